@@ -1,0 +1,123 @@
+"""The initializer image's entry point.
+
+python -m mpiflow_initializers task JSON --result FILE    one task of a run
+python -m mpiflow_initializers [dataset | model]          stage $STORAGE_URI, as Kubeflow Trainer asks
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from mpiflow_initializers import files, tasks
+from mpiflow_initializers.errors import BadInput, MpiflowError
+from mpiflow_initializers.progress import note
+from mpiflow_initializers.tasks import Task, TaskResult
+
+RESULT_BYTES = 4096
+_OPERATIONS = {"mirror": "mirroring", "prune": "prune", "pointer": "pointer", "webhook": "webhook"}
+
+
+def run_task(task: Task) -> dict[str, Any]:
+    if task.kind == "stage":
+        from mpiflow_initializers.inputs import stage_input
+
+        staged = stage_input(task)
+        note(str(staged))
+        return staged._asdict()
+    module = _OPERATIONS.get(task.operation.partition(".")[0]) if task.kind == "call" else "checkpoints"
+    if module is None:
+        raise BadInput(f"There is no operation {task.operation!r}. Is the helper image as new as the client?")
+    return dict(import_module(f"mpiflow_initializers.{module}").run_task(task))
+
+
+def parse_task(text: str) -> Task:
+    try:
+        fields = json.loads(text)
+        if fields.get("version", tasks.VERSION) > tasks.VERSION:
+            raise TypeError(f"version {fields['version']}")
+        return Task(**fields | {name: tuple(fields.get(name, ())) for name in ("include", "exclude")})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise BadInput(f"Cannot read the task ({error}). Use a helper image of the client's version.") from None
+
+
+def stage_for_trainer(kind: str | None) -> dict[str, Any]:
+    """Trainer says only what to stage. Its pods' names tell the data set's initializer from the model's."""
+    from mpiflow_initializers.staging import stage
+
+    def patterns(name: str) -> list[str]:
+        return [pattern.strip() for pattern in os.environ.get(name, "").split(",") if pattern.strip()]
+
+    if not (uri := os.environ.get("STORAGE_URI")):
+        raise BadInput("STORAGE_URI is not set. Give the TrainJob's initializer a `storageUri`.")
+    kind = kind or next((k for k in ("dataset", "model") if f"-{k}-initializer-" in os.uname().nodename), None)
+    dest = os.environ.get("MPIFLOW_DEST") or (kind and f"/workspace/{kind}")
+    if not dest:
+        raise BadInput("Say where to stage: give the argument `dataset` or `model`, or set MPIFLOW_DEST to a folder.")
+    include, exclude = patterns("ALLOW_PATTERNS"), patterns("IGNORE_PATTERNS")
+    staged = stage(uri, Path(dest), include=include, exclude=exclude, digest=os.environ.get("MPIFLOW_DIGEST") or None)
+    note(f"{staged}\n  path:   {staged.path}\n  digest: {staged.digest}")
+    return staged._asdict()
+
+
+def outcome(work: Callable[[], dict[str, Any]]) -> TaskResult:
+    try:
+        return TaskResult(work())
+    except MpiflowError as error:
+        return TaskResult(error=str(error), bad_input=isinstance(error, BadInput))
+    except OSError as error:
+        return TaskResult(error=str(files.explain(error)))
+    except Exception as error:
+        traceback.print_exc()
+        return TaskResult(error=f"Unexpected {type(error).__name__}: {error}. This is a bug in mpiflow.")
+
+
+def encode(result: TaskResult) -> bytes:
+    """Kubernetes would cut a longer result in the middle of its JSON."""
+    while len(data := json.dumps(dataclasses.asdict(result), separators=(",", ":")).encode()) > RESULT_BYTES:
+        if result.error is None:
+            result = TaskResult(error=f"The task ended well, but its result is over {RESULT_BYTES} bytes.")
+        else:
+            result = dataclasses.replace(result, error=f"{result.error[: len(result.error) * 3 // 4]}...")
+    return data
+
+
+def write_result(path: Path, data: bytes) -> None:
+    """A pod's termination log is a mounted file, which cannot be replaced."""
+    if path.exists():
+        path.write_bytes(data)
+    else:
+        files.write_atomic(path, data)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m mpiflow_initializers", usage=__doc__.partition("\n")[2])
+    parser.add_argument("what", nargs="?", choices=("task", "dataset", "model"))
+    parser.add_argument("task", nargs="?", default="", help="the task, as JSON")
+    parser.add_argument("--result", type=Path, metavar="FILE", help="where to write the result, as JSON")
+    options = parser.parse_args(argv)
+    if os.getpid() == 1:  # A container's first process ignores signals that it has no handler for.
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    try:
+        if options.what == "task":
+            result = outcome(lambda: run_task(parse_task(options.task)))
+        else:
+            result = outcome(lambda: stage_for_trainer(options.what))
+    except KeyboardInterrupt:
+        return 130
+    if result.error:
+        note(f"Error: {result.error}")
+    if options.result:
+        write_result(options.result, encode(result))
+    return 0 if result.error is None else 2 if result.bad_input else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,52 @@
+"""Credentials and connection settings: a secret's keys first, then the environment."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpiflow_initializers.errors import BadInput
+from mpiflow_initializers.tasks import Task
+
+
+@dataclass(frozen=True)
+class Access:
+    secret: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+
+    @classmethod
+    def from_secret(cls, folder: Path | None) -> "Access":
+        """A secret is a folder with one file for each key, as Kubernetes mounts it."""
+        if folder is None:
+            return cls()
+        if not folder.is_dir():
+            raise BadInput(f"There is no secret {folder.name!r}. Create {folder}, with one file for each key.")
+        keys = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+        return cls({path.name: path.read_text("utf-8-sig", errors="replace") for path in keys})
+
+    @classmethod
+    def for_task(cls, task: Task) -> "Access":
+        access = cls.from_secret(Path(task.secrets, task.secret) if task.secret else None)
+        return (
+            cls(access.secret, {**access.env, "MPIFLOW_VOLUMES": json.dumps(task.volumes)}) if task.volumes else access
+        )
+
+    def get(self, *names: str) -> str | None:
+        """The first of these spellings that is set. The line end that `echo` leaves in a secret is dropped."""
+        for layer in (self.secret, self.env):
+            for name in names:
+                if value := layer.get(name, "").strip():
+                    return value
+        return None
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self.get(name)
+        return default if value is None else value.lower() in ("1", "true", "yes", "on")
+
+    def seconds(self, name: str) -> float | None:
+        value = self.get(name)
+        try:
+            return float(value) if value else None
+        except ValueError:
+            raise BadInput(f"{name} is {value!r}. Set it to a number of seconds.") from None

@@ -1,0 +1,161 @@
+"""Many small requests to one server, from one thread: the fast path for folders of small files.
+
+With a thread for each request, most of the CPU goes to handing the interpreter's lock around and to the HTTP
+library's header parsing. This path knows only the plain case: status 200 with a Content-Length. It gives nothing
+for any other answer, and the caller sends that request through `web`, which retries and explains.
+"""
+
+import selectors
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+CONNECTIONS = 64
+LARGEST = 64 * 1024
+"""Of a file. A socket's buffer takes that much, so sending never waits for the server."""
+FEWEST = 16
+
+_SILENCE = 10.0
+
+
+class Answer(NamedTuple):
+    headers: dict[str, str]
+    """By lower-case name."""
+    data: bytes
+
+
+def request_bytes(method: str, target: str, headers: dict[str, str], body: bytes | None) -> bytes:
+    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    if body is not None:
+        lines.append(f"content-length: {len(body)}")
+    head = "\r\n".join(lines)
+    if not head.count("\n") == head.count("\r") == len(lines) - 1:
+        raise ValueError("a header holds a line break")
+    return f"{head}\r\n\r\n".encode("latin-1") + (body or b"")
+
+
+class Batch(Generic[T]):
+    """Ends early once more than a few requests have failed, or when the server falls silent."""
+
+    def __init__(self, connect: Callable[[], socket.socket], items: Iterable[T], encode: Callable[[T], bytes]) -> None:
+        self._connect, self._queue, self._encode = connect, deque(items), encode
+        self._busy = selectors.DefaultSelector()
+        self._lock = threading.Lock()
+        self._connected: list[socket.socket | None] = []
+        self._connecting = 0
+        self._allowance = 8.0
+        self._over = False
+
+    def answers(self) -> Generator[tuple[T, Answer], None, None]:
+        for _ in range(min(CONNECTIONS, len(self._queue) // 4 + 1)):
+            self._open()
+        heard = time.monotonic()
+        try:
+            while (self._busy.get_map() or (self._connecting and self._queue)) and time.monotonic() - heard < _SILENCE:
+                for key, _ in self._busy.select(0.002 if self._connecting else 1):
+                    if answer := self._receive(key):
+                        yield key.data, answer
+                        heard = time.monotonic()
+                self._adopt()
+        finally:
+            self._close()
+
+    def _open(self) -> None:
+        """In a thread, so that handshakes overlap."""
+
+        def connect() -> None:
+            connection = None
+            with suppress(OSError):
+                connection = self._connect()
+                connection.settimeout(_SILENCE)
+            with self._lock:
+                self._connected.append(connection)
+                if self._over and connection:
+                    connection.close()
+
+        self._connecting += 1
+        threading.Thread(target=connect, daemon=True).start()
+
+    def _adopt(self) -> None:
+        with self._lock:
+            connected, self._connected = self._connected, []
+        for connection in connected:
+            self._connecting -= 1
+            if connection:
+                self._busy.register(connection, selectors.EVENT_READ)
+                self._send_next(connection)
+
+    def _send_next(self, connection: socket.socket) -> None:
+        if not self._queue:
+            self._drop(connection)
+            return
+        item = self._queue.popleft()
+        self._busy.modify(connection, selectors.EVENT_READ, item)
+        try:
+            connection.sendall(self._encode(item))
+        except (OSError, ValueError):
+            self._failed(connection)
+
+    def _receive(self, key: selectors.SelectorKey) -> Answer | None:
+        connection = key.fileobj
+        assert isinstance(connection, socket.socket)
+        try:
+            answer = _read_answer(connection)
+        except (OSError, ValueError, KeyError):
+            self._failed(connection)
+            return None
+        self._allowance += 0.02
+        if answer.headers.get("connection", "").lower() == "close":
+            self._drop(connection)
+        else:
+            self._send_next(connection)
+        return answer
+
+    def _failed(self, connection: socket.socket) -> None:
+        self._allowance -= 1
+        if self._allowance < 0:
+            self._queue.clear()
+        self._drop(connection)
+
+    def _drop(self, connection: socket.socket) -> None:
+        self._busy.unregister(connection)
+        connection.close()
+        if self._queue:
+            self._open()
+
+    def _close(self) -> None:
+        self._queue.clear()
+        with self._lock:
+            self._over = True
+            idle = [connection for connection in self._connected if connection]
+        for connection in [*idle, *(key.fileobj for key in self._busy.get_map().values())]:
+            assert isinstance(connection, socket.socket)
+            connection.close()
+        self._busy.close()
+
+
+def _read_answer(connection: socket.socket) -> Answer:
+    data = _more(connection)
+    while b"\r\n\r\n" not in data and len(data) < LARGEST:
+        data += _more(connection)
+    head, _, body = data.partition(b"\r\n\r\n")
+    status, *lines = head.decode("latin-1").split("\r\n")
+    headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    length = int(headers["content-length"])
+    if not status.startswith("HTTP/1.1 200") or "transfer-encoding" in headers or not len(body) <= length <= LARGEST:
+        raise ValueError(status)
+    while len(body) < length:
+        body += _more(connection, length - len(body))
+    return Answer(headers, body)
+
+
+def _more(connection: socket.socket, most: int = LARGEST) -> bytes:
+    if data := connection.recv(most):
+        return data
+    raise ConnectionResetError

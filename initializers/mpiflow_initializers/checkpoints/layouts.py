@@ -1,0 +1,224 @@
+"""When each framework's checkpoint is complete. A rule names the file that commits it, or raises `Incomplete`."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mpiflow_initializers.checkpoints.formats import dcp_shard_sizes, read_json
+from mpiflow_initializers.checkpoints.order import step_in
+
+MARKER = "_SUCCESS"
+RENAMED = "_RENAMED"
+DEEPSPEED_POINTER = "latest"
+MEGATRON_POINTER = "latest_checkpointed_iteration.txt"
+
+_HF_STATE = "trainer_state.json"
+_HF_UNFINISHED = "checkpoint-is-incomplete.txt"
+_HF_WEIGHTS = r"[^/]*model[^/]*\.(safetensors|bin)|.*\.distcp|.*_model_states\.pt"
+_ZERO_SHARD = r"(?:bf16_|fp16_)?zero_pp_rank_(\d+)_mp_rank_(\d+)_optim_states\.pt"
+
+
+class Incomplete(Exception):
+    """Why a checkpoint cannot be used."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A checkpoint's folder and the sizes of its files.
+
+    `world_size` is the number of ranks that wrote it. With `vouched` it is known to have been finished, so only what
+    is inside it counts, and the pointer beside it does not.
+    """
+
+    path: Path
+    sizes: dict[str, int]
+    world_size: int | None = None
+    vouched: bool = False
+
+    def matching(self, pattern: str) -> list[re.Match[str]]:
+        return [found for name in self.sizes if (found := re.fullmatch(pattern, name))]
+
+    def inner(self, name: str) -> "Folder":
+        prefix = name + "/"
+        sizes = {file.removeprefix(prefix): size for file, size in self.sizes.items() if file.startswith(prefix)}
+        return replace(self, path=self.path / name, sizes=sizes)
+
+    def need(self, name: str) -> str:
+        if name not in self.sizes:
+            raise Incomplete(f"{name} is missing")
+        return name
+
+    def pointer(self, name: str) -> str | None:
+        try:
+            return (self.path.parent / name).read_text(errors="replace").strip()
+        except OSError:
+            return None
+
+
+def _need_every_rank(what: str, ranks: Iterable[int], world_size: int | None) -> None:
+    present = set(ranks)
+    expected = max(max(present, default=-1) + 1, world_size or 0)
+    if len(present) < expected:
+        raise Incomplete(f"it has {what} of {len(present)} ranks out of {expected}")
+
+
+def _hugging_face(folder: Folder) -> str:
+    if _HF_UNFINISHED in folder.sizes:
+        raise Incomplete(f"it holds {_HF_UNFINISHED}")
+    if not isinstance(read_json(folder.path / folder.need(_HF_STATE)), dict):
+        raise Incomplete(f"{_HF_STATE} does not parse")
+    if not folder.matching(f"(.*/)?({_HF_WEIGHTS})"):
+        raise Incomplete("the model's weights are missing")
+    if states := folder.matching(r"rng_state_(\d+)\.pth"):
+        _need_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
+    for tag in {found[1] for found in folder.matching(r"([^/]+)/[^/]*_(?:model|optim)_states\.pt")}:
+        _deepspeed(folder.inner(tag))
+    return _HF_STATE
+
+
+def _deepspeed(folder: Folder) -> str:
+    models = folder.matching(r"[^/]*model_states\.pt")
+    if not models:
+        raise Incomplete("the model states are missing")
+    shards = {(int(shard[1]), int(shard[2])) for shard in folder.matching(_ZERO_SHARD)}
+    partitions = folder.matching(r"zero_pp_rank_(\d+)_mp_rank_(\d+)_model_states\.pt")
+    for what, grid in (("optimizer", shards), ("model", {(int(part[1]), int(part[2])) for part in partitions})):
+        if grid:
+            width = max(column for _, column in grid) + 1
+            _need_every_rank(f"the {what} shards", (row * width + column for row, column in grid), folder.world_size)
+    if partitions and len(partitions) != len(shards):
+        raise Incomplete(f"it has {len(partitions)} model shards and {len(shards)} optimizer shards")
+    if not (folder.vouched or (shards and folder.world_size) or _pointer_reached(folder)):
+        raise Incomplete(f"the file `{DEEPSPEED_POINTER}` beside it has not reached it")
+    return min(model[0] for model in models)
+
+
+def _pointer_reached(folder: Folder) -> bool:
+    latest = folder.pointer(DEEPSPEED_POINTER)
+    if not latest:
+        return False
+    ours, theirs = step_in(folder.path.name), step_in(latest)
+    return latest == folder.path.name or (ours is not None and theirs is not None and ours < theirs)
+
+
+def _dcp(folder: Folder) -> str:
+    folder.need(".metadata")
+    if ".metadata.tmp" in folder.sizes:
+        raise Incomplete("it is being saved again")
+    sizes = dcp_shard_sizes(folder.path / ".metadata")
+    if sizes is None:
+        raise Incomplete(".metadata is damaged")
+    if not sizes and not folder.matching(r".*\.distcp"):
+        raise Incomplete("it has no shards")
+    for shard, size in sizes.items():
+        if folder.sizes[folder.need(shard)] < size:
+            raise Incomplete(f"{shard} has {folder.sizes[shard]} bytes where .metadata promises {size}")
+    for unindexed in folder.matching(r"[^/]*\.distcp"):
+        if not sizes and not folder.sizes[unindexed[0]]:
+            raise Incomplete(f"{unindexed[0]} is empty")
+    return ".metadata"
+
+
+def _lightning(folder: Folder) -> str:
+    if folder.matching(r"checkpoint/.*"):
+        return "checkpoint/" + _deepspeed(folder.inner("checkpoint"))
+    _dcp(folder)
+    return folder.need("meta.pt")
+
+
+def _megatron(folder: Folder) -> str:
+    name, latest = folder.path.name, folder.pointer(MEGATRON_POINTER) or ""
+    reached = latest == name or (latest.isdecimal() and int(latest[:18]) >= (step_in(name) or 0))
+    if not (reached or folder.vouched):
+        raise Incomplete(f"{MEGATRON_POINTER} beside it has not reached it")
+    parts = {part.name for part in folder.path.glob("mp_rank_*")}
+    if parts:
+        return min(folder.need(f"{part}/model_optim_rng.pt") for part in parts)
+    if not isinstance(read_json(folder.path / folder.need("metadata.json")), dict):
+        raise Incomplete("metadata.json does not parse")
+    return "metadata.json"
+
+
+def _orbax(folder: Folder) -> str:
+    if "commit_success.txt" not in folder.sizes and folder.pointer(RENAMED) is not None:
+        return ""
+    return folder.need("commit_success.txt")
+
+
+def _unknown(folder: Folder) -> str:
+    if not folder.vouched and folder.pointer(RENAMED) is None:
+        if re.fullmatch(r"checkpoint-\d+", folder.path.name):
+            raise Incomplete(f"it has neither {_HF_STATE} nor {MARKER}")
+        raise Incomplete(f"it has no {MARKER}; write that file last to mark a checkpoint as complete")
+    return ""
+
+
+_RULES: dict[str, Callable[[Folder], str]] = {
+    "huggingface": _hugging_face,
+    "lightning": _lightning,
+    "megatron": _megatron,
+    "deepspeed": _deepspeed,
+    "orbax": _orbax,
+    "dcp": _dcp,
+    "unknown": _unknown,
+}
+
+
+def layout_of(folder: Folder) -> str:
+    """The framework that wrote the folder, by its name and by the files that come first."""
+    name = folder.path.name
+    if folder.matching(rf"{_HF_STATE}|{_HF_UNFINISHED}|training_args\.bin"):
+        return "huggingface"
+    if name.endswith(".ckpt") and folder.matching(r"meta\.pt|.*\.distcp|checkpoint/.*_states\.pt"):
+        return "lightning"
+    if re.fullmatch(r"iter_\d{7,}|release", name) and (
+        folder.pointer(MEGATRON_POINTER) is not None or folder.matching(r"mp_rank_.*|common\.pt|metadata\.json")
+    ):
+        return "megatron"
+    if folder.matching(r"[^/]*_(model|optim)_states\.pt"):
+        return "deepspeed"
+    if folder.matching(r"_CHECKPOINT_METADATA|commit_success\.txt"):
+        return "orbax"
+    if folder.matching(r"\.metadata(\.tmp)?|[^/]*\.distcp"):
+        return "dcp"
+    return "unknown"
+
+
+def commit_file(folder: Folder, layout: str) -> str:
+    """The file whose writing completed the checkpoint, or "" if none did. Raises `Incomplete`."""
+    if not folder.sizes.keys() - {MARKER}:
+        raise Incomplete("it is empty")
+    commit = MARKER if MARKER in folder.sizes else _RULES[layout](folder)
+    _need_indexed_shards(folder)
+    for inner in {found[1] for found in folder.matching(r"(?:(.+)/)?[^/]*\.distcp")}:
+        if inner or layout not in ("dcp", "lightning") or commit == MARKER:
+            try:
+                _dcp(folder.inner(inner) if inner else folder)
+            except Incomplete as error:
+                raise Incomplete(f"in {inner}, {error}" if inner else str(error)) from None
+    return commit
+
+
+def _need_indexed_shards(folder: Folder) -> None:
+    for index in folder.matching(r"(.*/)?[^/]*\.(?:safetensors|bin)\.index\.json"):
+        document = read_json(folder.path / index[0])
+        shards = document.get("weight_map") if isinstance(document, dict) else None
+        if not isinstance(shards, dict):
+            raise Incomplete(f"{index[0]} does not parse")
+        for shard in sorted(set(map(str, shards.values()))):
+            folder.need((index[1] or "") + shard)
+    for part in folder.matching(r"(.*)-\d{5}-of-(\d{5})(\.safetensors|\.bin)"):
+        for number in range(1, int(part[2])):  # Some count from 0 and some from 1; both have these.
+            folder.need(f"{part[1]}-{number:05}-of-{part[2]}{part[3]}")
+        if f"{part[1]}-00000-of-{part[2]}{part[3]}" not in folder.sizes:
+            folder.need(f"{part[1]}-{part[2]}-of-{part[2]}{part[3]}")
+
+
+def pointer_for(layout: str, name: str) -> tuple[str, str] | None:
+    """The file beside a checkpoint, and its text, by which the framework itself finds what to load."""
+    if layout == "deepspeed":
+        return DEEPSPEED_POINTER, name
+    if layout == "megatron":
+        return MEGATRON_POINTER, name if name == "release" else str(step_in(name))
+    return None

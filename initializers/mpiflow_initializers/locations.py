@@ -1,0 +1,180 @@
+"""Sources and destinations as people paste them, parsed into one form each."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+
+from mpiflow_initializers.access import Access
+from mpiflow_initializers.errors import BadInput
+from mpiflow_initializers.files import is_plain
+
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+_FORMS = "Use s3://bucket/prefix, hf://org/name, an https:// URL, pvc://claim/folder or a path."
+_HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
+_NAME = re.compile(r"\w[\w.-]*")
+_REVISION = re.compile(r"(refs/(?:pr|convert|heads|tags)/[^/]+|[^/]*)/?(.*)", re.DOTALL)
+
+
+class S3Location(NamedTuple):
+    """`key` ends in a slash only if it was written with one, which rules out an object of that name."""
+
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}"
+
+
+class HubLocation(NamedTuple):
+    kind: str
+    """`models`, `datasets` or `spaces`."""
+    name: str
+    revision: str = "main"
+    path: str = ""
+
+    @property
+    def repository(self) -> str:
+        return self.name if self.kind == "models" else f"{self.kind}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"hf://{self.repository}@{quote(self.revision, safe='')}/{self.path}".rstrip("/")
+
+
+class WebLocation(NamedTuple):
+    url: str
+
+    def __str__(self) -> str:
+        return shown(self.url)
+
+
+Location = S3Location | HubLocation | WebLocation | Path
+
+
+def shown(url: str) -> str:
+    """A URL without the parts that may hold a password or a signature."""
+    return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", url)[0], count=1)
+
+
+def host_of(url: str) -> str:
+    """Scheme, host and port: what a token is given for."""
+    parts = urlsplit(url)
+    usual = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(usual)}"
+
+
+def with_scheme(endpoint: str) -> str:
+    return (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
+
+
+def hub_endpoint(access: Access) -> str:
+    return with_scheme(access.get("HF_ENDPOINT") or "https://huggingface.co")
+
+
+def parse(uri: str | Path, access: Access) -> Location:
+    text = str(uri) if isinstance(uri, Path) else uri.strip()
+    if not text:
+        raise BadInput(f"The address is empty. {_FORMS}")
+    match = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", text, re.DOTALL)
+    if match is None:
+        return _without_scheme(text, access)
+    scheme, rest = match[1].lower(), match[2]
+    if scheme in ("s3", "s3a", "s3n"):
+        return _s3(rest)
+    if scheme == "hf":
+        return _hub(rest)
+    if scheme in ("http", "https"):
+        return _web(f"{scheme}://{rest}", access)
+    if scheme == "pvc":
+        return _claim(rest, access)
+    if scheme == "file":
+        return Path(os.path.abspath(unquote(rest.removeprefix("localhost"))))
+    raise BadInput(f"{scheme}:// is not supported. {_FORMS}")
+
+
+def _without_scheme(text: str, access: Access) -> Location:
+    if not os.path.lexists(text):
+        if text.partition("/")[0] in _HUB_HOSTS:
+            return _web(f"https://{text}", access)
+        if typo := re.match(r"(s3a?|hf|https?|pvc):/?", text):
+            raise BadInput(f"{shown(text)!r} is not an address. Start it with {typo[1]}://.")
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _s3(rest: str) -> S3Location:
+    bucket, _, key = rest.partition("/")
+    if "@" in bucket or ":" in bucket:
+        raise BadInput("An s3:// address holds only a bucket and a key. Put keys and the endpoint in a secret.")
+    if not _NAME.fullmatch(bucket):
+        raise BadInput(f"s3://{rest} names no valid bucket. Write s3://bucket/prefix.")
+    return S3Location(bucket, key)
+
+
+def _hub(rest: str) -> HubLocation:
+    kind, below = _kind(rest.strip("/"))
+    if named := re.fullmatch(r"([^/@]+(?:/[^/@]+)?)@(.*)", below, re.DOTALL):
+        name, (revision, path) = named[1], _revision(named[2])
+    else:
+        parts = below.split("/", 2)
+        name, revision, path = "/".join(parts[:2]), "main", "".join(parts[2:])
+    if not (revision and all(map(_NAME.fullmatch, name.split("/"))) and is_plain(f"{revision}/{path or '_'}")):
+        raise BadInput(f"hf://{rest} names no repository. Write hf://[datasets/]org/name[@revision][/folder].")
+    return HubLocation(kind, name, revision, path)
+
+
+def _kind(path: str) -> tuple[str, str]:
+    first, _, rest = path.partition("/")
+    return (first, rest) if first in ("models", "datasets", "spaces") else ("models", path)
+
+
+def _revision(text: str) -> tuple[str, str]:
+    match = _REVISION.fullmatch(text)
+    assert match is not None
+    return unquote(match[1]), match[2]
+
+
+def _web(url: str, access: Access) -> HubLocation | WebLocation:
+    try:
+        parts = urlsplit(url)
+        valid = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise BadInput(f"{shown(url)} is not a valid URL. {_FORMS}")
+    if parts.username is not None:
+        raise BadInput(f"{shown(url)} was given with a login. Put a token in a secret, as MPIFLOW_HTTP_TOKEN.")
+    endpoint = hub_endpoint(access)
+    if parts.hostname in _HUB_HOSTS:
+        return _page(parts.path) or _hub(parts.path)
+    if shown(url).startswith(f"{endpoint}/") and (page := _page(shown(url).removeprefix(endpoint))):
+        return page
+    return WebLocation(url.partition("#")[0])
+
+
+def _page(path: str) -> HubLocation | None:
+    """The repository, folder or file that a page of the Hub shows."""
+    kind, below = _kind(path.strip("/"))
+    if view := re.fullmatch(r"([^/]+(?:/[^/]+)?)/(?:tree|blob|resolve|raw|commit)/(.+)", below):
+        revision, inner = _revision(view[2])
+        return _hub(f"{kind}/{view[1]}@{quote(revision, safe='')}/{unquote(inner)}")
+    front = re.fullmatch(r"([^/]+/[^/]+?)(?:\.git)?(?:/(?:viewer|discussions|commits|settings)(?:/.*)?)?", below)
+    return _hub(f"{kind}/{front[1]}") if front else None
+
+
+def _claim(rest: str, access: Access) -> Path:
+    claim, _, path = rest.partition("/")
+    try:
+        mount = json.loads(access.get("MPIFLOW_VOLUMES") or "{}").get(claim)
+    except (ValueError, AttributeError):
+        raise BadInput('MPIFLOW_VOLUMES is not a JSON object such as {"claim": "/mount/path"}.') from None
+    if mount is None:
+        raise BadInput(
+            f"pvc://{claim} is not mounted here. Use it in a job on a cluster, or say where it is mounted: "
+            f"""MPIFLOW_VOLUMES='{{"{claim}": "/mount/path"}}'."""
+        )
+    if ".." in path.split("/"):
+        raise BadInput(f"pvc://{rest} leads out of the volume. Write it without `..`.")
+    return Path(mount, path.strip("/"))

@@ -1,0 +1,94 @@
+"""Progress on stderr: a bar on a terminal, and a line now and then in a log."""
+
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Self
+
+LINE_SECONDS = 10.0
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def files_text(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+class Progress:
+    """Counts what a transfer has moved, and what it found already there."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self.transferred = 0
+        self._title, self._total, self._kept = title, total, 0
+        self._lock, self._over = threading.Lock(), threading.Event()
+        show = self._bar if sys.stderr.isatty() and find_spec("rich") else self._lines
+        self._thread = threading.Thread(target=show, daemon=True)
+
+    def moved(self, size: int) -> None:
+        with self._lock:
+            self.transferred += size
+
+    def kept(self, size: int) -> None:
+        with self._lock:
+            self._kept += size
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._thread.join()
+
+    @property
+    def _done(self) -> int:
+        return min(self.transferred + self._kept, self._total) if self._total else self.transferred
+
+    def _lines(self) -> None:
+        start = time.monotonic()
+        while not self._over.wait(LINE_SECONDS):
+            rate = self.transferred / (time.monotonic() - start)
+            share = f" of {size_text(self._total)} ({self._done * 100 // self._total}%)" if self._total else ""
+            left = f", about {_time_text((self._total - self._done) / rate)} left" if rate and self._total else ""
+            note(f"{self._title}: {size_text(self._done)}{share}, {size_text(rate)}/s{left}")
+
+    def _bar(self) -> None:
+        if self._over.wait(0.3):
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.DownloadColumn(binary_units=True),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(self._title.split()[0], total=self._total or None, completed=self._done)
+            while not self._over.wait(0.1):
+                bar.update(task, completed=self._done)
+
+
+def _time_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

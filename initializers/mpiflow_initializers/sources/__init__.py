@@ -1,0 +1,26 @@
+"""Places that mpiflow reads from. Each is imported when it is first needed."""
+
+from pathlib import Path
+
+from mpiflow_initializers.access import Access
+from mpiflow_initializers.locations import HubLocation, Location, S3Location
+from mpiflow_initializers.sources.base import Folders, Source
+
+
+def open_source(location: Location, access: Access, enter: Folders = lambda _, __: True) -> Source:
+    """The origin itself, with no mirror."""
+    if isinstance(location, Path):
+        from mpiflow_initializers.sources.folder import FolderSource
+
+        return FolderSource(location, enter)
+    if isinstance(location, S3Location):
+        from mpiflow_initializers.sources.s3 import S3Source
+
+        return S3Source(location, access)
+    if isinstance(location, HubLocation):
+        from mpiflow_initializers.sources.hub import HubSource
+
+        return HubSource.at_origin(location, access)
+    from mpiflow_initializers.sources.url import UrlSource
+
+    return UrlSource.at_origin(location.url, access)

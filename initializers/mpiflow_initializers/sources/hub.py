@@ -1,0 +1,171 @@
+"""A repository on the Hugging Face Hub, or on a server that speaks its protocol, as a source.
+
+huggingface-hub's own downloader checks no digest, starts again after a kill, and follows paging links to other hosts
+with the token, so the three calls that staging needs are made here.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from mpiflow_initializers import web
+from mpiflow_initializers.access import Access
+from mpiflow_initializers.checks import Check
+from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
+from mpiflow_initializers.locations import COMMIT, HubLocation, host_of, hub_endpoint, shown
+from mpiflow_initializers.retries import retrying
+from mpiflow_initializers.sources.base import Body, Listing, Remote, Source, Span
+from mpiflow_initializers.sources.ranges import range_header, require_span
+
+_NEXT = re.compile(r'<([^>]*)>\s*;\s*rel="?next"?')
+
+
+class Denied(MpiflowError):
+    """The Hub wants a token, or a better one."""
+
+
+def origin_token(access: Access) -> str | None:
+    """The token that was given for HF_ENDPOINT: in a secret, in the environment, or by `hf auth login`."""
+    trainer = "ACCESS_TOKEN" in access.secret or access.get("STORAGE_URI")
+    token = access.get("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", *(["ACCESS_TOKEN"] if trainer else []))
+    if token or access.flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return token
+    try:
+        from huggingface_hub import constants
+    except ImportError:  # The initializer image may leave it out: nobody logs in there.
+        return None
+    try:
+        with open(constants.HF_TOKEN_PATH) as saved:
+            return saved.read().strip() or None
+    except OSError:
+        return None
+
+
+class HubSource(Source):
+    def __init__(
+        self,
+        location: HubLocation,
+        endpoint: str,
+        token: str | None,
+        access: Access,
+        allowed: Callable[[str], bool] | None = None,
+        token_name: str = "HF_TOKEN",
+    ) -> None:
+        if token and not (token.isascii() and token.isprintable()):
+            raise BadInput(f"{token_name} holds characters that no token has. Set it again.")
+        self._location, self._endpoint, self._token_name = location, endpoint, token_name
+        self._tokens = {host_of(endpoint): token} if token else {}
+        self._web = web.Web(access, allowed, access.seconds("HF_HUB_DOWNLOAD_TIMEOUT") or 0)
+        self._api = f"{endpoint}/api/{location.kind}/{location.name}"
+        self._commit = location.revision if COMMIT.fullmatch(location.revision) else ""
+
+    @classmethod
+    def at_origin(cls, location: HubLocation, access: Access) -> "HubSource":
+        return cls(location, hub_endpoint(access), origin_token(access), access)
+
+    def listing(self) -> Listing:
+        try:
+            self._commit = self._commit or self._resolve()
+            files = [_remote(item, self._commit) for item in self._items() if item["type"] == "file"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise MpiflowError(
+                f"{shown(self._endpoint)} does not answer as the Hub does. Check the address."
+            ) from error
+        listing = Listing(str(self._location._replace(revision=self._commit, path="")), files)
+        return listing.within(self._location.path)
+
+    def _resolve(self) -> str:
+        commit = self._json(f"{self._api}/revision/{quote(self._location.revision, safe='')}")[0]["sha"]
+        if not COMMIT.fullmatch(commit):
+            raise ValueError(commit)
+        return str(commit)
+
+    def _items(self) -> list[dict[str, Any]]:
+        """Only the folder, if the server lists folders and the path is one."""
+        tree = f"{self._api}/tree/{self._commit}"
+        if self._location.path:
+            try:
+                if items := self._pages(f"{tree}/{quote(self._location.path)}"):
+                    return items
+            except (NotFound, Denied):
+                pass
+        return self._pages(tree)
+
+    def _pages(self, url: str) -> list[dict[str, Any]]:
+        """A mirror may pass on the origin's paging links, so only their query is used."""
+        items: list[dict[str, Any]] = []
+        query, seen = "recursive=true&expand=false", set()
+        while query not in seen:
+            seen.add(query)
+            page, link = self._json(f"{url}?{query}")
+            items += page
+            if not (following := _NEXT.search(link)):
+                return items
+            query = urlsplit(following[1]).query
+            query += "" if "recursive=" in query else "&recursive=true"
+        raise MpiflowError(f"{shown(self._endpoint)} repeats a page of the listing, so the listing is incomplete.")
+
+    def _json(self, url: str) -> tuple[Any, str]:
+        def attempt() -> tuple[Any, str]:
+            response = self._get(url, {}, "")
+            return json.loads(self._web.content(response, url)), response.headers.get("link", "")
+
+        return retrying(attempt)
+
+    @contextmanager
+    def read(self, file: Remote, span: Span | None) -> Iterator[Body]:
+        url = f"{self._endpoint}/{self._location.repository}/resolve/{self._commit}/{quote(file.key)}"
+        response = self._get(url, range_header(span), file.key)
+        try:
+            require_span(response, span, file)
+            yield Body(self._web.chunks(response, url))
+        finally:
+            web.discard(response)
+
+    def check(self, file: Remote, exact: bool) -> Check | None:
+        return None
+
+    def _get(self, url: str, headers: dict[str, str], path: str) -> web.Response:
+        response = self._web.get(url, headers, self._tokens)
+        if response.status < 300:
+            return response
+        web.discard(response)
+        raise self._refusal(response, path)
+
+    def _refusal(self, response: web.Response, path: str) -> MpiflowError:
+        code, status, token = response.headers.get("x-error-code", ""), response.status, self._token_name
+        repository, at = f"hf://{self._location.repository}", shown(self._endpoint)
+        if code == "GatedRepo":
+            state = f"the account of {token} has no access yet" if self._tokens else f"{token} is not set"
+            return Denied(
+                f"{repository} is gated, and {state}. Accept its terms at {at}/{self._location.repository}, "
+                f"and set {token} to a token of that account."
+            )
+        if code == "RevisionNotFound":
+            return NotFound(f"{repository} has no revision {self._location.revision!r} at {at}. Check the name.")
+        if status == 401 and self._tokens and code != "RepoNotFound":
+            return Denied(f"{at} rejected the token in {token}. Create a new one.")
+        if path and status == 404:
+            return NotFound(f"{at} lists {path} in {repository}, but does not have the file.")
+        if status in (401, 404):
+            kind = " A data set is written hf://datasets/org/name." if self._location.kind == "models" else ""
+            return NotFound(
+                f"{repository} was not found at {at}. If it is private, set {token} to a token for it.{kind}"
+            )
+        if status == 403:
+            return Denied(f"{at} denies access to {repository}/{path} (HTTP 403). Check the name and {token}'s rights.")
+        return MpiflowError(f"{at} answered HTTP {status} for {repository}/{path}.")
+
+
+def _remote(item: dict[str, Any], commit: str) -> Remote:
+    path, lfs = item["path"], item.get("lfs")
+    if lfs:
+        check = Check("lfs-sha256", "sha256", str(lfs.get("oid") or lfs.get("sha256")))
+    else:
+        check = Check("git-blob", "git", str(item.get("oid")))
+    if not re.fullmatch(r"[0-9a-f]{64}" if lfs else r"[0-9a-f]{40}", check.value):  # Hidden in gated repositories.
+        return Remote(path, int(item["size"]), commit, path)
+    return Remote(path, int(item["size"]), f"{check.algorithm}:{check.value}", path, check=check)

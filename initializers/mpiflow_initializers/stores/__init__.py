@@ -1,0 +1,25 @@
+"""Places that mpiflow writes to: a folder, or a prefix in S3."""
+
+from pathlib import Path
+
+from mpiflow_initializers import locations
+from mpiflow_initializers.access import Access
+from mpiflow_initializers.errors import BadInput
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Store
+from mpiflow_initializers.stores.folder import FolderStore
+
+__all__ = ["ABSENT", "Blob", "Changed", "Item", "Store", "open_store"]
+
+
+def open_store(uri: str | Path, access: Access | None = None) -> Store:
+    """The store rooted at `uri`. Nothing is contacted or created yet."""
+    access = access or Access()
+    location = locations.parse(uri, access)
+    if isinstance(location, Path):
+        return FolderStore(location)
+    if isinstance(location, locations.S3Location):
+        from mpiflow_initializers.stores.s3 import S3Store
+        from mpiflow_initializers.stores.s3_client import Bucket
+
+        return S3Store(Bucket(location.bucket, access), location.key)
+    raise BadInput(f"{location} cannot be written to. Use s3://bucket/prefix or a folder.")

@@ -1,0 +1,89 @@
+"""What every store offers. Names are relative to the store's root and use `/`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from mpiflow_initializers.errors import MpiflowError
+from mpiflow_initializers.progress import Progress
+from mpiflow_initializers.workers import Crew
+
+ABSENT = ""
+"""The version of what does not exist."""
+
+
+class Changed(MpiflowError):
+    """A compare-and-swap lost: another writer came first."""
+
+
+class Item(NamedTuple):
+    path: str
+    size: int
+    version: str
+    modified: float
+
+
+class Blob(NamedTuple):
+    data: bytes
+    version: str
+    """For `put(expect=...)`."""
+
+
+class Upload(NamedTuple):
+    """A local file on its way to a store."""
+
+    name: str
+    path: Path
+    size: int
+    executable: bool
+    there: Item | None
+    """What the store has under this name."""
+    ours: bool
+    """Whether an earlier upload of ours wrote, or began to write, under this name."""
+
+
+class Sent(NamedTuple):
+    sha256: str
+    checked: str
+    version: str
+    """As `list` gives it."""
+
+
+class Store(Protocol):
+    @property
+    def uri(self) -> str:
+        """`s3://bucket/prefix` or an absolute path, with no slash at the end."""
+
+    def child(self, name: str) -> "Store": ...
+
+    def folders(self) -> list[str]:
+        """The names of the folders directly below the root."""
+
+    def list(self) -> Iterator[Item]:
+        """Every file below the root, ours included."""
+
+    def read(self, name: str) -> Blob | None:
+        """A small file, or None if there is none."""
+
+    def put(self, name: str, data: bytes, expect: str | None = None) -> str:
+        """Write a small file at once and give its version. Raises `Changed` unless it is at the version `expect`."""
+
+    def delete(self, names: Iterable[str]) -> None:
+        """Names that do not exist are passed over."""
+
+    def upload(self, upload: Upload, crew: Crew, progress: Progress) -> Sent:
+        """Send what the store lacks of a file. Raises `Changed` rather than replace what is not ours."""
+
+    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, Sent]:
+        """Send those of the files that a faster way can take, if the store has one."""
+
+    def abandon(self, names: Sequence[str]) -> None:
+        """Drop what unfinished uploads of these large files have left."""
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Keeps other publishers out, where the store has locks."""
+
+
+def in_the_way(uri: str) -> Changed:
+    return Changed(f"{uri} exists with other content, and this upload did not write it. Choose another destination.")

@@ -1,0 +1,82 @@
+"""A prefix in S3 as a store."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from mpiflow_initializers.progress import Progress
+from mpiflow_initializers.stores import s3_upload
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Sent, Upload
+from mpiflow_initializers.stores.s3_client import Bucket, Refused, etag_of
+from mpiflow_initializers.workers import STREAMS, Crew
+
+
+class S3Store:
+    def __init__(self, bucket: Bucket, key: str) -> None:
+        self.bucket = bucket
+        self.prefix = f"{key.rstrip('/')}/" if key.strip("/") else ""
+
+    @property
+    def uri(self) -> str:
+        return f"s3://{self.bucket.name}/{self.prefix}".rstrip("/")
+
+    def child(self, name: str) -> "S3Store":
+        return S3Store(self.bucket, self.prefix + name.strip("/"))
+
+    def folders(self) -> list[str]:
+        found = (folder for _, folders in self.bucket.pages(self.prefix, "/") for folder in folders)
+        return sorted({folder[len(self.prefix) : -1] for folder in found} - {"", ".mpiflow"})
+
+    def list(self) -> Iterator[Item]:
+        for items, _ in self.bucket.pages(self.prefix):
+            for key, size, version, modified in items:
+                if not key.endswith("/"):  # A console's marker for a folder.
+                    yield Item(key[len(self.prefix) :], size, version, modified)
+
+    def read(self, name: str) -> Blob | None:
+        try:
+            reply = self.bucket.call("GET", self.prefix + name)
+        except Refused as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+        return Blob(reply.data, etag_of(reply.headers.get("etag")))
+
+    def put(self, name: str, data: bytes, expect: str | None = None) -> str:
+        # MinIO lets If-Match pass on a missing key, and some stores know no conditions at all, so look first.
+        if expect is not None:
+            current = self.read(name)
+            if (current.version if current else ABSENT) != expect:
+                raise Changed(f"{self.uri}/{name} was changed by another writer.")
+        try:
+            return s3_upload.put(self.bucket, self.prefix + name, data, expect)[1]
+        except s3_upload.Preempted as lost:
+            current = self.read(name)
+            if lost.repeated and current and current.data == data:  # The first try arrived; its answer did not.
+                return current.version
+            raise Changed(f"{self.uri}/{name} was changed by another writer.") from None
+
+    def delete(self, names: Iterable[str]) -> None:
+        def remove(name: str) -> None:
+            try:
+                self.bucket.call("DELETE", self.prefix + name)
+            except Refused as refusal:
+                if refusal.status != 404:
+                    raise
+
+        Crew().each(remove, tuple(names), STREAMS * 2)
+
+    def upload(self, upload: Upload, crew: Crew, progress: Progress) -> Sent:
+        return s3_upload.upload(self.bucket, self.prefix + upload.name, upload, crew, progress)
+
+    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, Sent]:
+        return s3_upload.upload_many(self.bucket, self.prefix, uploads, progress)
+
+    def abandon(self, names: Sequence[str]) -> None:
+        def abort(name: str) -> None:
+            for upload_id in s3_upload.open_uploads(self.bucket, self.prefix + name):
+                s3_upload.abort(self.bucket, self.prefix + name, upload_id)
+
+        Crew().each(abort, names, STREAMS)
+
+    def writing(self) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -1,0 +1,33 @@
+"""Where things are in a workspace. Every path is relative to the workspace's root."""
+
+from pathlib import PurePosixPath
+
+INPUTS = PurePosixPath("inputs")
+RUNS = PurePosixPath("runs")
+
+
+def staged_input(digest: str) -> PurePosixPath:
+    return INPUTS / digest.replace(":", "-")
+
+
+def checkpoints(run: str) -> PurePosixPath:
+    return RUNS / run / "checkpoints"
+
+
+def output(run: str) -> PurePosixPath:
+    return RUNS / run / "output"
+
+
+def logs(run: str) -> PurePosixPath:
+    """Plain-text logs, one or more files for each attempt."""
+    return RUNS / run / "logs"
+
+
+def resume_file(run: str, attempt: int, series: str = "") -> PurePosixPath:
+    """The name of the checkpoint that this start resumes from, or an empty line. Then a line on each one skipped."""
+    return RUNS / run / "attempts" / series / str(attempt) / "resume"
+
+
+def outcome_file(run: str, attempt: int, series: str = "") -> PurePosixPath:
+    """One word, `succeeded` or `failed`, written when the attempt is over for good (a preemption writes none)."""
+    return RUNS / run / "attempts" / series / str(attempt) / "outcome"
