@@ -1,0 +1,5 @@
+"""`python -m mpiflow` is the command line."""
+
+from mpiflow.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""The Airflow provider.
+
+Names load on first use: Airflow imports this package to discover the provider before it is fully imported itself.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpiflow.airflow.form import BACKEND_FROM_FORM, backend_params, job_from_params, job_params
+    from mpiflow.airflow.hook import MPIFlowHook
+    from mpiflow.airflow.retraining import PlanRetrainingOperator, PromoteOperator, ScoreOperator
+    from mpiflow.airflow.sensor import MPIJobSensor
+    from mpiflow.airflow.staging import DatasetInitializerOperator, MirrorOperator, ModelInitializerOperator
+    from mpiflow.airflow.steps import TrainingSteps, training_steps
+    from mpiflow.airflow.training import CollectCheckpointsOperator, MPIJobOperator
+
+__all__ = [
+    "BACKEND_FROM_FORM",
+    "CollectCheckpointsOperator",
+    "DatasetInitializerOperator",
+    "MPIFlowHook",
+    "MPIJobOperator",
+    "MPIJobSensor",
+    "MirrorOperator",
+    "ModelInitializerOperator",
+    "PlanRetrainingOperator",
+    "PromoteOperator",
+    "ScoreOperator",
+    "TrainingSteps",
+    "backend_params",
+    "job_from_params",
+    "job_params",
+    "training_steps",
+]
+
+_MODULES = {
+    "form": ("BACKEND_FROM_FORM", "backend_params", "job_from_params", "job_params"),
+    "hook": ("MPIFlowHook",),
+    "retraining": ("PlanRetrainingOperator", "PromoteOperator", "ScoreOperator"),
+    "sensor": ("MPIJobSensor",),
+    "staging": ("DatasetInitializerOperator", "MirrorOperator", "ModelInitializerOperator"),
+    "steps": ("TrainingSteps", "training_steps"),
+    "training": ("CollectCheckpointsOperator", "MPIJobOperator"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,141 @@
+"""What all the operators share: connections, templates, errors, interruption and asset events."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from airflow.sdk import Asset, AssetAlias, BaseOperator, Context, XComArg
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, MPIFlowHook
+from mpiflow.client import Client
+from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
+from mpiflow.job import MPIJob, Source, from_form, parse_source
+
+JobArgument = MPIJob | Mapping[str, Any] | str | Path | XComArg
+"""A job, its fields, or the path of its file from the DAG's folder."""
+
+SourceArgument = Source | Mapping[str, Any] | str | XComArg
+"""A URI, a source's fields, or what an initializer returned."""
+
+OverridesArgument = Mapping[str, Any] | str | XComArg | None
+"""Fields that take the place of a job's, as a dict or as YAML text. Keys may be dotted."""
+
+
+class Terminated(BaseException):
+    """The task's process got SIGTERM. Not an `Exception`, so that no retry loop on the way swallows it."""
+
+
+class MPIFlowOperator(BaseOperator):
+    """The base of every operator here. See `MPIFlowHook` for the arguments, which `default_args` may also give."""
+
+    template_fields: Sequence[str] = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
+    ui_color = "#dcebfa"
+
+    def __init__(
+        self,
+        *,
+        backend: str = "kubernetes",
+        kubernetes_conn_id: str = DEFAULT_KUBERNETES_CONNECTION,
+        namespace: str | None = None,
+        aws_conn_id: str | None = None,
+        hub_conn_id: str | None = None,
+        multiple_outputs: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(multiple_outputs=multiple_outputs, **kwargs)
+        self.backend = backend
+        self.kubernetes_conn_id = kubernetes_conn_id
+        self.namespace = namespace
+        self.aws_conn_id = aws_conn_id
+        self.hub_conn_id = hub_conn_id
+        self._working_thread: int | None = None
+
+    @cached_property
+    def hook(self) -> MPIFlowHook:
+        return MPIFlowHook(
+            self.backend,
+            kubernetes_conn_id=self.kubernetes_conn_id,
+            namespace=self.namespace,
+            aws_conn_id=self.aws_conn_id,
+            hub_conn_id=self.hub_conn_id,
+        )
+
+    @cached_property
+    def client(self) -> Client:
+        return self.hook.get_conn()
+
+    def render_template(
+        self,
+        content: Any,
+        context: Context,
+        jinja_env: jinja2.Environment | None = None,
+        seen_oids: set[int] | None = None,
+    ) -> Any:
+        """Airflow would pass over a frozen model in silence, so it gets the model's fields instead."""
+        if isinstance(content, MPIJob):
+            content = content.to_dict()
+        elif isinstance(content, Source):
+            content = content.model_dump(mode="json", exclude_defaults=True)
+        return super().render_template(content, context, jinja_env, seen_oids)
+
+    def on_kill(self) -> None:
+        """Airflow calls this in its SIGTERM handler, and would then let the work go on.
+
+        The interrupted code may hold a lock that cleaning up needs, so unwind it first.
+        """
+        if self._working_thread == threading.get_ident():
+            self._working_thread = None
+            raise Terminated
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Let SIGTERM end the block, and spend Airflow's retries only on what a retry can cure."""
+        self._working_thread = threading.get_ident()
+        try:
+            yield
+        except Terminated:
+            raise AirflowException("The task was told to stop.") from None
+        except JobFailed as error:
+            raise (AirflowException if error.diagnosis.worth_retrying else AirflowFailException)(str(error)) from None
+        except BadInput as error:
+            raise AirflowFailException(str(error)) from None
+        except MpiflowError as error:
+            raise AirflowException(str(error)) from None
+        finally:
+            self._working_thread = None
+
+    def _say(self, line: str) -> None:
+        self.log.info("%s", line)
+
+    def _load_job(self, job: object, overrides: object = None) -> MPIJob:
+        """Templates are filled in by now, so this is the first moment at which the job can be checked."""
+        if isinstance(job, str | Path):
+            job = MPIJob.from_file(Path(self.dag.folder, Path(job).expanduser()))
+        elif isinstance(job, Mapping):
+            job = MPIJob.from_dict(dict(job))
+        if not isinstance(job, MPIJob):
+            raise InvalidJob(f"job is {job!r}. Give an MPIJob, a dict of its fields or the path of its file.")
+        if not overrides:
+            return job
+        return job.merged(overrides) if isinstance(overrides, Mapping) else from_form(job, str(overrides))
+
+    def _announce(self, context: Context, uri: str | None, extra: dict[str, Any]) -> None:
+        """Put `extra` on the event of each outlet. An alias comes to stand for `uri`."""
+        for outlet in self.outlets:
+            if isinstance(outlet, Asset):
+                context["outlet_events"][outlet].extra.update(extra)
+            elif isinstance(outlet, AssetAlias) and uri:
+                asset = Asset(Path(uri).as_uri() if uri.startswith("/") else uri)
+                context["outlet_events"][outlet].add(asset, extra=extra)
+
+
+def as_source(given: object) -> Source:
+    """A job's input. Of an initializer's result, that is the staged copy and its digest."""
+    if isinstance(given, Mapping) and "bytes_transferred" in given:
+        return Source(uri=given["uri"], digest=given["digest"])
+    return parse_source(given if isinstance(given, Source | Mapping) else str(given))

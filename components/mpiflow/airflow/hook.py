@@ -1,0 +1,125 @@
+"""From Airflow's connections to a `Client`."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from mpiflow.client import Client
+from mpiflow.errors import BadInput
+
+DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
+
+_AWS_EXTRAS = {
+    "aws_access_key_id": "AWS_ACCESS_KEY_ID",
+    "aws_secret_access_key": "AWS_SECRET_ACCESS_KEY",
+    "aws_session_token": "AWS_SESSION_TOKEN",
+    "region_name": "AWS_DEFAULT_REGION",
+    "endpoint_url": "AWS_ENDPOINT_URL",
+    "profile_name": "AWS_PROFILE",
+}
+
+
+class MPIFlowHook(BaseHook):
+    """Makes a `Client`. Nothing is looked up until `get_conn` is called.
+
+    :param backend: `kubernetes`, or `local` for the machine that the task runs on.
+    :param kubernetes_conn_id: A connection of the cncf-kubernetes provider. If the default one does not exist, the
+        pod's service account is used, or else the kubeconfig.
+    :param namespace: Takes the place of the connection's namespace.
+    :param aws_conn_id: S3 credentials for staging and collecting on the Airflow worker. Pods use the job's secrets.
+    :param hub_conn_id: The same for Hugging Face: the password is the token, and the host, if any, the Hub's address.
+    """
+
+    def __init__(
+        self,
+        backend: str = "kubernetes",
+        *,
+        kubernetes_conn_id: str = DEFAULT_KUBERNETES_CONNECTION,
+        namespace: str | None = None,
+        aws_conn_id: str | None = None,
+        hub_conn_id: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.backend = backend
+        self.kubernetes_conn_id = kubernetes_conn_id
+        self.namespace = namespace or None
+        self.aws_conn_id = aws_conn_id or None
+        self.hub_conn_id = hub_conn_id or None
+
+    def arguments(self) -> dict[str, Any]:
+        """What makes this hook again in another process: names, and no secret."""
+        names = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
+        return {name: getattr(self, name) for name in names}
+
+    def get_conn(self) -> Client:
+        if self.backend not in ("kubernetes", "local"):
+            raise BadInput(f"backend is {self.backend!r}. Set it to 'kubernetes' or 'local'.")
+        try:
+            env = self.environment()
+            return Client.local(env=env) if self.backend == "local" else self._kubernetes_client(env)
+        except AirflowNotFoundException as error:
+            raise BadInput(f"{error}. Add it under Admin > Connections, or name another.") from None
+
+    def environment(self) -> dict[str, str]:
+        """The AWS and Hub connections, as the variables that boto3 and huggingface_hub read."""
+        env: dict[str, str] = {}
+        if self.aws_conn_id:
+            env |= _aws_environment(self.get_connection(self.aws_conn_id))
+        if self.hub_conn_id:
+            env |= _hub_environment(self.get_connection(self.hub_conn_id))
+        return env
+
+    def _kubernetes_client(self, env: dict[str, str]) -> Client:
+        # These take seconds to import, which parsing a DAG must not pay.
+        from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
+        from kubernetes.client import Configuration
+        from kubernetes.config import ConfigException
+
+        hook = KubernetesHook(conn_id=self.kubernetes_conn_id)
+        self.namespace = self.namespace or hook.get_namespace()
+        in_cluster = any(value for key, value in hook.conn_extras.items() if key.endswith("in_cluster"))
+
+        def connect() -> Any:
+            # Left alone, the provider loads into one global, which a triggerer would share among its clusters.
+            # With in_cluster it does so regardless, and there is only one such cluster.
+            hook.client_configuration = None if in_cluster else Configuration()
+            try:
+                return hook.get_conn()
+            except ConfigException as error:
+                raise BadInput(
+                    f"The connection {self.kubernetes_conn_id} leads to no cluster ({error}). "
+                    "Give it a kubeconfig, or set backend to 'local'."
+                ) from None
+
+        return Client.kubernetes(self.namespace, api_client=connect, env=env)
+
+
+def _aws_environment(connection: Connection) -> dict[str, str]:
+    extra = connection.extra_dejson
+    if extra.get("role_arn"):
+        raise BadInput(
+            f"The connection {connection.conn_id} sets role_arn, which mpiflow does not assume. "
+            "Put the role in a profile of the worker's AWS config file, and set profile_name instead."
+        )
+    env = {variable: extra.get(key) for key, variable in _AWS_EXTRAS.items()}
+    env["AWS_ENDPOINT_URL_S3"] = extra.get("service_config", {}).get("s3", {}).get("endpoint_url")
+    if connection.login:
+        env |= {"AWS_ACCESS_KEY_ID": connection.login, "AWS_SECRET_ACCESS_KEY": connection.password}
+    if isinstance(extra.get("verify"), str):
+        env["MPIFLOW_CA_BUNDLE"] = extra["verify"]
+    found = {name: str(value) for name, value in env.items() if value}
+    if "AWS_ACCESS_KEY_ID" in found:
+        found.setdefault("AWS_SESSION_TOKEN", "")  # The worker's own token would spoil these keys.
+    return found
+
+
+def _hub_environment(connection: Connection) -> dict[str, str]:
+    env = {"HF_TOKEN": connection.password} if connection.password else {}
+    if host := connection.host:
+        address = urlsplit(host if "://" in host else f"{connection.schema or 'https'}://{host}")
+        if connection.port and not address.port:
+            address = address._replace(netloc=f"{address.netloc}:{connection.port}")
+        env["HF_ENDPOINT"] = address.geturl().rstrip("/")
+    return env

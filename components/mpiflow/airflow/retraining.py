@@ -1,0 +1,152 @@
+"""The steps of scheduled retraining: plan, then `MPIJobOperator`, then score and promote."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from airflow.sdk import Context, XComArg
+from airflow.sdk.exceptions import AirflowSkipException
+from pydantic import ValidationError
+
+from mpiflow import retraining
+from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
+from mpiflow.airflow.training import MPIJobOperator
+from mpiflow.airflow.waiting import run_of
+from mpiflow.errors import BadInput
+from mpiflow.job import MPIJob
+
+PlanArgument = Mapping[str, Any] | XComArg
+Score = float | Mapping[str, Any] | XComArg | None
+
+
+class PlanRetrainingOperator(MPIFlowOperator):
+    """Skips, along with what follows it, unless the inputs or the job have changed since the last trained run.
+
+    Otherwise it returns the plan, whose `job` is pinned by digest and starts from the current model. The arguments
+    are those of `mpiflow.retraining.plan`.
+    """
+
+    template_fields: Sequence[str] = (
+        *MPIFlowOperator.template_fields,
+        *("job", "overrides", "pointer", "score_command", "metric", "mode", "margin"),
+        *("holdout", "score_overrides", "secret", "force"),
+    )
+    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
+
+    def __init__(
+        self,
+        *,
+        job: JobArgument,
+        pointer: str | XComArg,
+        score_command: Sequence[str] | str,
+        metric: str,
+        mode: str = "max",
+        margin: float | str = 0.0,
+        holdout: SourceArgument | None = None,
+        overrides: OverridesArgument = None,
+        score_overrides: Mapping[str, Any] | str | None = None,
+        secret: str | None = None,
+        compare_with_base: bool = True,
+        force: bool | str = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.job = job
+        self.pointer = pointer
+        self.score_command = score_command
+        self.metric = metric
+        self.mode = mode
+        self.margin = margin
+        self.holdout = holdout
+        self.overrides = overrides
+        self.score_overrides = score_overrides
+        self.secret = secret
+        self.compare_with_base = compare_with_base
+        self.force = force
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        with self._working():
+            plan = retraining.plan(
+                self.client,
+                self._load_job(self.job, self.overrides),
+                str(self.pointer or ""),
+                score_command=self.score_command,
+                metric=self.metric,
+                mode=self.mode,
+                margin=self.margin,
+                holdout=as_source(self.holdout) if self.holdout else None,
+                score_overrides=self.score_overrides,
+                secret=self.secret,
+                compare_with_base=self.compare_with_base,
+                force=str(self.force).lower() in ("true", "yes", "1"),  # A template gives the text "False".
+                on_log=self._say,
+            )
+        self._say(plan.reason)
+        if not plan.train:
+            context["ti"].xcom_push("reason", plan.reason)
+            raise AirflowSkipException(plan.reason)
+        return plan.model_dump(mode="json")
+
+
+class ScoreOperator(MPIJobOperator):
+    """Scores one model on the plan's holdout, as a job of its own. It returns nothing if there is no such model.
+
+    :param plan: `PlanRetrainingOperator`'s output.
+    :param run: The run that trained the candidate.
+    :param role: `candidate`, or `current` for the model to beat.
+    """
+
+    template_fields: Sequence[str] = (*MPIFlowOperator.template_fields, "plan", "run", "role")
+
+    def __init__(
+        self, *, plan: PlanArgument, run: str | XComArg, role: Literal["candidate", "current"], **kwargs: Any
+    ) -> None:
+        super().__init__(job={}, **kwargs)
+        self.plan = plan
+        self.run = run
+        self.role = role
+
+    def _job(self) -> MPIJob | None:
+        if self.role not in ("candidate", "current"):
+            raise BadInput(f"role is {self.role!r}. Set it to 'candidate' or 'current'.")
+        return retraining.scoring_jobs(self.client, _plan(self.plan), run_of(self.run)).get(self.role)
+
+
+class PromoteOperator(MPIFlowOperator):
+    """Moves the pointer to the run's model if it is better by the plan's margin.
+
+    If it is not, the task skips, so that its outlets get no event and nothing downstream deploys. Either way, its
+    XComs hold the verdict: `promoted`, `reason`, `version`, `model`, `digest` and both scores.
+
+    :param candidate: The candidate's score, or the metrics that hold it.
+    :param current: The same for the model to beat.
+    """
+
+    template_fields: Sequence[str] = (*MPIFlowOperator.template_fields, "plan", "run", "candidate", "current")
+
+    def __init__(
+        self, *, plan: PlanArgument, run: str | XComArg, candidate: Score, current: Score = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.plan = plan
+        self.run = run
+        self.candidate: Any = candidate
+        self.current: Any = current
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        with self._working():
+            verdict = retraining.promote(self.client, _plan(self.plan), run_of(self.run), self.candidate, self.current)
+        self._say(verdict.reason)
+        result = verdict.model_dump(mode="json")
+        if not verdict.promoted:
+            for key, value in result.items():
+                context["ti"].xcom_push(key, value)
+            raise AirflowSkipException(verdict.reason)
+        self._announce(context, verdict.pointer, result)
+        return result
+
+
+def _plan(value: object) -> retraining.Plan:
+    try:
+        return retraining.Plan.model_validate(value)
+    except ValidationError:
+        raise BadInput("plan is not a retraining plan. Give the whole output of a PlanRetrainingOperator.") from None

@@ -1,0 +1,86 @@
+"""Waiting for a run that something else started."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, XComArg
+
+from mpiflow.airflow.trigger import MPIJobTrigger
+from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
+from mpiflow.errors import BadInput, RunNotFound, Unavailable
+from mpiflow.record import run_name
+
+_STATE_KEY = "mpiflow_log_cursor"
+
+
+class MPIJobSensor(RunOperator, BaseSensorOperator):
+    """Waits until a run has succeeded, and returns what `MPIJobOperator` does. It fails if the run does.
+
+    The run need not exist yet, and the sensor never cancels it.
+
+    :param run: The run's name.
+    :param job_name: With `key`, in place of `run`: the run that this job has under this key.
+    :param deferrable: Wait in the triggerer, and hold no worker slot.
+    """
+
+    template_fields: Sequence[str] = (*RunOperator.template_fields, "run", "job_name", "key")
+
+    def __init__(
+        self,
+        *,
+        run: str | XComArg | None = None,
+        job_name: str | None = None,
+        key: str | None = None,
+        deferrable: bool = DEFERRABLE,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.run = run
+        self.job_name = job_name
+        self.key = key
+        self.deferrable = deferrable
+
+    def execute(self, context: Context) -> Any:
+        with self._working():
+            name = self._name()
+            self._attach(context, name)
+            if self.deferrable:
+                trigger = MPIJobTrigger(
+                    connection=self.hook.arguments(),
+                    mpi_run=name,
+                    waiter=str(context["ti"].id),
+                    retry_interval=self.poke_interval,
+                )
+                self._hand_over(context, trigger, self.timeout)
+        return super().execute(context)
+
+    def poke(self, context: Context) -> PokeReturnValue:
+        # In reschedule mode each poke is a new process, so the place in the log is kept by Airflow.
+        store, waiter = context["task_state_store"], str(context["ti"].id)
+        saved = store.get(_STATE_KEY)
+        cursor = str(saved["cursor"]) if isinstance(saved, dict) and saved.get("waiter") == waiter else ""
+        with self._working():
+            try:
+                run = self.client.get(self._name())
+                update = run.poll(cursor)
+            except (RunNotFound, Unavailable) as error:
+                self.log.info("Still waiting: %s", error)
+                return PokeReturnValue(False)
+            for line in update.lines:
+                self._say(line)
+            if update.status.phase.final:
+                return PokeReturnValue(True, self._wait(context, run, update.cursor))
+        store.set(_STATE_KEY, {"version": 1, "waiter": waiter, "cursor": update.cursor})
+        return PokeReturnValue(False)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        self.run_name = event["run"]
+        with self._working():
+            return self._wait(context, self.client.get(event["run"]), event["cursor"])
+
+    def _name(self) -> str:
+        if self.run:
+            return run_of(self.run)
+        if not (self.job_name and self.key):
+            raise BadInput(f"{self.task_id} does not say what to wait for. Give it run, or job_name and key.")
+        return run_name(self.job_name, str(self.key))

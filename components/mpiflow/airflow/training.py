@@ -1,0 +1,227 @@
+"""Operators that run a job and collect what it leaves."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from airflow.sdk import Context, XComArg
+from airflow.sdk.exceptions import (
+    AirflowSkipException,
+    AirflowTaskTimeout,
+    TaskDeferralError,
+    TaskDeferralTimeout,
+    TaskDeferred,
+)
+
+from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated, as_source
+from mpiflow.airflow.tries import Try
+from mpiflow.airflow.trigger import TIMED_OUT, MPIJobTrigger
+from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
+from mpiflow.errors import BadInput, KeyConflict, MpiflowError
+from mpiflow.job import MPIJob
+from mpiflow.run import Run
+
+# The trigger keeps the deadline itself. Airflow's own timeout is for when no triggerer is running.
+_DEFERRAL_SLACK = timedelta(minutes=1)
+
+
+class MPIJobOperator(RunOperator):
+    """Runs a job, and returns its `run`, `phase`, `restarts`, `metrics`, `checkpoint`, `model` and `inputs`.
+
+    A retry adopts the run, or resumes it if it failed. Clearing the task after it succeeded trains again.
+
+    :param job: An `MPIJob` or a dict of its fields, with templates at any depth, or the path of a job file.
+    :param overrides: Fields that take the place of the job's.
+    :param dataset: Takes the place of the job's dataset; usually an initializer's output.
+    :param model: The same for the model.
+    :param deferrable: Wait in the triggerer, and hold no worker slot.
+    :param abandon_after: The run ends once no try has watched it for this long, plus `retry_delay`. This frees the
+        GPUs when Airflow had no chance to cancel. With `None` it runs on.
+    """
+
+    template_fields: Sequence[str] = (*RunOperator.template_fields, "job", "overrides", "dataset", "model")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
+
+    def __init__(
+        self,
+        *,
+        job: JobArgument,
+        overrides: OverridesArgument = None,
+        dataset: SourceArgument | None = None,
+        model: SourceArgument | None = None,
+        deferrable: bool = DEFERRABLE,
+        abandon_after: timedelta | None = timedelta(hours=1),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.job = job
+        self.overrides = overrides
+        self.dataset = dataset
+        self.model = model
+        self.deferrable = deferrable
+        self.abandon_after = abandon_after
+        self._try: Try | None = None
+
+    def execute(self, context: Context) -> dict[str, Any] | None:
+        self._try = this_try = Try(context)
+        with self._working():
+            try:
+                if (job := self._job()) is None:
+                    return None
+                run = self._submit(job, this_try)
+                self._attach(context, run.id)
+                if self.deferrable:
+                    self._defer(context, run, this_try)
+                return self._deliver(context, run, this_try)
+            except (TaskDeferred, AirflowTaskTimeout):
+                raise  # After a timeout, Airflow calls on_kill.
+            except Terminated:
+                if this_try.will_be_retried():
+                    self.log.info("The worker is stopping. The run goes on, and the next try will adopt it.")
+                else:
+                    self._cancel("its Airflow task was stopped")
+                raise
+            except BaseException:
+                if this_try.is_last:
+                    self._cancel("its Airflow task failed")
+                raise
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        self._try = Try(context)
+        self.run_name = event["run"]
+        with self._working():
+            if event["timed_out"]:
+                self._cancel(TIMED_OUT)  # Again, in case the triggerer could not reach the cluster.
+                raise AirflowTaskTimeout(f"{self.run_name} was cancelled: {TIMED_OUT}.")
+            return self._deliver(context, self.client.get(event["run"], lease=self._lease), self._try, event["cursor"])
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except (TaskDeferralError, TaskDeferralTimeout) as error:
+            # The trigger failed or timed out, and Airflow calls no on_kill for either.
+            self._try = Try(context)
+            self._cancel(f"its Airflow task could wait no longer ({error})")
+            raise
+
+    def on_kill(self) -> None:
+        super().on_kill()
+        self._cancel("its Airflow task timed out or was stopped")
+
+    def _job(self) -> MPIJob | None:
+        """What to run. A subclass may find that there is nothing."""
+        job = self._load_job(self.job, self.overrides)
+        inputs = {name: as_source(it) for name, it in (("dataset", self.dataset), ("model", self.model)) if it}
+        return job.merged(inputs)
+
+    @property
+    def _lease(self) -> timedelta | None:
+        return None if self.abandon_after is None else self.abandon_after + self.retry_delay
+
+    def _submit(self, job: MPIJob, this_try: Try) -> Run:
+        def submit(key: str) -> Run:
+            run = self.client.submit(job, key, owner=this_try.owner, lease=self._lease, origin=this_try.origin)
+            self.log.info("This task's run is %s.", run.id)
+            return run
+
+        if this_try.cleared_after_success:
+            self.log.info("The task was cleared after it succeeded, so it trains again.")
+        elif this_try.key:
+            if this_try.job_name == job.name:
+                with suppress(KeyConflict):
+                    return submit(this_try.key)
+            if earlier := self._find():
+                self.log.info("The job has changed since the last try, so %s is cancelled.", earlier.id)
+                earlier.cancel("its Airflow task has a new job")
+            if this_try.job_name == job.name:
+                with suppress(KeyConflict):  # A run that has stopped accepts new resources, and keeps its checkpoints.
+                    return submit(this_try.key)
+        return submit(this_try.new_key(job.name))
+
+    def _defer(self, context: Context, run: Run, this_try: Try) -> None:
+        deadline = timeout = None
+        if self.execution_timeout:
+            deadline = (context["ti"].start_date + self.execution_timeout).timestamp()
+            timeout = timedelta(seconds=max(deadline - time.time(), 0)) + _DEFERRAL_SLACK
+        trigger = MPIJobTrigger(
+            connection=self.hook.arguments(),
+            mpi_run=run.id,
+            waiter=this_try.owner,
+            owns=True,
+            lease=None if self._lease is None else self._lease.total_seconds(),
+            deadline=deadline,
+        )
+        self._hand_over(context, trigger, timeout)
+
+    def _deliver(self, context: Context, run: Run, this_try: Try, cursor: str = "") -> dict[str, Any]:
+        result = self._wait(context, run, cursor)
+        this_try.note_success()
+        return result
+
+    def _find(self) -> Run | None:
+        if self._try is None or self._try.key is None or self._try.job_name is None:
+            return None
+        return self.client.find(self._try.job_name, self._try.key)
+
+    def _cancel(self, reason: str) -> None:
+        """Does nothing once a later try has taken the run over."""
+        try:
+            if self._try and (run := self._find()):
+                run.cancel(reason, owner=self._try.owner, wait=False)
+                if run.record().cancel == reason:
+                    self.log.info("Cancelled %s: %s.", run.id, reason)
+        except MpiflowError as error:
+            self.log.warning("Could not cancel the run: %s", error)
+
+
+class CollectCheckpointsOperator(RunOperator):
+    """Publishes what a run left, whether it succeeded or not, and returns its `checkpoint`, `model` and `metrics`.
+
+    :param run: The run's name; usually `train.output["run"]`. If that is empty, no run was started, and this skips.
+    :param to: A folder or `s3://` URI. The default is the job's `checkpoints.to`.
+    :param keep: How many checkpoints to keep there.
+    :param secret: The Secret with that store's credentials.
+    """
+
+    template_fields: Sequence[str] = (*RunOperator.template_fields, "run", "to", "keep", "secret")
+    ui_color = "#fdf0d9"
+
+    def __init__(
+        self,
+        *,
+        run: str | XComArg,
+        to: str | None = None,
+        keep: int | str | None = None,
+        secret: str | None = None,
+        trigger_rule: str = "all_done",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(trigger_rule=trigger_rule, **kwargs)
+        self.run = run
+        self.to = to
+        self.keep = keep
+        self.secret = secret
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        if not self.run:
+            raise AirflowSkipException("No run was started, so there is nothing to collect.")
+        with self._working():
+            run = self.client.get(run_of(self.run))
+            self._attach(context, run.id)
+            collection = run.collect(self.to or None, keep=_count(self.keep), secret=self.secret or None)
+            self._keep_report(context, run)
+            result = {"run": run.id, "phase": run.status().phase.value, **collection.model_dump(mode="json")}
+        self.log.info("Model: %s. Newest checkpoint: %s.", collection.model or "none", collection.checkpoint or "none")
+        summary = {key: result[key] for key in ("run", "phase", "model", "model_digest", "checkpoint", "metrics")}
+        self._announce(context, collection.model, summary)
+        return result
+
+
+def _count(keep: object) -> int | None:
+    if keep is None or keep == "":
+        return None
+    if not str(keep).isdecimal() or int(str(keep)) < 1:
+        raise BadInput(f"keep is {keep!r}. Give a whole number, 1 or more.")
+    return int(str(keep))

@@ -1,0 +1,1 @@
+"""Where runs live and ranks run. Backends act and observe; the lifecycle decides."""

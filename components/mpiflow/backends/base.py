@@ -1,0 +1,119 @@
+"""What the lifecycle needs from a backend.
+
+Every method may be repeated, raced by another process, and cut short at any line. None waits for work to finish.
+A passing fault raises `Unavailable`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from mpiflow.job import MPIJob
+from mpiflow.record import Record
+from mpiflow.status import Fact, LogLine, WorkerState
+from mpiflow_initializers.tasks import Task, TaskResult
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The newest attempt, now. `succeeded` means that every rank asked for ran, on its worker, and exited 0.
+
+    `failed` also covers what can never start, and an attempt whose objects have vanished; `facts` then say why.
+    After a preemption the state goes back to `queued`.
+    """
+
+    state: Literal["queued", "starting", "running", "succeeded", "failed"]
+    detail: str = ""
+    workers: tuple[WorkerState, ...] = ()
+    facts: tuple[Fact, ...] = ()
+    placed: bool = True
+    """False while a pod is still without a node; `start_timeout` counts this time."""
+    last_output: float | None = None
+    """When a rank last printed, in seconds since the epoch; `stall_timeout` counts from here."""
+    image_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class TaskState:
+    """`result` is set once the task has ended. One that was killed or can never start has an `error` there."""
+
+    result: TaskResult | None = None
+    detail: str = ""
+
+    @classmethod
+    def failed(cls, error: str) -> "TaskState":
+        return cls(TaskResult(error=error))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A job with the site's defaults filled in, what the record should note, and what the user should know."""
+
+    job: MPIJob
+    context: dict[str, str]
+    submitted_by: str
+    warnings: tuple[str, ...] = ()
+
+
+class Backend(Protocol):
+    poll_interval: float
+    """Seconds between steps. A step on a quiet run must be cheap."""
+
+    drives_runs: bool
+    """True if the backend keeps a waiter of its own for each run; see `keep_driven`."""
+
+    def prepare(self, job: MPIJob) -> Prepared:
+        """Fill in defaults and run the cheap checks; raises `InvalidJob`. Changes nothing outside."""
+
+    def render(self, record: Record) -> list[dict[str, Any]]:
+        """Exactly what `create` and `start` would send for this record."""
+
+    def create(self, record: Record) -> Record:
+        """Store a new record; raises `Conflict` if its name is taken."""
+
+    def load(self, run: str, *, fresh: bool = False) -> Record:
+        """Raises `RunNotFound`. Unless `fresh`, it may lag behind other processes' writes, never behind our own."""
+
+    def save(self, record: Record) -> Record:
+        """Compare-and-swap on `record.revision`; raises `Conflict` or `RunNotFound`."""
+
+    def records(self) -> list[Record]: ...
+
+    def delete(self, run: str) -> None:
+        """Remove the record and everything that it owns. What is in the checkpoint store stays."""
+
+    def keep_driven(self, record: Record) -> None:
+        """With `drives_runs`: start the run's own waiter, unless it is alive."""
+
+    def locate(self, workspace: str | None, path: str) -> str:
+        """The URI by which users know a path that is relative to a workspace."""
+
+    def can_run_tasks(self, job: MPIJob) -> bool:
+        """False if the job has no workspace, and so nothing to stage or collect."""
+
+    def task(self, name: str, task: Task, workspace: str | None, record: Record | None) -> TaskState:
+        """Start the task under this name unless it exists, and say how it stands. With a record, the run owns it."""
+
+    def drop_task(self, name: str, record: Record | None) -> bool:
+        """End the task and forget its result. True once it is gone, or if it never was."""
+
+    def start(self, record: Record) -> None:
+        """Start the newest attempt, unless it exists. Raises `BadInput` if it is refused for good."""
+
+    def observe(self, record: Record) -> Observation:
+        """Look at the newest attempt, and keep its logs so that `logs` finds them once it is gone."""
+
+    def stop(self, record: Record) -> bool:
+        """End the newest attempt, giving its ranks the grace period. True once no rank of it can write any more."""
+
+    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        """The lines so far, of all attempts, that follow a cursor; each comes with the cursor that follows it.
+
+        A cursor is short text that works in another process.
+        """
+
+    def release(self, run: str) -> None:
+        """Close the watches and streams that this process holds for the run."""
+
+    def sweep(self) -> None:
+        """Remove what finished runs no longer need. Best effort."""

@@ -1,0 +1,207 @@
+"""The backend's interface, put together from the record, the attempts and the tasks."""
+
+import contextlib
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mpiflow.backends.base import Observation, Prepared, TaskState
+from mpiflow.backends.kubernetes import records, tasks
+from mpiflow.backends.kubernetes.api import Api, ApiError
+from mpiflow.backends.kubernetes.attempts import Attempts
+from mpiflow.backends.kubernetes.connection import connect
+from mpiflow.backends.kubernetes.logs import Position
+from mpiflow.backends.kubernetes.objects import CONFIG_MAP, NETWORK_POLICY, Object, label
+from mpiflow.backends.kubernetes.preflight import Preflight
+from mpiflow.backends.kubernetes.render import render_attempt, render_network_policy
+from mpiflow.backends.kubernetes.render_parts import TASK_LABEL
+from mpiflow.backends.kubernetes.render_task import render_task
+from mpiflow.backends.kubernetes.sweep import sweep
+from mpiflow.backends.kubernetes.tasks import Tasks
+from mpiflow.backends.kubernetes.watcher import Watcher
+from mpiflow.backends.processes import ProcessTasks
+from mpiflow.errors import Conflict, MpiflowError, RunNotFound
+from mpiflow.job import MPIJob
+from mpiflow.record import Record
+from mpiflow.status import LogLine
+from mpiflow_initializers.tasks import Task
+
+SWEEP_SECONDS = 600
+
+log = logging.getLogger("mpiflow")
+
+
+class KubernetesBackend:
+    """One namespace of one cluster. `api_client` is a `kubernetes.client.ApiClient`, or a function that makes one."""
+
+    poll_interval = 0.5
+    drives_runs = False
+
+    def __init__(
+        self,
+        namespace: str | None = None,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        api_client: Any = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._api = Api(connect(namespace, kubeconfig, context, api_client))
+        self.namespace = self._api.namespace
+        self._env = dict(env or {})
+        self._preflight = Preflight(self._api)
+        self._lock = threading.Lock()
+        self._runs: dict[str, tuple[Attempts, Tasks]] = {}
+        self._lone_tasks: dict[str, Tasks] = {}
+        self._tasks_here: set[str] = set()
+        self._swept = float("-inf")
+
+    def prepare(self, job: MPIJob) -> Prepared:
+        return self._preflight.prepare(job)
+
+    def render(self, record: Record) -> list[dict[str, Any]]:
+        return [records.render_record(record, self.namespace), *self._attempt_objects(record)]
+
+    def create(self, record: Record) -> Record:
+        return self._noted(records.create(self._api, record))
+
+    def load(self, run: str, *, fresh: bool = False) -> Record:
+        watched = None if fresh else self._runs.get(run)
+        copies = watched[0].watcher.record.items() if watched else []
+        if len(copies) == 1 and label(copies[0], records.HOLDS_LABEL) == "record":
+            return records.parse_record(copies[0])
+        return self._noted(records.fetch(self._api, run))
+
+    def save(self, record: Record) -> Record:
+        try:
+            saved = self._noted(records.replace(self._api, record))
+        except Conflict:
+            self.load(record.id, fresh=True)  # So that the caller's next load is no longer behind.
+            raise
+        self._drop_policy_if_over(saved)
+        return saved
+
+    def records(self) -> list[Record]:
+        found = []
+        for item in self._api.find(CONFIG_MAP, records.RECORDS):
+            try:
+                found.append(records.parse_record(item))
+            except MpiflowError as error:
+                log.warning("%s", error)
+        return found
+
+    def delete(self, run: str) -> None:
+        with contextlib.suppress(RunNotFound):
+            records.fetch(self._api, run)  # Never any other ConfigMap.
+            self._api.delete(CONFIG_MAP, run)
+        self.release(run)
+
+    def keep_driven(self, record: Record) -> None:
+        """Nothing to do: what must go on with no client alive is done by the pods."""
+
+    def locate(self, workspace: str | None, path: str) -> str:
+        root = workspace or self._preflight.site().workspace
+        return f"{root.rstrip('/')}/{path}" if root else path
+
+    def can_run_tasks(self, job: MPIJob) -> bool:
+        return job.workspace is not None
+
+    def task(self, name: str, task: Task, workspace: str | None, record: Record | None) -> TaskState:
+        if record is None and self._runs_here(task, workspace):
+            self._tasks_here.add(name)
+            return self._processes.task(name, replace(task, workspace=(workspace or "").removeprefix("file://")))
+
+        def render() -> Iterator[Object]:
+            site, openshift = self._preflight.site(), self._preflight.openshift
+            if record:
+                yield render_network_policy(record, site, namespace=self.namespace)
+            volume = workspace or (None if record else site.workspace)
+            yield render_task(name, task, volume, site, record, namespace=self.namespace, openshift=openshift)
+
+        limit = max(record.job.scheduling.start_timeout, tasks.START_TIMEOUT) if record else tasks.START_TIMEOUT
+        return self._tasks(name, record).state(name, render, limit, with_progress=task.kind != "follow")
+
+    def drop_task(self, name: str, record: Record | None) -> bool:
+        if name in self._tasks_here:
+            if gone := self._processes.drop(name):
+                self._tasks_here.discard(name)
+            return gone
+        gone = self._tasks(name, record).drop(name)
+        if gone and record:
+            self._drop_policy_if_over(record)
+        elif gone and (lone := self._lone_tasks.pop(name, None)):
+            lone.watcher.close()
+        return gone
+
+    def start(self, record: Record) -> None:
+        self._run(record)[0].start(record, lambda: self._attempt_objects(record))
+
+    def observe(self, record: Record) -> Observation:
+        return self._run(record)[0].observe(record)
+
+    def stop(self, record: Record) -> bool:
+        return self._run(record)[0].stop(record)
+
+    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        return self._run(record)[0].logs(record, Position.parse(after))
+
+    def release(self, run: str) -> None:
+        if watched := self._runs.pop(run, None):
+            watched[0].close()
+
+    def sweep(self) -> None:
+        if time.monotonic() - self._swept < SWEEP_SECONDS:
+            return
+        self._swept = time.monotonic()
+        try:
+            site = self._preflight.site()
+            sweep(self._api, site.keep_pods, site.keep_records)
+        except MpiflowError as error:
+            log.debug("Finished runs were not swept: %s", error)
+
+    def _attempt_objects(self, record: Record) -> list[Object]:
+        site, (base, _) = self._preflight.site(), self._preflight.base(record.job)
+        return render_attempt(record, site, base, namespace=self.namespace, openshift=self._preflight.openshift)
+
+    def _noted(self, item: Object) -> Record:
+        record = records.parse_record(item)
+        if watched := self._runs.get(record.id):
+            watched[0].watcher.record.note(item)
+        return record
+
+    def _run(self, record: Record) -> tuple[Attempts, Tasks]:
+        with self._lock:
+            if record.id not in self._runs or self._runs[record.id][0].uid != record.uid:
+                self.release(record.id)
+                attempts = Attempts(self._api, record)
+                self._runs[record.id] = (attempts, Tasks(self._api, attempts.watcher, record.uid))
+            return self._runs[record.id]
+
+    def _tasks(self, name: str, record: Record | None) -> Tasks:
+        if record:
+            return self._run(record)[1]
+        return self._lone_tasks.setdefault(name, Tasks(self._api, Watcher(self._api, TASK_LABEL, name), None))
+
+    def _runs_here(self, task: Task, workspace: str | None) -> bool:
+        """A plain path is on the caller's machine. So is work that needs neither a volume nor a Secret."""
+        if workspace:
+            return not workspace.startswith("pvc://")
+        needs_volume = task.kind != "call" or task.operation == "prune" or "pvc://" in str(task.arguments)
+        return not (needs_volume or task.secret)
+
+    @cached_property
+    def _processes(self) -> ProcessTasks:
+        self._scratch = tempfile.TemporaryDirectory(prefix="mpiflow-tasks-")
+        return ProcessTasks(Path(self._scratch.name), self._env)
+
+    def _drop_policy_if_over(self, record: Record) -> None:
+        if record.phase.final:
+            with contextlib.suppress(ApiError):  # It selects no live pod, and goes with the record in any case.
+                self._api.delete(NETWORK_POLICY, record.id)

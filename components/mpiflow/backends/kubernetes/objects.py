@@ -1,0 +1,84 @@
+"""The kinds of Kubernetes object that mpiflow handles, and how to read their common parts."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+Object = dict[str, Any]
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+
+
+CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+EVENT = Kind("v1", "Event", "events")
+POD = Kind("v1", "Pod", "pods")
+JOB = Kind("batch/v1", "Job", "jobs")
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
+RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
+CLUSTER_RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
+WORKLOAD = Kind("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
+OLD_WORKLOAD = Kind("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
+PRIORITY_CLASS = Kind("kueue.x-k8s.io/v1beta2", "WorkloadPriorityClass", "workloadpriorityclasses", False)
+SELF_REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
+ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value at a path of keys, or None if any of them is absent."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def name_of(item: Object) -> str:
+    return str(item["metadata"]["name"])
+
+
+def uid_of(item: Object) -> str:
+    return str(item["metadata"]["uid"])
+
+
+def label(item: Object, key: str) -> str | None:
+    value: str | None = dig(item, "metadata", "labels", key)
+    return value
+
+
+def is_going(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]
+
+
+def is_owned_by(item: Object, uid: str) -> bool:
+    return any(owner["uid"] == uid for owner in item["metadata"].get("ownerReferences", ()))
+
+
+def has_ended(pod: Object) -> bool:
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+
+def condition(item: Object | None, *types: str, status: str = "True") -> Object | None:
+    """The first of these conditions that has the status."""
+    conditions: list[Object] = dig(item, "status", "conditions") or []
+    return next((c for wanted in types for c in conditions if c["type"] == wanted and c["status"] == status), None)
+
+
+def containers(pod: Object) -> list[Object]:
+    """The statuses of a pod's containers, in the order in which they start."""
+    return [*(dig(pod, "status", "initContainerStatuses") or ()), *(dig(pod, "status", "containerStatuses") or ())]
+
+
+def moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def created(item: Object) -> datetime:
+    return datetime.fromisoformat(item["metadata"]["creationTimestamp"])

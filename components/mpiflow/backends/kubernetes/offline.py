@@ -1,0 +1,30 @@
+"""Rendering a job where no cluster is configured, as in CI."""
+
+from typing import Any
+
+from mpiflow.backends.base import Prepared
+from mpiflow.backends.kubernetes.backend import KubernetesBackend
+from mpiflow.backends.kubernetes.records import render_record
+from mpiflow.backends.kubernetes.render import render_attempt
+from mpiflow.backends.kubernetes.site import Site
+from mpiflow.job import MPIJob
+from mpiflow.record import Record
+
+
+class Offline(KubernetesBackend):
+    """Serves `Client.dry_run` only. It uses the packaged runtimes, and placeholders for what a site must set."""
+
+    def __init__(self, namespace: str | None = None) -> None:
+        self.namespace = namespace or "default"
+
+    def prepare(self, job: MPIJob) -> Prepared:
+        return Prepared(_site(job).apply(job), {"backend": "kubernetes", "namespace": self.namespace}, "")
+
+    def render(self, record: Record) -> list[dict[str, Any]]:
+        attempt = render_attempt(record, _site(record.job), None, namespace=self.namespace)
+        return [render_record(record, self.namespace), *attempt]
+
+
+def _site(job: MPIJob) -> Site:
+    workspace = "pvc://site-workspace" if job.inputs or job.checkpoints.to or job.resume_from else ""
+    return Site.from_config({"helper_image": "site-helper-image", "workspace": workspace, "rdma": "site.example/rdma"})

@@ -1,0 +1,98 @@
+"""A run's record as a ConfigMap, written by compare-and-swap on its resourceVersion."""
+
+import json
+import re
+import secrets
+
+from pydantic import ValidationError
+
+from mpiflow.backends.kubernetes.api import Api, ApiError
+from mpiflow.backends.kubernetes.objects import CONFIG_MAP, Object, dig, label, name_of, uid_of
+from mpiflow.backends.kubernetes.render_parts import run_labels
+from mpiflow.errors import Conflict, InvalidJob, MpiflowError, RunNotFound
+from mpiflow.record import RECORD_VERSION, Record
+
+HOLDS_LABEL = "mpiflow.dev/holds"
+PHASE_LABEL = "mpiflow.dev/phase"
+FINISHED_ANNOTATION = "mpiflow.dev/finished"
+RECORDS = f"{HOLDS_LABEL}=record"
+_WRITE_ANNOTATION = "mpiflow.dev/write"
+"""A random mark on each write, by which we know our own when its reply was lost."""
+
+
+def render_record(record: Record, namespace: str) -> Object:
+    labels = run_labels(record) | {HOLDS_LABEL: "record", PHASE_LABEL: record.phase.value}
+    metadata: Object = {"name": record.id, "namespace": namespace, "labels": labels}
+    if record.phase.final:
+        metadata["annotations"] = {FINISHED_ANNOTATION: record.history[-1].time.isoformat()}
+    lease = str(int(record.lease_until.timestamp())) if record.lease_until else ""
+    document = json.dumps(record.model_dump(mode="json"), separators=(",", ":"))
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"record": document, "lease": lease}}
+
+
+def parse_record(item: Object) -> Record:
+    run = name_of(item)
+    try:
+        document = json.loads(dig(item, "data", "record") or "")
+        if document["version"] > RECORD_VERSION:
+            raise MpiflowError(f"The run {run} was written by a later release of mpiflow. Upgrade mpiflow to read it.")
+        record = Record.model_validate(document)
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise MpiflowError(
+            f"The record of the run {run} is damaged. Remove the run with `kubectl delete configmap {run}`; what is "
+            "in its checkpoint store stays."
+        ) from error
+    return record.changed(revision=item["metadata"]["resourceVersion"], uid=uid_of(item))
+
+
+def fetch(api: Api, run: str) -> Object:
+    item = api.get(CONFIG_MAP, run) if re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}", run) else None
+    if item is None or label(item, HOLDS_LABEL) != "record":
+        raise not_found(api, run)
+    return item
+
+
+def not_found(api: Api, run: str) -> RunNotFound:
+    return RunNotFound(f"There is no run named {run} in the namespace {api.namespace}. `mpiflow list` shows the runs.")
+
+
+def create(api: Api, record: Record) -> Object:
+    body = _marked(render_record(record, api.namespace))
+    try:
+        return api.create(CONFIG_MAP, body)
+    except ApiError as error:
+        if error.status == 409:
+            return _our_write(api, body)
+        if error.status == 404:
+            raise InvalidJob(f"The namespace {api.namespace} does not exist. Name another with -n.") from error
+        if error.status in (413, 422):
+            raise InvalidJob(f"Kubernetes refused the run's record: {error.message}") from error
+        raise
+
+
+def replace(api: Api, record: Record) -> Object:
+    body = _marked(render_record(record, api.namespace))
+    if not record.revision:  # The server would take this for leave to overwrite anything.
+        raise Conflict(f"The record of {record.id} must be loaded before it is saved.")
+    body["metadata"] |= {"resourceVersion": record.revision, "uid": record.uid}
+    try:
+        return api.replace(CONFIG_MAP, body)
+    except ApiError as error:
+        if error.status == 409:
+            return _our_write(api, body)
+        if error.status == 404:
+            raise not_found(api, record.id) from error
+        raise
+
+
+def _marked(body: Object) -> Object:
+    body["metadata"].setdefault("annotations", {})[_WRITE_ANNOTATION] = secrets.token_hex(8)
+    return body
+
+
+def _our_write(api: Api, body: Object) -> Object:
+    stored = api.get(CONFIG_MAP, name_of(body))
+    mark = ("metadata", "annotations", _WRITE_ANNOTATION)
+    if stored is None or dig(stored, *mark) != dig(body, *mark):
+        raise Conflict(f"Another process wrote the record of {name_of(body)} first.")
+    return stored

@@ -1,0 +1,124 @@
+"""Names, labels and pieces of pods that the rendered objects share."""
+
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import PurePosixPath
+from typing import Any
+
+from mpiflow.backends.kubernetes.site import Site
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.record import Record
+
+Manifest = dict[str, Any]
+
+TRAINER_API = "trainer.kubeflow.org/v1alpha1"
+RUN_LABEL = "mpiflow.dev/run"
+ATTEMPT_LABEL = "mpiflow.dev/attempt"
+TASK_LABEL = "mpiflow.dev/task"
+MANAGED_BY = {"app.kubernetes.io/managed-by": "mpiflow"}
+
+# Trainer fixes the names of the two replicated jobs, and of the main container in both.
+WORKERS = "node"
+LAUNCHER = "launcher"
+MAIN = "node"
+PREPARE = "prepare"
+RESUME = "resume"
+
+CLAIMS = PurePosixPath("/pvc")
+"""Helpers mount each claim in a folder of its name here."""
+
+
+def script(name: str) -> str:
+    return (resources.files("mpiflow.launch") / "pod" / name).read_text()
+
+
+def literal(text: str) -> str:
+    """What reaches a process as `text`, once the kubelet has expanded `$(NAME)` and `$$` in it."""
+    return text.replace("$", "$$")
+
+
+def variables(values: Mapping[str, str]) -> list[Manifest]:
+    """An empty value is left out: Kueue drops it when it rewrites an object, which Trainer then takes for a change."""
+    return [{"name": name, "value": literal(value)} if value else {"name": name} for name, value in values.items()]
+
+
+def put(holder: Manifest, key: str, items: Iterable[Manifest], by: str = "name") -> None:
+    """Adds items to a list in a manifest, in place of any with the same name."""
+    merged = {item[by]: item for item in (*holder.get(key, ()), *items)}
+    if merged:
+        holder[key] = list(merged.values())
+
+
+def section(holder: Manifest, *keys: str) -> Manifest:
+    """The nested mapping at these keys, made if it is missing."""
+    for key in keys:
+        holder[key] = holder.get(key) or {}
+        holder = holder[key]
+    return holder
+
+
+def run_labels(record: Record) -> dict[str, str]:
+    return record.job.labels | MANAGED_BY | {RUN_LABEL: record.id}
+
+
+def metadata(name: str, namespace: str, labels: Mapping[str, str], owner: Record | None) -> Manifest:
+    result: Manifest = {"name": name, "namespace": namespace, "labels": dict(labels)}
+    if owner and owner.uid:
+        result["ownerReferences"] = [{"apiVersion": "v1", "kind": "ConfigMap", "name": owner.id, "uid": owner.uid}]
+    return result
+
+
+def split_claim(uri: str) -> tuple[str, PurePosixPath]:
+    """The claim and the folder of a pvc:// URI."""
+    claim, _, rest = uri.removeprefix("pvc://").partition("/")
+    folder = PurePosixPath(rest.strip("/"))
+    if ".." in folder.parts:
+        raise InvalidJob(f"{uri} leads out of its volume. Write the folder with no '..'.")
+    return claim, folder
+
+
+def claim_volume(name: str, claim: str) -> Manifest:
+    return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+
+
+def lock_down(container: Manifest) -> Manifest:
+    """Gives a container what the restricted Pod Security Standard asks for, where it says nothing itself."""
+    security = section(container, "securityContext")
+    security.setdefault("allowPrivilegeEscalation", bool(security.get("privileged")))
+    section(security, "capabilities").setdefault("drop", ["ALL"])
+    container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    return container
+
+
+def isolate(template: Manifest) -> None:
+    """No token, no restart in place, and no mesh proxy, which would break SSH and outlive the job."""
+    section(template, "metadata", "labels")["sidecar.istio.io/inject"] = "false"
+    section(template, "metadata", "annotations")["linkerd.io/inject"] = "disabled"
+    section(template, "spec").update(
+        restartPolicy="Never", automountServiceAccountToken=False, enableServiceLinks=False
+    )
+    security = section(template, "spec", "securityContext")
+    security["runAsNonRoot"] = True
+    security.setdefault("seccompProfile", {"type": "RuntimeDefault"})
+
+
+def set_identity(pod: Manifest, site: Site, job: MPIJob | None, *, openshift: bool) -> None:
+    """Who a pod runs as. It is the same for all pods of a run, which share files."""
+    security = section(pod, "securityContext")
+    security["fsGroupChangePolicy"] = "OnRootMismatch"
+    if openshift:  # It assigns these from the namespace's range, and refuses others.
+        for key in ("runAsUser", "runAsGroup", "fsGroup"):
+            security.pop(key, None)
+    else:
+        security.update(runAsUser=site.run_as_user, fsGroup=site.fs_group)
+    pull_secrets = (*site.pull_secrets, *(job.pull_secrets if job else ()))
+    put(pod, "imagePullSecrets", ({"name": name} for name in pull_secrets))
+    if job is None:
+        return
+    if job.run_as_user:
+        security["runAsUser"] = job.run_as_user
+    if job.service_account:
+        pod["serviceAccountName"] = job.service_account
+    for toleration in job.scheduling.tolerations:
+        pod.setdefault("tolerations", []).append(toleration.manifest())

@@ -1,0 +1,280 @@
+"""An attempt's two pod templates: the job, merged over those of a base runtime."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from mpiflow.backends.kubernetes import render_parts as parts
+from mpiflow.backends.kubernetes.render_base import (
+    NO_TCP_FALLBACK,
+    POD_FOLDER,
+    SSH_FOLDER,
+    add_ssh,
+    main_container,
+    sshd_probe,
+)
+from mpiflow.backends.kubernetes.render_parts import Manifest, put, section
+from mpiflow.backends.kubernetes.render_task import claim_volume_name, task_container
+from mpiflow.backends.kubernetes.site import Site
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.job.parts import Rdma, Volume
+from mpiflow.launch.command import mpirun_arguments, names_secrets, rank_files
+from mpiflow.record import Record
+from mpiflow_initializers import workspace as layout
+from mpiflow_initializers.tasks import Task
+
+# Training pods see only their own part of the workspace, laid out as the workspace is.
+_WORKSPACE = PurePosixPath("/mpiflow")
+_RECORD_FOLDER = "/mpiflow/record"
+_NETWORKS = "k8s.v1.cni.cncf.io/networks"
+_MASTER_PORT = "29500"
+_CONNECT_SECONDS = 180
+_SECONDS_TO_WIND_UP = 15
+_CPU_AND_MEMORY = ("cpu", "memory")
+
+
+@dataclass(frozen=True)
+class Pods:
+    record: Record
+    site: Site
+    openshift: bool
+    start_together: bool
+    """Whether the launcher is made with the workers, and not once they are ready."""
+
+    @property
+    def job(self) -> MPIJob:
+        return self.record.job
+
+    def fill_worker(self, template: Manifest) -> None:
+        pod, main, job = template["spec"], main_container(template), self.job
+        _set_size(main, job.resources.cpu, job.resources.memory)
+        if job.resources.gpus:
+            _set_devices(main, "gpu", job.resources.gpu_resource, job.resources.gpus)
+        if job.rdma:
+            _add_rdma(template, job.rdma)
+        put(main, "env", parts.variables(job.env | self._rank_variables()))
+        # $(NAME) in the command tells a secret's keys from other variables by the prefixed copies.
+        for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if names_secrets(job) else [{}]:
+            for secret in job.secrets:
+                main.setdefault("envFrom", []).append({"secretRef": {"name": secret}, **prefix})
+        if job.scheduling.node_selector:
+            section(pod, "nodeSelector").update(job.scheduling.node_selector)
+
+        scripts = {name: parts.script(name) for name in ("worker.sh", "relay.sh")}
+        self._fill(template, "worker.sh", scripts | rank_files(job))
+        main["startupProbe"] = sshd_probe()
+        put(main, "volumeMounts", self._input_mounts(), by="mountPath")
+        for index, volume in enumerate(job.volumes):
+            _add_volume(template, f"mpiflow-volume-{index}", volume)
+
+    def fill_launcher(self, template: Manifest) -> None:
+        pod, main, job = template["spec"], main_container(template), self.job
+        _drop_resources(main, "/")
+        pod.pop("resourceClaims", None)
+        main.get("resources", {}).pop("claims", None)
+        _set_size(main, job.launcher.cpu, job.launcher.memory)
+        fabric = _fabric_variables(job.rdma) if job.rdma else {}
+        # CUDA images ask for every GPU of the machine unless they are told otherwise.
+        put(main, "env", parts.variables(fabric | job.env | {"NVIDIA_VISIBLE_DEVICES": "void"}))
+
+        self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh")})
+        main["args"] = [parts.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
+        lease = {"name": self.record.id, "optional": True, "items": [{"key": "lease", "path": "lease"}]}
+        put(pod, "volumes", [{"name": "mpiflow-record", "configMap": lease}])
+        put(main, "volumeMounts", [{"name": "mpiflow-record", "mountPath": _RECORD_FOLDER}], by="mountPath")
+        if job.workspace:
+            task = Task(
+                "resume", self.record.id, self.record.attempt.number, self.record.series, world_size=job.world_size
+            )
+            resume = task_container(parts.RESUME, task, job.workspace, self.site, pod)
+            put(pod, "initContainers", [resume | _same_size(main)])
+
+    def _fill(self, template: Manifest, first_process: str, files: Mapping[str, str]) -> None:
+        pod, main, job = template["spec"], main_container(template), self.job
+        for key in ("args", "readinessProbe", "livenessProbe", "startupProbe"):
+            main.pop(key, None)
+        main.update(image=job.image, command=["/bin/sh", f"{POD_FOLDER}/{first_process}"])
+        for key in ("runAsUser", "runAsNonRoot"):
+            parts.lock_down(main)["securityContext"].pop(key, None)
+        parts.isolate(template)
+        parts.set_identity(pod, self.site, job, openshift=self.openshift)
+        pod["terminationGracePeriodSeconds"] = math.ceil(job.grace_period.total_seconds()) + _SECONDS_TO_WIND_UP
+        _avoid(pod, self.record.attempt.avoid_nodes)
+
+        # The init container makes the run's folders. The kubelet would make missing ones as root.
+        volume, root = self._workspace_volume()
+        run = self.record.id
+        folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
+        make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(parts.CLAIMS / root / folder) for folder in folders)])}\n"
+        prepare = add_ssh(
+            template, {"settings.sh": self._settings(), "common.sh": parts.script("common.sh"), **files}, make
+        )
+        prepare["volumeMounts"].append({"name": volume["name"], "mountPath": str(parts.CLAIMS)})
+        prepare.update(_same_size(main))
+        if "imagePullPolicy" in main:
+            prepare["imagePullPolicy"] = main["imagePullPolicy"]
+        put(pod, "volumes", [volume])
+        own = {"name": volume["name"], "mountPath": _seen(layout.RUNS / run), "subPath": str(root / layout.RUNS / run)}
+        put(main, "volumeMounts", [own], by="mountPath")
+
+    def _workspace_volume(self) -> tuple[Manifest, PurePosixPath]:
+        """With no workspace, each pod has folders of its own that go with it."""
+        if not self.job.workspace:
+            return {"name": "mpiflow-scratch", "emptyDir": {}}, PurePosixPath()
+        claim, root = parts.split_claim(self.job.workspace)
+        return parts.claim_volume(claim_volume_name(0), claim), root
+
+    def _input_mounts(self) -> list[Manifest]:
+        volume, root = self._workspace_volume()
+        mounts = []
+        for name, source in self.job.inputs.items():
+            staged = self.record.inputs.get(name)
+            digest = (
+                staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
+            )  # A dry run stages nothing.
+            path = str(root / layout.staged_input(digest))
+            mounts.append(
+                {"name": volume["name"], "mountPath": _seen(layout.INPUTS / name), "subPath": path, "readOnly": True}
+            )
+        return mounts
+
+    def _rank_variables(self) -> dict[str, str]:
+        run, name = self.record.id, self.record.attempt_name
+        inputs = {
+            f"MPIFLOW_{kind.upper()}": _seen(layout.INPUTS / kind) if kind in self.job.inputs else ""
+            for kind in ("code", "dataset", "model")
+        }
+        return inputs | {
+            "MPIFLOW_CHECKPOINTS": _seen(layout.checkpoints(run)),
+            "MPIFLOW_OUTPUT": _seen(layout.output(run)),
+            "MASTER_ADDR": f"{name}-{parts.WORKERS}-0-0.{name}",
+            "MASTER_PORT": _MASTER_PORT,
+        }
+
+    def _outcome_file(self) -> PurePosixPath:
+        return layout.outcome_file(self.record.id, self.record.attempt.number, self.record.series)
+
+    def _settings(self) -> str:
+        job, run, attempt = self.job, self.record.id, self.record.attempt
+        patience = math.ceil(self.site.launcher_timeout.total_seconds())
+        values = {
+            "ATTEMPT": attempt.number,
+            "WORKERS": job.workers,
+            "SLOTS": job.slots_per_worker,
+            "RDMA": "none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
+            "GRACE_PERIOD": math.ceil(job.grace_period.total_seconds()),
+            "TIMEOUT": "" if attempt.timeout is None else math.ceil(attempt.timeout),
+            "LAUNCHER_TIMEOUT": patience,
+            "CONNECT_TIMEOUT": patience if self.start_together else _CONNECT_SECONDS,
+            "LEASE_FILE": f"{_RECORD_FOLDER}/lease",
+            "LEASE_SLACK": math.ceil(self.site.config_delay.total_seconds()),
+            "CHECKPOINTS_FOLDER": _seen(layout.checkpoints(run)),
+            "ATTEMPTS_FOLDER": _seen(self._outcome_file().parent.parent),
+            "OUTCOME_FILE": _seen(self._outcome_file()),
+            "SECONDS_FILE": _seen(self._outcome_file().with_name("seconds")),
+            "RESUME_FILE": _seen(layout.resume_file(run, attempt.number, self.record.series)),
+            "LOG_FILE": _seen(layout.logs(run) / f"attempt-{attempt.number}.log") if job.workspace else "",
+        }
+        return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
+
+
+def _seen(path: PurePosixPath) -> str:
+    return str(_WORKSPACE / path)
+
+
+def _set_size(container: Manifest, cpu: str | None, memory: str | None) -> None:
+    """Memory is also the limit. CPU is limited only if the base limits it: a throttled rank holds up all others."""
+    if cpu:
+        section(container, "resources", "requests")["cpu"] = cpu
+        if "cpu" in container["resources"].get("limits", ()):
+            container["resources"]["limits"]["cpu"] = cpu
+    if memory:
+        for kind in ("requests", "limits"):
+            section(container, "resources", kind)["memory"] = memory
+
+
+def _same_size(main: Manifest) -> Manifest:
+    """Costs nothing, since init containers run first, and satisfies any ResourceQuota that `main` does."""
+    resources = {
+        kind: size
+        for kind in ("requests", "limits")
+        if (
+            size := {
+                key: value for key, value in main.get("resources", {}).get(kind, {}).items() if key in _CPU_AND_MEMORY
+            }
+        )
+    }
+    return {"resources": resources} if resources else {}
+
+
+def _drop_resources(container: Manifest, word: str) -> None:
+    resources = container.get("resources", {})
+    for kind in ("requests", "limits"):
+        if kept := {name: amount for name, amount in resources.pop(kind, {}).items() if word not in name}:
+            resources[kind] = kept
+
+
+def _set_devices(container: Manifest, family: str, resource: str, count: int) -> None:
+    """Takes the place of whatever the base asks for of the same family."""
+    _drop_resources(container, family)
+    for kind in ("requests", "limits"):
+        section(container, "resources", kind)[resource] = str(count)
+
+
+def _fabric_variables(rdma: Rdma) -> dict[str, str]:
+    """With several interfaces, start-up traffic keeps to the pod network, which the launcher is on too."""
+    pinned = ("NCCL_SOCKET_IFNAME", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include")
+    return (
+        ({} if rdma.allow_tcp else NO_TCP_FALLBACK) | dict.fromkeys(pinned if rdma.networks else (), "eth0") | rdma.env
+    )
+
+
+def _add_rdma(template: Manifest, rdma: Rdma) -> None:
+    main = main_container(template)
+    if rdma.resource:
+        _set_devices(main, "rdma/", rdma.resource, rdma.count)
+    if rdma.networks:
+        section(template, "metadata", "annotations")[_NETWORKS] = ",".join(rdma.networks)
+    if rdma.ipc_lock:
+        capabilities = section(main, "securityContext", "capabilities")
+        capabilities["add"] = sorted({*capabilities.get("add", ()), "IPC_LOCK"})
+    kept = [item for item in main.get("env", ()) if not rdma.allow_tcp or item not in parts.variables(NO_TCP_FALLBACK)]
+    named = {item["name"] for item in kept} - set(rdma.env)  # The base's own settings outrank our defaults.
+    main["env"] = kept
+    put(main, "env", (item for item in parts.variables(_fabric_variables(rdma)) if item["name"] not in named))
+
+
+def _add_volume(template: Manifest, name: str, volume: Volume) -> None:
+    path = PurePosixPath(volume.mount)
+    for reserved in map(PurePosixPath, (str(_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
+        if path.is_relative_to(reserved) or reserved.is_relative_to(path):
+            raise InvalidJob(
+                f"A volume at {path} would get in the way of {reserved}, which mpiflow uses. Mount it elsewhere."
+            )
+    source: Manifest
+    if volume.pvc:
+        # A pod that names one claim in two volumes never starts.
+        for other in template["spec"]["volumes"]:
+            if other.get("persistentVolumeClaim", {}).get("claimName") == volume.pvc:
+                name = other["name"]
+        source = parts.claim_volume(name, volume.pvc)
+    elif volume.config_map:
+        source = {"name": name, "configMap": {"name": volume.config_map}}
+    else:
+        source = {"name": name, "secret": {"secretName": volume.secret}}
+    options = {"subPath": volume.sub_path, "readOnly": volume.read_only}
+    mount = {"name": name, "mountPath": str(path)} | {key: value for key, value in options.items() if value}
+    put(template["spec"], "volumes", [source])
+    put(main_container(template), "volumeMounts", [mount], by="mountPath")
+
+
+def _avoid(pod: Manifest, nodes: tuple[str, ...]) -> None:
+    """A preference, so that a cluster with nowhere else to go still tries."""
+    if not nodes:
+        return
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
+    terms = section(pod, "affinity", "nodeAffinity").setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
+    terms.append({"weight": 100, "preference": {"matchFields": fields}})

@@ -1,0 +1,152 @@
+"""What a site sets once for a namespace, in the ConfigMap `mpiflow-config`."""
+
+import difflib
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+
+from mpiflow.errors import BadInput, InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.job import values as v
+from mpiflow.job.parts import Rdma, Scheduling
+from mpiflow_initializers.mirrors import Mirrors
+
+CONFIG_MAP = "mpiflow-config"
+
+
+def _from_yaml(text: object) -> object:
+    try:
+        return yaml.safe_load(text) if isinstance(text, str) else text
+    except yaml.YAMLError as error:
+        raise ValueError(f"This is not YAML: {' '.join(str(error).split())}") from None
+
+
+def _names(text: object) -> object:
+    names = _from_yaml(text)
+    return names.replace(",", " ").split() if isinstance(names, str) else names
+
+
+def _checked_mirrors(text: str) -> str:
+    Mirrors.from_text(text, "the mirrors file")
+    return text
+
+
+_YAML = BeforeValidator(_from_yaml)
+
+
+class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
+    """One field for each key of the ConfigMap; docs/cluster.md describes them."""
+
+    helper_image: v.Image | None = None
+    helper_cpu: v.Cpu = "250m"
+    helper_memory: v.Memory = "1Gi"
+    workspace: v.WorkspaceUri | None = None
+    queue: v.ObjectName | None = None
+    rdma: Annotated[Rdma | None, _YAML] = None
+    pull_secrets: Annotated[v.ObjectNames, BeforeValidator(_names)] = ()
+    mirrors: Annotated[str, AfterValidator(_checked_mirrors)] | None = None
+    ca_bundle: str | None = None
+    run_as_user: v.PositiveCount = 1000
+    fs_group: v.Count = 1000
+    egress: Annotated[tuple[dict[str, Any], ...], _YAML] = ({},)
+    launcher_timeout: v.Limit = timedelta(minutes=30)
+    config_delay: v.Duration = timedelta(minutes=2)
+    keep_pods: v.Duration = timedelta(days=1)
+    keep_records: v.Duration = timedelta(days=30)
+
+    @classmethod
+    def from_config(cls, data: Mapping[str, str]) -> Self:
+        """Reads the ConfigMap's data. A key with no value is unset."""
+        try:
+            return cls.model_validate({key: value for key, value in data.items() if value.strip()})
+        except ValidationError as error:
+            problems = " ".join(_problem(details["loc"], details["type"], details["msg"]) for details in error.errors())
+            raise BadInput(f"The ConfigMap {CONFIG_MAP} needs correcting. {problems}") from None
+
+    def apply(self, job: MPIJob) -> MPIJob:
+        """The job with this site's defaults. Raises `InvalidJob` if it cannot run here."""
+        no_image = "A job on a cluster needs an image. Set image to one that has sh, Open MPI and OpenSSH."
+        if problems := [*([] if job.image else [no_image]), *_local_paths(job)]:
+            raise InvalidJob("\n".join(problems))
+        return job.model_copy(
+            update={
+                "workspace": self._workspace(job),
+                "scheduling": self._scheduling(job.scheduling),
+                "rdma": self._rdma(job.rdma, job.runtime) if job.rdma else None,
+            }
+        )
+
+    def require_helper_image(self) -> str:
+        if not self.helper_image:
+            raise InvalidJob(
+                "Staging data and collecting checkpoints need the helper image. Build initializers/Containerfile, "
+                f"and name the image as helper_image in the ConfigMap {CONFIG_MAP}."
+            )
+        return self.helper_image
+
+    def _workspace(self, job: MPIJob) -> str | None:
+        needs = [
+            *job.inputs,
+            *(["checkpoints"] if job.checkpoints.to else []),
+            *(["resume_from"] * bool(job.resume_from)),
+        ]
+        if not needs and not job.workspace:
+            return self.workspace if self.helper_image else None
+        workspace = job.workspace or self.workspace
+        if not workspace or not workspace.startswith("pvc://"):
+            raise InvalidJob(
+                f"The job's {' and '.join(needs) or 'workspace'} must be on a volume that all its pods share. Set "
+                f"workspace: pvc://CLAIM/FOLDER in the job, or for every job in the ConfigMap {CONFIG_MAP}."
+            )
+        self.require_helper_image()
+        return workspace
+
+    def _scheduling(self, scheduling: Scheduling) -> Scheduling:
+        if scheduling.gang in (None, "kueue"):
+            scheduling = scheduling.model_copy(update={"queue": scheduling.queue or self.queue})
+        if scheduling.gang == "kueue" and not scheduling.queue:
+            raise InvalidJob("scheduling.gang is kueue, but there is no queue. Set scheduling.queue to a LocalQueue.")
+        if scheduling.gang == "coscheduling" and scheduling.queue:
+            raise InvalidJob("Coscheduling has no queues. Remove scheduling.queue, or set scheduling.gang to kueue.")
+        if scheduling.topology and not uses_kueue(scheduling):
+            raise InvalidJob(
+                "Only Kueue honours scheduling.topology. Set scheduling.queue to a LocalQueue, or remove it."
+            )
+        return scheduling
+
+    def _rdma(self, asked: Rdma, runtime: str | None) -> Rdma:
+        defaults = self.rdma or Rdma()
+        rdma = defaults.model_copy(update=asked.model_dump(exclude_defaults=True) | {"env": defaults.env | asked.env})
+        if not rdma.resource and not runtime:
+            raise InvalidJob(
+                "The job asks for RDMA, but names no device resource. Set rdma.resource (such as rdma/ib) in the job, "
+                f"or for every job in the ConfigMap {CONFIG_MAP}."
+            )
+        return rdma
+
+
+def uses_kueue(scheduling: Scheduling) -> bool:
+    return bool(scheduling.queue) and scheduling.gang in (None, "kueue")
+
+
+def _local_paths(job: MPIJob) -> list[str]:
+    places = {name: source.uri for name, source in job.inputs.items()} | {"checkpoints.to": job.checkpoints.to}
+    if job.resume_from and "/" in job.resume_from:
+        places["resume_from"] = job.resume_from
+    return [
+        f"{field} is a path ({uri}), which pods cannot see. Use an s3:// or pvc:// URI, or run the job locally."
+        for field, uri in places.items()
+        if uri and ("://" not in uri or uri.startswith("file://"))
+    ]
+
+
+def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    key = ".".join(map(str, location))
+    if kind != "extra_forbidden":
+        return f"{key}: {message.removeprefix('Value error, ').rstrip('.')}."
+    known = list((Site if len(location) == 1 else Rdma).model_fields)
+    close = difflib.get_close_matches(str(location[-1]), known, n=1)
+    return f"{key} is not a setting. " + (f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}.")

@@ -1,0 +1,43 @@
+"""Removing what finished runs no longer need: first their pods, and much later their records."""
+
+import contextlib
+from datetime import timedelta
+
+from mpiflow.backends.kubernetes.api import Api, ApiError
+from mpiflow.backends.kubernetes.attempts import remove_attempt
+from mpiflow.backends.kubernetes.objects import (
+    CONFIG_MAP,
+    JOB,
+    NETWORK_POLICY,
+    TRAIN_JOB,
+    created,
+    dig,
+    label,
+    moment,
+    name_of,
+)
+from mpiflow.backends.kubernetes.records import FINISHED_ANNOTATION, RECORDS
+from mpiflow.backends.kubernetes.render_parts import RUN_LABEL, TASK_LABEL
+
+
+def sweep(api: Api, keep_pods: timedelta, keep_records: timedelta) -> None:
+    now = api.now()
+    # Listed before the records, so that nothing of a run that is started again meanwhile can be among them.
+    trainjobs = api.find(TRAIN_JOB, RUN_LABEL, only_metadata=True)
+    tasks = api.find(JOB, f"{RUN_LABEL},{TASK_LABEL}", only_metadata=True)
+    stale = set()
+    for record in api.find(CONFIG_MAP, RECORDS, only_metadata=True):
+        finished = moment(dig(record, "metadata", "annotations", FINISHED_ANNOTATION))
+        if finished and now - finished > keep_records:
+            with contextlib.suppress(ApiError):  # Refused if the run has been started again.
+                unchanged = {"resourceVersion": record["metadata"]["resourceVersion"]}
+                api.delete(CONFIG_MAP, name_of(record), preconditions=unchanged)
+        elif finished and now - finished > keep_pods:
+            stale.add(name_of(record))
+    for trainjob in trainjobs:
+        if label(trainjob, RUN_LABEL) in stale:
+            remove_attempt(api, name_of(trainjob))
+    for task in tasks:  # A finished run can be collected again, so a task's own age counts too.
+        if (run := label(task, RUN_LABEL)) in stale and now - created(task) > max(keep_pods, timedelta(days=1)):
+            api.delete(JOB, name_of(task))
+            api.delete(NETWORK_POLICY, run)

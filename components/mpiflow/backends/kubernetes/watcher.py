@@ -1,0 +1,63 @@
+"""The mirrors through which one process sees one run, or one task that belongs to no run."""
+
+from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes.mirror import Mirror
+from mpiflow.backends.kubernetes.objects import (
+    CONFIG_MAP,
+    EVENT,
+    JOB,
+    OLD_WORKLOAD,
+    POD,
+    TRAIN_JOB,
+    WORKLOAD,
+    Object,
+    uid_of,
+)
+
+
+class Watcher:
+    """A mirror costs nothing until it is read, and its watch ends once it is no longer read."""
+
+    def __init__(self, api: Api, label: str, name: str) -> None:
+        def concerns_us(event: Object) -> bool:
+            return name in event["involvedObject"].get("name", "")
+
+        self._api = api
+        self.record = Mirror(api, CONFIG_MAP, fieldSelector=f"metadata.name={name}")
+        self.trainjobs = Mirror(api, TRAIN_JOB, labelSelector=f"{label}={name}")
+        self.jobs = Mirror(api, JOB, labelSelector=f"{label}={name}")
+        self.pods = Mirror(api, POD, labelSelector=f"{label}={name}")
+        self._warnings = Mirror(api, EVENT, concerns_us, fieldSelector="type=Warning")
+        self._evictions = Mirror(api, EVENT, concerns_us, fieldSelector="involvedObject.kind=TrainJob,reason=Stopped")
+        self._workloads: dict[str, Mirror] = {}
+        self._workload_kinds = [WORKLOAD, OLD_WORKLOAD]
+        self._may_read_events = True
+
+    def events(self, *, fresh: bool = False) -> list[Object]:
+        """Warnings, and Kueue's evictions if its Workloads cannot be read."""
+        mirrors = [self._warnings] if self._workload_kinds else [self._warnings, self._evictions]
+        try:
+            return [event for mirror in mirrors if self._may_read_events for event in mirror.items(fresh=fresh)]
+        except Forbidden:
+            self._may_read_events = False
+            return []
+
+    def workloads(self, trainjob: Object, *, fresh: bool = False) -> list[Object] | None:
+        """None if they cannot be read: Kubeflow's own user roles do not allow it."""
+        uid = uid_of(trainjob)
+        while self._workload_kinds:
+            selector = f"kueue.x-k8s.io/job-uid={uid}"
+            mirror = self._workloads.setdefault(uid, Mirror(self._api, self._workload_kinds[0], labelSelector=selector))
+            try:
+                return mirror.items(fresh=fresh)
+            except ApiError as error:
+                if error.status not in (403, 404):
+                    raise
+                self._workloads.pop(uid, mirror).close()
+                self._workload_kinds = self._workload_kinds[1:]
+        return None
+
+    def close(self) -> None:
+        events = (self._warnings, self._evictions)
+        for mirror in (self.record, self.trainjobs, self.jobs, self.pods, *events, *self._workloads.values()):
+            mirror.close()

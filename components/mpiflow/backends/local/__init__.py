@@ -1,0 +1,1 @@
+"""Runs on this machine: records in folders, and ranks under a real mpirun."""

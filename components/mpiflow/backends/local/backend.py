@@ -1,0 +1,218 @@
+"""The local backend.
+
+HOME/runs/RUN/record.json
+HOME/runs/RUN/attempts/N/    one supervisor's folder, with the log
+HOME/runs/RUN/tasks/NAME/    staging and collecting
+HOME/runs/RUN/drivers/ID/    the run's own waiter
+HOME/secrets/NAME/KEY        what a Secret is on a cluster
+HOME/workspace/              the default workspace
+"""
+
+import dataclasses
+import getpass
+import json
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mpiflow.backends.base import Observation, Prepared, TaskState
+from mpiflow.backends.local.environment import find_mpirun, rank_environment
+from mpiflow.backends.local.logfile import read_log
+from mpiflow.backends.local.records import Records
+from mpiflow.backends.local.survivors import kill_survivors
+from mpiflow.backends.processes import Detached, ProcessTasks
+from mpiflow.errors import MpiflowError
+from mpiflow.job import MPIJob
+from mpiflow.launch.command import mpirun_arguments, rank_files
+from mpiflow.record import Record
+from mpiflow.status import Fact, LogLine, WorkerState
+from mpiflow_initializers import workspace as layout
+from mpiflow_initializers.tasks import Task
+
+TASK_ENV = "MPIFLOW_TASK_ENV"
+"""Carries the client's `env` to a run's driver, as JSON."""
+DRIVING = "driving"
+"""The last line of a driver that is well. One that is gone with any other has failed, and was not just killed."""
+
+
+class LocalBackend:
+    poll_interval = 0.1
+    drives_runs = True
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> None:
+        self.home = Path(home or os.environ.get("MPIFLOW_HOME") or "~/.mpiflow").expanduser().resolve()
+        self._env = dict(env or {})
+        self._records = Records(self.home)
+
+    def prepare(self, job: MPIJob) -> Prepared:
+        context = {
+            "backend": "local",
+            "home": str(self.home),
+            "cwd": os.getcwd(),
+            "python": sys.executable,
+            "mpirun": find_mpirun(sys.executable),
+            "submission": secrets.token_hex(4),
+        }
+        warnings = [
+            f"There is no folder {self.home / 'secrets' / name} for the secret {name}, "
+            "so only this process's environment is used."
+            for name in _secret_names(job)
+            if not (self.home / "secrets" / name).is_dir()
+        ]
+        return Prepared(job, context, _user(), tuple(warnings))
+
+    def render(self, record: Record) -> list[dict[str, Any]]:
+        job, root = record.job, self._root(record.job.workspace)
+        mpirun = [record.context["mpirun"], *mpirun_arguments(job)]
+        return [{"run": record.id, "workspace": str(root), "mpirun": mpirun, "job": job.to_dict()}]
+
+    def create(self, record: Record) -> Record:
+        return self._records.create(record)
+
+    def load(self, run: str, *, fresh: bool = False) -> Record:
+        return self._records.load(run)
+
+    def save(self, record: Record) -> Record:
+        return self._records.save(record)
+
+    def records(self) -> list[Record]:
+        return self._records.all()
+
+    def delete(self, run: str) -> None:
+        root = self._root(self.load(run).job.workspace)
+        shutil.rmtree(root / layout.RUNS / run, ignore_errors=True)
+        self._records.delete(run)
+
+    def keep_driven(self, record: Record) -> None:
+        driver = Detached(self._records.folder(record.id) / "drivers" / record.context["submission"])
+        if driver.alive:
+            return
+        with driver.starting():
+            if driver.alive or self.load(record.id).phase.final:
+                return
+            if (said := driver.last_words()) and said != DRIVING:
+                error = said.removeprefix("failed: ")
+                (driver.folder / "output").replace(driver.folder / "output.old")
+                raise MpiflowError(
+                    f"The process that drives run {record.id} stopped: {error} "
+                    f"(more in {driver.folder / 'output.old'}). `mpiflow status {record.id}` starts another."
+                )
+            env = {**os.environ, TASK_ENV: json.dumps(self._env)}
+            arguments = [str(self.home), record.id, record.context["submission"], os.getcwd()]
+            driver.start(sys.executable, "mpiflow.driver", arguments, env)
+
+    def locate(self, workspace: str | None, path: str) -> str:
+        return str(self._root(workspace) / path)
+
+    def can_run_tasks(self, job: MPIJob) -> bool:
+        return True
+
+    def task(self, name: str, task: Task, workspace: str | None, record: Record | None) -> TaskState:
+        has_secret = task.secret and (self.home / "secrets" / task.secret).is_dir()
+        task = dataclasses.replace(
+            task,
+            workspace=str(self._root(workspace)),
+            secrets=str(self.home / "secrets"),
+            secret=task.secret if has_secret else None,
+        )
+        try:
+            Path(task.workspace).mkdir(parents=True, exist_ok=True)
+            return self._tasks(record).task(name, task)
+        except OSError as error:
+            return TaskState.failed(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.")
+
+    def drop_task(self, name: str, record: Record | None) -> bool:
+        return self._tasks(record).drop(name)
+
+    def start(self, record: Record) -> None:
+        job, root = record.job, self._root(record.job.workspace)
+        supervisor = Detached(self._attempt(record))
+        with supervisor.starting():
+            if supervisor.started or (supervisor.folder / "stop").exists():
+                return
+            (supervisor.folder / "ranks").mkdir(exist_ok=True)
+            for name, text in rank_files(job).items():
+                (supervisor.folder / "ranks" / name).write_bytes(os.fsencode(text))
+            plan = {
+                "run": record.id,
+                "attempt": record.attempt.number,
+                "series": record.series,
+                "mpirun": [record.context["mpirun"], *mpirun_arguments(job)],
+                "world_size": job.world_size,
+                "grace_period": job.grace_period.total_seconds(),
+                "workspace": str(root),
+                "staged_code": str(root / record.inputs["code"].path) if job.code else None,
+            }
+            (supervisor.folder / "plan.json").write_text(json.dumps(plan))
+            env = rank_environment(record, root, self.home / "secrets")
+            supervisor.start(sys.executable, "mpiflow.backends.local.supervisor", [], env)
+
+    def observe(self, record: Record) -> Observation:
+        supervisor = Detached(folder := self._attempt(record))
+        alive = supervisor.alive
+        indexes = range(record.job.workers)
+        if alive and not (folder / "running").exists():
+            return Observation("starting", workers=tuple(WorkerState(index=i, state="pending") for i in indexes))
+        if alive:
+            printed = (folder / "printed").stat().st_mtime if (folder / "printed").exists() else None
+            workers = tuple(WorkerState(index=i, state="running") for i in indexes)
+            return Observation("running", workers=workers, last_output=printed)
+        workers = tuple(WorkerState(index=i, state="ended") for i in indexes)
+        with suppress(FileNotFoundError):
+            succeeded = (folder / "outcome").read_text() == "succeeded"
+            return Observation("succeeded" if succeeded else "failed", workers=workers)
+        message = f"The process that supervises mpirun is gone. {supervisor.last_words()}".strip()
+        lost = Fact(source="mpiflow", reason="launcher-lost", message=message)
+        return Observation("failed", workers=workers, facts=(lost,))
+
+    def stop(self, record: Record) -> bool:
+        if not self._records.folder(record.id).exists():
+            return True
+        supervisor = Detached(self._attempt(record))
+        with supervisor.starting():
+            (supervisor.folder / "stop").touch()
+        if supervisor.alive:
+            return False
+        return (supervisor.folder / "outcome").exists() or kill_survivors(supervisor.folder)
+
+    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        first, *position = map(int, (after or "1:0:0").split(":"))
+        for number in range(first, record.attempt.number + 1):
+            lines = read_log(self._attempt(record, number), *(position if number == first else ()))
+            for when, rank, text, segment, offset in lines:
+                yield LogLine(when, number, rank, text), f"{number}:{segment}:{offset}"
+
+    def release(self, run: str) -> None:
+        """Nothing is held open between steps."""
+
+    def sweep(self) -> None:
+        """A finished local run holds nothing but disk, which `mpiflow prune` frees."""
+
+    def _root(self, workspace: str | None) -> Path:
+        """A job written for a cluster runs here unchanged: its pvc:// workspace gives way to the default one."""
+        if not workspace or workspace.startswith("pvc://"):
+            return self.home / "workspace"
+        return Path(workspace.removeprefix("file://")).expanduser().absolute()
+
+    def _attempt(self, record: Record, number: int | None = None) -> Path:
+        return self._records.folder(record.id) / "attempts" / str(number or record.attempt.number)
+
+    def _tasks(self, record: Record | None) -> ProcessTasks:
+        return ProcessTasks((self._records.folder(record.id) if record else self.home) / "tasks", self._env)
+
+
+def _secret_names(job: MPIJob) -> list[str]:
+    names = [*job.secrets, *(source.secret for source in job.inputs.values()), job.checkpoints.secret]
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"

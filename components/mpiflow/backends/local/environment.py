@@ -1,0 +1,62 @@
+"""The mpirun to use on this machine, and the environment that it and the ranks get."""
+
+import os
+import shutil
+from pathlib import Path
+
+from mpiflow.errors import InvalidJob
+from mpiflow.launch.command import SECRET_PREFIX, names_secrets
+from mpiflow.record import Record
+from mpiflow_initializers import workspace
+
+# The names for Open MPI 4 and 5. The caller's environment and the job's env override each of them.
+MPI_DEFAULTS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+}
+
+
+def search_path(python: str) -> str:
+    """The interpreter's own folder comes first, so `python` and `mpirun` belong together with no activation."""
+    return os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
+
+
+def find_mpirun(python: str) -> str:
+    chosen = os.environ.get("MPIFLOW_MPIRUN")
+    found = shutil.which(chosen or "mpirun", path=search_path(python))
+    if found:
+        return os.path.abspath(found)
+    if chosen:
+        raise InvalidJob(f"MPIFLOW_MPIRUN names {chosen!r}, which is not a program. Correct it, or unset it.")
+    raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put Open MPI on PATH.")
+
+
+def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str]:
+    job = record.job
+    inputs = {name: str(root / staged.path) for name, staged in record.inputs.items()}
+    values = {
+        file.name: os.fsdecode(file.read_bytes()).removesuffix("\n")
+        for name in job.secrets
+        for file in (secrets / name).glob("*")
+        if file.is_file() and file.name.isidentifier()
+    }
+    return {
+        **MPI_DEFAULTS,
+        "OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // job.world_size, 1)),
+        "HOME": str(root / workspace.RUNS / record.id),  # Open MPI needs one, and a service may have none.
+        **os.environ,
+        **{name: value for name, value in job.env.items() if name.startswith(("OMPI_", "PRTE_", "PMIX_"))},
+        **values,
+        **({SECRET_PREFIX + name: value for name, value in values.items()} if names_secrets(job) else {}),
+        "PATH": search_path(record.context["python"]),
+        "MASTER_ADDR": "127.0.0.1",
+        "MPIFLOW_CODE": record.context["cwd"],
+        "MPIFLOW_DATASET": inputs.get("dataset", ""),
+        "MPIFLOW_MODEL": inputs.get("model", ""),
+        "MPIFLOW_CHECKPOINTS": str(root / workspace.checkpoints(record.id)),
+        "MPIFLOW_OUTPUT": str(root / workspace.output(record.id)),
+    }

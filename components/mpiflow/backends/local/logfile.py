@@ -1,0 +1,88 @@
+"""An attempt's log on disk, bounded whatever the ranks print.
+
+Each line is `TIME<tab>RANK<tab>TEXT`, with no rank for mpirun's and the wrappers' lines. The log is cut into numbered
+segments, of which the first and the last few are kept.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+SEGMENT_BYTES = 8 << 20
+LAST_SEGMENTS = 3
+LONGEST_LINE = 1 << 20
+REDRAW_SECONDS = 10.0
+
+
+class Lines:
+    """Makes whole lines of one stream. A progress bar that redraws itself gives a line now and then."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+        self._redrawn = time.monotonic()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        drawn, carriage_return, drawing = self._partial.rpartition(b"\r")
+        if carriage_return:
+            self._partial = _last_drawn(drawn) + carriage_return + drawing
+        redraw = carriage_return and time.monotonic() - self._redrawn > REDRAW_SECONDS
+        if redraw or len(self._partial) > LONGEST_LINE:
+            self._redrawn = time.monotonic()
+            lines += self.flush()
+        return [_last_drawn(line) if b"\r" in line else line for line in lines]
+
+    def flush(self) -> list[bytes]:
+        partial, self._partial = _last_drawn(self._partial), b""
+        return [partial] if partial else []
+
+
+def _last_drawn(line: bytes) -> bytes:
+    return line.rstrip(b"\r").rpartition(b"\r")[2]
+
+
+class LogWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._segment = 0
+        self._file = (folder / "log.0").open("ab", buffering=0)
+
+    def write(self, rank: int | None, lines: Iterable[bytes]) -> None:
+        head = f"{time.time():.3f}\t{'' if rank is None else rank}\t".encode()
+        self._file.write(b"".join([head + line + b"\n" for line in lines]))
+        if self._file.tell() > SEGMENT_BYTES:
+            self._file.close()
+            self._segment += 1
+            self._file = (self._folder / f"log.{self._segment}").open("ab", buffering=0)
+            if self._segment > LAST_SEGMENTS:
+                (self._folder / f"log.{self._segment - LAST_SEGMENTS}").unlink()
+
+
+def read_log(folder: Path, segment: int = 0, offset: int = 0) -> Iterator[tuple[float, int | None, str, int, int]]:
+    """Time, rank and text of each line from a position on, with the segment and offset that follow it."""
+    for number in sorted(int(path.suffix[1:]) for path in folder.glob("log.*")):
+        if number < segment:
+            continue
+        try:
+            file = (folder / f"log.{number}").open("rb")
+        except FileNotFoundError:
+            continue
+        with file:
+            skipped = number > segment + 1 or (number > segment and not (folder / f"log.{segment}").exists())
+            segment, offset = number, offset if number == segment else 0
+            file.seek(offset)
+            for raw in file:
+                if not raw.endswith(b"\n"):
+                    return
+                when, rank, text = raw[:-1].split(b"\t", 2)
+                if skipped:
+                    yield (
+                        float(when),
+                        None,
+                        "[... the log is too long to keep whole: lines are left out ...]",
+                        number,
+                        0,
+                    )
+                    skipped = False
+                offset += len(raw)
+                yield float(when), int(rank) if rank else None, text.decode(errors="replace"), number, offset

@@ -1,0 +1,100 @@
+"""Run records as files: HOME/runs/RUN/record.json."""
+
+import hashlib
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from mpiflow.backends.processes import locked
+from mpiflow.errors import Conflict, MpiflowError, RunNotFound
+from mpiflow.record import Record
+
+
+class Records:
+    def __init__(self, home: Path) -> None:
+        self._runs = home / "runs"
+        self._parsed: dict[str, Record] = {}
+
+    def folder(self, run: str) -> Path:
+        if not re.fullmatch(r"[a-z][a-z0-9-]{0,62}", run):
+            raise self._not_found(run)
+        return self._runs / run
+
+    def create(self, record: Record) -> Record:
+        folder = self.folder(record.id)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with locked(folder / "lock"):
+                if (folder / "record.json").exists():
+                    raise Conflict(f"Run {record.id} exists.")
+                return self._write(record)
+        except OSError as error:
+            raise MpiflowError(
+                f"Cannot keep runs in {self._runs}: {error.strerror}. Set MPIFLOW_HOME to a folder that you can write."
+            ) from error
+
+    def load(self, run: str) -> Record:
+        path = self.folder(run) / "record.json"
+        try:
+            text = path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._not_found(run) from None
+        known = self._parsed.get(run)
+        if known is None or known.revision != _revision(text):
+            try:
+                known = self._parsed[run] = _stamped(Record.model_validate_json(text), text)
+            except ValidationError as error:
+                raise MpiflowError(
+                    f"The record {path} is damaged, or from a later mpiflow ({error.errors()[0]['msg']}). "
+                    "Upgrade mpiflow, or remove that run's folder."
+                ) from None
+        return known
+
+    def save(self, record: Record) -> Record:
+        try:
+            with locked(self.folder(record.id) / "lock"):
+                if self.load(record.id).revision != record.revision:
+                    raise Conflict(f"The record of {record.id} has changed.")
+                return self._write(record)
+        except FileNotFoundError:
+            raise self._not_found(record.id) from None
+        except OSError as error:
+            raise MpiflowError(f"Cannot save the record of {record.id} in {self._runs}: {error.strerror}.") from error
+
+    def all(self) -> list[Record]:
+        """One damaged record does not hide the others."""
+        records = []
+        for path in self._runs.glob("*/record.json"):
+            with suppress(MpiflowError):
+                records.append(self.load(path.parent.name))
+        return records
+
+    def delete(self, run: str) -> None:
+        with suppress(FileNotFoundError), locked(self.folder(run) / "lock"):
+            shutil.rmtree(self.folder(run).rename(self._runs / f".{run}.{time.time_ns()}"), ignore_errors=True)
+
+    def _write(self, record: Record) -> Record:
+        text = record.model_dump_json(indent=1).encode()
+        draft = self.folder(record.id) / "record.tmp"
+        with draft.open("wb") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(draft.with_suffix(".json"))
+        return _stamped(record, text)
+
+    def _not_found(self, run: str) -> RunNotFound:
+        return RunNotFound(f"No run is named {run!r} in {self._runs.parent}. `mpiflow list --local` shows the runs.")
+
+
+def _revision(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()
+
+
+def _stamped(record: Record, text: bytes) -> Record:
+    return record.changed(revision=_revision(text), uid=record.created.isoformat())

@@ -1,0 +1,48 @@
+"""The command line. Commands import the core only when they run, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from mpiflow.cli import checkpoints, demo, models, runs, storage
+from mpiflow.errors import BadInput, MpiflowError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mpiflow {version('mpiflow')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Stage data, run MPI training and collect checkpoints, on Kubernetes or on this machine."""
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        name="mpiflow",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for module in (demo, runs, storage, checkpoints, models):
+        module.register(app)
+    return app
+
+
+def main() -> None:
+    try:
+        build()(prog_name="mpiflow")
+    except MpiflowError as error:
+        print(f"mpiflow: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -1,0 +1,142 @@
+"""`mpiflow checkpoints` and `mpiflow prune`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mpiflow.cli.common import Format, Local, Namespace, Output, client, note, show, table
+from mpiflow.errors import BadInput, MpiflowError
+
+Store = Annotated[str, typer.Argument(metavar="URI", help="s3://bucket/prefix, or a folder.")]
+
+
+class Mode(StrEnum):
+    MIN = "min"
+    MAX = "max"
+
+
+def register(app: typer.Typer) -> None:
+    checkpoints = typer.Typer(no_args_is_help=True, help="Copy checkpoints to a store, list them, or fetch one back.")
+    checkpoints.command()(collect)
+    checkpoints.command("list")(list_checkpoints)
+    checkpoints.command()(restore)
+    app.add_typer(checkpoints, name="checkpoints")
+    app.command()(prune)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    from mpiflow_initializers.files import explain
+
+    try:
+        yield
+    except OSError as error:
+        raise explain(error) from error
+
+
+def collect(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that training writes checkpoints into.")],
+    uri: Store,
+    keep: Annotated[int | None, typer.Option(min=1, metavar="N", help="Keep only the newest N in the store.")] = None,
+    best: Annotated[str | None, typer.Option(metavar="METRIC", help="With --keep, also keep the best by this.")] = None,
+    best_mode: Annotated[Mode, typer.Option(help="Whether the lowest or the highest value is best.")] = Mode.MIN,
+    world_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many ranks wrote them, so that shards can be counted.")
+    ] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Upload the complete checkpoints in DIR, each as URI/<name>."""
+    from mpiflow_initializers.checkpoints import commands, order
+
+    retention = order.Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
+    with _explained():
+        done = commands.collect(folder, uri, retention, world_size)
+    for reason in done["skipped"]:
+        note(f"Skipped {reason}")
+    if not done["uploaded"]:
+        note("Nothing was uploaded.")
+    show(output, done, _table(done["checkpoints"]))
+    if not done["checkpoints"]:
+        raise MpiflowError(f"None of the checkpoints in {folder} could be uploaded.")
+
+
+def list_checkpoints(uri: Store, output: Output = Format.TEXT) -> None:
+    """List the checkpoints at URI, newest first."""
+    from mpiflow_initializers.checkpoints import commands
+
+    with _explained():
+        found = commands.listed(uri)
+    if not found:
+        note(f"There are no checkpoints at {uri}.")
+    show(output, found, _table(found))
+
+
+def restore(
+    uri: Store,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that training looks for checkpoints in.")],
+    output: Output = Format.TEXT,
+) -> None:
+    """Fetch the newest checkpoint at URI that verifies, as DIR/<name>, and print that path."""
+    from mpiflow_initializers.checkpoints import commands
+
+    with _explained():
+        done = commands.restore(uri, folder)
+    show(output, done, done["path"])
+
+
+def _table(checkpoints: list[dict[str, Any]]) -> str:
+    rows = [(each["name"], "-" if each["step"] is None else str(each["step"]), each["uri"]) for each in checkpoints]
+    return table([("NAME", "STEP", "URI"), *rows]) if rows else ""
+
+
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="TIME", help="A run expires this long after its end.")] = "14d",
+    workspace: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URI", help="A folder or pvc://claim/folder. Default: every workspace that a run has used."
+        ),
+    ] = None,
+    uncollected: Annotated[
+        bool, typer.Option("--uncollected", help="Also remove expired runs whose results are in no store.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Remove expired runs, checkpoints that are safe in a store, and inputs that no run uses."""
+    from dataclasses import asdict
+
+    from mpiflow import pruning
+    from mpiflow.job.units import parse_duration
+    from mpiflow_initializers.progress import size_text
+
+    try:
+        age = parse_duration(older_than)
+    except ValueError as error:
+        raise BadInput(f"--older-than: {error}") from None
+    if age and older_than.strip().replace(".", "").isdecimal():
+        raise BadInput(f"--older-than: {older_than} has no unit. Write it like {older_than}d or {older_than}h.")
+    places = [place if "://" in place else os.path.abspath(os.path.expanduser(place)) for place in workspace or ()]
+    if missing := [place for place in places if "://" not in place and not os.path.isdir(place)]:
+        raise BadInput(f"--workspace: {missing[0]} is not a folder.")
+    done = pruning.prune(client(local, namespace), age, places, uncollected=uncollected, dry_run=dry_run)
+    for line in done.notes:
+        note(line)
+    for run in done.runs:
+        note(f"Expired: {run}")
+    counts = {
+        "expired run": max(len(done.runs), done.run_folders),
+        "checkpoint": done.checkpoints,
+        "input": done.inputs,
+    }
+    what = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    show(output, asdict(done), f"{'Would remove' if dry_run else 'Removed'} {what}: {size_text(done.bytes)}.")
+    if done.failed:
+        raise MpiflowError("\n".join(done.failed))

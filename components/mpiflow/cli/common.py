@@ -1,0 +1,53 @@
+"""What the commands share: options, the choice of a backend, and output."""
+
+import json
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mpiflow.errors import BadInput
+
+if TYPE_CHECKING:
+    from mpiflow.client import Client
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Output = Annotated[
+    Format, typer.Option("--output", "-o", help="json puts one document on stdout, and all else on stderr.")
+]
+Local = Annotated[bool, typer.Option("--local", help="Use this machine, not a cluster.")]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="The cluster's namespace. Default: the kubeconfig's.")
+]
+
+
+def client(local: bool, namespace: str | None) -> "Client":
+    from mpiflow.client import Client
+
+    if local and namespace:
+        raise BadInput("--local runs on this machine, and --namespace on a cluster. Give only one of them.")
+    return Client.local() if local else Client.kubernetes(namespace)
+
+
+def show(output: Format, document: Any, text: str) -> None:
+    """The command's result: `document` for programs, `text` for people."""
+    if output == Format.JSON:
+        print(json.dumps(document, indent=2, allow_nan=False))
+    elif text:
+        print(text)
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

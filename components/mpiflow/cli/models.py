@@ -1,0 +1,107 @@
+"""`mpiflow models`: what a model pointer names, how it got there, and going back."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mpiflow.cli.common import Format, Local, Namespace, Output, client, show, table
+from mpiflow.errors import BadInput
+
+PointerUri = Annotated[str, typer.Argument(metavar="POINTER", help="The pointer's folder, or its s3:// or pvc:// URI.")]
+Secret = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A Secret with the store's credentials. The work runs where it is.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    models = typer.Typer(no_args_is_help=True, help="Show a model pointer and its history, or roll it back.")
+    models.command("show")(show_current)
+    models.command()(history)
+    models.command()(rollback)
+    app.add_typer(models, name="models")
+
+
+def show_current(
+    pointer: PointerUri,
+    secret: Secret = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show the current model."""
+    state = _operate("show", pointer, {}, secret, local, namespace)
+    if state["trained_run"] is None:
+        raise _no_pointer(pointer)
+    show(output, state, _described(state))
+
+
+def history(
+    pointer: PointerUri,
+    limit: Annotated[int, typer.Option(min=1, help="How many decisions to show.")] = 20,
+    secret: Secret = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """List promotions, refusals and rollbacks, newest first."""
+    events: list[dict[str, Any]] = []
+    more = True
+    while more and len(events) < limit:
+        before = events[-1]["number"] if events else None
+        page = _operate("history", pointer, {"before": before}, secret, local, namespace)
+        events, more = [*events, *page["events"]][:limit], page["more"]
+    if not events:
+        raise _no_pointer(pointer)
+    rows = [[str(event[key] or "-") for key in ("time", "action", "version", "run", "reason")] for event in events]
+    show(output, events, table([["TIME", "ACTION", "CURRENT", "RUN", "REASON"], *rows]))
+
+
+def rollback(
+    pointer: PointerUri,
+    to: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Default: the version that the current one replaced.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="A note for the history.", show_default=False)] = "",
+    secret: Secret = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Point at an earlier version. No model is deleted."""
+    state = _operate("rollback", pointer, {"to": to, "reason": reason}, secret, local, namespace)
+    show(output, state, f"Rolled back. The pointer now names:\n{_described(state)}")
+
+
+def _operate(
+    action: str, pointer: str, arguments: dict[str, Any], secret: str | None, local: bool, namespace: str | None
+) -> dict[str, Any]:
+    """Runs here, with this shell's credentials, unless it needs a backend's volume or Secret."""
+    from mpiflow.job.uris import anchored
+    from mpiflow_initializers.access import Access
+    from mpiflow_initializers.pointer import operate
+
+    arguments = {"pointer": anchored(pointer, Path()), **arguments}
+    on_a_claim = pointer.startswith("pvc://")
+    if not (on_a_claim or secret or namespace):
+        return operate(f"pointer.{action}", arguments, Access())
+    workspace = f"pvc://{pointer.split('/')[2]}" if on_a_claim else None
+    return client(local, namespace).call(f"pointer.{action}", arguments, workspace=workspace, secret=secret)
+
+
+def _described(state: dict[str, Any]) -> str:
+    current = state["current"]
+    rows = [["Version:", "none has been promoted yet"]]
+    if current:
+        rows = [
+            ["Version:", str(current["number"])],
+            ["Model:", current["uri"]],
+            ["Digest:", current["digest"] or "-"],
+            ["Score:", f"{current['metric']} {current['score']:.6g}"],
+            ["Run:", current["run"]],
+        ]
+    return table([*rows, ["Last trained:", state["trained_run"]]])
+
+
+def _no_pointer(pointer: str) -> BadInput:
+    return BadInput(f"There is no model pointer at {pointer}. Check the address; the first retraining run makes it.")

@@ -1,0 +1,207 @@
+"""The commands that start, show and end runs."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mpiflow.cli.common import Format, Local, Namespace, Output, client, note, show, table
+from mpiflow.cli.waiting import progress, show_status, wait_and_show
+from mpiflow.errors import BadInput, RunNotFound
+
+if TYPE_CHECKING:
+    from mpiflow.client import Client
+    from mpiflow.job import MPIJob
+    from mpiflow.run import Run
+
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it.")]
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A job file, YAML or JSON.")],
+    local: Local = False,
+    namespace: Namespace = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Change a field, such as workers=8.")
+    ] = None,
+    key: Annotated[str | None, typer.Option(help="The same key never starts a second run of this job.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and start nothing.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once the run needs no waiter to start.")] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Run a job, and show its log until it ends. Ctrl-C cancels it."""
+    from mpiflow.job import MPIJob
+
+    job = MPIJob.from_file(file, overrides or ())
+    if dry_run:
+        _show_dry_run(job, key, local, namespace, output)
+        return
+    chosen = client(local, namespace)
+    earlier = chosen.find(job.name, key) if key else None
+    attempts = len(earlier.record().attempts) if earlier else 0
+    started = chosen.submit(job, key)
+    if earlier:
+        again = len(started.record().attempts) > attempts
+        outcome = "which gets another attempt" if again else "so nothing new is started"
+        note(f"The key belongs to {started.id}, {outcome}.{'' if detach else ' Its log follows, from the beginning.'}")
+    if detach:
+        show_status(launched := started.wait_for_launch(note), output)
+        if not local and launched.phase in ("Queued", "Starting"):
+            note(
+                "It is not running yet. A wrong queue or image is found, and its quota freed, only while you follow it."
+            )
+        where = f" -n {namespace}" if namespace else ""
+        note(f"Follow it with: mpiflow logs {started.id}{where} -f")
+    else:
+        wait_and_show(started, output)
+
+
+def list_runs(local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
+    """List runs, newest first: the cluster's, or with --local or no cluster, this machine's."""
+    from mpiflow.report.status import age
+
+    chosen = client(local, namespace) if local else _cluster(namespace) or client(True, None)
+    runs = chosen.list()
+    rows = [
+        (s.run, s.phase, age(s.since), str(s.restarts), age(s.created), s.diagnosis.kind if s.diagnosis else s.detail)
+        for s in runs
+    ]
+    text = table([("RUN", "PHASE", "FOR", "RESTARTS", "AGE", "DETAIL"), *rows]) if rows else "There are no runs."
+    show(output, [status.model_dump(mode="json") for status in runs], text)
+
+
+def status(
+    name: RunName,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each change until the run ends.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show how a run stands. With --watch, exit 1 unless it succeeds."""
+    found = _find(name, local, namespace)
+    if not watch:
+        show_status(found.status(), output)
+        return
+    shown = ""
+    for update in found.follow():
+        line = ": ".join(filter(None, (update.status.run, update.status.phase, update.status.detail)))
+        if line != shown and not update.status.phase.final:
+            progress(output)(shown := line)
+    show_status(update.status, output)
+    if update.status.diagnosis:
+        raise typer.Exit(1)
+
+
+def logs(
+    name: RunName,
+    worker: Annotated[int | None, typer.Option(metavar="N", help="Only this worker's ranks.")] = None,
+    rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Print a run's log. Ctrl-C leaves the run going."""
+    lines = _find(name, local, namespace).logs(worker, rank, follow)
+    if output == Format.JSON:
+        show(output, [line._asdict() for line in lines], "")
+        return
+    attempt = 1
+    for line in lines:
+        if line.attempt != attempt:
+            attempt = line.attempt
+            print(f"--- attempt {attempt} ---")
+        print(line, flush=follow)
+
+
+def report(
+    name: RunName,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A .html or .md file; - prints Markdown. Default: both, as RUN.*")
+    ] = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Write a run's report: one self-contained HTML page, and Markdown."""
+    found = _find(name, local, namespace)
+    if to == "-":
+        text = found.report_markdown()
+        show(output, {"run": found.id, "markdown": text}, text)
+        return
+    written = {}
+    for path in [Path(to)] if to else [Path(f"{found.id}.html"), Path(f"{found.id}.md")]:
+        kind = "markdown" if path.suffix.lower() in (".md", ".markdown") else "html"
+        text = found.report_markdown() if kind == "markdown" else found.report_html()
+        try:
+            path.write_text(text, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise BadInput(f"Cannot write {path}: {error.strerror}. Choose another file with --to.") from None
+        written[kind] = str(path.absolute())
+    show(output, {"run": found.id, **written}, "\n".join(f"Wrote {path}" for path in written.values()))
+
+
+def cancel(name: RunName, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
+    """Stop a run. Its ranks get the grace period to save, and its checkpoints are collected."""
+    found = _find(name, local, namespace)
+    note(f"{found.id} has already ended." if found.record().phase.final else f"Cancelling {found.id} ...")
+    show_status(found.cancel(), output)
+
+
+def delete(name: RunName, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
+    """Cancel a run if it is live, and remove it. What was collected to its store stays."""
+    found = _find(name, local, namespace)
+    found.delete()
+    show(output, {"run": found.id, "deleted": True}, f"Deleted {found.id}.")
+
+
+def _cluster(namespace: str | None) -> "Client | None":
+    """None if no cluster is configured and none was asked for."""
+    from mpiflow.backends.kubernetes.connection import NoCluster
+
+    try:
+        return client(False, namespace)
+    except NoCluster:
+        if namespace:
+            raise
+        return None
+
+
+def _find(name: str, local: bool, namespace: str | None) -> "Run":
+    """With neither --local nor a namespace: this machine's run of that name, else the cluster's."""
+    if local or namespace:
+        return client(local, namespace).get(name)
+    with suppress(RunNotFound):
+        return client(True, None).get(name)
+    return (_cluster(None) or client(True, None)).get(name)
+
+
+def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | None, output: Format) -> None:
+    import yaml
+
+    from mpiflow.client import Client
+
+    try:
+        chosen = client(local, namespace)
+    except BadInput as error:
+        from mpiflow.backends.kubernetes.connection import NoCluster
+        from mpiflow.backends.kubernetes.offline import Offline
+
+        if not isinstance(error, NoCluster):
+            raise
+        note("No cluster is configured, so this shows the built-in defaults in place of a site's settings.")
+        chosen = Client(Offline(namespace))
+    documents = chosen.dry_run(job, key)
+    for name, source in job.inputs.items():
+        if "://" not in source.uri and not Path(source.uri).exists():
+            raise BadInput(f"{name}: there is no file or folder {source.uri}. Correct the path.")
+    show(output, documents, yaml.safe_dump_all(documents, sort_keys=False, width=sys.maxsize).rstrip())
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+    app.command("list")(list_runs)
+    for command in (status, logs, report, cancel, delete):
+        app.command()(command)

@@ -1,0 +1,110 @@
+"""`stage`, `mirror` and `verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mpiflow.cli.common import Format, Output, note, show
+from mpiflow.errors import BadInput, MpiflowError
+
+Include = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Take only files that match. May be repeated.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave out files that match. May be repeated.")]
+MirrorsFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A mirrors file. Default: $MPIFLOW_MIRRORS.")]
+Digest = Annotated[str | None, typer.Option(metavar="D", help="Fail unless the content has this digest.")]
+Secret = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The source's credentials: a folder with one file for each key.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (stage, mirror, verify):
+        app.command()(command)
+
+
+def stage(
+    source: Annotated[str, typer.Argument(help="s3://, hf://, https://, pvc:// or a path.")],
+    dest: Annotated[Path, typer.Argument(help="The folder to fill.")],
+    mirrors: MirrorsFile = None,
+    include: Include = None,
+    exclude: Exclude = None,
+    digest: Digest = None,
+    secret: Secret = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Copy a data set or a model into a folder, and verify it.
+
+    Run it again to continue after an interruption, or to fetch what has changed.
+    """
+    from mpiflow_initializers import staging
+    from mpiflow_initializers.access import Access
+    from mpiflow_initializers.mirrors import Mirrors
+
+    staged = staging.stage(
+        source,
+        dest,
+        include=include or (),
+        exclude=exclude or (),
+        digest=digest,
+        access=Access.from_secret(secret),
+        mirrors=Mirrors.from_file(mirrors) if mirrors else None,
+    )
+    show(output, staged._asdict(), f"{staged}\n  path:   {staged.path}\n  digest: {staged.digest}")
+
+
+def mirror(
+    sources: Annotated[list[str], typer.Argument(help="hf://, s3:// or https://, or a folder that mirror has filled.")],
+    to: Annotated[str, typer.Option(metavar="URI", help="The mirror: s3://bucket/prefix or a folder.")],
+    mirrors: MirrorsFile = None,
+    include: Include = None,
+    exclude: Exclude = None,
+    secret: Secret = None,
+    to_secret: Annotated[Path | None, typer.Option(metavar="DIR", help="Likewise, the mirror's credentials.")] = None,
+    scratch: Annotated[Path | None, typer.Option(metavar="DIR", help="Where files wait on their way to S3.")] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Copy sources into an internal bucket or a folder, for disconnected sites."""
+    from mpiflow_initializers.access import Access
+    from mpiflow_initializers.mirroring import Mirror, mirrors_file
+    from mpiflow_initializers.mirrors import Mirrors
+    from mpiflow_initializers.selection import Selection
+
+    rules = Mirrors.from_file(mirrors) if mirrors else None
+    target = Mirror(to, Access.from_secret(secret), Access.from_secret(to_secret), rules, scratch)
+    copies = []
+    for copy in target.copy(sources, Selection(include or (), exclude or ())):
+        (note if output == Format.JSON else print)(f"{copy}\n  digest: {copy.digest}")
+        copies.append(copy)
+    text = f"\nTo stage from there, put this in the mirrors file:\n{mirrors_file(copies)}"
+    show(output, [copy._asdict() for copy in copies], text)
+
+
+def verify(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A staged, collected or mirrored folder.")],
+    digest: Digest = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Check every file of a folder against its manifest."""
+    from mpiflow_initializers import manifest
+    from mpiflow_initializers.progress import files_text, size_text, some
+
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder. Give one that mpiflow has staged or collected into.")
+    pinned = None if digest is None else manifest.parse_digest(digest)
+    record = manifest.read(folder)
+    if record is None:
+        raise MpiflowError(f"{folder} has no {manifest.PATH}: it was never staged, or staging did not finish.")
+    problems = manifest.verify(folder, record)
+    if pinned and pinned != record.digest:
+        problems.append(f"the digest is {record.digest}, not {pinned}")
+    unlisted = sorted(set(manifest.paths_in(folder)) - {entry.path for entry in record.files})
+    if unlisted:
+        note(f"Not in the manifest, so not checked: {some(unlisted)}")
+    document = {"path": str(folder.absolute()), "ok": not problems, "digest": record.digest, "source": record.source}
+    totals = {"files": len(record.files), "bytes": record.bytes, "problems": problems, "unlisted": unlisted}
+    verdict = (
+        f"{folder} is intact: {files_text(len(record.files))}, {size_text(record.bytes)}\n  digest: {record.digest}"
+    )
+    show(output, document | totals, "\n".join(problems) or verdict)
+    if problems:
+        raise MpiflowError(f"{folder} fails verification ({some(problems)}). Stage it again to repair it.")

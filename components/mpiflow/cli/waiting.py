@@ -1,0 +1,40 @@
+"""Waiting for a run in a terminal, and showing how it stands."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import typer
+
+from mpiflow.cli.common import Format, note, show
+from mpiflow.errors import JobFailed
+
+if TYPE_CHECKING:
+    from mpiflow.run import Run
+    from mpiflow.status import RunStatus
+
+INTERRUPTED = 130
+
+
+def progress(output: Format) -> Callable[[str], None]:
+    return note if output == Format.JSON else partial(print, flush=True)
+
+
+def show_status(status: "RunStatus", output: Format) -> None:
+    from mpiflow.report.status import status_text
+
+    show(output, status.model_dump(mode="json"), status_text(status))
+
+
+def wait_and_show(run: "Run", output: Format) -> None:
+    try:
+        status = run.wait(progress(output))
+    except JobFailed as error:
+        note(f"\n{error}")
+        show(output, error.status.model_dump(mode="json"), "")
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        show_status(run.status(), output)
+        raise typer.Exit(INTERRUPTED) from None
+    progress(output)("")
+    show_status(status, output)

@@ -1,0 +1,150 @@
+"""Where runs are submitted and found."""
+
+import builtins
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Self
+
+from mpiflow.backends.base import Backend
+from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
+from mpiflow.job import MPIJob, Source
+from mpiflow.lifecycle import keys, tasks
+from mpiflow.lifecycle.errands import run_errand
+from mpiflow.lifecycle.step import Lifecycle, now
+from mpiflow.record import Record, run_name
+from mpiflow.run import OnLog, Run
+from mpiflow.status import RunStatus, StagedInput
+from mpiflow_initializers.tasks import Task
+
+
+class Client:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    @classmethod
+    def local(cls, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> Self:
+        """Runs on this machine, kept in `home` (default: $MPIFLOW_HOME, else ~/.mpiflow).
+
+        `env` adds variables, such as credentials, for staging and collecting; the ranks do not get them.
+        """
+        from mpiflow.backends.local.backend import LocalBackend
+
+        return cls(LocalBackend(home, env))
+
+    @classmethod
+    def kubernetes(
+        cls,
+        namespace: str | None = None,
+        *,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        api_client: Any = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Runs on Kubeflow Trainer, reached as kubectl would reach it, or as the pod's own service account."""
+        from mpiflow.backends.kubernetes import KubernetesBackend
+
+        return cls(KubernetesBackend(namespace, kubeconfig=kubeconfig, context=context, api_client=api_client, env=env))
+
+    def submit(
+        self,
+        job: MPIJob,
+        key: str | None = None,
+        *,
+        owner: str | None = None,
+        lease: timedelta | None = None,
+        origin: Mapping[str, str] | None = None,
+        hand_over: bool = True,
+    ) -> Run:
+        """Start a run, or adopt the one that `key` names; a failed or cancelled one gets a new attempt.
+
+        Each submit takes the run over for `owner`. With a `lease`, the run ends once no waiter has renewed it for
+        that long. `origin` says what started the run. With `hand_over` false, only its waiters drive a local run.
+        """
+        _check_types(job, key, lease)
+        prepared = self.backend.prepare(job)
+
+        def claimed(record: Record) -> Record:
+            if record.phase.final:
+                return record
+            until = now() + lease if lease else None
+            return record.changed(owner=owner, lease_until=until, origin={**record.origin, **(origin or {})})
+
+        record = keys.new_record(prepared, key or secrets.token_hex(8), now())
+        lifecycle = Lifecycle(self.backend, record.id)
+        try:
+            record = self.backend.create(claimed(record))
+        except Conflict:
+            while True:
+                self._wind_up(self.get(record.id), prepared.job)
+                record = lifecycle.amend(lambda old: claimed(keys.resubmitted(old, prepared, now())))
+                if record.cancel is None or not keys.is_ending_badly(record):
+                    break
+        run = Run(self.backend, record, lease, hand_over)
+        with suppress(MpiflowError):  # The run exists, so the caller must get it. Waiting meets the same error.
+            run.step()
+        with suppress(MpiflowError):
+            self.backend.sweep()
+        return run
+
+    def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
+        """What `submit` would send for a new run."""
+        _check_types(job, key)
+        return self.backend.render(keys.new_record(self.backend.prepare(job), key or secrets.token_hex(8), now()))
+
+    def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
+        return Run(self.backend, self.backend.load(run_id, fresh=True), lease)
+
+    def find(self, job_name: str, key: str) -> Run | None:
+        try:
+            return self.get(run_name(job_name, key))
+        except RunNotFound:
+            return None
+
+    def list(self) -> builtins.list[RunStatus]:
+        """Every run, newest first."""
+        statuses = []
+        for record in sorted(self.backend.records(), key=lambda record: record.created, reverse=True):
+            if record.phase.final:
+                statuses.append(record.status())
+                continue
+            with suppress(RunNotFound):
+                statuses.append(Run(self.backend, record).status())
+            self.backend.release(record.id)
+        return statuses
+
+    def stage(self, source: Source | str, *, workspace: str | None = None, on_log: OnLog | None = None) -> StagedInput:
+        """Stage an input ahead of any run. The result's `uri` is a valid input for a job with this workspace."""
+        # As a job's field, a source gets a job's checks and messages, and a relative path is made absolute.
+        fields = source.model_dump(mode="json", exclude_defaults=True) if isinstance(source, Source) else source
+        job = MPIJob.from_dict({"name": "stage", "command": ["true"], "dataset": fields, "workspace": workspace})
+        value = run_errand(self.backend, tasks.stage(job.inputs["dataset"]), job.workspace, on_log)
+        return tasks.staged_input(self.backend, job.workspace, value)
+
+    def call(
+        self, operation: str, arguments: Mapping[str, Any], *, workspace: str | None = None, secret: str | None = None
+    ) -> dict[str, Any]:
+        """Run one of the initializers' operations next to the data."""
+        task = Task("call", operation=operation, arguments=dict(arguments), secret=secret)
+        return run_errand(self.backend, task, workspace)
+
+    def _wind_up(self, run: Run, job: MPIJob) -> None:
+        """An attempt that has failed or been cancelled must be over before the next can start."""
+        run.step()
+        keys.check_changes(run.record(), job)
+        while keys.is_ending_badly(self.backend.load(run.id)):
+            time.sleep(self.backend.poll_interval)
+            run.step()
+
+
+def _check_types(job: object, key: object, lease: object = None) -> None:
+    if not isinstance(job, MPIJob):
+        raise BadInput(f"The job is a {type(job).__name__}. Make it with MPIJob.from_file or MPIJob.from_dict.")
+    if not isinstance(key, str | None):
+        raise BadInput(f"The key must be text. Pass str({key!r}).")
+    if not isinstance(lease, timedelta | None):
+        raise BadInput(f"The lease must be a timedelta, such as timedelta(minutes=10), and not {lease!r}.")

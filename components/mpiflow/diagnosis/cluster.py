@@ -1,0 +1,173 @@
+"""What pods, events and conditions say, read as causes."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from mpiflow.diagnosis import causes
+from mpiflow.diagnosis.causes import Cause, Finding
+from mpiflow.status import Fact
+
+
+class Rule(NamedTuple):
+    reason: str
+    message: str
+    cause: Cause
+
+
+_ANY = ""
+_QUEUED = "Pending|Inadmissible|Misconfigured|ExceedsMaxQuota|NoMatchingFlavor|Suspended"
+_NOT_CREATED = "FailedCreate"
+_UNPLACED = "Unschedulable|FailedScheduling"
+_MAY_CLEAR = re.compile(r"insufficient unused quota|allows to fit only|doesn't allow to fit any|[Pp]ending preemption")
+# Trainer makes the key and the hostfile beside the pods, so a pod may look for them a moment too early.
+_NAME = r'"(?![^"]*-mpi-(?:ssh-auth|hostfile)")(?P<name>[^"]+)"'
+
+_FATAL = (
+    Rule("TrainingRuntimeNotSupported", _ANY, causes.RUNTIME_MISSING),
+    Rule("refused", "must be created before the TrainJob", causes.RUNTIME_MISSING),
+    Rule(
+        "TrainJobResourcesCreationFailed|JobCreationFailed",
+        "too long|is invalid|denied the request|forbidden|must be no more than",
+        causes.REFUSED,
+    ),
+    Rule(
+        _QUEUED,
+        r"Queue \S+ (?:doesn't exist|is inactive|is stopped)|doesn't match ClusterQueue selector",
+        causes.QUEUE_INVALID,
+    ),
+    Rule(_QUEUED, "unavailable in ClusterQueue|> maximum capacity", causes.NEVER_ADMITTED),
+    Rule(
+        _QUEUED,
+        "untolerated taint|doesn't match node affinity|does not (?:support|contain the requested)",
+        causes.NO_FLAVOR,
+    ),
+    Rule("NoWorkload", _ANY, causes.QUEUE_INVALID.saying("Kueue never queued the job")),
+    Rule("ExceedsMaxQuota", _ANY, causes.NEVER_ADMITTED),
+    Rule("NoMatchingFlavor", _ANY, causes.NO_FLAVOR),
+    Rule("Inadmissible", "resources? validation failed|didn't satisfy LimitRange", causes.QUOTA_REFUSED),
+    Rule("DeactivatedDueToMaximumExecutionTimeExceeded", _ANY, causes.TIMEOUT),
+    Rule("Deactivated.*|Stopped", "exceeding the maximum execution time", causes.TIMEOUT),
+    Rule("DeactivatedDueToRequeuingLimitExceeded", _ANY, causes.START_TIMEOUT),
+    Rule("Deactivated.*|Stopped", "maximum number of re-queuing retries", causes.START_TIMEOUT),
+    Rule("Deactivated.*", _ANY, causes.DEACTIVATED),
+    Rule("Stopped", "workload is deactivated", causes.DEACTIVATED),
+    Rule(_NOT_CREATED, "security context constraint|violates PodSecurity", causes.POLICY_REFUSED),
+    Rule(_NOT_CREATED, r"(?:exceeded|failed) quota|(?:max|min)imum \S+ usage per", causes.QUOTA_REFUSED),
+    Rule(
+        _NOT_CREATED,
+        "is forbidden(?!.*status unknown for quota)|is invalid|denied (?:the )?request",
+        causes.PODS_REFUSED,
+    ),
+    Rule("ImagePullBackOff|ErrImageNeverPull|InvalidImageName", _ANY, causes.IMAGE_PULL),
+    Rule("ErrImagePull", "not found|manifest unknown|denied|[Uu]nauthorized", causes.IMAGE_PULL),
+    Rule("CreateContainerConfigError|FailedMount|Failed", f"secrets? {_NAME} not found", causes.SECRET_MISSING),
+    Rule(
+        "CreateContainerConfigError|FailedMount|Failed",
+        r"(?:couldn't find key|non-existent secret key:) (?P<name>\S+)",
+        replace(causes.SECRET_MISSING, summary="a Secret lacks the key {name}", fix="Add the key to the Secret."),
+    ),
+    Rule(
+        f"CreateContainerConfigError|FailedMount|{_UNPLACED}",
+        f"(?P<what>persistentvolumeclaim|configmap) {_NAME} not found",
+        causes.VOLUME_MISSING,
+    ),
+    Rule("CreateContainerConfigError", "runAsNonRoot|non-root", causes.POLICY_REFUSED),
+    Rule("FailedAttachVolume", "Multi-Attach error.*already used by", causes.VOLUME_UNAVAILABLE),
+    Rule(
+        "StartError|RunContainerError|CreateContainerError",
+        "executable file not found|exec: .*no such file|exec format error",
+        causes.PROGRAM_MISSING,
+    ),
+)
+"""The job cannot start, or go on, until somebody changes something."""
+
+_DELAYS = (
+    Rule("Error", "container (?P<name>prepare|resume) exited", causes.SETUP_FAILED),
+    Rule("TrainJobResourcesCreationFailed", _ANY, causes.REFUSED),
+    Rule("ErrImagePull", _ANY, causes.IMAGE_PULL),
+    Rule("FailedAttachVolume", _ANY, causes.VOLUME_UNAVAILABLE),
+    Rule(
+        "FailedMount", "^(?!.*(?:failed to sync|not registered|-mpi-(?:ssh-auth|hostfile)))", causes.VOLUME_UNAVAILABLE
+    ),
+    Rule(_UNPLACED, "unbound .*PersistentVolumeClaims|volume node affinity conflict", causes.VOLUME_UNAVAILABLE),
+    Rule(_UNPLACED, _ANY, causes.START_TIMEOUT.saying("no node had room for {who} in time")),
+    Rule("FailedCreatePodSandBox|FailedCreate|CreateContainer.*|PodsReadyTimeout", _ANY, causes.START_TIMEOUT),
+)
+"""These are the cause only of an attempt that ended before any rank started."""
+
+_BLOWS = (
+    Rule("DeadlineExceeded", _ANY, causes.TIMEOUT),
+    Rule("Deleted", _ANY, causes.DELETED),
+    Rule("OOMKilled", _ANY, causes.HOST_OOM),
+    Rule("UnexpectedAdmissionError", "GPU is lost|unhealthy devices|no healthy devices", causes.BAD_GPU),
+    Rule("Evicted", "exceeds the (?:total )?limit|exceeded its local ephemeral storage limit", causes.SCRATCH_FULL),
+    Rule("Preempted|PreemptionByScheduler|Preempting", _ANY, causes.PREEMPTED),
+    Rule("Stopped|DisruptionTarget|Evicted", "Preempted to accommodate|preempting to accommodate", causes.PREEMPTED),
+    Rule("NodeLost|NodeNotReady|DeletionByPodGC|NodeFailures", _ANY, causes.NODE_UNREACHABLE),
+    Rule(
+        "Evicted|DisruptionTarget|EvictionByEvictionAPI|DeletionByTaintManager|TerminationByKubelet|NodeShutdown",
+        _ANY,
+        causes.EVICTED,
+    ),
+    Rule("UnexpectedAdmissionError|OutOf.*", _ANY, causes.EVICTED.saying("{who} was turned away by its node")),
+)
+"""What ends pods from outside."""
+
+
+IN_A_HELPER = (
+    (f"cannot start: .*secret {_NAME} not found", causes.SECRET_MISSING),
+    (r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers", causes.NO_HELPER),
+)
+"""Why a staging Job never got to its work."""
+
+
+def hopeless(fact: Fact) -> bool:
+    """True if waiting cannot help: somebody has to change the job or the cluster."""
+    return obstacle([fact]) is not None
+
+
+def obstacle(facts: Iterable[Fact]) -> Finding | None:
+    # With several flavors, one may be too small for ever while another is only busy.
+    return _first(_FATAL, [fact for fact in facts if not _MAY_CLEAR.search(fact.message)])
+
+
+def delay(facts: Iterable[Fact]) -> Finding | None:
+    return _first(_DELAYS, list(facts))
+
+
+def blow(facts: Iterable[Fact]) -> Finding | None:
+    return _first(_BLOWS, list(facts))
+
+
+def describe(fact: Fact) -> str:
+    if fact.source == "mpiflow":
+        return fact.message or fact.subject
+    source = {"workload": "Workload", "trainjob": "TrainJob", "event": "event on" if fact.subject else "event"}
+    subject = f"{source.get(fact.source, fact.source)} {fact.subject}".strip()
+    return ": ".join(part for part in (subject, fact.reason, fact.message) if part)
+
+
+def found(cause: Cause, fact: Fact, **values: str) -> Finding:
+    if fact.worker is None and fact.source == "pod":
+        values["who"] = "the launcher"
+        cause = causes.LAUNCHER_OOM if cause is causes.HOST_OOM else cause
+    return Finding(
+        cause,
+        (describe(fact),),
+        values,
+        worker=fact.worker,
+        node=fact.node,
+        time=fact.time.timestamp() if fact.time else None,
+    )
+
+
+def _first(rules: Iterable[Rule], facts: list[Fact]) -> Finding | None:
+    """The earliest fact that the first matching rule accepts."""
+    facts = sorted(facts, key=lambda fact: fact.time.timestamp() if fact.time else float("inf"))
+    for rule in rules:
+        for fact in facts:
+            if re.fullmatch(rule.reason, fact.reason) and (match := re.search(rule.message, fact.message)):
+                return found(rule.cause, fact, **match.groupdict(""))
+    return None

@@ -1,0 +1,128 @@
+"""What programs print when they fail. Within a table, the more telling phrase comes first."""
+
+import re
+
+from mpiflow.diagnosis import causes
+from mpiflow.diagnosis.causes import Phrases
+
+IN_A_RANK: Phrases = (
+    (
+        r"uncorrectable (?:ECC|NVLink) error|GPU is lost|has fallen off the bus|cudaErrorECCUncorrectable",
+        causes.BAD_GPU,
+    ),
+    (
+        r"(?:CUDA|HIP) (?:error: )?out of memory|Cuda failure (?:2 )?'out of memory'|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor.*GPU|cudaErrorMemoryAllocation",
+        causes.GPU_OOM,
+    ),
+    (
+        r"Error while creating shared memory segment|failed to extend /dev/shm/|out of shared memory"
+        r"|insufficient shared memory|unable to write to file </torch_|No space left on device: '/dev/shm",
+        causes.SHM_FULL,
+    ),
+    (
+        r"ibv_(?:reg_mr|create_cq|create_qp).* failed.*Cannot allocate memory|Please set max locked memory",
+        causes.LOCKED_MEMORY,
+    ),
+    (r"Multiple Ranks are using the same GPU|Duplicate GPU detected|invalid device ordinal", causes.GPU_SHARED),
+    (
+        r"Bootstrap : no socket interface found|UCX +ERROR.*not available, please use one or more of"
+        r"|gloo.*Unable to find address for",
+        causes.WRONG_INTERFACE,
+    ),
+    (r"network IB not found|Failed to initialize any NET plugin", causes.RDMA_MISSING),
+    (
+        r"^(?!.*NCCL INFO).*(?:Got completion (?:with error|from peer .* with (?:status=|error))"
+        r"|Call to ibv_modify_qp failed|Transport retry count exceeded)",
+        causes.FABRIC_FAULT,
+    ),
+    (
+        r"^(?:[\w.]*\.\w*|)MemoryError\b|std::bad_alloc|DefaultCPUAllocator: (?:can't allocate|not enough) memory"
+        r"|\[Errno 12\] Cannot allocate memory",
+        causes.HOST_OOM,
+    ),
+    (r"No space left on device|Disk quota exceeded", causes.DISK_FULL),
+    (r"Read-only file system|Permission denied: '[^']*/inputs/sha256-", causes.READ_ONLY),
+    (
+        r"FileNotFoundError.*trainer_state\.json|is not a distributed checkpoint|Can't find a valid checkpoint at",
+        causes.BAD_CHECKPOINT,
+    ),
+    (r"(?:^ModuleNotFoundError|python[\d.]*): No module named '?(?P<name>[\w.]+)", causes.MODULE_MISSING),
+    (
+        r"(?:^ImportError|error while loading shared libraries): (?P<name>\S+): cannot open shared",
+        causes.MODULE_MISSING,
+    ),
+    (r"python[\d.]*: can't open file '(?:[^']*/inputs/sha256-\w+/)?(?P<name>[^']+)'", causes.SCRIPT_MISSING),
+    (r"sh: \d+: cannot open (?P<name>.+): No such file", causes.SCRIPT_MISSING),
+    (r"has detected an attempt to run as root", causes.ROOT_REFUSED),
+    (r"There are not enough slots available", causes.TOO_FEW_SLOTS),
+    (
+        r"DataLoader worker .* killed by signal: (?P<signal>Killed)",
+        causes.KILLED.saying("{who} lost a data loader process to SIGKILL"),
+    ),
+)
+
+IN_THE_LAUNCHER: Phrases = (
+    (r"has detected an attempt to run as root", causes.ROOT_REFUSED),
+    (r"There are not enough slots available", causes.TOO_FEW_SLOTS),
+    (r'No user exists for uid|chroot\("/run/sshd"\): Operation not permitted', causes.NO_USER),
+    (
+        r"Permissions \d+ for .* are too open|bad ownership or modes for|Host key verification failed",
+        causes.KEY_REFUSED,
+    ),
+    (r"no hostkeys available|Bind to port .* failed|Missing privilege separation directory", causes.SSHD_BROKEN),
+    (
+        r"\b(?P<name>orted|prted|hydra_pmi_proxy|mpirun|mpiexec|sshd?): (?:command )?not found",
+        causes.PROGRAM_MISSING.saying("the image has no {name} on its PATH"),
+    ),
+    (r"unable to find the specified executable|unable to launch the specified application", causes.PROGRAM_MISSING),
+    (r"No network interfaces were found for out-of-band", causes.NO_INTERFACE),
+    (r"Permission denied \(publickey", causes.KEY_REFUSED),
+    (r"No space left on device|Disk quota exceeded", causes.DISK_FULL),
+    (r"ssh: connect to host .*(?:Connection refused|timed out|No route to host)", causes.SSHD_UNREACHABLE),
+    (r"Could not resolve hostname", causes.NAME_UNRESOLVED),
+)
+"""These count only while the ranks have not all started: until then, ssh may fail and try again."""
+
+NOT_FOUND = re.compile(
+    r"(?P<name>[^\s:]+): (?:command not found|not found|No such file or directory|Permission denied)$"
+)
+
+LOST_A_PEER = re.compile(
+    r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited|ncclRemoteError"
+    r"|NCCL communicator was aborted"
+    r"|MPI_ERR_PROC_(?:FAILED|ABORTED)|Socket closed|Horovod has been shut down|DistNetworkError.*(?:recv|Broken pipe)"
+)
+"""What a rank says when another has died, if it comes from a library for collectives."""
+
+FROM_A_COLLECTIVE = re.compile(r"(?i)nccl|gloo|c10d|torch[./]distributed|MPI_ERR|btl|\bucx\b|horovod")
+
+WAITED_TOO_LONG = re.compile(
+    r"Watchdog caught collective operation timeout|Stalled ranks:|Timed out waiting \d+ms for (?:recv|send) operation"
+)
+
+WARNING_OF_A_LIBRARY = re.compile(r"NCCL WARN|UCX +ERROR")
+"""NCCL and UCX print the cause in a line of their own, and raise something vague."""
+
+HARMLESS = re.compile(
+    r"(?i)\b(?:retrying|will retry|trying again|falling back|recover(?:ed|ing)|ignor(?:ed|ing)|skipping|continuing"
+    r"|caught|handled|hint|tip|note|info|debug|if you)\b|warning\b"
+)
+"""Marks a line, outside a traceback, that mentions a failure without being one."""
+
+MPI_ABORT = re.compile(
+    r"MPI_ABORT was invoked on rank (?P<rank>\d+) in communicator MPI_COMM_WORLD "
+    r".{0,120}?[Ee]rrorcode:? (?P<code>-?\d+)"
+)
+MPI_ERROR = re.compile(
+    r"An error occurred in (?P<call>\w+) .{0,20}reported by process \[\d+,(?P<rank>\d+)\] "
+    r".{0,200}?(?P<error>MPI_ERR_\w+:[^*\[]*)"
+)
+MPICH_ABORT = re.compile(r"application called MPI_Abort\(MPI_COMM_WORLD, (?P<code>-?\d+)\) - process (?P<rank>\d+)")
+DIED_OF_A_SIGNAL = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exited on signal (?P<code>\d+)")
+EXITED_NON_ZERO = re.compile(r"Process name: \[\S+,(?P<rank>\d+)\] Exit code: (?P<code>\d+)")
+LEFT_EARLY = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exiting improperly")
+LOST_A_DAEMON = re.compile(
+    r"[OP]RTE has lost communication with a remote daemon(?:.{0,200}?Remote daemon: \S+ on node (?P<host>\S+))?"
+)
+NO_DAEMONS = re.compile(r"unable to reliably start one or more daemons|does not know how to route a message")

@@ -1,0 +1,55 @@
+"""What follows a diagnosis: a restart, or the way for a person to carry on."""
+
+import re
+from datetime import timedelta
+
+from mpiflow.diagnosis.causes import COLLECT_FAILED, PREEMPTED
+from mpiflow.record import Record
+from mpiflow.status import Diagnosis
+
+_FIRST_DELAY = {"local": timedelta(seconds=1), "kubernetes": timedelta(seconds=5)}
+_LONGEST_DELAY = timedelta(minutes=5)
+_ADVICE = re.compile(r" ?(?:To go on from |This run left no complete checkpoint|Its checkpoints are still).*")
+
+
+def costs_restart(diagnosis: Diagnosis) -> bool:
+    """Preemption is no fault of the job's, so it does not count towards `max_restarts`."""
+    return diagnosis.kind != PREEMPTED.kind
+
+
+def should_restart(record: Record, diagnosis: Diagnosis) -> timedelta | None:
+    """How long to wait before a new attempt, or None if there should be none. The wait doubles each time."""
+    if not diagnosis.worth_retrying or record.cancel is not None:
+        return None
+    first = _FIRST_DELAY.get(record.context.get("backend", ""), _FIRST_DELAY["kubernetes"])
+    if not costs_restart(diagnosis):
+        return first
+    if record.restarts >= record.job.max_restarts:
+        return None
+    return min(first * (1 << min(record.restarts, 16)), _LONGEST_DELAY)
+
+
+def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
+    """Add the last safe checkpoint, and how to go on from it. Repeating this changes nothing."""
+    checkpoint = record.collection.checkpoint
+    if checkpoint:
+        name = checkpoint.rstrip("/").rpartition("/")[2]
+        advice = f"To go on from {name}, run the job with `resume_from: {record.id}`."
+    elif diagnosis.kind == COLLECT_FAILED.kind or any("not collected" in text for text in record.warnings):
+        advice = f"Its checkpoints are still in the workspace; to go on, run the job with `resume_from: {record.id}`."
+    elif not record.ever_launched:
+        advice = ""
+    elif record.job.resume_from:
+        advice = f"This run left no complete checkpoint, so keep `resume_from: {record.job.resume_from}`."
+    else:
+        advice = "This run left no complete checkpoint, so the next starts from the beginning."
+    if _failed_again_on_the_same_inputs(diagnosis, record):
+        advice += f" This key keeps the {', '.join(record.inputs)} that it first staged: after an edit, use a new key."
+    next_step = f"{_ADVICE.sub('', diagnosis.next_step)} {advice}".strip()
+    return diagnosis.model_copy(update={"checkpoint": checkpoint, "next_step": next_step})
+
+
+def _failed_again_on_the_same_inputs(diagnosis: Diagnosis, record: Record) -> bool:
+    earlier = [attempt.diagnosis for attempt in record.attempts[:-1] if attempt.diagnosis]
+    same = any((each.kind, each.summary) == (diagnosis.kind, diagnosis.summary) for each in earlier)
+    return same and diagnosis.rank is not None and not diagnosis.worth_retrying and bool(record.inputs)

@@ -1,0 +1,34 @@
+"""The description of a job, and reading it from files, overrides and run forms."""
+
+from mpiflow.job.form import from_form, parse_source
+from mpiflow.job.parts import (
+    Best,
+    Checkpoints,
+    Launcher,
+    Rdma,
+    Resources,
+    Scheduling,
+    Source,
+    Toleration,
+    Topology,
+    Volume,
+    Webhook,
+)
+from mpiflow.job.spec import MPIJob
+
+__all__ = [
+    "Best",
+    "Checkpoints",
+    "Launcher",
+    "MPIJob",
+    "Rdma",
+    "Resources",
+    "Scheduling",
+    "Source",
+    "Toleration",
+    "Topology",
+    "Volume",
+    "Webhook",
+    "from_form",
+    "parse_source",
+]

@@ -1,0 +1,96 @@
+"""Builds a job from the flat parameters of a run form, where a field that is left empty is unset."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mpiflow.job.draft import Draft
+from mpiflow.job.parts import Source
+from mpiflow.job.spec import MPIJob
+
+_FIELDS = {
+    "cpu": "resources.cpu",
+    "memory": "resources.memory",
+    "gpus": "resources.gpus",
+    "queue": "scheduling.queue",
+    "priority": "scheduling.priority",
+    "keep": "checkpoints.keep",
+    "checkpoints_secret": "checkpoints.secret",
+    "code_secret": "code.secret",
+    "dataset_secret": "dataset.secret",
+    "model_secret": "model.secret",
+    "rdma_resource": "rdma.resource",
+    "rdma_networks": "rdma.networks",
+}
+_UNSET_AT_ZERO = ("workers", "slots_per_worker", "gpus", "keep", "rdma")
+_LISTS = ("secrets", "pull_secrets", "rdma_networks")
+
+
+def from_form(
+    job: MPIJob | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | str | None = "",
+    **parameters: Any,
+) -> MPIJob:
+    """`job`, then the parameters that are set, then `overrides`.
+
+    `job` may be a job, its data, its YAML or JSON text, or its file. A parameter is any top-level field, or one of
+    cpu, memory, gpus, queue, priority, keep, checkpoints_secret, code_secret, dataset_secret, model_secret,
+    rdma_resource and rdma_networks.
+    """
+    draft = Draft(MPIJob)
+    _add(draft, job, "job")
+    for name in sorted(parameters, key=lambda name: name in _FIELDS):  # A section first, then what goes into it.
+        value = parameters[name]
+        if not _is_unset(name, value):
+            field = _FIELDS.get(name, name)
+            draft.add_data({field: _read(draft, name, field, value)}, f"parameter {name}")
+    _add(draft, overrides, "overrides")
+    return draft.finish()
+
+
+def _add(draft: Draft[MPIJob], layer: object, origin: str) -> None:
+    if isinstance(layer, MPIJob):
+        draft.add_data(layer.to_dict(), origin)
+    elif isinstance(layer, os.PathLike):
+        draft.add_file(Path(layer))
+    elif isinstance(layer, str) and re.fullmatch(r"[^\n:{]+\.(ya?ml|json)", layer.strip()):
+        draft.add_file(Path(layer.strip()))
+    elif isinstance(layer, str):
+        draft.add_text(layer, origin)
+    else:
+        draft.add_data(_whole_numbers(layer), origin)
+
+
+def _is_unset(name: str, value: Any) -> bool:
+    text = "" if value is None else str(value).strip()
+    return text in ("", "[]", "{}", "()") or (name in _UNSET_AT_ZERO and text.lower() in ("0", "0.0", "false"))
+
+
+def _read(draft: Draft[MPIJob], name: str, field: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return _whole_numbers(value)
+    if value.lstrip().startswith(("[", "{")) or (name == "env" and re.match(r"\s*\w+:\s", value)):
+        return draft.parsed(value, f"parameter {name}", field)
+    if name == "env":
+        return [line.lstrip() for line in re.split(r"\r?\n", value) if line.strip()]
+    return value.replace(",", " ").split() if name in _LISTS else value
+
+
+def _whole_numbers(value: Any) -> Any:
+    """Kubeflow Pipelines hands over each number in a dict or list as a float, and `int("3.0")` fails in a rank."""
+    if isinstance(value, Mapping):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def parse_source(source: Source | Mapping[str, Any] | str | os.PathLike[str]) -> Source:
+    """A source from a form: a URI or path, or its keys as data or as `{uri: ...}` text."""
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, str) and source.lstrip().startswith("{"):
+        return Draft(Source).add_text(source, "source").finish()
+    return Draft(Source).add_data(source if isinstance(source, Mapping) else {"uri": source}, "source").finish()

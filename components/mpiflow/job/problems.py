@@ -1,0 +1,163 @@
+"""What is wrong with a job, said so that the reader can mend it: where, which field, and what to write."""
+
+import difflib
+import re
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from mpiflow.errors import InvalidJob
+from mpiflow.job.units import shown
+
+FieldPath = tuple[str | int, ...]
+
+_MOST_SHOWN = 30
+_OTHER_NAMES = {
+    "workers": ("nodes", "num_nodes", "nnodes", "replicas", "num_workers", "n_workers", "instances"),
+    "slots_per_worker": ("slots", "np", "nproc", "nproc_per_node", "num_proc_per_node", "ranks", "processes"),
+    "command": ("cmd", "args", "entrypoint", "script", "run"),
+    "env": ("environment", "envs", "env_vars", "variables"),
+    "dataset": ("data", "input"),
+    "checkpoints": ("output", "outputs"),
+    "max_restarts": ("retries", "max_retries", "restarts", "backoff_limit"),
+    "timeout": ("deadline", "time_limit", "walltime", "active_deadline_seconds"),
+    "pull_secrets": ("image_pull_secrets",),
+    "memory": ("mem", "ram"),
+    "cpu": ("cpus", "cores"),
+    "gpus": ("gpu", "num_gpus", "nvidia.com/gpu"),
+    "uri": ("url", "path", "from", "source", "storage_uri"),
+    "to": ("uri", "url", "path", "dest", "destination"),
+    "mount": ("mount_path", "path"),
+    "pvc": ("claim", "claim_name", "persistent_volume_claim"),
+}
+_ADVICE = {
+    "namespace": "Choose the namespace when submitting, as in `mpiflow run -n NAMESPACE`.",
+    "limits": "Write cpu, memory and gpus directly under resources.",
+    "requests": "Write cpu, memory and gpus directly under resources.",
+}
+_EXAMPLES = {"name": "name: my-job", "command": "command: [python, train.py]", "mount": "mount: /data"}
+
+
+class Place(NamedTuple):
+    """Where a value was written: a file and its line, or an option."""
+
+    origin: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.origin}:{self.line}" if self.line else self.origin
+
+
+class Problem(NamedTuple):
+    place: Place
+    field: FieldPath
+    message: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (str(self.place), dotted(self.field), self.message)))
+
+
+def dotted(path: FieldPath) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{_printable(step)}" for step in path)
+    return "".join(steps).removeprefix(".")
+
+
+def refusal(problems: Iterable[Problem]) -> InvalidJob:
+    lines = list(dict.fromkeys(map(str, sorted(problems, key=lambda problem: problem.place))))
+    if len(lines) == 1:
+        return InvalidJob(lines[0])
+    rest = [f"and {len(lines) - _MOST_SHOWN} more."] if len(lines) > _MOST_SHOWN else []
+    return InvalidJob("\n  ".join([f"The job has {len(lines)} problems:", *lines[:_MOST_SHOWN], *rest]))
+
+
+def explained(error: ValidationError, model: type[BaseModel], places: Mapping[FieldPath, Place]) -> Iterator[Problem]:
+    """One problem for each of pydantic's errors, but for those that only follow from another."""
+    details = [detail for detail in error.errors() if detail["type"] != "default_factory_not_called"]
+    misspelt = {_meant(model, detail["loc"]) for detail in details if detail["type"] == "extra_forbidden"}
+    for detail in details:
+        path = tuple(step for step in detail["loc"] if step != "[key]")
+        if detail["type"] != "missing" or path not in misspelt:
+            place = next((places[path[:end]] for end in range(len(path), -1, -1) if path[:end] in places), Place())
+            yield Problem(place, path, _message(detail, model, path))
+
+
+def section(model: type[BaseModel], path: FieldPath) -> type[BaseModel] | None:
+    """The section at a path, or None if a plain value belongs there."""
+    if not path:
+        return model
+    if isinstance(path[0], int):
+        return section(model, path[1:])
+    field = model.model_fields.get(path[0])
+    kinds = (field.annotation, *typing.get_args(field.annotation)) if field else ()
+    inner = [kind for kind in kinds if not typing.get_origin(kind) and isinstance(kind, type)]
+    return next((section(kind, path[1:]) for kind in inner if issubclass(kind, BaseModel)), None)
+
+
+def _message(detail: ErrorDetails, model: type[BaseModel], path: FieldPath) -> str:
+    context, value = detail.get("ctx", {}), detail["input"]
+    match detail["type"]:
+        case "value_error":
+            return str(context["error"])
+        case "extra_forbidden" | "invalid_key":
+            return f"Unknown key. {_suggestion(model, path)}"
+        case "missing":
+            return f"This is required. Add it, as in `{_EXAMPLES.get(str(path[-1]), f'{path[-1]}: ...')}`."
+        case "greater_than_equal":
+            return f"This must be at least {context['ge']}."
+        case "less_than":
+            return f"This must be below {context['lt']}."
+        case "literal_error":
+            return f"{shown(value)} is not a choice here. Use {context['expected']}."
+        case "bool_parsing" | "bool_type":
+            return f"{shown(value)} is neither true nor false. Write one of those."
+        case "tuple_type":
+            return "This must be a list, such as [a, b]."
+        case "dict_type":
+            return "This must be a set of keys, such as {KEY: value}. A space follows each colon."
+        case "model_type":
+            keys = ", ".join((section(model, path) or model).model_fields)
+            return f"This must be a set of keys, each with a space after its colon. It takes {keys}."
+    return f"{detail['msg']}."
+
+
+def _suggestion(model: type[BaseModel], path: FieldPath) -> str:
+    key, meant = str(path[-1]), _meant(model, path)
+    if key != key.lstrip():
+        return "It is indented with a character that only looks like a space. Type the spaces again."
+    if key in _ADVICE:
+        return _ADVICE[key]
+    if meant is None:
+        return f"The keys here are {', '.join((section(model, path[:-1]) or model).model_fields)}."
+    if meant[:-1] == path[:-1]:
+        return f"Did you mean {meant[-1]}?"
+    where = f"under {dotted(meant[:-1])}" if meant[:-1] else "at the top level"
+    return f"Did you mean {dotted(meant)}? Write {meant[-1]} {where}."
+
+
+def _meant(model: type[BaseModel], path: FieldPath) -> FieldPath | None:
+    """The field that an unknown key most likely stands for: in its own section first, then anywhere."""
+    key = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(path[-1]).strip()).lower()
+    nearby = {name: (*path[:-1], name) for name in (section(model, path[:-1]) or model).model_fields}
+    anywhere: dict[str, FieldPath] = {name: (name,) for name in model.model_fields}
+    for name in model.model_fields:
+        for inner in getattr(section(model, (name,)), "model_fields", ()):
+            anywhere.setdefault(inner, (name, inner))
+            anywhere[f"{name}.{inner}"] = (name, inner)
+    names = [key, *(name for name, others in _OTHER_NAMES.items() if key in others)]
+    for fields, candidates in (
+        (nearby, names),
+        (nearby, difflib.get_close_matches(key, nearby, cutoff=0.8)),
+        (anywhere, names),
+        (nearby, difflib.get_close_matches(key, nearby, cutoff=0.65)),
+        (anywhere, difflib.get_close_matches(key, anywhere, cutoff=0.8)),
+    ):
+        if found := [fields[name] for name in candidates if name in fields]:
+            return found[0]
+    return None
+
+
+def _printable(key: str) -> str:
+    return key if key.isprintable() and 0 < len(key) <= 60 else shown(key)

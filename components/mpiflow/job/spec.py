@@ -1,0 +1,151 @@
+"""The job: what to run, on how many workers, with which data."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, field_validator
+
+from mpiflow.job import values as v
+from mpiflow.job.draft import Draft
+from mpiflow.job.parts import Checkpoints, Launcher, Part, Rdma, Resources, Scheduling, Source, Volume, Webhook
+
+
+def _one_slot_per_gpu(fields: dict[str, Any]) -> int:
+    return fields.get("resources", Resources()).gpus or 1
+
+
+def _differences(one: Any, other: Any, field: str) -> Iterator[str]:
+    if isinstance(one, dict) and isinstance(other, dict):
+        for key in one | other:
+            yield from _differences(one.get(key), other.get(key), f"{field}.{key}" if field else key)
+    elif one != other:
+        yield field
+
+
+class MPIJob(Part, frozen=True):
+    """A gang of MPI ranks, with the data that it reads and the checkpoints that it leaves."""
+
+    name: v.Name
+    """Starts the name of each run: at most 30 lower-case letters, digits and '-'."""
+    image: v.Image | None = None
+    """The training image. Required on a cluster, and not used locally."""
+    command: v.Command
+    """What one rank runs, with no mpirun. $(NAME) expands from the rank's environment."""
+    workers: v.PositiveCount = 1
+    """How many workers run ranks."""
+    resources: Resources = Resources()
+    """What each worker gets."""
+    slots_per_worker: v.PositiveCount = Field(default_factory=_one_slot_per_gpu)
+    """Ranks on each worker. Default: one for each GPU, else 1."""
+    launcher: Launcher = Launcher()
+    """What the launcher gets."""
+    env: v.Env = Field(default={})
+    """Variables for every rank."""
+    secrets: v.ObjectNames = ()
+    """Names of Secrets, whose keys become variables for every rank."""
+    workspace: v.WorkspaceUri | None = None
+    """The shared volume, as pvc://CLAIM/FOLDER. Default: the site's, or locally a folder under MPIFLOW_HOME."""
+    code: Source | None = None
+    """Staged like an input, and the ranks' working folder."""
+    dataset: Source | None = None
+    """Staged to $MPIFLOW_DATASET."""
+    model: Source | None = None
+    """Staged to $MPIFLOW_MODEL."""
+    checkpoints: Checkpoints = Checkpoints()
+    """Where checkpoints, the final model and logs are collected."""
+    resume_from: v.ResumeFrom | None = None
+    """Another run's name, or a checkpoint's URI, to continue from."""
+    scheduling: Scheduling = Scheduling()
+    """When and where the workers start."""
+    rdma: Annotated[Rdma | None, BeforeValidator(v.switch)] = None
+    """A fast fabric between the workers. `true` takes the site's settings."""
+    runtime: v.ObjectName | None = None
+    """The ClusterTrainingRuntime to build on."""
+    volumes: Annotated[tuple[Volume, ...], v.OneOrMore] = ()
+    """More volumes for the workers."""
+    pull_secrets: v.ObjectNames = ()
+    """Names of Secrets for pulling the image."""
+    service_account: v.ObjectName | None = None
+    """The pods' service account."""
+    labels: v.Labels = Field(default={})
+    """Labels for the job's pods and other objects."""
+    run_as_user: v.PositiveCount | None = None
+    """The pods' UID, which may not be root's."""
+    max_restarts: v.Count = 3
+    """How many times an infrastructure fault is answered with a new attempt."""
+    timeout: v.Limit | None = None
+    """The longest running time, summed over automatic restarts."""
+    stall_timeout: v.Limit | None = None
+    """Ends an attempt that shows no progress for this long."""
+    grace_period: v.Duration = timedelta(seconds=30)
+    """The time that ranks get to save after SIGTERM."""
+    webhook: Webhook | None = None
+    """Where each run's result is posted."""
+
+    @field_validator("volumes")
+    @classmethod
+    def _distinct_mounts(cls, volumes: tuple[Volume, ...]) -> tuple[Volume, ...]:
+        mounts = [os.path.normpath(volume.mount) for volume in volumes]
+        if repeated := [mount for mount in mounts if mounts.count(mount) > 1]:
+            raise ValueError(f"Two volumes are mounted at {repeated[0]}. Give each its own path.")
+        return volumes
+
+    @field_validator("labels")
+    @classmethod
+    def _not_our_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        if ours := [key for key in labels if key.startswith("mpiflow.dev/")]:
+            raise ValueError(f"mpiflow finds a run's pods by its own labels. Remove {ours[0]}.")
+        return labels
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Self:
+        """Reads YAML or JSON. Its relative paths are seen from its folder; each override is like `workers=8`."""
+        return cls._finished(Draft(cls).add_file(Path(os.path.expanduser(path))), overrides)
+
+    @classmethod
+    def from_text(cls, text: str | bytes, overrides: Iterable[str] = ()) -> Self:
+        """Reads YAML or JSON. Its relative paths are seen from the working folder."""
+        return cls._finished(Draft(cls).add_text(text, "job"), overrides)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return Draft(cls).add_data(data).finish()
+
+    @classmethod
+    def _finished(cls, draft: Draft[Self], overrides: Iterable[str]) -> Self:
+        for setting in [overrides] if isinstance(overrides, str) else overrides:
+            draft.add_setting(setting)
+        return draft.finish()
+
+    def merged(self, overrides: Mapping[str, Any]) -> Self:
+        """A changed copy. Keys may be dotted, dicts merge, None unsets, and a section object replaces its section."""
+        return Draft(type(self)).add_data(self.to_dict()).add_data(overrides).finish()
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data without the defaults, from which `from_dict` gives an equal job."""
+        data = self.model_dump(mode="json", exclude_defaults=True)
+        data["slots_per_worker"] = self.slots_per_worker
+        if "slots_per_worker" not in self.model_fields_set and self.slots_per_worker == (self.resources.gpus or 1):
+            del data["slots_per_worker"]  # It goes on following the GPUs.
+        return data
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.to_dict(), sort_keys=False, width=120)
+
+    def differences(self, other: "MPIJob") -> list[str]:
+        """The fields that differ, such as `resources.gpus` and `env.EPOCHS`."""
+        return list(_differences(self.model_dump(), other.model_dump(), ""))
+
+    @property
+    def world_size(self) -> int:
+        return self.workers * self.slots_per_worker
+
+    @property
+    def inputs(self) -> dict[str, Source]:
+        """Those of `code`, `dataset` and `model` that are set."""
+        sources = {"code": self.code, "dataset": self.dataset, "model": self.model}
+        return {name: source for name, source in sources.items() if source}

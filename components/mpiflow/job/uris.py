@@ -1,0 +1,90 @@
+"""Checks on the places that a job names. No message repeats a URI, since it may hold a credential."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_SLIP = re.compile(r"(s3a?|hf|https?|pvc)(:|//)", re.IGNORECASE)
+_CREDENTIAL_KEY = re.compile(
+    r"token|signature|credential|secret|passw|api[-_]?key|access[-_]?key|^(sig|key|auth|code)$"
+)
+_SECRET_WEBHOOK = re.compile(r"://(hooks\.slack\.com|discord(app)?\.com|[^/]*\.webhook\.office\.com)/", re.IGNORECASE)
+_USE_A_SECRET = "Put them in a Secret, and give its name as `secret`."
+
+
+def source(uri: str) -> str:
+    return _checked(
+        uri, ("s3", "s3a", "hf", "https", "http", "pvc", "file"), "s3://, hf://, https://, pvc:// or a path"
+    )
+
+
+def store(uri: str) -> str:
+    return _checked(uri, ("s3", "s3a", "pvc", "file"), "s3://, pvc:// or a folder")
+
+
+def workspace(uri: str) -> str:
+    return _checked(uri, ("pvc", "file"), "pvc://CLAIM/FOLDER or a folder")
+
+
+def resume_from(uri: str) -> str:
+    if re.fullmatch(r"[a-z][a-z0-9-]*", uri):
+        return uri
+    return _checked(uri, ("s3", "s3a", "pvc", "file"), "a run's name, or a checkpoint's s3:// URI or folder")
+
+
+def webhook(url: str) -> str:
+    if _carries_credentials(url) or _SECRET_WEBHOOK.search(url):
+        raise ValueError(
+            "This URL is a credential, and whoever sees the run can read the job. "
+            "Name where it is kept instead: webhook: {secret: NAME} or webhook: {env: VARIABLE}."
+        )
+    if not re.fullmatch(r"https?://[^\s/]\S*", url):
+        raise ValueError("Give an https:// URL, or {secret: NAME} or {env: VARIABLE} for one that is a secret.")
+    return url
+
+
+def image(reference: str) -> str:
+    if re.match(r"(\w+://)?[^/@]+:[^/@]+@(?!sha\d+:)", reference):
+        raise ValueError("This holds credentials. Put them in a Secret, and give its name under pull_secrets.")
+    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/@\[\]-]{0,499}", reference) or "://" in reference:
+        raise ValueError("Write the image like registry.example/team/train:1.4, with no spaces and no scheme.")
+    return reference
+
+
+def anchored(location: str, folder: Path) -> str:
+    """A path as seen from `folder`, made absolute. Anything else stays as it is."""
+    if not location or _SCHEME.match(location) or _SLIP.match(location):
+        return location
+    return os.path.abspath(folder / os.path.expanduser(location))
+
+
+def _checked(uri: str, schemes: tuple[str, ...], expected: str) -> str:
+    if not uri or re.search(r"[\x00-\x1f]", uri):
+        raise ValueError(f"This is empty or has several lines. Give {expected}.")
+    match = _SCHEME.match(uri)
+    if not match:
+        if slip := _SLIP.match(uri):
+            raise ValueError(f"Did you mean to start with {slip[1].lower()}:// here? For a path, start with ./")
+        return anchored(uri, Path())
+    scheme, rest = match[1].lower(), uri[match.end() :]
+    if _carries_credentials(uri):
+        raise ValueError(f"This URI holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
+    if scheme not in schemes:
+        raise ValueError(f"{scheme}:// cannot be used here. Give {expected}.")
+    if not rest or (rest.startswith("/") and scheme != "file"):
+        raise ValueError(f"A name must follow {scheme}://, as in {scheme}://name/folder.")
+    return f"{scheme}://{rest}"
+
+
+def _carries_credentials(uri: str) -> bool:
+    scheme, _, rest = uri.lower().partition("://")
+    if scheme == "file":
+        return False
+    authority = rest.partition("/")[0]
+    if "@" in authority and (scheme != "hf" or ":" in authority):  # hf://gpt2@main names a revision.
+        return True
+    if scheme.startswith("s3") and ":" in authority and "@" in rest:  # An AWS secret key may hold a slash.
+        return True
+    return any(_CREDENTIAL_KEY.search(key) for key, _ in parse_qsl(rest.partition("?")[2]))

@@ -1,0 +1,47 @@
+"""Components for Kubeflow Pipelines. They need the `kfp` extra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpiflow.kfp.authoring import STEP_IMAGE
+    from mpiflow.kfp.components import (
+        Training,
+        collect_checkpoints,
+        initialize_dataset,
+        initialize_model,
+        plan_retraining,
+        prepare_job,
+        promote_model,
+        run_mpi_job,
+        score_models,
+        seed_mirror,
+        training_steps,
+    )
+
+__all__ = [
+    "STEP_IMAGE",
+    "Training",
+    "collect_checkpoints",
+    "initialize_dataset",
+    "initialize_model",
+    "plan_retraining",
+    "prepare_job",
+    "promote_model",
+    "run_mpi_job",
+    "score_models",
+    "seed_mirror",
+    "training_steps",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # A running step imports this package too, and there kfp leaves out the half of itself that builds components.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(import_module(f"{__name__}.{'authoring' if name == 'STEP_IMAGE' else 'components'}"), name)
+    except ModuleNotFoundError as error:
+        if error.name != "kfp":
+            raise
+        raise ModuleNotFoundError("mpiflow.kfp needs kfp. Install mpiflow with its `kfp` extra.", name="kfp") from None

@@ -1,0 +1,126 @@
+"""The steps of scheduled retraining, which go before and after the training steps."""
+
+import uuid
+from typing import Any, NamedTuple, TypeVar
+
+from kfp.dsl import Metrics, Model, Output
+from pydantic import ValidationError
+
+from mpiflow import retraining
+from mpiflow.client import Client
+from mpiflow.errors import BadInput
+from mpiflow.job import from_form
+from mpiflow.kfp import artifacts, tries
+from mpiflow.kfp.runtime import say, step
+from mpiflow.kfp.steps import FORM
+from mpiflow.status import Data
+
+Parsed = TypeVar("Parsed", bound=Data)
+
+
+class Planned(NamedTuple):
+    Output: bool
+    train: bool
+    reason: str
+    job: str
+    plan: str
+
+
+class Scored(NamedTuple):
+    scores: str
+
+
+class Promoted(NamedTuple):
+    Output: bool
+    promoted: bool
+    reason: str
+    model_uri: str
+
+
+@step(FORM)
+def plan_retraining(
+    client: Client,
+    pointer: str,
+    score_command: str,
+    metric: str,
+    mode: str = "max",
+    margin: float = 0.0,
+    holdout: str = "",
+    score_overrides: str = "",
+    secret: str = "",
+    compare_with_base: bool = True,
+    force: bool = False,
+    **form: Any,
+) -> Planned:
+    """Decides whether to train, and gives the job with its inputs pinned and the current model as its start.
+
+    Args:
+        pointer: The URI that names the current model.
+        score_command: What scores $MPIFLOW_MODEL on $MPIFLOW_DATASET, into $MPIFLOW_OUTPUT/metrics.json.
+        metric: The name of the score there.
+        mode: max if a higher score is better, else min.
+        margin: By how much the candidate must be better.
+        holdout: The URI of the data to score on. Default: the job's data set.
+        score_overrides: YAML for what the scoring job has otherwise than the training job.
+        secret: The Secret with the pointer's credentials. Default: that of the checkpoints.
+        compare_with_base: Make the first candidate beat the base model.
+        force: Train even if nothing has changed.
+    """
+    plan = retraining.plan(
+        client,
+        from_form(**form),
+        pointer,
+        score_command=score_command,
+        metric=metric,
+        mode=mode,
+        margin=margin,
+        holdout=holdout,
+        score_overrides=score_overrides,
+        secret=secret,
+        compare_with_base=compare_with_base,
+        force=force,
+        on_log=say,
+    )
+    say(f"{'Training' if plan.train else 'Skipping'}: {plan.reason}")
+    return Planned(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())
+
+
+@step(tries.LEASE)
+def score_models(client: Client, plan: str, run: str, metrics: Output[Metrics], *, lease: str) -> Scored:
+    """Scores a run's model, and the model to beat, on the plan's holdout.
+
+    Args:
+        plan: The plan from plan_retraining.
+        run: The run that trained the candidate.
+    """
+    planned = _parsed(retraining.Plan, plan, "plan", "plan_retraining")
+    scores = retraining.score(client, planned, run, owner=uuid.uuid4().hex, lease=tries.parse_lease(lease), on_log=say)
+    artifacts.log_metrics(metrics, {f"{role}_{planned.metric}": score for role, score in scores})
+    return Scored(scores.model_dump_json())
+
+
+@step()
+def promote_model(client: Client, plan: str, run: str, scores: str, current_model: Output[Model]) -> Promoted:
+    """Moves the pointer to a run's model if it is better by the plan's margin.
+
+    Args:
+        plan: The plan from plan_retraining.
+        run: The run that trained the candidate.
+        scores: From score_models, or JSON of your own with the numbers `candidate` and `current`.
+        current_model: Points at the model that the pointer names now.
+    """
+    planned = _parsed(retraining.Plan, plan, "plan", "plan_retraining")
+    scored = _parsed(retraining.Scores, scores, "scores", "score_models")
+    verdict = retraining.promote(client, planned, run, scored.candidate, scored.current)
+    say(f"{'Promoted' if verdict.promoted else 'Not promoted'}: {verdict.reason}")
+    artifacts.point(
+        current_model, verdict.model, digest=verdict.digest, pointer=verdict.pointer, pointer_version=verdict.version
+    )
+    return Promoted(verdict.promoted, verdict.promoted, verdict.reason, verdict.model or "")
+
+
+def _parsed(kind: type[Parsed], text: str, name: str, producer: str) -> Parsed:
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError:
+        raise BadInput(f"{name} cannot be read. Give it the output `{name}` of {producer}.") from None

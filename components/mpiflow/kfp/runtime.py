@@ -1,0 +1,98 @@
+"""What every step needs while it runs: its inputs, a client, and a clean end."""
+
+import functools
+import inspect
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
+
+from mpiflow.client import Client
+from mpiflow.errors import BadInput, MpiflowError
+from mpiflow.kfp import splicing
+
+
+class Field(NamedTuple):
+    """An input that several steps share."""
+
+    default: str | int | bool
+    description: str
+
+
+WHERE = {
+    "backend": Field("auto", "Where the work runs: kubernetes, local, or auto (kubernetes on a KFP server)."),
+    "namespace": Field("", "The namespace for the work. Default: the step's own, or the kubeconfig's."),
+}
+
+
+class Terminated(BaseException):
+    """The step was told to stop. KFP leaves it about a second."""
+
+
+def step(*shared: Mapping[str, Field]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function a step. It also takes the `shared` inputs, and those in `WHERE`, which become its `client`."""
+
+    fields = {name: field for group in (*shared, WHERE) for name, field in group.items()}
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run(**inputs: Any) -> Any:
+            signal.signal(signal.SIGTERM, _terminate)
+            signal.signal(signal.SIGINT, _terminate)
+            try:
+                inputs = {name: field.default for name, field in fields.items()} | _spliced(inputs)
+                return function(_connect(inputs.pop("backend"), inputs.pop("namespace")), **inputs)
+            except MpiflowError as error:
+                say(str(error))
+                raise SystemExit(2 if isinstance(error, BadInput) else 1) from None
+            except Terminated:
+                raise SystemExit(128 + signal.SIGTERM) from None
+
+        _declare(run, fields)
+        return run
+
+    return decorate
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _declare(function: Any, fields: Mapping[str, Field]) -> None:
+    """Adds inputs where KFP looks for them: in the signature, and in the docstring's `Args`."""
+    signature = inspect.signature(function)
+    own = [each for name, each in signature.parameters.items() if name not in ("client", "form", *fields)]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=type(field.default))
+        for name, field in fields.items()
+    ]
+    function.__signature__ = signature.replace(parameters=own + added)
+    described = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
+    function.__doc__ = inspect.cleandoc(function.__doc__).replace("Args:", f"Args:{described}", 1)
+
+
+def _spliced(inputs: dict[str, Any]) -> dict[str, Any]:
+    # KFP passes a function only the inputs that it declares; the spliced ones differ from task to task.
+    sent = json.loads(sys.argv[sys.argv.index("--executor_input") + 1]) if "--executor_input" in sys.argv else {}
+    values = sent.get("inputs", {}).get("parameterValues", {})
+    return {name: splicing.fill(value, values) if isinstance(value, str) else value for name, value in inputs.items()}
+
+
+def _connect(backend: str, namespace: str) -> Client:
+    on_server = "KFP_POD_NAME" in os.environ
+    if backend == "kubernetes" or (backend == "auto" and on_server):
+        return Client.kubernetes(namespace or None)
+    if backend not in ("auto", "local"):
+        raise BadInput(f"backend is {backend!r}. Set it to kubernetes, local or auto.")
+    if on_server:
+        raise BadInput("backend is local, but on a KFP server each step has a pod of its own. Set it to kubernetes.")
+    return Client.local()
+
+
+def _terminate(number: int, frame: FrameType | None) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second signal must not cut the clean-up short.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise Terminated

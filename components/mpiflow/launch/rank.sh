@@ -1,0 +1,48 @@
+#!/bin/sh
+# What mpirun starts as each rank. It runs the job's command, and reports its start and end in the file `events`.
+# Variables here start with mpiflow_, so that none overwrites one from the rank's environment.
+mpiflow_folder=${0%/*}
+if [ -f "$mpiflow_folder/env" ]; then . "$mpiflow_folder/env"; fi
+
+export RANK="${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"
+export WORLD_SIZE="${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-1}}"
+export LOCAL_RANK="${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-0}}"
+export LOCAL_WORLD_SIZE="${OMPI_COMM_WORLD_LOCAL_SIZE:-${MPI_LOCALNRANKS:-1}}"
+
+mpiflow_event() { printf '[mpiflow] %s\n' "$1" >>"$mpiflow_folder/events"; }
+
+if [ -r /proc/sys/kernel/hostname ]; then
+  read -r mpiflow_host </proc/sys/kernel/hostname
+else
+  mpiflow_host=$(command -p uname -n)
+fi
+if [ ! -p "$mpiflow_folder/$RANK.out" ]; then
+  mpiflow_event "fault kind=wrong-world-size rank=$RANK -- rank $RANK of $WORLD_SIZE was started on $mpiflow_host, which does not expect it"
+  exit 1
+fi
+mpiflow_event "start rank=$RANK size=$WORLD_SIZE host=$mpiflow_host"
+exec </dev/null >"$mpiflow_folder/$RANK.out" 2>&1
+
+# The command runs in the foreground, since sh makes a background command ignore SIGINT. The trap lets this script
+# outlive a SIGTERM to the process group.
+trap : TERM
+/bin/sh -c '
+  echo $$ >"$0/$RANK.pid"
+  if [ -e "$0/stopping" ]; then exit 143; fi
+  if [ -n "${MPIFLOW_CODE:-}" ]; then cd "$MPIFLOW_CODE" || exit; fi
+  . "$0/command.sh"
+  if ! command -v -- "$1" >/dev/null; then
+    printf "[mpiflow] fault kind=program-missing rank=%s -- %s: command not found\n" "$RANK" "$1" >>"$0/events"
+    exit 127
+  fi
+  export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}" PYTHONFAULTHANDLER="${PYTHONFAULTHANDLER-1}"
+  export PYTHONPATH="$0${PYTHONPATH+:$PYTHONPATH}"
+  exec "$@"
+' "$mpiflow_folder"
+mpiflow_code=$?
+mpiflow_event "exit rank=$RANK code=$mpiflow_code"
+exec 2>/dev/null # From here on, what sh says of a killed process is not about the command.
+
+# mpirun kills every rank as soon as one fails, so stay until the others have had their time to save.
+while [ -e "$mpiflow_folder/stopping" ]; do command -p sleep 1; done
+exit "$mpiflow_code"

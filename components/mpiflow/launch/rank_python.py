@@ -1,0 +1,125 @@
+"""Loaded as `sitecustomize` by a rank that is a Python program. It acts only if the program imports mpi4py.
+
+mpi4py calls MPI_Finalize on the way out even after an error, and so waits for ever for peers that are themselves
+waiting in a collective. Here a failing rank exits at once. An mpi4py built for another MPI than mpirun's makes every
+rank a world of its own and exits 0; here that is a failure.
+
+This file runs in the training image's Python, so it uses the standard library alone and the syntax of Python 3.6.
+"""
+
+import atexit
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+FOLDER = os.path.dirname(__file__)
+_exit_codes: "list[object]" = []
+
+
+def _leave_no_trace() -> None:
+    """Give the program the PYTHONPATH that it was meant to have, and load the sitecustomize that this one hides."""
+    first, separator, rest = os.environ.get("PYTHONPATH", "").partition(os.pathsep)
+    if first == FOLDER and separator:
+        os.environ["PYTHONPATH"] = rest
+    elif first == FOLDER:
+        del os.environ["PYTHONPATH"]
+    sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError:
+        pass
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+def _note_exit_codes() -> None:
+    """An atexit hook cannot see an uncaught SystemExit, but the interpreter reads its `code` with no frame running."""
+    import ctypes
+    import gc
+
+    members = gc.get_referents(SystemExit.__dict__)[0]
+    slot = members["code"]
+
+    def read(error: BaseException) -> object:
+        code = slot.__get__(error)
+        if sys._getframe().f_back is None:
+            _exit_codes.append(code)
+        return code
+
+    members["code"] = property(read, slot.__set__, slot.__delete__)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
+
+
+def _exit(status: object = None) -> None:
+    """Stands in for sys.exit, which before Python 3.12 may end a program with no SystemExit ever being made."""
+    raise SystemExit(status)
+
+
+def _exit_now(code: int) -> None:
+    import contextlib
+    import gc
+    import io
+
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), io.IOBase):
+            with contextlib.suppress(Exception):
+                candidate.flush()
+    os._exit(code)
+
+
+def _skip_finalize_after_failure() -> None:
+    if "mpi4py.MPI" not in sys.modules:
+        return
+    if _exit_codes:
+        code = _exit_codes[-1]
+        if code not in (None, 0):
+            _exit_now(code if isinstance(code, int) else 1)
+    elif getattr(sys, "last_value", None) is not None:
+        _exit_now(1)
+
+
+def _check_world() -> None:
+    mpi = sys.modules["mpi4py.MPI"]
+    if not mpi.Is_initialized():
+        return
+    size, expected = mpi.COMM_WORLD.Get_size(), os.environ.get("WORLD_SIZE", "")
+    if expected.isdecimal() and size != int(expected):
+        with open(os.path.join(FOLDER, "events"), "a") as events:
+            events.write(
+                f"[mpiflow] fault kind=wrong-world-size rank={os.environ.get('RANK')} -- mpirun started {expected} "
+                f"ranks, but MPI_COMM_WORLD has {size}: mpi4py and mpirun may come from different MPIs\n"
+            )
+        _exit_now(1)
+
+
+class _WatchForMpi4py:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        """Lets the other finders find mpi4py.MPI, and steps in once it has loaded."""
+        if name != "mpi4py.MPI":
+            return None
+        import importlib.util
+
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+        spec = importlib.util.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_check(module: ModuleType) -> None:
+            execute(module)
+            _check_world()
+            if sys.implementation.name == "cpython":
+                _note_exit_codes()
+
+        spec.loader.exec_module = execute_and_check  # type: ignore[method-assign]
+        return spec
+
+
+if __name__ == "sitecustomize":
+    atexit.register(_skip_finalize_after_failure)  # The first to be registered runs last.
+    if sys.version_info < (3, 12):
+        sys.exit = _exit  # type: ignore[assignment]
+    sys.meta_path.insert(0, _WatchForMpi4py())
+    _leave_no_trace()

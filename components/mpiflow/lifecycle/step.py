@@ -1,0 +1,224 @@
+"""The repeatable step. Any number of processes may take it at once, and any of them may die at any line.
+
+    staging -> launching -> training -> stopping -> collecting -> over
+       ^--------------- a restart ----------'
+
+Each stage acts on what the record says, and returns the record that follows; that is saved by compare-and-swap.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from mpiflow import webhook
+from mpiflow.backends.base import Backend, TaskState
+from mpiflow.diagnosis import keep, last_metrics
+from mpiflow.errors import BadInput, Conflict, RunNotFound
+from mpiflow.lifecycle import ending, progress, tasks
+from mpiflow.lifecycle.errands import run_errand
+from mpiflow.record import Record
+from mpiflow.status import LogLine, Phase
+from mpiflow_initializers.tasks import Task
+
+COLLECT_TRIES = 3
+EVIDENCE_BYTES = 1 << 20
+CHORES_INTERVAL = 30.0
+WEBHOOK_PATIENCE = timedelta(minutes=2)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Lifecycle:
+    """Steps one run. What it remembers only saves work; the truth is in the record."""
+
+    def __init__(self, backend: Backend, run: str) -> None:
+        self._backend = backend
+        self._run = run
+        self._metrics_cursor = ""
+        self._chores_due = 0.0
+        self._announced: dict[int, str | None] = {}
+
+    def amend(self, change: Callable[[Record], Record]) -> Record:
+        """Apply a change to the newest record, again if another process got in first."""
+        fresh = False
+        while True:
+            record = self._backend.load(self._run, fresh=fresh)
+            changed = change(record)
+            if changed == record and fresh:
+                return record
+            if changed != record:
+                with suppress(Conflict):
+                    return self._backend.save(changed)
+            fresh = True
+
+    def step(self) -> Record:
+        """Take the run as far as it can go without waiting."""
+        record = self._backend.load(self._run)
+        while not record.phase.final:
+            try:
+                following = self._advance(record)
+                if following == record:
+                    break
+                before, record = record, self._backend.save(following)
+            except Conflict:
+                record = self._backend.load(self._run, fresh=True)
+                continue
+            if record.phase.final:
+                self._drop(record, *(f"collect{number or ''}" for number in range(COLLECT_TRIES)))
+            elif (record.attempt.number, record.attempt.step) == (before.attempt.number, before.attempt.step):
+                break
+        return record
+
+    def _advance(self, record: Record) -> Record:
+        match record.attempt.step:
+            case "staging":
+                return progress.interrupted(record, now()) or self._stage(record)
+            case "launching":
+                return progress.interrupted(record, now()) or self._launch(record)
+            case "training":
+                return self._train(record)
+            case "stopping":
+                return self._stop(record)
+            case _:
+                return self._collect(record)
+
+    def _task(self, record: Record, name: str, task: Task) -> TaskState:
+        return self._backend.task(f"{record.attempt_name}-{name}", task, record.job.workspace, record)
+
+    def _drop(self, record: Record, *names: str) -> bool:
+        if not self._backend.can_run_tasks(record.job):
+            return True
+        gone = [self._backend.drop_task(f"{record.attempt_name}-{name}", record) for name in names]
+        return all(gone)
+
+    def _stage(self, record: Record) -> Record:
+        if now() < record.attempt.not_before:
+            return record
+        waiting = []
+        for name, task in tasks.before_launch(record).items():
+            try:
+                state = self._task(record, name, task)
+            except BadInput as error:
+                return progress.failed(record, "refused", str(error), now(), name)
+            if state.result is None:
+                doing = "looking for checkpoints" if name == "restore" else f"staging the {name}"
+                waiting.append(f"{doing} ({state.detail})" if state.detail else doing)
+            elif state.result.error is not None:
+                message = state.result.error if name == "restore" else f"{name}: {state.result.error}"
+                return progress.failed(record, "staging-failed", message, now(), name)
+            elif name == "restore":
+                damaged = state.result.value.get("damaged", ())
+                record = record.with_warning(*(f"Skipped a damaged checkpoint: {why}" for why in damaged))
+                record = _noted_leftovers(record, state.result.value.get("checkpoint"))
+            elif name not in record.inputs:
+                staged = tasks.staged_input(self._backend, record.job.workspace, state.result.value)
+                record = record.changed(inputs={**record.inputs, name: staged})
+        if waiting:
+            return record.changed(detail=", ".join(waiting))
+        return record.with_attempt(step="launching", launched=now())
+
+    def _launch(self, record: Record) -> Record:
+        if self._backend.load(self._run, fresh=True).revision != record.revision:
+            raise Conflict(f"The record of {self._run} has changed.")
+        try:
+            self._backend.start(record)
+            if record.job.checkpoints.to:
+                self._task(record, "follow", tasks.follow(record))
+        except BadInput as error:
+            return progress.failed(record, "refused", str(error), now())
+        finally:
+            self._undo_if_overtaken(record)
+        return record.with_attempt(step="training")
+
+    def _undo_if_overtaken(self, record: Record) -> None:
+        """Another process may have ended this attempt, or deleted the run, while it was being started here."""
+        with suppress(RunNotFound):
+            newest = self._backend.load(self._run, fresh=True)
+            same = (newest.uid, newest.attempt.number) == (record.uid, record.attempt.number)
+            if same and newest.attempt.step in ("launching", "training"):
+                return
+            if newest.uid != record.uid:
+                return  # The names now belong to a new run; the old one's objects went with its record.
+        self._backend.stop(record)
+        self._drop(record, "follow")
+
+    def _train(self, record: Record) -> Record:
+        seen = self._backend.observe(record)
+        record = progress.observed(record, seen, now())
+        if record.attempt.step == "training" and time.monotonic() >= self._chores_due:
+            self._chores_due = time.monotonic() + CHORES_INTERVAL
+            record = self._keep_uploading(self._with_metrics(record))
+        return record
+
+    def _with_metrics(self, record: Record) -> Record:
+        def new_lines() -> Iterator[LogLine]:
+            for line, cursor in self._backend.logs(record, self._metrics_cursor):
+                self._metrics_cursor = cursor
+                yield line
+
+        return record.changed(metrics={**record.metrics, **last_metrics(new_lines())})
+
+    def _keep_uploading(self, record: Record) -> Record:
+        """An uploader that has died is dropped, and the next round starts another."""
+        if not record.job.checkpoints.to:
+            return record
+        result = self._task(record, "follow", tasks.follow(record)).result
+        if result is None or result.error is None:
+            return record
+        self._drop(record, "follow")
+        return record.with_warning(f"Uploading checkpoints stopped, and is being started again: {result.error}")
+
+    def _stop(self, record: Record) -> Record:
+        if not self._backend.stop(record) or not self._drop(record, *tasks.before_launch(record), "follow"):
+            return record
+        self._metrics_cursor = ""
+        record = self._with_metrics(record)
+        number = record.attempt.number
+        lines = keep((line for line, _ in self._backend.logs(record) if line.attempt == number), EVIDENCE_BYTES)
+        return ending.concluded(record, lines, now())
+
+    def _collect(self, record: Record) -> Record:
+        attempt = record.attempt
+        if record.ever_launched and not attempt.announced and self._backend.can_run_tasks(record.job):
+            name = f"collect{attempt.collect_failures or ''}"
+            try:
+                state = self._task(record, name, tasks.collect(record, record.job.checkpoints))
+            except BadInput as error:
+                return self._finish(ending.not_collected(record, str(error), now()))
+            if state.result is None:
+                return ending.collecting(record, state.detail)
+            if state.result.error is None:
+                record = tasks.with_collection(record, self._backend, state.result.value)
+            elif state.result.bad_input or attempt.collect_failures + 1 >= COLLECT_TRIES:
+                record = ending.not_collected(record, state.result.error, now())
+            else:
+                return record.with_attempt(collect_failures=attempt.collect_failures + 1)
+        return self._finish(record)
+
+    def _finish(self, record: Record) -> Record:
+        """One waiter claims the webhook. If it dies before the run is marked over, another posts it again."""
+        number, claimed = record.attempt.number, record.attempt.announced
+        if record.job.webhook and number not in self._announced:
+            if claimed and now() - claimed < WEBHOOK_PATIENCE:
+                return record
+            record = self._backend.save(record.with_attempt(announced=now()))
+            self._announced[number] = webhook.notify(ending.finished(record, now()), call=self._call)
+        warning = self._announced.get(number)
+        return ending.finished(record.with_warning(warning) if warning else record, now())
+
+    def _call(self, operation: str, arguments: dict[str, Any], *, workspace: str | None, secret: str) -> None:
+        task = Task("call", operation=operation, arguments=arguments, secret=secret)
+        run_errand(self._backend, task, workspace, limit=WEBHOOK_PATIENCE.total_seconds() * 3 / 4)
+
+
+def _noted_leftovers(record: Record, checkpoint: str | None) -> Record:
+    if not checkpoint or record.attempt.number > 1 or record.job.resume_from or record.phase != Phase.STARTING:
+        return record
+    return record.with_warning(
+        f"This run goes on from {checkpoint}, which a deleted run with the same key left behind. "
+        "Use a new key to start afresh."
+    )

@@ -1,0 +1,90 @@
+"""The tasks that an attempt needs, and what their results mean."""
+
+from typing import Any
+
+from mpiflow.backends.base import Backend
+from mpiflow.job import Checkpoints, Source
+from mpiflow.record import Record
+from mpiflow.status import Collection, StagedInput
+from mpiflow_initializers.tasks import Task
+
+
+def stage(source: Source, run: str = "", staged: StagedInput | None = None) -> Task:
+    """An input that the run has staged before stays pinned to that content."""
+    return Task(
+        "stage",
+        run=run,
+        uri=staged.source if staged else source.uri,
+        digest=staged.digest if staged else source.digest,
+        include=source.include,
+        exclude=source.exclude,
+        secret=source.secret,
+    )
+
+
+def before_launch(record: Record) -> dict[str, Task]:
+    job = record.job
+    tasks = {name: stage(source, record.id, record.inputs.get(name)) for name, source in job.inputs.items()}
+    if job.checkpoints.to or job.resume_from:
+        tasks["restore"] = Task("restore", resume_from=job.resume_from, **_store(record, job.checkpoints))
+    return tasks
+
+
+def follow(record: Record) -> Task:
+    return Task("follow", provenance=_provenance(record), **_store(record, record.job.checkpoints))
+
+
+def collect(record: Record, checkpoints: Checkpoints) -> Task:
+    succeeded = record.attempt.outcome == "succeeded"
+    return Task("collect", succeeded=succeeded, provenance=_provenance(record), **_store(record, checkpoints))
+
+
+def staged_input(backend: Backend, workspace: str | None, value: dict[str, Any]) -> StagedInput:
+    return StagedInput.model_validate({**value, "uri": backend.locate(workspace, value["path"])})
+
+
+def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> Record:
+    def located(place: str | None) -> str | None:
+        in_workspace = place and not place.startswith("/") and "://" not in place
+        return backend.locate(record.job.workspace, place) if place and in_workspace else place
+
+    metrics = {**record.metrics, **(value.get("metrics") or {})}
+    places = {name: located(value.get(name)) for name in ("checkpoint", "model", "logs")}
+    checkpoints = [{**saved, "uri": located(saved["uri"])} for saved in value.get("checkpoints", ())]
+    collection = Collection.model_validate({**value, **places, "checkpoints": checkpoints, "metrics": metrics})
+    if not collection.checkpoint:
+        record = record.with_warning(*(f"Not a complete checkpoint: {why}" for why in collection.skipped[:3]))
+    return record.changed(collection=collection, metrics=collection.metrics)
+
+
+def _store(record: Record, checkpoints: Checkpoints) -> dict[str, Any]:
+    best = {"best_metric": checkpoints.best.metric, "best_mode": checkpoints.best.mode} if checkpoints.best else {}
+    return {
+        "run": record.id,
+        "attempt": record.attempt.number,
+        "series": record.series,
+        "world_size": record.job.world_size,
+        "to": checkpoints.to,
+        "keep": checkpoints.keep,
+        "secret": checkpoints.secret,
+        **best,
+    }
+
+
+def _provenance(record: Record) -> dict[str, Any]:
+    attempts = [
+        attempt.model_dump(mode="json", include={"number", "started", "ended", "outcome", "preemptions"})
+        | {"failure": attempt.diagnosis.kind if attempt.diagnosis else None}
+        for attempt in record.attempts
+    ]
+    digests = [attempt.image_digest for attempt in record.attempts if attempt.image_digest]
+    return {
+        "run": record.id,
+        "job": record.job.to_dict(),
+        "submitted_by": record.submitted_by,
+        "origin": record.origin,
+        "image_digest": digests[-1] if digests else None,
+        "inputs": {name: {"source": staged.source, "digest": staged.digest} for name, staged in record.inputs.items()},
+        "metrics": record.metrics,
+        "attempts": attempts,
+    }

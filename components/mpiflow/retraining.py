@@ -1,0 +1,342 @@
+"""Scheduled retraining as steps: plan, train, score, promote.
+
+Each step takes and gives data that survives JSON, and may be repeated, so an orchestrator can run each as a task.
+"""
+
+import contextlib
+import hashlib
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal
+
+from mpiflow.errors import BadInput, InvalidJob, MpiflowError
+from mpiflow.job import MPIJob, Source, from_form, parse_source, uris
+from mpiflow.status import Data, Phase, StagedInput
+from mpiflow_initializers.progress import some
+from mpiflow_initializers.promotion import Candidate
+
+if TYPE_CHECKING:
+    from mpiflow.client import Client
+    from mpiflow.run import Run
+
+__all__ = ["Plan", "Promotion", "Scores", "plan", "promote", "retrain", "score", "scoring_jobs"]
+
+OnLog = Callable[[str], object] | None
+Score = float | str | Mapping[str, Any] | None
+
+_PARTS = {
+    "code": "the code",
+    "dataset": "the dataset",
+    "model": "the base model",
+    "holdout": "the holdout",
+    "job": "the job",
+    "scoring": "the scoring",
+}
+
+
+class Plan(Data, frozen=True):
+    """Whether to train, and everything that the later steps need, pinned."""
+
+    format: int = 1
+    train: bool
+    reason: str
+    job: MPIJob
+    """The job to train: its inputs pinned by digest, and its model the current one."""
+    inputs: dict[str, StagedInput]
+    fingerprint: dict[str, str]
+    pointer: str
+    secret: str | None
+    version: int | None
+    """The pointer's current version."""
+    rival: Source | None
+    """The model to beat: the current one, else the base model, else none."""
+    scoring: MPIJob
+    """The scoring job, but for its model."""
+    metric: str
+    mode: Literal["min", "max"]
+    margin: float
+
+
+class Scores(Data, frozen=True):
+    """None stands for a score that is missing or not a finite number."""
+
+    candidate: float | None
+    current: float | None = None
+
+
+class Promotion(Data, frozen=True):
+    """The verdict on a candidate. `version`, `model` and `digest` are what the pointer names now."""
+
+    promoted: bool
+    reason: str
+    pointer: str
+    version: int | None
+    model: str | None
+    digest: str | None
+    candidate_score: float | None
+    current_score: float | None
+
+
+def plan(
+    client: "Client",
+    job: MPIJob,
+    pointer: str,
+    *,
+    score_command: Sequence[str] | str,
+    metric: str,
+    mode: str = "max",
+    margin: float | str = 0.0,
+    holdout: Source | Mapping[str, Any] | str | None = None,
+    score_overrides: Mapping[str, Any] | str | None = None,
+    secret: str | None = None,
+    compare_with_base: bool = True,
+    force: bool = False,
+    on_log: OnLog = None,
+) -> Plan:
+    """Stages the inputs, and decides to train unless they and the job are those of the last trained run."""
+    pointer, secret, metric = _pointer(pointer), secret or job.checkpoints.secret, metric.strip()
+    mode, margin = _mode(mode), _margin(margin)
+    job = _without_pointer(job, pointer)
+    scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else job.dataset)
+    _check(job, scoring, metric)
+    _check_apart(job, pointer)
+
+    state = client.call("pointer.show", {"pointer": pointer}, workspace=job.workspace, secret=secret)
+    # Each source is staged once, so that training and scoring pin the same content even if it changes meanwhile.
+    sources = dict.fromkeys([*job.inputs.values(), *scoring.inputs.values()])
+    staged = {source: client.stage(source, workspace=job.workspace, on_log=on_log) for source in sources}
+    inputs = {name: staged[source] for name, source in job.inputs.items()}
+    job, scoring = _pinned(job, staged), _pinned(scoring, staged)
+    fingerprint = _fingerprint(job, scoring, metric, mode)
+    train, reason = _decision(fingerprint, state["fingerprint"], state["trained_run"], force=force)
+
+    current = state["current"]
+    if current:
+        job = job.merged({"model": Source(uri=current["uri"], digest=current["digest"], secret=job.checkpoints.secret)})
+    return Plan(
+        train=train,
+        reason=reason,
+        job=job,
+        inputs=inputs,
+        fingerprint=fingerprint,
+        pointer=pointer,
+        secret=secret,
+        version=current["number"] if current else None,
+        rival=job.model if current or compare_with_base else None,
+        scoring=scoring,
+        metric=metric,
+        mode=mode,
+        margin=margin,
+    )
+
+
+def scoring_jobs(client: "Client", plan: Plan, run_id: str) -> dict[str, MPIJob]:
+    """The jobs that score the run's model, `candidate`, and the model to beat, `current`, if there is one."""
+    models = {"candidate": _trained_model(client, plan, run_id), "current": plan.rival}
+    names = {role: f"{plan.job.name[:20].rstrip('-')}-{role}" for role in models}
+    return {role: plan.scoring.merged({"name": names[role], "model": model}) for role, model in models.items() if model}
+
+
+def score(
+    client: "Client",
+    plan: Plan,
+    run_id: str,
+    *,
+    owner: str | None = None,
+    lease: timedelta | None = None,
+    on_log: OnLog = None,
+) -> Scores:
+    """Runs the scoring jobs, one after the other. A repeated call adopts them; one that fails raises `JobFailed`."""
+    scores = {}
+    for role, job in scoring_jobs(client, plan, run_id).items():
+        run = client.submit(job, key=f"{run_id}/{_digest(job.to_dict())}", owner=owner, lease=lease)
+        scores[role] = _score(_finished(run, owner, on_log), plan.metric, role)
+    return Scores(**scores)
+
+
+def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current: Score = None) -> Promotion:
+    """Moves the pointer to the run's model if it is better by the margin, and notes that the run has trained.
+
+    A score may be given as a number, or as the scoring run's metrics.
+    """
+    model = _trained_model(client, plan, run_id)
+    judged = Candidate(
+        run=run_id,
+        uri=model.uri,
+        digest=model.digest,
+        metric=plan.metric,
+        score=_score(candidate, plan.metric, "candidate"),
+        basis=_digest([plan.fingerprint.get("holdout"), plan.fingerprint["scoring"], _content(plan.scoring.code)]),
+        mode=plan.mode,
+        margin=plan.margin,
+        against=plan.version,
+        against_base=plan.rival is not None,
+        against_score=_score(current, plan.metric, "current"),
+        fingerprint=plan.fingerprint,
+    )
+    arguments = {"pointer": plan.pointer, "candidate": json.dumps(asdict(judged))}
+    state = client.call("pointer.promote", arguments, workspace=plan.job.workspace, secret=plan.secret)
+    now = state["current"] or {}
+    return Promotion(
+        promoted=state["verdict"]["action"] == "promoted",
+        reason=state["verdict"]["reason"],
+        pointer=plan.pointer,
+        version=now.get("number"),
+        model=now.get("uri"),
+        digest=now.get("digest"),
+        candidate_score=judged.score,
+        current_score=judged.against_score,
+    )
+
+
+def retrain(client: "Client", plan: Plan, key: str | None = None, *, on_log: OnLog = None) -> Promotion | None:
+    """Trains, scores and promotes. Gives None if the plan is to skip."""
+    if not plan.train:
+        return None
+    run = client.submit(plan.job, key)
+    run.wait(on_log)
+    scores = score(client, plan, run.id, on_log=on_log)
+    return promote(client, plan, run.id, scores.candidate, scores.current)
+
+
+def _pointer(uri: str) -> str:
+    try:
+        return uris.store(uri.strip()).rstrip("/")
+    except ValueError as error:
+        raise BadInput(f"pointer: {error}") from None
+
+
+def _mode(mode: str) -> Literal["min", "max"]:
+    if mode not in ("min", "max"):
+        raise BadInput(f"mode: {mode!r} is not a choice. Use max if a higher score is better, else min.")
+    return "min" if mode == "min" else "max"
+
+
+def _margin(margin: float | str) -> float:
+    number = _number(margin or 0)
+    if number is None or number < 0:
+        raise BadInput(f"margin: {margin!r} is not a number from 0 up. Give it in the metric's units, such as 0.01.")
+    return number
+
+
+def _without_pointer(job: MPIJob, pointer: str) -> MPIJob:
+    """A job whose `model` is the pointer itself has no base model, and a promotion is no change to it."""
+    return job.merged({"model": None}) if job.model and job.model.uri.rstrip("/") == pointer else job
+
+
+def _check(job: MPIJob, scoring: MPIJob, metric: str) -> None:
+    if not job.checkpoints.to:
+        raise InvalidJob("Retraining needs checkpoints.to, so that a promoted model outlasts its run. Set it.")
+    if job.resume_from:
+        raise InvalidJob("With resume_from, every run would continue the same checkpoint. Remove it for retraining.")
+    if not scoring.dataset:
+        raise InvalidJob("There is nothing to score on. Give a holdout, or give the job a dataset that holds one.")
+    if not metric:
+        raise BadInput("metric: This is empty. Give the name under which the scoring command reports its score.")
+
+
+def _check_apart(job: MPIJob, pointer: str) -> None:
+    """Results that land within an input would change it with every run, so that none is ever skipped."""
+    for name, source in job.inputs.items():
+        for what, place in (("The pointer", pointer), ("checkpoints.to", job.checkpoints.to)):
+            if f"{place}/".startswith(f"{source.uri.rstrip('/')}/") and not (source.include or source.exclude):
+                raise InvalidJob(
+                    f"{what} lies within the job's {name}, which each run would therefore change. "
+                    f"Move it out, or leave it out with {name}.exclude."
+                )
+
+
+def _scoring_job(
+    job: MPIJob, command: Sequence[str] | str, overrides: Mapping[str, Any] | str | None, holdout: Source | None
+) -> MPIJob:
+    """The training job's image, code and settings, on one rank, with nothing to collect and nobody to notify."""
+    if not command or str(command).strip() in ("", "[]"):  # A form takes these as unset, which would score by training.
+        raise BadInput("score_command: This is empty. Give a command that scores $MPIFLOW_MODEL on $MPIFLOW_DATASET.")
+    alone = {"workers": 1, "slots_per_worker": None, "resources.gpus": min(job.resources.gpus, 1)}
+    unset = dict.fromkeys(("model", "checkpoints", "resume_from", "rdma", "webhook", "scheduling.topology"))
+    return from_form(job.merged({**alone, **unset, "dataset": holdout}), overrides, command=command)
+
+
+def _pinned(job: MPIJob, staged: Mapping[Source, StagedInput]) -> MPIJob:
+    return job.merged({f"{name}.digest": staged[source].digest for name, source in job.inputs.items()})
+
+
+def _fingerprint(job: MPIJob, scoring: MPIJob, metric: str, mode: str) -> dict[str, str]:
+    """Inputs count by content alone. The scoring counts by what sets it apart from the job."""
+    settings, scorer = (
+        {key: value for key, value in one.to_dict().items() if key not in one.inputs} for one in (job, scoring)
+    )
+    own_code = _content(scoring.code) if _content(scoring.code) != _content(job.code) else None
+    return {
+        **{name: _content(source) for name, source in job.inputs.items()},
+        "holdout": _content(scoring.dataset),
+        "job": _digest(settings | {"slots_per_worker": job.slots_per_worker}),
+        "scoring": _digest([scorer, own_code, metric, mode]),
+    }
+
+
+def _decision(now: dict[str, str], last: dict[str, str], last_run: str | None, *, force: bool) -> tuple[bool, str]:
+    if last_run is None:
+        return True, "Nothing has been trained for this pointer yet."
+    changed = [name for name in _PARTS if now.get(name) != last.get(name)]
+    if "job" in changed and "scoring" in changed:
+        changed.remove("scoring")  # It is made from the job.
+    if now["holdout"] == now.get("dataset") and "dataset" in changed and "holdout" in changed:
+        changed.remove("holdout")
+    if changed:
+        return True, f"Changed since {last_run}: {', '.join(_PARTS[name] for name in changed)}."
+    unchanged = f"Neither the inputs nor the job have changed since {last_run}"
+    return (True, f"{unchanged}, but training was forced.") if force else (False, f"{unchanged}.")
+
+
+def _trained_model(client: "Client", plan: Plan, run_id: str) -> Source:
+    record = client.get(run_id).record()
+    if record.phase is not Phase.SUCCEEDED:
+        raise BadInput(f"{run_id} is {record.phase}, so it has no model to judge. See `mpiflow status {run_id}`.")
+    if not record.collection.model:
+        raise BadInput(f"{run_id} left no model. The training command must write its model to $MPIFLOW_OUTPUT.")
+    if not record.job.checkpoints.to:
+        raise BadInput(f"{run_id} has no checkpoints.to, so its model would not outlast it. Train the plan's job.")
+    return Source(
+        uri=record.collection.model, digest=record.collection.model_digest, secret=plan.job.checkpoints.secret
+    )
+
+
+def _finished(run: "Run", owner: str | None, on_log: OnLog) -> Mapping[str, float | None]:
+    try:
+        return run.wait(on_log, cancel_on_interrupt=False).metrics
+    except MpiflowError:
+        raise
+    except BaseException:
+        with contextlib.suppress(MpiflowError):
+            run.cancel("The step that waited for this score was stopped.", owner=owner, wait=False)
+        raise
+
+
+def _score(score: Score, metric: str, role: str) -> float | None:
+    """NaN is a verdict on a model. No such metric is a fault in the scoring, and must not pass for a lost contest."""
+    if isinstance(score, Mapping) and metric not in score:
+        raise BadInput(
+            f"metric: The scoring of the {role} model reported no {metric}, so nothing is promoted. "
+            f"It reported: {some(list(score)) or 'nothing'}. Correct the name, or the scoring command."
+        )
+    return _number(score[metric] if isinstance(score, Mapping) else score)
+
+
+def _number(value: float | str | None) -> float | None:
+    try:
+        number = math.nan if value is None or isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _content(source: Source | None) -> str:
+    return (source.digest or "") if source else ""
+
+
+def _digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,226 @@
+"""A handle on one run. It holds no state that matters: another process can get the same run and carry on."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+
+from mpiflow import report
+from mpiflow.backends.base import Backend
+from mpiflow.errors import BadInput, JobCancelled, JobFailed, MpiflowError, RunNotFound, Unavailable, WaitTimeout
+from mpiflow.lifecycle import tasks
+from mpiflow.lifecycle.errands import run_errand
+from mpiflow.lifecycle.step import Lifecycle, now
+from mpiflow.record import Record
+from mpiflow.status import Collection, LogLine, Phase, RunStatus
+from mpiflow.updates import LINES_PER_UPDATE, Update, next_update
+
+OnLog = Callable[[str], object]
+MAX_BACKOFF = 30.0
+
+
+class Run:
+    def __init__(self, backend: Backend, record: Record, lease: timedelta | None = None, hand_over: bool = True):
+        self.id = record.id
+        self._backend = backend
+        self._lifecycle = Lifecycle(backend, record.id)
+        self._lease = lease
+        self._handed_over = hand_over and backend.drives_runs
+        self._last = record
+        self._outages = 0
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    def record(self) -> Record:
+        """The record as it is stored."""
+        return self._backend.load(self.id, fresh=True)
+
+    def step(self) -> RunStatus:
+        """Renew the lease, and take the run as far as it can go without waiting."""
+        return self._step().status()
+
+    def status(self) -> RunStatus:
+        """The run now. For a caller who may only read, it is the run as a waiter last recorded it."""
+        try:
+            return self.step()
+        except (RunNotFound, Unavailable):
+            raise
+        except MpiflowError:
+            return self.record().status()
+
+    def poll(self, cursor: str = "") -> Update:
+        """One step, and the lines since `cursor`. An outage is a line, not an error."""
+        try:
+            update = next_update(self._backend, self._step(), cursor)
+        except Unavailable as error:
+            self._outages += 1
+            stale = self._last.changed(history=self._last.history[:-1]) if self._last.phase.final else self._last
+            return Update(stale.status(), [f"{self.id}: still waiting: {error}"], cursor)
+        self._outages = 0
+        return update
+
+    def follow(self, cursor: str = "") -> Iterator[Update]:
+        """Updates until the run is over. Leaving the loop leaves the run going."""
+        try:
+            while True:
+                yield (update := self.poll(cursor))
+                if update.status.phase.final:
+                    return
+                cursor = update.cursor
+                time.sleep(self._pause(update))
+        finally:
+            self._backend.release(self.id)
+
+    async def follow_async(self, cursor: str = "") -> AsyncIterator[Update]:
+        try:
+            while True:
+                yield (update := await asyncio.to_thread(self.poll, cursor))
+                if update.status.phase.final:
+                    return
+                cursor = update.cursor
+                await asyncio.sleep(self._pause(update))
+        finally:
+            await asyncio.to_thread(self._backend.release, self.id)
+
+    def wait(
+        self,
+        on_log: OnLog | None = None,
+        *,
+        cursor: str = "",
+        timeout: float | None = None,
+        cancel_on_interrupt: bool = True,
+    ) -> RunStatus:
+        """The status of a run that succeeded; otherwise raises `JobFailed`. Ctrl-C cancels the run."""
+        began = time.monotonic()
+        try:
+            for update in self.follow(cursor):
+                cursor = update.cursor
+                self._take(update, on_log, began, timeout)
+        except KeyboardInterrupt:
+            if cancel_on_interrupt:
+                if on_log:
+                    on_log(f"{self.id}: cancelling; the ranks get their grace period to save")
+                self.cancel("Interrupted by Ctrl-C.")
+                self._take(self.poll(cursor), on_log, began, None)
+            raise
+        return result_of(update.status)
+
+    async def wait_async(
+        self, on_log: OnLog | None = None, *, cursor: str = "", timeout: float | None = None
+    ) -> RunStatus:
+        """As `wait`. Cancelling the asyncio task leaves the run going."""
+        began = time.monotonic()
+        async for update in self.follow_async(cursor):
+            self._take(update, on_log, began, timeout)
+        return result_of(update.status)
+
+    def wait_for_launch(self, on_log: OnLog | None = None) -> RunStatus:
+        """Wait until the training needs no waiter to go ahead: on a cluster, that is once the inputs are staged."""
+        for update in self.follow():
+            self._take(update, on_log, 0, None)
+            if self._handed_over or self._last.attempt.step == "training":
+                break
+        return update.status
+
+    def logs(self, worker: int | None = None, rank: int | None = None, follow: bool = False) -> Iterator[LogLine]:
+        """The lines of every attempt, or only those of one worker or rank."""
+        job = self._last.job
+        for name, number, count in (("worker", worker, job.workers), ("rank", rank, job.world_size)):
+            if number is not None and not 0 <= number < count:
+                raise BadInput(f"Run {self.id} has no {name} {number}. Choose one from 0 to {count - 1}.")
+        cursor = ""
+        while True:
+            with suppress(*([Unavailable] if follow else [])):
+                final = self.status().phase.final
+                for line, cursor in self._backend.logs(self._last, cursor):  # noqa: B020, B007
+                    on_worker = None if line.rank is None else line.rank // job.slots_per_worker
+                    if rank in (None, line.rank) and worker in (None, on_worker):
+                        yield line
+                if final or not follow:
+                    return
+            time.sleep(self._backend.poll_interval)
+
+    def cancel(
+        self, reason: str = "Cancelled on request.", *, owner: str | None = None, wait: bool = True
+    ) -> RunStatus:
+        """Stop the ranks, and collect what they saved. With `owner`, only if nobody has taken the run over since."""
+
+        def marked(record: Record) -> Record:
+            if record.phase.final or record.cancel is not None or owner not in (None, record.owner):
+                return record
+            return record.changed(cancel=reason)
+
+        record = self._lifecycle.amend(marked)
+        if record.cancel is None:
+            return record.status()
+        status = self.step()
+        while wait and not status.phase.final and self._last.cancel is not None:
+            time.sleep(self._backend.poll_interval)
+            status = self.step()
+        return status
+
+    def delete(self) -> None:
+        """Cancel the run if it is live, then remove it. What is in its checkpoint store stays."""
+        self.cancel("Deleted on request.")
+        self._backend.delete(self.id)
+        self._backend.release(self.id)
+
+    def collect(self, to: str | None = None, *, keep: int | None = None, secret: str | None = None) -> Collection:
+        """Wait for the run's end, and say what it left. With `to`, copy its checkpoints, model and logs there."""
+        for _ in self.follow():
+            pass
+        record = self._last
+        given = {"to": to, "keep": keep, "secret": secret}
+        store = record.job.merged({"checkpoints": {k: v for k, v in given.items() if v is not None}}).checkpoints
+        collected = store == record.job.checkpoints and record.collection != Collection()
+        if collected or not store.to or not record.ever_launched:
+            return record.collection
+        value = run_errand(self._backend, tasks.collect(record, store), record.job.workspace)
+        return self._lifecycle.amend(lambda newest: tasks.with_collection(newest, self._backend, value)).collection
+
+    def report_html(self) -> str:
+        self.status()
+        return report.html(self._last, (line for line, _ in self._backend.logs(self._last)))
+
+    def report_markdown(self) -> str:
+        self.status()
+        return report.markdown(self._last, (line for line, _ in self._backend.logs(self._last)))
+
+    def _step(self) -> Record:
+        self._last = self._backend.load(self.id)
+        if self._last.phase.final:
+            return self._last
+        if (lease := self._lease) and (self._last.lease_until or now()) - now() < lease * 2 / 3:
+            self._last = self._lifecycle.amend(lambda r: r if r.phase.final else r.changed(lease_until=now() + lease))
+        if self._handed_over:
+            self._backend.keep_driven(self._last)
+        else:
+            self._last = self._lifecycle.step()
+        if self._last.phase.final:
+            self._backend.release(self.id)
+        return self._last
+
+    def _pause(self, update: Update) -> float:
+        if self._outages:
+            return min(2.0 ** min(self._outages, 8), MAX_BACKOFF)
+        return 0 if len(update.lines) > LINES_PER_UPDATE / 2 else self._backend.poll_interval
+
+    def _take(self, update: Update, on_log: OnLog | None, began: float, timeout: float | None) -> None:
+        if on_log:
+            for line in update.lines:
+                on_log(line)
+        if timeout is not None and not update.status.phase.final and time.monotonic() - began > timeout:
+            raise WaitTimeout(
+                f"Run {self.id} is still {update.status.phase} after {timeout:g} s of waiting, and goes on. "
+                "Wait again, or cancel it."
+            )
+
+
+def result_of(status: RunStatus) -> RunStatus:
+    """Raises `JobFailed` for a run that ended without success."""
+    if status.diagnosis is None:
+        return status
+    error = JobCancelled if status.phase == Phase.CANCELLED else JobFailed
+    raise error(report.failure_text(status), status, status.diagnosis)

@@ -1,0 +1,124 @@
+"""What a run looks like from outside. Frozen data that survives JSON."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+
+class Data(BaseModel, frozen=True, defer_build=True):
+    """Unknown keys are ignored, so that a record written by a later release still opens."""
+
+
+class Phase(StrEnum):
+    QUEUED = "Queued"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED)
+
+
+class LogLine(NamedTuple):
+    """One whole line. With no rank it came from mpirun, the launcher, a helper or mpiflow's own wrappers."""
+
+    time: float
+    attempt: int
+    rank: int | None
+    text: str
+
+    def __str__(self) -> str:
+        return self.text if self.rank is None else f"[rank {self.rank}] {self.text}"
+
+
+class Fact(Data, frozen=True):
+    """Something seen outside the logs: a pod's state, an event, a condition, a limit that ran out.
+
+    With source `mpiflow`, `reason` is itself a diagnosis kind, such as `timeout`.
+    """
+
+    source: Literal["mpiflow", "pod", "event", "workload", "trainjob", "node"]
+    reason: str
+    message: str = ""
+    time: datetime | None = None
+    subject: str = ""
+    worker: int | None = None
+    node: str | None = None
+
+
+class WorkerState(Data, frozen=True):
+    index: int
+    state: Literal["pending", "running", "ended", "lost"]
+    name: str = ""
+    node: str | None = None
+    reason: str = ""
+
+
+class Diagnosis(Data, frozen=True):
+    """Why an attempt did not succeed. `worth_retrying` is true when the same job may succeed unchanged."""
+
+    kind: str
+    summary: str
+    rank: int | None = None
+    worker: int | None = None
+    suspect_node: str | None = None
+    evidence: tuple[str, ...] = ()
+    checkpoint: str | None = None
+    next_step: str = ""
+    worth_retrying: bool = False
+
+
+class StagedInput(Data, frozen=True):
+    """An input in a workspace. `uri` is a valid `dataset`, `model` or `code` for a job with that workspace."""
+
+    uri: str
+    path: str
+    source: str
+    digest: str
+    files: int
+    bytes: int
+    bytes_transferred: int = 0
+
+
+class SavedCheckpoint(Data, frozen=True):
+    name: str
+    step: int | None = None
+    uri: str
+
+
+class Collection(Data, frozen=True):
+    """What a run left behind, in its store or else in its workspace."""
+
+    checkpoint: str | None = None
+    checkpoints: tuple[SavedCheckpoint, ...] = ()
+    skipped: tuple[str, ...] = ()
+    model: str | None = None
+    model_digest: str | None = None
+    logs: str | None = None
+    metrics: dict[str, float | None] = {}
+
+
+class RunStatus(Data, frozen=True):
+    """A run at one moment. A metric that is not a finite number is `None`."""
+
+    run: str
+    name: str
+    phase: Phase
+    detail: str = ""
+    since: datetime
+    created: datetime
+    attempt: int
+    restarts: int = 0
+    workers: tuple[WorkerState, ...] = ()
+    inputs: dict[str, StagedInput] = {}
+    metrics: dict[str, float | None] = {}
+    checkpoint: str | None = None
+    model: str | None = None
+    diagnosis: Diagnosis | None = None
+    warnings: tuple[str, ...] = ()
