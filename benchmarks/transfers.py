@@ -1,0 +1,279 @@
+"""Time mpiflow's transfers beside s5cmd and a boto3 loop, on a MinIO of its own. Prints Markdown."""
+
+import argparse
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+
+from delay_proxy import delayed  # noqa: E402
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+MPIFLOW = str(Path(sys.executable).with_name("mpiflow"))
+TOOLS = ("mpiflow", "s5cmd", "boto3")
+BUCKET = "bench"
+
+# A child's peak memory starts at its parent's, so a small process stands between the two.
+MEASURE = """
+import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Data(NamedTuple):
+    count: int
+    size: int
+
+    def __str__(self):
+        unit, name = next(pair for pair in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")) if self.size >= pair[0])
+        return f"{self.count:,} x {self.size / unit:.4g} {name}"
+
+    @property
+    def name(self):
+        return f"{self.count}x{self.size}"
+
+    def scaled(self, scale):
+        if self.count > 100:
+            return Data(max(101, round(self.count * scale)), self.size)
+        return Data(self.count, max(1, round(self.size * scale / MIB)) * MIB)
+
+
+class Case(NamedTuple):
+    work: str
+    data: Data
+    delayed: bool
+    target: float
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    memory: float
+
+    def __str__(self):
+        return f"{self.wall:.2f} / {self.cpu:.1f} / {self.memory / MIB:.0f}"
+
+
+LARGE, SMALL = Data(4, 512 * MIB), Data(5000, 16 * KIB)
+SPEED = {
+    "download-large": Case("download", LARGE, False, 1.5),
+    "download-small": Case("download", SMALL, True, 1.0),
+    "upload-large": Case("upload", LARGE, False, 0.9),
+    "upload-small": Case("upload", SMALL, True, 1.0),
+    "unchanged": Case("nothing changed", SMALL, True, 1.5),
+}
+GROWTH = {"one-file": Data(1, 10 * GIB), "many-files": Data(100_000, KIB)}
+CASES = (*SPEED, "kill", *GROWTH)
+
+
+class Bench:
+    def __init__(self, folder, minio, options):
+        self.folder, self.minio, self.options = folder, minio, options
+        self.out = folder / "out"
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), **minio.env}
+        self.local, self.stored = cache(self._local), cache(self._stored)
+        minio.client.create_bucket(Bucket=BUCKET)
+
+    def _local(self, data):
+        """A folder with one checkpoint, whose files are the data."""
+        root = self.folder / data.name
+        for index in range(data.count):
+            path = root / "step-1" / f"{index // 1000:03}" / f"{index:06}.bin"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as stream:
+                for start in range(0, data.size, 16 * MIB):
+                    stream.write(os.urandom(min(16 * MIB, data.size - start)))
+        (root / "step-1" / "_SUCCESS").touch()
+        return root
+
+    def _stored(self, data):
+        """Put there by boto3, so that each object has a checksum to be verified against."""
+        uri = f"s3://{BUCKET}/{data.name}/"
+        self.run(self.command("boto3", "upload", self.local(data), uri), self.minio.endpoint)
+        return uri
+
+    def command(self, tool, work, source, destination):
+        if tool == "boto3":
+            return [sys.executable, HERE / "boto3_loop.py", source, destination]
+        if tool == "mpiflow":
+            return [MPIFLOW, *(["checkpoints", "collect"] if work == "upload" else ["stage"]), source, destination]
+        verb = "sync" if work == "nothing changed" else "cp"
+        paths = [f"{source}/", destination] if work == "upload" else [f"{source}*", f"{destination}/"]
+        return [self.options.s5cmd, "--log", "error", verb, *paths]
+
+    def environment(self, endpoint):
+        return self.env | {"AWS_ENDPOINT_URL": endpoint, "S3_ENDPOINT_URL": endpoint}
+
+    def run(self, command, endpoint):
+        measured = [sys.executable, "-S", "-c", MEASURE, *map(str, command)]
+        done = subprocess.run(measured, env=self.environment(endpoint), capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+        wall, cpu, memory = map(float, done.stdout.split())
+        return Cost(wall, cpu, memory * (1 if sys.platform == "darwin" else KIB))
+
+    def once(self, tool, work, data, endpoint):
+        """One fresh process, whose result is checked and then removed."""
+        source = self.local(data) if work == "upload" else self.stored(data)
+        destination = self.new_prefix() if work == "upload" else self.out
+        command = self.command(tool, work, source, destination)
+        if work == "nothing changed":
+            self.run(self.command(tool, "download", source, destination), self.minio.endpoint)
+        os.sync()
+        cost = self.run(command, endpoint)
+        self.check_and_remove(destination, data)
+        return cost
+
+    def new_prefix(self):
+        return f"s3://{BUCKET}/{uuid.uuid4().hex}/"
+
+    def check_and_remove(self, destination, data):
+        if isinstance(destination, Path):
+            sizes = [path.stat().st_size for path in destination.rglob("*.bin")]
+            shutil.rmtree(destination)
+        else:
+            client, sizes = self.minio.client, []
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=destination.split("/", 3)[3])
+            for page in list(pages):
+                sizes += [item["Size"] for item in page["Contents"] if item["Key"].endswith(".bin")]
+                client.delete_objects(Bucket=BUCKET, Delete={"Objects": [{"Key": i["Key"]} for i in page["Contents"]]})
+        if sizes != [data.size] * data.count:
+            sys.exit(f"{destination} does not hold {data}")
+
+    def speed(self, case, slow):
+        data, tools = case.data.scaled(self.options.scale), self.options.tools
+        costs = {tool: [] for tool in tools}
+        for turn in range(self.options.repeat):
+            for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
+                costs[tool].append(self.once(tool, case.work, data, slow if case.delayed else self.minio.endpoint))
+        median = {tool: Cost(*map(statistics.median, zip(*runs, strict=True))) for tool, runs in costs.items()}
+        ratio = f"{median['mpiflow'].wall / median['s5cmd'].wall:.2f}" if {"mpiflow", "s5cmd"} <= set(tools) else "-"
+        title = f"{case.work} {data}{', +20 ms' if case.delayed else ''}"
+        row(title, *(median.get(tool, "-") for tool in TOOLS), ratio, case.target, f"{os.getloadavg()[0]:.1f}")
+
+    def kill(self, work, data):
+        """SIGKILL once half of the bytes have passed the proxy, then count what a second run sends through it."""
+        total = data.count * data.size
+        source = self.local(data) if work == "upload" else self.stored(data)
+        destination = self.new_prefix() if work == "upload" else self.out
+        command = self.command("mpiflow", work, source, destination)
+        with delayed(self.minio.endpoint, 0) as proxy:
+            env = self.environment(proxy.endpoint)
+            process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            while proxy.bytes < total / 2 and process.poll() is None:
+                time.sleep(0.002)
+            process.kill()
+            process.wait()
+            first = proxy.bytes
+        with delayed(self.minio.endpoint, 0) as proxy:
+            self.run(command, proxy.endpoint)
+            row(f"{work} {data}", f"{first / total:.0%}", f"{proxy.bytes / total:.0%}", "60%")
+        self.check_and_remove(destination, data)
+
+    def growth(self, largest):
+        """At a tenth of the size and at the whole. The download reads what the upload wrote."""
+        small, large = largest.scaled(self.options.scale / 10), largest.scaled(self.options.scale)
+        walls = []
+        for data in (small, large):
+            prefix, source = self.new_prefix(), self._local(data)
+            os.sync()
+            costs = [self.run(self.command("mpiflow", "upload", source, prefix), self.minio.endpoint)]
+            shutil.rmtree(source)
+            for _ in ("download", "nothing changed"):
+                costs.append(self.run([MPIFLOW, "stage", f"{prefix}step-1", self.out], self.minio.endpoint))
+            for destination in (self.out, prefix):
+                self.check_and_remove(destination, data)
+            self.local.cache_clear()
+            row(data, *costs)
+            walls.append([cost.wall for cost in costs])
+        more = large.count * large.size / (small.count * small.size)
+        row(
+            f"{more:.1f} times the work took",
+            *(f"{after / before:.1f} times" for before, after in zip(*walls, strict=True)),
+        )
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(caption, *heads):
+    print(f"\n{caption}\n")
+    row(*heads)
+    print("|---" * len(heads) + "|", flush=True)
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
+    parser.add_argument("--scale", type=float, default=1, help="shrink or grow the data by this factor")
+    parser.add_argument("--repeat", type=int, default=3, help="runs of each tool; the median is shown")
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--folder", help="where the data goes; default: the temporary folder")
+    parser.add_argument("--store-folder", help="where MinIO keeps its data, such as /dev/shm; default: --folder")
+    parser.add_argument("--s5cmd", default=shutil.which("s5cmd") or Path.home() / ".cache/mpiflow-s5cmd/bin/s5cmd")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()!r}; choose from {', '.join(CASES)}")
+    options.cases = options.cases or CASES
+    if "s5cmd" in options.tools and set(options.cases) & set(SPEED) and not shutil.which(options.s5cmd):
+        parser.error("s5cmd is not installed: put it (conda-forge: s5cmd) on PATH, or give --s5cmd")
+    needed = (36 if "one-file" in options.cases else 12) * options.scale
+    if shutil.disk_usage(options.folder or tempfile.gettempdir()).free < needed * GIB:
+        parser.error(f"these cases need {needed:.0f} GiB of free disk: give --folder or --scale")
+    return options
+
+
+def main():
+    import pytest
+
+    from support.minio import minio_program, running_minio
+
+    options = parse_options()
+    try:
+        minio_program()
+    except (pytest.skip.Exception, pytest.fail.Exception) as absent:
+        sys.exit(str(absent))
+    with ExitStack() as stack:
+        folder, store = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mpiflow-bench-", dir=parent)))
+            for parent in (options.folder, options.store_folder or options.folder)
+        )
+        bench = Bench(folder, stack.enter_context(running_minio(store)), options)
+        print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", end=", ")
+        print(f"load {os.getloadavg()[0]:.1f} at the start")
+        if names := [name for name in SPEED if name in options.cases]:
+            slow = stack.enter_context(delayed(bench.minio.endpoint, 0.020)).endpoint
+            caption = f"Wall s / CPU s / peak MiB, median of {options.repeat}:"
+            table(caption, "Work", "mpiflow", "s5cmd", "boto3 loop", "Times s5cmd", "Target", "Load")
+            for name in names:
+                bench.speed(SPEED[name], slow)
+        if "kill" in options.cases:
+            table("Killed half-way:", "Work", "Before the kill", "After it", "Target")
+            for work in ("download", "upload"):
+                bench.kill(work, LARGE.scaled(options.scale))
+        if names := [name for name in GROWTH if name in options.cases]:
+            caption = "mpiflow as the work grows, wall s / CPU s / peak MiB (target: under 300 MiB, and linear):"
+            table(caption, "Data", "Upload", "Download", "Nothing changed")
+            for name in names:
+                bench.growth(GROWTH[name])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""Compiles the pipelines into compiled/, ready to upload."""
+
+from pathlib import Path
+
+from finetune import finetune
+from kfp import compiler
+from retrain import retrain
+from seed_mirror import seed_mirror
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / "compiled"
+    folder.mkdir(exist_ok=True)
+    for name, pipeline in {"finetune": finetune, "retrain": retrain, "seed_mirror": seed_mirror}.items():
+        compiler.Compiler().compile(pipeline, str(folder / f"{name}.yaml"))
