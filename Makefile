@@ -1,0 +1,65 @@
+# Every target sets up what it needs under .venvs/. Python 3.11 or later and make are enough to start.
+PYTHON ?= python3
+UV := .venvs/uv/bin/uv
+KFP := .venvs/kfp/bin
+AIRFLOW := .venvs/airflow/bin
+S5CMD := $(HOME)/.cache/mpiflow-s5cmd
+MINIO := $(HOME)/.cache/mpiflow-minio
+SOURCE := components/mpiflow initializers/mpiflow_initializers
+
+.PHONY: bench compiled demo demo-airflow test test-cluster test-frameworks lint setup minio
+
+demo: .venvs/kfp/ready
+	@$(KFP)/python pipelines/demo.py
+
+demo-airflow: .venvs/airflow/ready
+	@$(AIRFLOW)/python dags/demo.py
+
+test: setup minio
+	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/airflow_tests -n 3 --dist loadfile
+	$(AIRFLOW)/pytest tests/airflow_tests
+
+test-cluster: setup
+	tests/cluster/cluster test
+
+# Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
+test-frameworks: .venvs/kfp/ready
+	python=$$(tests/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/checkpoints/frameworks.py
+
+lint: setup
+	$(KFP)/ruff check .
+	$(KFP)/ruff format --check .
+	$(KFP)/mypy $(SOURCE) --exclude mpiflow/airflow/ --exclude mpiflow/demo/files/
+	cd components/mpiflow/demo/files && $(CURDIR)/$(KFP)/mypy --config-file= --strict --explicit-package-bases --cache-dir $(CURDIR)/.mypy_cache/demo *.py
+	$(AIRFLOW)/mypy components/mpiflow/airflow --cache-dir .mypy_cache/airflow
+	$(KFP)/lint-imports
+
+# What is generated from the source and committed. Tests check that it is current.
+compiled: .venvs/kfp/ready
+	$(KFP)/python -m mpiflow.kfp components/compiled
+	$(KFP)/python pipelines/compile.py
+	$(KFP)/python runtimes/generate.py
+	$(KFP)/python -m mpiflow.job.schema > docs/job.schema.json
+
+setup: .venvs/kfp/ready .venvs/airflow/ready
+
+# BENCH takes cases and options, as in: make bench BENCH="download-large --scale 0.25"
+bench: .venvs/kfp/ready minio
+	@command -v s5cmd >/dev/null || [ -x $(S5CMD)/bin/s5cmd ] || ! command -v micromamba >/dev/null \
+		|| micromamba create --yes --quiet --prefix $(S5CMD) --channel conda-forge s5cmd
+	@$(KFP)/python benchmarks/transfers.py $(BENCH)
+
+# Without MinIO the S3 tests say that they are skipped.
+minio:
+	@command -v minio >/dev/null || [ -x $(MINIO)/bin/minio ] || ! command -v micromamba >/dev/null \
+		|| micromamba create --yes --quiet --prefix $(MINIO) --channel conda-forge minio-server || true
+
+# KFP and Airflow need different Kubernetes clients, so each has an environment of its own.
+.venvs/%/ready: pyproject.toml uv.lock | $(UV)
+	@echo "Setting up .venvs/$* ..."
+	@UV_PROJECT_ENVIRONMENT=.venvs/$* $(UV) sync --quiet --frozen --python $(PYTHON) --extra local --extra $*
+	@touch $@
+
+$(UV):
+	@$(PYTHON) -m venv .venvs/uv
+	@.venvs/uv/bin/pip install --quiet --disable-pip-version-check 'uv>=0.8'

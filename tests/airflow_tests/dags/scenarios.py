@@ -1,0 +1,75 @@
+"""Airflow DAGs for the tests. Each takes its job from the run's conf."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, Asset, AssetAlias, task
+
+from mpiflow import MPIJob
+from mpiflow.airflow import (
+    CollectCheckpointsOperator,
+    DatasetInitializerOperator,
+    ModelInitializerOperator,
+    MPIJobOperator,
+    MPIJobSensor,
+    training_steps,
+)
+
+LOCAL = {"backend": "local", "retry_delay": timedelta(seconds=1)}
+
+
+def one_task(dag_id, dagrun_timeout=None, **arguments):
+    with DAG(dag_id, default_args=LOCAL, dagrun_timeout=dagrun_timeout):
+        MPIJobOperator(task_id="train", job="{{ dag_run.conf.job }}", **arguments)
+
+
+for mode, deferrable in (("blocking", False), ("deferred", True)):
+    one_task(mode, deferrable=deferrable, retries=1, dagrun_timeout=timedelta(days=1))
+    one_task(f"{mode}_timeout", deferrable=deferrable, execution_timeout=timedelta(seconds=25))
+
+one_task("no_retries")
+one_task("deferred_no_retries", deferrable=True)
+one_task("short_lease", deferrable=True, abandon_after=timedelta(seconds=2))
+
+# On a busy machine, Airflow can take the exit of one poke for that of the next, and fail the try.
+RESCHEDULE = {"mode": "reschedule", "retries": 5}
+for mode, arguments in (("deferred", {"deferrable": True}), ("reschedule", RESCHEDULE), ("poke", {})):
+    with DAG(f"sensor_{mode}", default_args=LOCAL):
+        MPIJobSensor(task_id="train", job_name="gated", key="{{ dag_run.conf.key }}", poke_interval=1, **arguments)
+
+with DAG("alone", default_args=LOCAL):
+    dataset = DatasetInitializerOperator(
+        task_id="dataset",
+        source={"uri": "{{ dag_run.conf.dataset }}", "exclude": ["*.tmp"]},
+        aws_conn_id="store",
+        outlets=[Asset("test://dataset"), AssetAlias("staged")],
+    )
+    model = ModelInitializerOperator(task_id="model", source="{{ dag_run.conf.model }}")
+    script = '(cat "$MPIFLOW_DATASET"/* "$MPIFLOW_MODEL"/*; echo "$1 $DAY") > "$MPIFLOW_OUTPUT/out"'
+    train = MPIJobOperator(
+        task_id="train",
+        job=MPIJob(name="alone", command=["sh", "-c", script, "sh", "{{ task.task_id }}"], env={"DAY": "{{ 3 + 4 }}"}),
+        overrides={"workers": "{{ 1 }}"},
+        dataset=dataset.output,
+        model=model.output,
+        deferrable=True,
+        outlets=[Asset("test://trained")],
+    )
+    CollectCheckpointsOperator(
+        task_id="collect",
+        run=train.output["run"],
+        to="{{ dag_run.conf.to }}",
+        aws_conn_id="store",
+        outlets=[Asset("test://model")],
+    )
+
+with DAG("wired", default_args=LOCAL):
+    training_steps("{{ dag_run.conf.job }}", retries=1)
+
+with DAG("sweep", default_args=LOCAL):
+
+    @task
+    def rates():
+        return [{"env": {"RATE": rate}} for rate in ("0.1", "0.1", "0.3")]
+
+    job = MPIJob(name="sweep", command=["sh", "-c", """echo '{"rate": '$RATE'}' > $MPIFLOW_OUTPUT/metrics.json"""])
+    MPIJobOperator.partial(task_id="train", job=job).expand(overrides=rates())

@@ -1,0 +1,90 @@
+"""The operators in DAGs that Airflow runs in this process, on the local backend."""
+
+import json
+
+from mpiflow import MPIJob
+
+CHECKPOINT_THEN_FAIL = """
+mkdir "$MPIFLOW_CHECKPOINTS/step-1" && cd "$MPIFLOW_CHECKPOINTS/step-1" && echo 1 > weights && touch _SUCCESS
+echo 'ValueError: the labels are wrong'; exit 1
+"""
+
+
+def job_file(folder, **fields):
+    (folder / "job.yaml").write_text(MPIJob.from_dict({"name": "wired", **fields}).to_yaml())
+    return str(folder / "job.yaml")
+
+
+def test_each_operator_works_alone_with_templates_connections_and_assets(dags, minio, bucket, tmp_path, monkeypatch):
+    for key in ("data/rows", "data/scratch.tmp"):
+        minio.client.put_object(Bucket=bucket, Key=key, Body=f"{key}\n".encode())
+    (tmp_path / "weights").write_text("weights\n")
+    store = {"login": minio.access_key, "password": minio.secret_key, "extra": {"endpoint_url": minio.endpoint}}
+    monkeypatch.setenv("AIRFLOW_CONN_STORE", json.dumps({"conn_type": "aws", **store}))
+
+    result = dags.run("alone", dataset=f"s3://{bucket}/data/", model=str(tmp_path), to=f"s3://{bucket}/out")
+
+    assert result.state == "success"
+    dataset, trained, collected = (result.xcom(task) for task in ("dataset", "train", "collect"))
+    assert collected["model"] == f"s3://{bucket}/out/{trained['run']}/model"
+    output = minio.client.get_object(Bucket=bucket, Key=f"out/{trained['run']}/model/out")["Body"].read()
+    assert output == b"data/rows\nweights\ntrain 7\n"
+
+    staged = {name: dataset[name] for name in ("uri", "source", "digest")}
+    assert list(result.asset_events("dataset").values()) == [staged, staged]  # The asset's, and the alias's.
+    [event] = result.asset_events("train").values()
+    assert event["inputs"]["dataset"] == {"source": dataset["source"], "digest": dataset["digest"]}
+    [event] = result.asset_events("collect").values()
+    assert (event["model"], event["model_digest"][:7]) == (collected["model"], "sha256:")
+
+    xcoms = json.dumps([dataset, trained, collected])
+    assert "__classname__" not in xcoms
+    assert minio.secret_key not in xcoms
+
+
+def test_a_failed_training_is_collected_and_still_fails_the_dag_run(dags, tmp_path):
+    job = job_file(tmp_path, command=["sh", "-c", CHECKPOINT_THEN_FAIL], checkpoints=str(tmp_path / "store"))
+    result = dags.run("wired", job=job)
+
+    assert result.state == "failed"
+    assert (result.states["training.train"], result.states["training.collect"]) == ("failed", "success")
+    assert result.tasks["training.train"].try_number == 1
+    collected = result.xcom("training.collect")
+    assert collected["checkpoint"] == f"{tmp_path}/store/{collected['run']}/checkpoints/step-1"
+    assert "the labels are wrong" in result.xcom("training.collect", "_mpiflow_report")["html"]
+
+
+def test_a_fault_that_may_pass_is_retried_under_the_same_run(dags, runs, tmp_path):
+    killed_once = f"test -e {tmp_path}/again || {{ touch {tmp_path}/again; kill -9 $$; }}"
+    result = dags.run("wired", job=job_file(tmp_path, command=["sh", "-c", killed_once], max_restarts=0))
+
+    assert result.state == "success"
+    assert result.tasks["training.train"].try_number == 2
+    assert runs.get(result.xcom("training.train")["run"]).status().attempt == 2
+
+
+def test_a_bad_job_fails_at_once_with_its_field_and_starts_nothing(dags, tmp_path, capfd):
+    (tmp_path / "job.yaml").write_text("name: bad\ncommand: [date]\nwokers: 2\n")
+    result = dags.run("wired", job=str(tmp_path / "job.yaml"))
+
+    assert result.state == "failed"
+    assert result.tasks["training.dataset"].try_number == 1
+    assert (result.states["training.train"], result.states["training.collect"]) == ("upstream_failed", "skipped")
+    assert "job.yaml:3" in "".join(capfd.readouterr())
+
+
+def test_mapped_tasks_get_a_run_each_even_with_equal_arguments(dags):
+    result = dags.run("sweep")
+    trained = [result.xcom("train", map_index=index) for index in range(3)]
+
+    assert [each["metrics"]["rate"] for each in trained] == [0.1, 0.1, 0.3]
+    assert len({each["run"] for each in trained}) == 3
+
+
+def test_a_sensor_fails_with_the_run_that_it_watches(dags, runs):
+    run = runs.submit(MPIJob(name="gated", command=["sh", "-c", "exit 3"]), "started elsewhere")
+    result = dags.run("sensor_poke", key="started elsewhere")
+
+    assert result.state == "failed"
+    assert result.xcom("train", "run") == run.id
+    assert result.xcom("train", "diagnosis")["kind"] == "application-error"

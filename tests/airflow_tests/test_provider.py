@@ -1,0 +1,106 @@
+"""The package as Airflow sees it: discovery, parsing and connections."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from mpiflow.airflow import MPIFlowHook
+from mpiflow.errors import BadInput
+from support.airflow_home import ROOT
+
+# Airflow is loaded first, since it reads its own settings. Then every kind of I/O but importing is noted.
+PARSE = """
+import json, runpy, sys
+import airflow.sdk, airflow.providers.standard.operators.empty, airflow.providers.standard.decorators.python
+from airflow.sdk import DAG, task
+with DAG("first"):
+    task(lambda: None, task_id="first")()
+
+def audit(event, arguments):
+    is_file = event == "open" and not str(arguments[0]).endswith((".py", ".pyc", "entry_points.txt", "METADATA"))
+    if is_file or event in ("socket.connect", "socket.getaddrinfo", "subprocess.Popen", "sqlite3.connect"):
+        seen.append(f"{event} {arguments[0]}")
+
+seen = []
+sys.addaudithook(audit)
+for file in sys.argv[1:]:
+    runpy.run_path(file)
+print(json.dumps({"io": seen, "heavy": sorted({"kubernetes", "boto3", "numpy", "kfp"} & set(sys.modules))}))
+"""
+
+
+def test_airflow_discovers_the_provider_and_all_that_it_names():
+    from airflow.providers_manager import ProvidersManager
+    from airflow.sdk.module_loading import import_string
+
+    manager = ProvidersManager()
+    info = manager.providers["mpiflow"].data
+    assert "mpiflow.airflow.links.ReportLink" in manager.extra_links_class_names
+    for kind in ("hooks", "operators", "sensors", "triggers"):
+        for module in info[kind][0]["python-modules"]:
+            assert import_string(f"{module}.__doc__")
+
+
+def test_parsing_a_dag_does_no_io_and_loads_no_heavy_client():
+    files = [*ROOT.glob("dags/*.py"), ROOT / "tests/airflow_tests/dags/scenarios.py"]
+    output = subprocess.run([sys.executable, "-B", "-c", PARSE, *files], capture_output=True, text=True, check=True)
+    assert json.loads(output.stdout.splitlines()[-1]) == {"io": [], "heavy": []}
+
+
+def connect(monkeypatch, name, **fields):
+    monkeypatch.setenv(f"AIRFLOW_CONN_{name.upper()}", json.dumps(fields))
+
+
+def test_aws_and_hub_connections_become_the_variables_that_their_clients_read(monkeypatch):
+    extra = {"region_name": "eu-north-1", "endpoint_url": "https://s3.invalid"}
+    connect(monkeypatch, "aws", conn_type="aws", login="the-id", password="the-key", extra=extra)
+    connect(monkeypatch, "hub", conn_type="http", host="hub.invalid", port=8443, password="the-token")
+    hook = MPIFlowHook("local", aws_conn_id="aws", hub_conn_id="hub")
+
+    assert hook.environment() == {
+        "AWS_ACCESS_KEY_ID": "the-id",
+        "AWS_SECRET_ACCESS_KEY": "the-key",
+        "AWS_SESSION_TOKEN": "",
+        "AWS_DEFAULT_REGION": "eu-north-1",
+        "AWS_ENDPOINT_URL": "https://s3.invalid",
+        "HF_ENDPOINT": "https://hub.invalid:8443",
+        "HF_TOKEN": "the-token",
+    }
+    assert "the-" not in json.dumps(hook.arguments())
+
+
+def test_a_role_in_the_aws_connection_is_refused_rather_than_ignored(monkeypatch):
+    connect(monkeypatch, "aws", conn_type="aws", extra={"role_arn": "arn:aws:iam::1:role/training"})
+    with pytest.raises(BadInput, match="profile_name"):
+        MPIFlowHook("local", aws_conn_id="aws").get_conn()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"backend": "slurm"}, "'kubernetes' or 'local'"),
+        ({"backend": "local", "aws_conn_id": "absent"}, "absent.*Connections"),
+        ({"kubernetes_conn_id": "absent"}, "absent.*Connections"),
+    ],
+)
+def test_a_wrong_backend_or_connection_says_what_to_do(dags, arguments, message):
+    with pytest.raises(BadInput, match=message):
+        MPIFlowHook(**arguments).get_conn()
+
+
+def test_a_kubernetes_connection_gives_its_namespace_and_leaves_no_global_behind(monkeypatch):
+    from kubernetes.client import Configuration
+
+    kubeconfig = {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+        "clusters": [{"name": "it", "cluster": {"server": "https://cluster.invalid"}}],
+    }
+    connect(monkeypatch, "cluster", conn_type="kubernetes", extra={"kube_config": kubeconfig, "namespace": "ml"})
+    hook = MPIFlowHook(kubernetes_conn_id="cluster")
+    hook.get_conn()
+
+    assert hook.namespace == "ml"
+    assert Configuration.get_default_copy().host != "https://cluster.invalid"

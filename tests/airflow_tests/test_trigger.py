@@ -1,0 +1,108 @@
+"""The trigger by itself, on real local runs, in orders of events that a live Airflow gives only by chance."""
+
+import asyncio
+import threading
+
+import pytest
+
+from airflow_tests.gated import Gated
+from mpiflow.airflow import MPIFlowHook
+from mpiflow.airflow.trigger import MPIJobTrigger
+from mpiflow.errors import Unavailable
+from support.waiting import until
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gated(tmp_path)
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def run(runs, gate):
+    run = runs.submit(gate.job, str(gate.folder), owner="try-1")
+    until(lambda: gate.alive, "the rank to start")
+    return run
+
+
+def trigger_for(run, **arguments):
+    first = MPIJobTrigger(connection={"backend": "local"}, mpi_run=run.id, waiter="try-1", **{"owns": True} | arguments)
+    return MPIJobTrigger(**first.serialize()[1])
+
+
+def event_of(trigger):
+    async def first():
+        return await anext(trigger.run())
+
+    return asyncio.run(first()).payload
+
+
+def test_a_late_cancel_spares_the_job_that_the_next_try_adopted(runs, gate, run):
+    runs.submit(gate.job, str(gate.folder), owner="try-2")
+    asyncio.run(trigger_for(run).on_kill())
+    gate.open()
+    assert run.wait().attempt == 1
+
+
+def test_neither_cleanup_nor_a_sensors_trigger_cancels(gate, run):
+    asyncio.run(trigger_for(run).cleanup())
+    asyncio.run(trigger_for(run, owns=False).on_kill())
+    assert run.record().cancel is None
+
+
+def test_a_trigger_that_moved_to_another_triggerer_cancels_nothing(run, monkeypatch):
+    monkeypatch.setattr("mpiflow.airflow.trigger.state_in_airflow", lambda ti: "deferred")
+    trigger = trigger_for(run)
+    trigger.task_instance = type("Task", (), {"task_id": "train"})
+    asyncio.run(trigger.on_kill())
+    assert run.record().cancel is None
+
+
+def test_a_slow_cancel_goes_through_though_airflow_cuts_on_kill_short(gate, run, monkeypatch):
+    connecting, cut_short, connect = threading.Event(), threading.Event(), MPIFlowHook.get_conn
+
+    def slowly(hook):
+        connecting.set()
+        cut_short.wait(60)
+        return connect(hook)
+
+    async def kill():
+        killing = asyncio.create_task(trigger_for(run).on_kill())
+        await asyncio.to_thread(connecting.wait, 60)
+        killing.cancel()
+        await asyncio.wait([killing])
+        cut_short.set()
+        return killing.cancelled()
+
+    monkeypatch.setattr(MPIFlowHook, "get_conn", slowly)
+    assert asyncio.run(kill())
+    until(lambda: not gate.alive, "the rank to end")
+
+
+def test_the_trigger_itself_cancels_at_the_deadline(gate, run):
+    assert event_of(trigger_for(run, deadline=1.0))["timed_out"]
+    until(lambda: not gate.alive, "the rank to end")
+
+
+def test_the_trigger_outlasts_an_outage_and_does_nothing_slow_on_the_loop(gate, run, monkeypatch):
+    threads, connect = [], MPIFlowHook.get_conn
+
+    def after_an_outage(hook):
+        threads.append(threading.current_thread())
+        if len(threads) < 3:
+            raise Unavailable("The API server did not answer.")
+        client = connect(hook)
+        for name in ("load", "save", "observe", "logs"):
+            monkeypatch.setattr(client.backend, name, noting(getattr(client.backend, name)))
+        gate.open()
+        return client
+
+    def noting(method):
+        return lambda *args, **kwargs: (threads.append(threading.current_thread()), method(*args, **kwargs))[1]
+
+    monkeypatch.setattr(MPIFlowHook, "get_conn", after_an_outage)
+    assert not event_of(trigger_for(run, retry_interval=0.01))["timed_out"]
+    assert run.status().phase == "Succeeded"
+    assert len(threads) > 3
+    assert threading.main_thread() not in threads

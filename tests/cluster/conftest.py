@@ -1,0 +1,27 @@
+"""Fixtures for tests on a real cluster. `make test-cluster` starts one; see docs/cluster.md."""
+
+import os
+
+import pytest
+
+from cluster.harness.spaces import Cluster
+from support.needs import missing
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    kubeconfig = os.environ.get("MPIFLOW_TEST_KUBECONFIG")
+    if not kubeconfig:
+        missing("a cluster: run `make test-cluster`")
+    cluster = Cluster(kubeconfig)
+    cluster.install()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", os.devnull)  # So that no client becomes the admin by default.
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield cluster
+    cluster.close()
+
+
+@pytest.fixture(scope="session")
+def space(cluster):
+    return cluster.new_space()

@@ -1,0 +1,1 @@
+"""A one-node Kubernetes cluster with the real controllers, in namespaces of its own. See docs/cluster.md."""

@@ -1,0 +1,91 @@
+"""The test cluster. Run it as tests/cluster/cluster COMMAND.
+
+test [PYTEST_ARGUMENT...]   start a cluster, run the cluster tests in it, and end it
+prepare                     only install and build what that needs
+up [TRAINER_RELEASE]        start a cluster that stays, for development
+run COMMAND...              run a command in it, as its admin
+images [NAME...]            rebuild images whose sources have changed, and load them into it
+down                        end it
+"""
+
+import os
+import subprocess
+import sys
+
+from cluster.harness import controllers, images, programs
+from cluster.harness.host import REPOSITORY, announced, side_by_side
+from cluster.harness.machine import Machine
+
+DEFAULT_RELEASE, *OLDER_RELEASES = controllers.RELEASES
+OLDER_RELEASE_TESTS = "tests/cluster/test_runtimes_releases.py"
+DEVELOPMENT = Machine(os.environ.get("MPIFLOW_TEST_CLUSTER", "development"))
+
+
+def prepare(*releases):
+    """Gives the images' archives."""
+
+    def build_images():
+        programs.install_debian_packages()
+        return images.build()
+
+    programs.check_machine()
+    steps = (build_images, programs.install_kubernetes, lambda: controllers.build(releases or controllers.RELEASES))
+    return side_by_side(*steps)[0]
+
+
+def up(release=DEFAULT_RELEASE):
+    archives = prepare(release)
+    with announced("Starting the cluster"):
+        DEVELOPMENT.up(release, archives, detached=True)
+
+
+def load_images(*names):
+    archives = images.build(names or images.RECIPES)
+    return DEVELOPMENT.run(
+        "sh", "-ec", 'for file; do ctr --namespace=k8s.io images import "$file"; done', "sh", *archives
+    )
+
+
+def pytest(environment, *arguments):
+    return [REPOSITORY / ".venvs" / environment / "bin/python", "-m", "pytest", *arguments]
+
+
+def test(*arguments):
+    os.chdir(REPOSITORY)
+    airflow_tests = "tests/cluster/airflow_tests"
+    suites = [pytest("kfp", "tests/cluster", f"--ignore={airflow_tests}"), pytest("airflow", airflow_tests)]
+    if arguments:
+        suites = [pytest("airflow" if any(airflow_tests in word for word in arguments) else "kfp", *arguments)]
+    if os.environ.get("MPIFLOW_TEST_KUBECONFIG"):
+        return max(abs(subprocess.run(suite).returncode) for suite in suites)
+
+    older = {} if arguments else {release: [pytest("kfp", OLDER_RELEASE_TESTS)] for release in OLDER_RELEASES}
+    plan = {DEFAULT_RELEASE: suites} | older
+    archives = prepare(*plan)
+    return max(_in_new_cluster(release, archives, suites) for release, suites in plan.items())
+
+
+def _in_new_cluster(release, archives, suites):
+    machine = Machine(f"test-{release}")
+    with announced(f"Starting a cluster with Trainer {release}"):
+        machine.up(release, archives, detached=False)
+    try:
+        return max(abs(machine.run(*suite)) for suite in suites)
+    finally:
+        machine.down(keep_logs=True)
+
+
+def main(command="", *arguments):
+    os.environ["PATH"] = programs.search_path()
+    commands = {
+        "test": test,
+        "prepare": lambda: not prepare(),
+        "up": up,
+        "run": DEVELOPMENT.run,
+        "images": load_images,
+        "down": DEVELOPMENT.down,
+    }
+    return commands[command](*arguments) if command in commands else __doc__
+
+
+sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,147 @@
+"""The compiled pipelines, run by kfp.local against the cluster, and a step in a pod as a KFP server would run it."""
+
+import json
+import os
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+from mpiflow.demo import write_demo
+from mpiflow.kfp import collect_checkpoints, run_mpi_job
+from support.kfp_runs import REPOSITORY, task_command
+from support.side_by_side import side_by_side, started  # noqa: F401
+from support.waiting import until
+
+# A process for each pipeline, since kfp.local keeps its state in globals.
+RUN_PIPELINE = """
+import json, pathlib, sys
+from support.kfp_runs import compiled_pipeline, use_local_runner
+use_local_runner(pathlib.Path.cwd())
+compiled_pipeline(sys.argv[1])(**json.loads(sys.argv[2]))
+"""
+
+
+def run_pipeline(space, folder, pipeline, **form):
+    env = os.environ | {"KUBECONFIG": str(space.kubeconfig), "PYTHONPATH": str(REPOSITORY / "tests")}
+    command = [sys.executable, "-c", RUN_PIPELINE, pipeline, json.dumps(form | {"backend": "kubernetes"})]
+    done = subprocess.run(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def runs_of(space, name):
+    return [status for status in space.client().list() if status.name == name]
+
+
+@pytest.fixture(scope="module")
+def digits(space, tmp_path_factory):
+    """The demo's job, with its inputs and its store in the bucket."""
+    folder = write_demo(tmp_path_factory.mktemp("digits")).parent
+    for file in folder.glob("*/*"):
+        space.s3.upload_file(str(file), space.bucket, f"kfp/{file.relative_to(folder)}")
+    root = f"s3://{space.bucket}/kfp"
+    return {
+        "image": space.image,
+        "command": "python train.py",
+        "env": {"EPOCHS": 30},
+        **{name: {"uri": f"{root}/{name}/", "secret": space.secret} for name in ("code", "dataset", "model")},
+        "checkpoints": {"to": f"{root}/store", "keep": 2, "secret": space.secret},
+    }
+
+
+@side_by_side
+def test_finetune_trains_the_demo_as_a_gang_with_gpus_and_rdma_from_s3_to_s3(space, digits, tmp_path):
+    log = run_pipeline(
+        space,
+        tmp_path,
+        "finetune",
+        job=json.dumps(digits),
+        name="kfp-digits",
+        workers=2,
+        gpus=1,
+        rdma=True,
+        queue=space.queue or "",
+        overrides="rdma: {resource: rdma/ib, allow_tcp: true}",  # The node's devices are only numbers.
+    )
+
+    [status] = runs_of(space, "kfp-digits")
+    assert status.metrics["accuracy"] >= 0.95
+    assert len({worker.name for worker in status.workers}) == 2
+    assert '[rank 0] {"step": 30' in log
+    assert status.checkpoint == f"{digits['checkpoints']['to']}/{status.run}/checkpoints/step-30"
+    assert space.s3.head_object(Bucket=space.bucket, Key=f"kfp/store/{status.run}/model/model.npz")["ContentLength"]
+    runtime = space.get("trainingruntime", f"{status.run}-1")
+    assert all(resource in json.dumps(runtime) for resource in ("nvidia.com/gpu", "rdma/ib"))
+
+
+@side_by_side
+def test_retraining_promotes_a_better_model_and_then_skips(space, digits, tmp_path):
+    form = {"job": json.dumps(digits | {"name": "kfp-nightly"}), "pointer": f"s3://{space.bucket}/kfp/current"}
+
+    first, second = (run_pipeline(space, tmp_path, "retrain", **form) for _ in range(2))
+
+    [trained] = runs_of(space, "kfp-nightly")
+    state = space.client().call("pointer.show", {"pointer": form["pointer"]}, secret=space.secret)
+    assert state["current"]["uri"] == trained.model
+    assert "Promoted: " in first
+    assert "Skipping: " in second
+
+
+def step_pod(space, name, component, /, **inputs):
+    """A restricted pod of the step image, with the service account and the variables that KFP gives a step."""
+    # The test cluster has no kube-proxy, so the API server's cluster IP leads nowhere.
+    server = urlsplit(yaml.safe_load(space.kubeconfig.read_text())["clusters"][0]["cluster"]["server"])
+    env = {"KFP_POD_NAME": name, "KFP_RETRY_INDEX": "0"}
+    env |= {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port or 443)}
+    container = {
+        "name": "main",
+        "image": space.cluster.images["kfp"],
+        "command": task_command(component, "/tmp/outputs", **inputs),
+        "env": [{"name": key, "value": value} for key, value in env.items()],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    spec = {
+        "containers": [container],
+        "restartPolicy": "Never",
+        "serviceAccountName": "pipeline-runner",
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 1000740000,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    space.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+    until(lambda: space.get("pod", name)["status"]["phase"] != "Pending", f"pod {name} to start", timeout=300)
+
+
+def wait_for_log(space, pod, text):
+    def printed():
+        ended = space.get("pod", pod)["status"]["phase"] != "Running"
+        log = space.kubectl("logs", pod)
+        assert text in log or not ended, log
+        return text in log
+
+    until(printed, f"{pod} to print {text!r}", timeout=300)
+
+
+@side_by_side
+def test_steps_in_pods_adopt_the_job_after_an_eviction_and_free_its_gpus_after_a_termination(space):
+    space.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "pipeline-runner"}})
+    space.kubectl("apply", "-k", REPOSITORY / "runtimes/kfp")
+    job = {"name": "kfp-held", "image": space.image, "gpus": 1, "command": "echo training; sleep 600"}
+
+    for pod in ("first-try", "second-try"):
+        step_pod(space, pod, run_mpi_job, **job)
+        wait_for_log(space, pod, "[rank 0] training")
+        space.kubectl("delete", "pod", pod)
+    [status] = runs_of(space, "kfp-held")
+    assert (status.phase, status.attempt) == ("Running", 1)
+
+    step_pod(space, "exit-hook", collect_checkpoints, run=status.run, clean_up=True)
+    wait_for_log(space, "exit-hook", f"Collected {status.run}")
+
+    assert space.client().get(status.run).status().phase == "Cancelled"
+    assert space.get("trainjobs", selector=f"mpiflow.dev/run={status.run}") == []

@@ -1,0 +1,58 @@
+# Sets every field of a job.
+name: llama-sft
+image: registry.example/train:1.4
+command: [python, train.py, --data, $(MPIFLOW_DATASET), --lr, 1e-5]
+workers: 4
+slots_per_worker: 2
+resources: {cpu: 32, memory: 256Gi, gpus: 8, gpu_resource: amd.com/gpu}
+launcher: {cpu: 500m, memory: 1Gi}
+env:
+  EPOCHS: 3
+  NOTE: café au lait
+secrets: [wandb]
+workspace: pvc://training/llama
+code: s3://team/llama-sft/
+dataset:
+  uri: s3://corpus/2026-12/
+  include: ["*.parquet"]
+  exclude: [raw/**]
+  digest: sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
+  secret: corpus-s3
+model: hf://org/base-model@main
+checkpoints:
+  to: s3://models/llama-sft
+  keep: 3
+  secret: models-s3
+  best: {metric: accuracy, mode: max}
+resume_from: llama-sft-7f3a9c
+scheduling:
+  queue: research
+  priority: high
+  start_timeout: 10m
+  queue_timeout: 2d
+  topology: {required: example.com/rack}
+  gang: kueue
+  node_selector: {example.com/pool: h100}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+rdma:
+  resource: rdma/ib
+  count: 4
+  networks: [ib-net, fabric/roce]
+  env: {NCCL_IB_HCA: mlx5}
+  ipc_lock: true
+  allow_tcp: true
+runtime: site-gpu
+volumes:
+  - {mount: /cache, pvc: hub-cache, sub_path: llama, read_only: true}
+  - {mount: /etc/train, config_map: settings}
+  - {mount: /etc/keys, secret: keys}
+pull_secrets: [registry]
+service_account: trainer
+labels: {team: research}
+run_as_user: 1234
+max_restarts: 5
+timeout: 24h
+stall_timeout: 30m
+grace_period: 5m
+webhook: {secret: team-chat}

@@ -1,0 +1,149 @@
+"""The commands for runs, as a shell sees them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, mpiflow_json, python_job, rank_processes
+from support.waiting import until
+
+
+@pytest.fixture
+def job_file(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+    def write(program, **fields):
+        (tmp_path / "job.yaml").write_text(python_job(program, **fields).to_yaml())
+        return "job.yaml"
+
+    return write
+
+
+def test_a_run_from_start_to_deletion(job_file, tmp_path):
+    done = mpiflow("run", job_file("""print('{"loss": 0.5}')"""), "--local", "--set", "workers=3", "-o", "json")
+    result = json.loads(done.stdout)
+    run = result["run"]
+
+    assert (result["phase"], result["restarts"], result["metrics"]) == ("Succeeded", 0, {"loss": 0.5})
+    assert '[rank 2] {"loss": 0.5}' in done.stderr
+    assert mpiflow_json("status", run) == result
+    assert mpiflow("list").stdout.splitlines()[1].split()[:2] == [run, "Succeeded"]
+    assert mpiflow("logs", run, "--worker", 1).stdout == '[rank 1] {"loss": 0.5}\n'
+    assert run in (tmp_path / mpiflow_json("report", run)["html"]).read_text()
+    mpiflow("delete", run)
+    assert "mpiflow list" in mpiflow("status", run, code=2).stderr
+
+
+def test_a_failed_run_exits_1_with_its_diagnosis(job_file):
+    done = mpiflow("run", job_file("exit(3)", workers=1), "--local", "-o", "json", code=1)
+    result = json.loads(done.stdout)
+
+    assert {"kind", "rank", "summary", "evidence", "next_step"} <= result["diagnosis"].keys()
+    assert "application-error" in done.stderr
+    assert "application-error" in mpiflow("status", result["run"], "--watch", code=1).stdout
+
+
+def test_a_detached_run_outlasts_its_submitter_and_can_be_cancelled(client, job_file):
+    run = client.get(mpiflow_json("run", job_file(SLEEPER), "--local", "--detach")["run"])
+    until(lambda: run.record().phase == "Running", "the run to start by itself")
+    ranks = rank_processes(run)
+
+    assert mpiflow_json("cancel", run.id)["phase"] == "Cancelled"
+    assert not any(map(alive, ranks))
+
+
+def test_ctrl_c_cancels_the_run(client, job_file):
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    saves = "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit('saved')); "
+    command = [MPIFLOW, "run", job_file(saves + SLEEPER), "--local", "--key", "k"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as waiter:
+        ranks = rank_processes(until(lambda: client.find("test", "k"), "the run"))
+        assert any("pid" in line for line in waiter.stdout)
+        waiter.send_signal(signal.SIGINT)
+        rest = waiter.stdout.read()
+
+    assert "cancelled" in rest
+    assert "[rank 1] saved" in rest
+    assert waiter.returncode == 130
+    assert not any(map(alive, ranks))
+
+
+def test_a_second_submit_says_what_it_does_with_the_keys_run(job_file, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/train.sh").write_text("exit 3")
+    failing = ["run", job_file("", command="sh train.sh", code="code", workers=1), "--local", "--key", "k"]
+    assert "key" not in mpiflow(*failing, code=1).stderr
+    (tmp_path / "code/train.sh").write_text("true")
+
+    again = mpiflow(*failing, code=1).stderr
+    assert "gets another attempt" in again
+    assert again.rstrip().endswith("keeps the code that it first staged: after an edit, use a new key.")
+
+    mpiflow(*failing[:-1], "new")
+    assert "nothing new is started" in mpiflow(*failing[:-1], "new").stderr
+
+
+def test_checkpoints_that_are_passed_over_are_named(job_file, tmp_path):
+    script = """
+        [ -z "$MPIFLOW_RESUME_FROM" ] || exit 0
+        cd "$MPIFLOW_CHECKPOINTS"; mkdir step-1 step-2 step-3
+        for step in 1 2 3; do echo good > step-$step/weights; done
+        touch step-1/_SUCCESS step-2/_SUCCESS; exit 3
+    """
+    command = ["run", job_file("", command=script, checkpoints="store", workers=1), "--local", "--key", "k"]
+    run = mpiflow_json(*command, code=1)["run"]
+    for weights in tmp_path.glob("**/step-2/weights"):
+        weights.write_text("evil\n")
+
+    shown = mpiflow(*command).stdout
+
+    assert "[mpiflow] skipped step-3: " in shown
+    assert "[mpiflow] resuming from step-1" in shown
+    [warning] = mpiflow_json("status", run)["warnings"]
+    assert warning.startswith(f"Skipped a damaged checkpoint: {tmp_path}/store/{run}/checkpoints/step-2: weights")
+
+
+def test_a_resume_from_that_names_nothing_is_not_recommended(job_file):
+    assert "keep" not in mpiflow("run", job_file("pass", resume_from="absent"), "--local", code=1).stderr
+
+
+def test_a_dry_run_starts_nothing(job_file):
+    assert "-np" in mpiflow("run", job_file("pass"), "--local", "--dry-run").stdout
+    assert "kind: TrainJob" in mpiflow("run", job_file("pass", image="train:1"), "--dry-run").stdout
+    assert mpiflow_json("list", "--local") == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "absent.yaml", "--local"], "absent.yaml"),
+        (["run", "job.yaml", "--local", "--set", "wokers=2"], "workers"),
+        (["run", "job.yaml", "--local", "-n", "ml"], "only one"),
+        (["run", "job.yaml"], "--local"),
+        (["run", "job.yaml", "--local", "--dry-run", "--set", "dataset=absent"], "dataset: there is no file"),
+        (["checkpoints", "list", "test-aaaaaaaa"], "mpiflow status"),
+        (["logs", "../home", "--local"], "No run is named"),
+    ],
+)
+def test_bad_input_exits_2_and_says_what_to_do(job_file, arguments, words):
+    job_file("pass", image="train:1")
+    assert words in mpiflow(*arguments, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("from mpiflow import *", {"kfp", "airflow", "kubernetes", "boto3"}),
+        ("import mpiflow.cli; mpiflow.cli.build()", {"pydantic", "yaml", "kubernetes", "boto3"}),
+    ],
+)
+def test_nothing_heavy_is_loaded_before_it_is_needed(statement, unwanted):
+    program = f"{statement}; import sys; print(*sys.modules)"
+    assert not unwanted & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

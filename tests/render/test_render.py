@@ -1,0 +1,277 @@
+"""What is sent for an attempt and for a task. tests/cluster/ runs the same objects on real controllers."""
+
+import copy
+import json
+import re
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mpiflow import MPIJob
+from mpiflow.backends.kubernetes.render import base_runtime_name, render_attempt
+from mpiflow.backends.kubernetes.render_base import packaged_runtime
+from mpiflow.backends.kubernetes.render_task import render_task, restore_uris
+from mpiflow.backends.kubernetes.site import Site
+from mpiflow.errors import InvalidJob
+from mpiflow.record import Attempt, Record, run_name
+from mpiflow_initializers.tasks import Task
+
+REPOSITORY = Path(__file__).parents[2]
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+SITE = Site.from_config({"helper_image": "helper:1", "workspace": "pvc://shared/team", "pull_secrets": "site-registry"})
+
+
+def record(key="key", attempt=None, **fields):
+    job = SITE.apply(MPIJob.from_dict({"name": "train", "image": "train:1", "command": ["train"]} | fields))
+    attempts = (Attempt(**{"number": 1, "not_before": NOW} | (attempt or {})),)
+    return Record(id=run_name(job.name, key), key=key, job=job, created=NOW, history=(), attempts=attempts, uid="uid-1")
+
+
+def jobs_of(runtime):
+    return {job["name"]: job for job in runtime["spec"]["template"]["spec"]["replicatedJobs"]}
+
+
+def template_of(runtime, role):
+    return jobs_of(runtime)[role]["template"]["spec"]["template"]
+
+
+class Rendered:
+    def __init__(self, base=None, site=SITE, openshift=False, **fields):
+        self.record = record(**fields)
+        self.objects = render_attempt(self.record, site, base, namespace="ml", openshift=openshift)
+        self.policy, self.runtime, self.trainjob = self.objects
+        self.worker, self.launcher = template_of(self.runtime, "node"), template_of(self.runtime, "launcher")
+
+
+def main(template):
+    return template["spec"]["containers"][0]
+
+
+def environment(template):
+    return {item["name"]: item.get("value", "") for item in main(template).get("env", ())}
+
+
+def leaves(value):
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return [leaf for child in children for leaf in leaves(child)] if children else [value]
+
+
+def test_the_trainjob_only_points_at_its_runtime():
+    rendered = Rendered(workers=4, resources={"gpus": 8}, scheduling={"queue": "research", "priority": "high"})
+
+    assert rendered.trainjob["spec"] == {
+        "runtimeRef": {
+            "apiGroup": "trainer.kubeflow.org",
+            "kind": "TrainingRuntime",
+            "name": f"{rendered.record.id}-1",
+        },
+        "trainer": {"numNodes": 4, "numProcPerNode": 8},
+    }
+    labels = rendered.trainjob["metadata"]["labels"]
+    assert (labels["kueue.x-k8s.io/queue-name"], labels["kueue.x-k8s.io/priority-class"]) == ("research", "high")
+    assert "priorityClassName" not in rendered.worker["spec"]
+    assert {item["metadata"]["ownerReferences"][0]["uid"] for item in rendered.objects} == {"uid-1"}
+
+
+@settings(derandomize=True, max_examples=20, deadline=None)
+@given(key=st.text())
+def test_any_key_leaves_room_for_the_longest_pod_name(key):
+    name = Rendered(key=key, name="a" * 30, attempt={"number": 9999}).trainjob["metadata"]["name"]
+
+    assert re.fullmatch("[a-z][a-z0-9-]{0,62}", f"{name}-launcher-0-0-abcde")
+
+
+def test_nothing_that_kueue_would_drop_is_sent():
+    rendered = Rendered(env={"EMPTY": ""}, volumes=[{"mount": "/data", "pvc": "data"}], rdma="rdma/ib")
+
+    assert {"name": "EMPTY"} in main(rendered.worker)["env"]
+    assert not [leaf for leaf in leaves(rendered.objects) if leaf in ("", [], None)]
+
+
+def test_secrets_and_volumes_go_to_the_workers_alone():
+    rendered = Rendered(secrets=["wandb"], volumes=[{"mount": "/keys", "secret": "keys"}])
+
+    assert main(rendered.worker)["envFrom"] == [{"secretRef": {"name": "wandb"}}]
+    assert {"name": "mpiflow-volume-0", "secret": {"secretName": "keys"}} in rendered.worker["spec"]["volumes"]
+    assert not re.search("wandb|secretName", json.dumps(rendered.launcher))
+
+
+@pytest.mark.parametrize("mount", ["/mpiflow/inputs", "/run", "/etc", "/run/mpiflow-ssh"])
+def test_a_volume_may_not_hide_what_mpiflow_mounts(mount):
+    with pytest.raises(InvalidJob, match="Mount it elsewhere"):
+        Rendered(volumes=[{"mount": mount, "pvc": "data"}])
+
+
+def test_a_workspace_may_not_lead_out_of_its_claim():
+    with pytest.raises(InvalidJob, match="leads out of its volume"):
+        Rendered(workspace="pvc://shared/../other")
+
+
+def test_openshift_chooses_the_uid_unless_the_job_does():
+    chosen = Rendered(openshift=True).worker["spec"]["securityContext"]
+    asked = Rendered(openshift=True, run_as_user=1234).launcher["spec"]["securityContext"]
+
+    assert not {"runAsUser", "fsGroup"} & set(chosen)
+    assert chosen["runAsNonRoot"]
+    assert asked["runAsUser"] == 1234
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({}, "mpiflow-cpu"),
+        ({"rdma": "rdma/ib"}, "mpiflow-cpu"),
+        ({"resources": {"gpus": 1}}, "mpiflow-gpu"),
+        ({"resources": {"gpus": 1}, "rdma": "rdma/ib"}, "mpiflow-gpu-rdma"),
+        ({"runtime": "theirs"}, "theirs"),
+    ],
+)
+def test_the_base_runtime_follows_the_job(fields, name):
+    assert base_runtime_name(record(**fields).job) == name
+
+
+def test_an_admins_base_keeps_its_say_but_not_what_would_break_the_lifecycle():
+    base = packaged_runtime("mpiflow-gpu")
+    base["spec"]["mlPolicy"]["mpi"]["runLauncherAsNode"] = True
+    base["spec"]["template"]["spec"].update(ttlSecondsAfterFinished=60, failurePolicy={"maxRestarts": 3})
+    for role in ("node", "launcher"):
+        pod = template_of(base, role)["spec"]
+        pod.update(runtimeClassName="nvidia", restartPolicy="OnFailure")
+        pod["containers"][0].update(args=["-D"], env=[{"name": "A", "value": "admin"}, {"name": "B", "value": "admin"}])
+        pod["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": "8", "cpu": "1"}}
+    untouched = copy.deepcopy(base)
+
+    rendered = Rendered(base, env={"B": "job"}, resources={"cpu": 4, "gpus": 2, "gpu_resource": "amd.com/gpu"})
+
+    assert base == untouched
+    assert rendered.worker["spec"]["runtimeClassName"] == "nvidia"
+    assert environment(rendered.worker).items() >= {"A": "admin", "B": "job"}.items()
+    assert main(rendered.worker)["resources"]["limits"] == {"cpu": "4", "amd.com/gpu": "2"}
+    assert main(rendered.launcher)["resources"] == {"limits": {"cpu": "1"}}
+    assert "args" not in main(rendered.worker)
+    assert rendered.worker["spec"]["restartPolicy"] == "Never"
+    assert rendered.runtime["spec"]["mlPolicy"]["mpi"]["runLauncherAsNode"] is False
+    assert set(rendered.runtime["spec"]["template"]["spec"]) == {"network", "successPolicy", "replicatedJobs"}
+
+
+def test_a_base_that_is_not_for_mpi_is_refused():
+    base = packaged_runtime("mpiflow-cpu") | {"metadata": {"name": "torch-distributed"}}
+    base["spec"]["template"]["spec"]["replicatedJobs"].pop()
+
+    with pytest.raises(InvalidJob, match="torch-distributed is not an MPI runtime"):
+        Rendered(base)
+
+
+@pytest.mark.parametrize(
+    ("gang", "scheduler"), [("coscheduling", "scheduler-plugins-scheduler"), ("volcano", "volcano")]
+)
+def test_a_pod_group_has_no_launcher_that_waits_for_the_workers(gang, scheduler):
+    rendered = Rendered(scheduling={"gang": gang, "priority": "urgent"})
+
+    assert list(rendered.runtime["spec"]["podGroupPolicy"]) == [gang]
+    assert "dependsOn" not in jobs_of(rendered.runtime)["launcher"]
+    for template in (rendered.worker, rendered.launcher):
+        assert (template["spec"]["schedulerName"], template["spec"]["priorityClassName"]) == (scheduler, "urgent")
+    assert "dependsOn" in jobs_of(Rendered().runtime)["launcher"]
+
+
+def test_a_volcano_queue_is_not_given_to_kueue():
+    rendered = Rendered(scheduling={"gang": "volcano", "queue": "batch"})
+
+    assert rendered.runtime["spec"]["template"]["metadata"]["annotations"] == {
+        "scheduling.volcano.sh/queue-name": "batch"
+    }
+    assert "kueue" not in json.dumps(rendered.trainjob)
+
+
+@pytest.mark.parametrize("kind", ["required", "preferred"])
+def test_topology_is_asked_for_the_workers(kind):
+    rendered = Rendered(scheduling={"queue": "research", "topology": {kind: "example.com/rack"}})
+
+    assert rendered.worker["metadata"]["annotations"][f"kueue.x-k8s.io/podset-{kind}-topology"] == "example.com/rack"
+
+
+def test_rdma_goes_to_the_workers_and_forbids_tcp():
+    rdma = {"resource": "openshift.io/mlx", "count": 2, "networks": ["ib0", "net/ib1"], "env": {"NCCL_IB_HCA": "mlx5"}}
+    rendered = Rendered(resources={"gpus": 1}, rdma=rdma)
+
+    assert main(rendered.worker)["resources"]["limits"] == {"nvidia.com/gpu": "1", "openshift.io/mlx": "2"}
+    assert rendered.worker["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "ib0,net/ib1"
+    assert environment(rendered.worker).items() >= {"NCCL_NET": "IB", "UCX_TLS": "^tcp", "NCCL_IB_HCA": "mlx5"}.items()
+    assert not re.search("openshift.io/mlx|cni.cncf.io", json.dumps(rendered.launcher))
+
+
+@pytest.mark.parametrize(("asked", "added"), [(False, None), (True, ["IPC_LOCK"])])
+def test_ipc_lock_is_added_only_on_request(asked, added):
+    worker = main(Rendered(rdma={"resource": "rdma/ib", "ipc_lock": asked}).worker)
+
+    assert worker["securityContext"]["capabilities"].get("add") == added
+
+
+def test_a_restart_avoids_suspect_machines_and_has_only_the_time_that_is_left():
+    rendered = Rendered(timeout="24h", attempt={"number": 2, "avoid_nodes": ("gpu-7",), "timeout": 600})
+
+    [term] = rendered.worker["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert term["preference"]["matchFields"] == [{"key": "metadata.name", "operator": "NotIn", "values": ["gpu-7"]}]
+    assert all(
+        600 < job["template"]["spec"]["activeDeadlineSeconds"] < 3600 for job in jobs_of(rendered.runtime).values()
+    )
+
+
+def test_the_network_policy_covers_every_pod_of_the_run_and_admits_only_those():
+    store = {"to": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}
+    rendered = Rendered(site=SITE.model_copy(update={"egress": (store,)}))
+    task = render_task("stage", Task("stage"), "pvc://shared", SITE, rendered.record, namespace="ml")
+
+    spec = rendered.policy["spec"]
+    own = {"podSelector": spec["podSelector"]}
+    for template in (rendered.worker, rendered.launcher, task["spec"]["template"]):
+        assert template["metadata"]["labels"].items() >= spec["podSelector"]["matchLabels"].items()
+        assert template["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+    assert spec["ingress"] == [{"from": [own]}]
+    peers, dns, rest = spec["egress"]
+    assert (peers, rest) == ({"to": [own]}, store)
+    assert {"protocol": "UDP", "port": 53} in dns["ports"]
+
+
+def test_a_task_sees_each_claim_and_its_secret_as_folders():
+    site = SITE.model_copy(update={"mirrors": "offline: true"})
+    task = Task("stage", uri="pvc://archive/a $(b)", to="pvc://shared/out", secret="s3")
+
+    job = render_task("stage", task, "pvc://shared/team", site, None, namespace="ml")
+
+    pod = job["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    sent = json.loads(container["args"][1])
+    assert (sent["workspace"], sent["uri"], sent["to"]) == (
+        "/pvc/shared/team",
+        "/pvc/archive/a $$(b)",
+        "/pvc/shared/out",
+    )
+    mounted = [mount["mountPath"] for mount in container["volumeMounts"]]
+    assert mounted == ["/pvc/shared", "/pvc/archive", f"{sent['secrets']}/s3", "/mpiflow/site"]
+    assert container["env"] == [{"name": "MPIFLOW_MIRRORS", "value": "/mpiflow/site/mirrors"}]
+    assert pod["imagePullSecrets"] == [{"name": "site-registry"}]
+    assert restore_uris({"all": [{"uri": "/pvc/shared/out/x"}], "n": 1}) == {
+        "all": [{"uri": "pvc://shared/out/x"}],
+        "n": 1,
+    }
+
+
+@pytest.mark.parametrize("name", ["mpiflow-cpu", "mpiflow-gpu", "mpiflow-gpu-rdma"])
+def test_the_shipped_runtimes_are_the_packaged_ones(name):
+    shipped = yaml.safe_load((REPOSITORY / f"runtimes/{name}.yaml").read_text())
+
+    assert shipped == packaged_runtime(name), "Run runtimes/generate.py."
+
+
+@pytest.mark.parametrize(
+    "script", sorted((REPOSITORY / "components/mpiflow/launch/pod").glob("*.sh")), ids=lambda p: p.name
+)
+def test_the_pods_scripts_parse_as_posix_sh(script):
+    assert subprocess.run(["sh", "-n", script], capture_output=True).stderr == b""

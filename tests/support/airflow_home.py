@@ -1,0 +1,84 @@
+"""A private Airflow for a test session. Airflow reads its settings on import, so call `configure` before that."""
+
+import atexit
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+_FOLDERS = {"shipped": ROOT / "dags", "scenarios": ROOT / "tests/airflow_tests/dags"}
+
+
+def configure():
+    home = Path(tempfile.mkdtemp(prefix="mpiflow-airflow-"))
+    if not os.environ.get("MPIFLOW_TEST_KEEP"):
+        atexit.register(shutil.rmtree, home, ignore_errors=True)
+    bundle = "airflow.dag_processing.bundles.local.LocalDagBundle"
+    bundles = [{"name": name, "classpath": bundle, "kwargs": {"path": str(path)}} for name, path in _FOLDERS.items()]
+    for name in [name for name in os.environ if name.startswith("AIRFLOW_")]:
+        del os.environ[name]
+    os.environ.update(
+        AIRFLOW_HOME=str(home),
+        AIRFLOW__CORE__LOAD_EXAMPLES="false",
+        AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT="300",
+        AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST=json.dumps(bundles),
+        AIRFLOW__MPIFLOW__DASHBOARD_URL="https://dashboards.invalid/{run}",
+        AWS_EC2_METADATA_DISABLED="true",
+        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    )
+    return home
+
+
+class DagResult:
+    """A finished DAG run, as Airflow's database has it."""
+
+    def __init__(self, dag_run):
+        self.dag_run = dag_run
+        self.state = dag_run.state
+
+    @property
+    def tasks(self):
+        return {ti.task_id: ti for ti in self.dag_run.get_task_instances()}
+
+    @property
+    def states(self):
+        return {task_id: ti.state for task_id, ti in self.tasks.items()}
+
+    def xcom(self, task_id, key="return_value", map_index=-1):
+        from airflow.models.xcom import XComModel
+        from airflow.utils.session import create_session
+
+        where = {"dag_id": self.dag_run.dag_id, "run_id": self.dag_run.run_id, "map_index": map_index}
+        with create_session() as session:
+            return session.query(XComModel.value).filter_by(task_id=task_id, key=key, **where).scalar()
+
+    def asset_events(self, task_id):
+        """Each event that the task made, as its asset's URI and its extra."""
+        from airflow.models.asset import AssetEvent
+        from airflow.utils.session import create_session
+
+        where = {"source_dag_id": self.dag_run.dag_id, "source_run_id": self.dag_run.run_id}
+        with create_session() as session:
+            events = session.query(AssetEvent).filter_by(source_task_id=task_id, **where)
+            return {event.asset.uri: event.extra for event in events}
+
+
+class Dags:
+    """Runs DAGs in this process, as `airflow dags test` does."""
+
+    def __init__(self):
+        from airflow.dag_processing.dagbag import DagBag
+        from airflow.utils import db
+
+        db.initdb()
+        self.by_id = {}
+        for folder in _FOLDERS.values():
+            bag = DagBag(folder)
+            assert not bag.import_errors
+            self.by_id |= bag.dags
+
+    def run(self, dag_id, **conf):
+        return DagResult(self.by_id[dag_id].test(run_conf=conf, logical_date=None))

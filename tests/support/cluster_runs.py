@@ -1,0 +1,97 @@
+"""Jobs for the test cluster, and ways to look at what became of them."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mpiflow import JobFailed, MPIJob
+from mpiflow.demo import write_demo
+from support.waiting import until
+
+PATIENCE = 420
+FOR_EVER = "echo ready; while :; do sleep 1; done"
+NO_WORKSPACE = {"workspace": ""}
+"""Site settings for a space whose jobs need no staging or collecting, which makes them much cheaper."""
+
+_KINDS = "trainjobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,networkpolicies,configmaps"
+
+
+def shell_job(space, name, script, **fields):
+    fields = {"image": space.image, "command": ["sh", "-c", script], "grace_period": "5s", **fields}
+    return MPIJob.from_dict({"name": name, **fields})
+
+
+def demo_job(space, folder, prefix):
+    """The demo's training, with its inputs in the space's bucket under `prefix`, and its checkpoints going there."""
+    job = MPIJob.from_file(write_demo(folder))
+    places = {"checkpoints": {"to": f"s3://{space.bucket}/{prefix}/results", "secret": space.secret}}
+    for name in ("code", "dataset", "model"):
+        for file in filter(lambda path: path.is_file(), (folder / name).rglob("*")):
+            space.s3.upload_file(str(file), space.bucket, f"{prefix}/{file.relative_to(folder)}")
+        places[name] = {"uri": f"s3://{space.bucket}/{prefix}/{name}/", "secret": space.secret}
+    return job.merged({**places, "image": space.image, "workers": 2, "slots_per_worker": 1})
+
+
+def start_mpiflow(space, *arguments, **options):
+    command = [sys.executable, "-m", "mpiflow", *map(str, arguments), "-n", space.namespace]
+    return subprocess.Popen(command, env={**os.environ, "KUBECONFIG": str(space.kubeconfig)}, text=True, **options)
+
+
+def mpiflow(space, *arguments, code=0):
+    process = start_mpiflow(space, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    try:
+        stdout, stderr = process.communicate(timeout=PATIENCE)
+    finally:
+        process.kill()
+    assert process.returncode == code, stdout + stderr
+    return subprocess.CompletedProcess(process.args, code, stdout, stderr)
+
+
+def drive_until(run, condition, what):
+    """Steps a live run until its status meets the condition."""
+
+    def met():
+        status = run.step()
+        assert condition(status) or not status.phase.final, f"Ended before {what}: {status.diagnosis}"
+        return condition(status) and status
+
+    return until(met, what, PATIENCE)
+
+
+def drive_until_printed(run, text, times=1):
+    return drive_until(run, lambda _: sum(text in line.text for line in run.logs()) >= times, f"{text!r} in the log")
+
+
+def failure_of(run):
+    with pytest.raises(JobFailed) as raised:
+        run.wait(timeout=PATIENCE)
+    return raised.value.diagnosis
+
+
+def pods_of(space, run, role=None):
+    selector = f"mpiflow.dev/run={run.id}" + (f",jobset.sigs.k8s.io/replicatedjob-name={role}" if role else "")
+    return space.get("pods", selector=selector)
+
+
+def live_pods(space, run):
+    """A pod's phase trails the end of its containers."""
+
+    def ended(status):
+        states = [container["state"] for container in status.get("containerStatuses", ())]
+        return status["phase"] in ("Succeeded", "Failed") or (states and all("terminated" in state for state in states))
+
+    return [pod for pod in pods_of(space, run) if not ended(pod["status"])]
+
+
+def assert_pods_have_ended_and_go(space, run):
+    """A run may end a moment before the kubelet has removed the objects of its dead pods."""
+    assert live_pods(space, run) == []
+    until(lambda: not pods_of(space, run), "the pods to go")
+
+
+def objects_of(space, run_id):
+    """Everything in the namespace that bears the run's name, as KIND/NAME."""
+    names = (f"{item['kind']}/{item['metadata']['name']}" for item in space.get(_KINDS))
+    return sorted(name for name in names if run_id in name)
