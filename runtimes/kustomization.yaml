@@ -2,7 +2,4 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - mpiflow-cpu.yaml
-  - mpiflow-gpu.yaml
-  - mpiflow-gpu-rdma.yaml
-  - roles.yaml
+  - cluster

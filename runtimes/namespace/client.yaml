@@ -8,6 +8,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: mpiflow
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mpiflow-client}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mpiflow-user}
 subjects:
   - {kind: ServiceAccount, name: mpiflow}

@@ -194,7 +194,8 @@ def test_a_mistake_gets_its_line_and_what_to_write(line, expected):
     [
         ("", "name: This is required"),
         ("- a\n- b", "A job is a set of keys"),
-        ("apiVersion: kubeflow.org/v2beta1\nkind: MPIJob", "Kubernetes manifest"),
+        ("apiVersion: kubeflow.org/v2beta1\nkind: MPIJob", "has no spec.mpiReplicaSpecs"),
+        ("apiVersion: v1\nkind: Pod", "Kubernetes manifest of a Pod"),
         (f"{START}---\n{START}", "a file holds one job"),
         ("name: My_Job\ncommand: train", "such as my-job"),
         ("name: a\ncommand: caf\xe9".encode("cp1252"), "job:2: This is not UTF-8"),

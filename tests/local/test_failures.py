@@ -63,7 +63,7 @@ def use_mpirun(monkeypatch, tmp_path, script):
     monkeypatch.setenv("MPIFLOW_MPIRUN", str(tmp_path / "mpirun"))
 
 
-@pytest.mark.parametrize("script", ['shift 2; exec $real -np 1 "$@"', "exit 0"])
+@pytest.mark.parametrize("script", ['shift 4; exec $real -np 1 "$@"', "exit 0"])
 def test_an_mpirun_that_starts_too_few_ranks_and_exits_0_is_a_failure(client, tmp_path, monkeypatch, script):
     use_mpirun(monkeypatch, tmp_path, script)
     assert failure_of(client.submit(python_job("pass"))).diagnosis.kind == "wrong-world-size"

@@ -265,7 +265,7 @@ def test_a_task_sees_each_claim_and_its_secret_as_folders():
 
 @pytest.mark.parametrize("name", ["mpiflow-cpu", "mpiflow-gpu", "mpiflow-gpu-rdma"])
 def test_the_shipped_runtimes_are_the_packaged_ones(name):
-    shipped = yaml.safe_load((REPOSITORY / f"runtimes/{name}.yaml").read_text())
+    shipped = yaml.safe_load((REPOSITORY / f"runtimes/cluster/{name}.yaml").read_text())
 
     assert shipped == packaged_runtime(name), "Run runtimes/generate.py."
 

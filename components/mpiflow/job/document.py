@@ -49,6 +49,8 @@ class _Node:
     text: str | None = None
     null: Literal["no", "maybe", "yes"] = "no"
     """Maybe: YAML's word for nothing, which is text in some fields."""
+    plain: bool = False
+    """Written with no quotes, so that YAML may take it for a number or a boolean."""
     children: list["_Node"] = field(default_factory=list)
     """A list's items, or a mapping's keys and values in turn."""
     mapping: bool = False
@@ -82,6 +84,27 @@ def decoded(content: bytes, origin: str) -> str:
 
 def parse(text: str, origin: str, at: FieldPath = ()) -> Document:
     """Reads the value for the field `at`. Stray `---` lines are passed over; text with no value gives None."""
+    roots = _roots(text, origin)
+    return _document(_joined(roots, origin), at, origin) if roots else Document(None, {at: Place(origin)})
+
+
+def parse_each(text: str, origin: str) -> list[Document]:
+    """Reads a file of Kubernetes objects."""
+    return [_document(root, ("manifest",), origin) for root in _roots(text, origin)]
+
+
+def is_kubernetes_data(path: FieldPath) -> bool:
+    """True where values go to the API server as they are, which needs them typed."""
+    return path[:1] == ("manifest",) or (path[:1] == ("pod_patch",) and len(path) > 1)
+
+
+def _document(root: _Node, at: FieldPath, origin: str) -> Document:
+    document = Document(None, {at: Place(origin, root.line)})
+    document.data = _value(root, at, document, origin)
+    return document
+
+
+def _roots(text: str, origin: str) -> list[_Node]:
     if len(text) > MAX_BYTES:
         raise InvalidJob(f"{origin}: {_TOO_LARGE}")
     text = _json_as_yaml(_without_fence(text.lstrip("\ufeff").rstrip("\x1a")))
@@ -91,13 +114,9 @@ def parse(text: str, origin: str, at: FieldPath = ()) -> Document:
             f"{place}: The character U+{ord(odd[0]):04X} is not text. Remove it, or check the file's name."
         )
     try:
-        roots = [root for root in _Composer(text, origin).roots() if root.text != ""]
+        return [root for root in _Composer(text, origin).roots() if root.text != ""]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, origin) from None
-    document = Document(None, {at: Place(origin, roots[0].line if roots else 0)})
-    if roots:
-        document.data = _value(_joined(roots, origin), at, document, origin)
-    return document
 
 
 def keeps_its_spelling(path: FieldPath) -> bool:
@@ -129,9 +148,10 @@ class _Composer:
             raise self._refuse(line, f"YAML tags are not supported. {_QUOTE}")
         if isinstance(event, yaml.ScalarEvent):
             node = self._counted(_Node(line, event.value, characters=len(event.value)), line, depth)
+            node.plain = not (event.style or event.tag)
             if event.tag == _NULL_TAG:
                 node.null = "yes"
-            elif event.value in NULLS and not (event.style or event.tag):
+            elif event.value in NULLS and node.plain:
                 node.null = "maybe"
         else:
             node = self._counted(_Node(line, mapping=isinstance(event, yaml.MappingStartEvent)), line, depth)
@@ -172,6 +192,8 @@ def _joined(roots: list[_Node], origin: str) -> _Node:
 
 
 def _value(node: _Node, path: FieldPath, document: Document, origin: str) -> Any:
+    if node.text is not None and node.plain and is_kubernetes_data(path):
+        return _typed(node.text)
     if node.text is not None:
         return None if node.null == "yes" or (node.null == "maybe" and not keeps_its_spelling(path)) else node.text
     if node.mapping:
@@ -183,6 +205,12 @@ def _value(node: _Node, path: FieldPath, document: Document, origin: str) -> Any
         document.places[(*path, step)] = Place(origin, line)
         result[step] = _value(child, (*path, step), document, origin)
     return result if node.mapping else list(result.values())
+
+
+def _typed(text: str) -> Any:
+    """YAML 1.1's reading, as kubectl's is, but with no dates, base-60 numbers or infinities."""
+    scalar = r"(?i)true|false|yes|no|on|off|null|~||[-+]?(?:0x[0-9a-f]{1,16}|[0-9]{1,19}(?:\.[0-9]*)?)"
+    return yaml.safe_load(text) if re.fullmatch(scalar, text) else text
 
 
 def _members(node: _Node, path: FieldPath, document: Document, origin: str) -> dict[str, tuple[str, int, _Node]]:

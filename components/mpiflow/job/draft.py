@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import ValidationError
 
 from mpiflow.errors import InvalidJob
-from mpiflow.job import document, uris, values
+from mpiflow.job import document, manifest, uris, values
 from mpiflow.job.document import Document
 from mpiflow.job.parts import Part, Source, Topology, Webhook
 from mpiflow.job.problems import FieldPath, Place, Problem, explained, refusal, section
@@ -34,7 +34,10 @@ class Draft(Generic[Job]):
 
     def add_text(self, text: str | bytes, origin: str, folder: Path | None = None) -> Self:
         text = document.decoded(text, origin) if isinstance(text, bytes) else text
-        return self.add(document.parse(text, origin), folder)
+        read = None if manifest.looks_like_manifest(text) else document.parse(text, origin)
+        if read is None or manifest.is_manifest(read.data):
+            return self.add_data({"manifest": manifest.only_job(manifest.documents(text, origin), origin)}, origin)
+        return self.add(read, folder)
 
     def add_data(self, data: object, origin: str = "", folder: Path | None = None) -> Self:
         return self.add(Document(data, {(): Place(origin)}), folder)
@@ -67,11 +70,8 @@ class Draft(Generic[Job]):
             if isinstance(data, str) and (setting := re.fullmatch(r"([\w.]+)=(\S*)", data)):
                 message = f"This takes YAML. Write `{setting[1]}: {setting[2]}`."
             raise refusal([Problem(place, (), message)])
-        if "apiVersion" in data and "kind" in data:
-            message = (
-                "This is a Kubernetes manifest. A job has its keys at the top level: name, image, command, workers."
-            )
-            raise refusal([Problem(place, (), message)])
+        if manifest.is_manifest(data):
+            data = {"manifest": data}
         self._places.setdefault((), place)
         self._problems += layer.problems
         for key, value in data.items():
@@ -114,7 +114,7 @@ class Draft(Generic[Job]):
         new = _spelt_out(new, path, kind)
         if values.is_text(new) and (path in _LOCATIONS or (path == ("resume_from",) and os.sep in str(new))):
             return uris.anchored(str(new).strip(), folder)
-        if not isinstance(new, Mapping):
+        if not isinstance(new, Mapping) or path == ("manifest",):
             return new
         if isinstance(old, list | tuple) and any(str(key).split(".")[0].isdigit() for key in new):
             message = "One item of a list cannot be set. Give the whole list, as in [a, b]."
@@ -122,7 +122,7 @@ class Draft(Generic[Job]):
             return old
         result = dict(old) if isinstance(old, dict) and kind not in _ONE_CHOICE else {}
         for key, value in new.items():
-            if value is None and kind is None:
+            if value is None and kind is None and not document.is_kubernetes_data(path):
                 result.pop(key, None)
             else:
                 result[key] = self._merged(result.get(key), value, (*path, key), folder)

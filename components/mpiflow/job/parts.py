@@ -3,10 +3,14 @@
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, JsonValue, ValidationError, field_validator, model_validator
 
 from mpiflow.job import values as v
 from mpiflow.job.problems import explained, refusal
+from mpiflow.job.trees import Object, check_patch, dig
+
+MAIN_CONTAINER = "node"
+"""Trainer fixes this name, in the workers and in the launcher."""
 
 
 class Part(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True):
@@ -65,6 +69,16 @@ class Resources(Part, frozen=True):
     """GPUs."""
     gpu_resource: v.ResourceName = "nvidia.com/gpu"
     """The name under which the cluster counts GPUs."""
+    extended: dict[v.ExtendedName, v.Quantity] = {}
+    """Any other resource, such as vpc.amazonaws.com/efa, hugepages-2Mi or ephemeral-storage."""
+    claims: v.ObjectNames = ()
+    """Names of ResourceClaimTemplates, from each of which every worker gets a claim."""
+
+    @model_validator(mode="after")
+    def _gpus_once(self) -> Self:
+        if self.gpu_resource in self.extended:
+            raise ValueError(f"Ask for {self.gpu_resource} with gpus, and not under extended.")
+        return self
 
 
 class Launcher(Part, frozen=True):
@@ -210,6 +224,30 @@ class Volume(Part, frozen=True):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         return self._exactly_one("pvc", "config_map", "secret")
+
+
+class PodPatch(Part, frozen=True):
+    """Changes to the pod templates, applied last. The main container is named node."""
+
+    worker: dict[str, JsonValue] = {}
+    """A pod template's metadata and spec, merged over the workers'."""
+    launcher: dict[str, JsonValue] = {}
+    """The same for the launcher."""
+
+    @field_validator("worker", "launcher")
+    @classmethod
+    def _applicable(cls, patch: Object) -> Object:
+        for key, value in patch.items():
+            if key not in ("metadata", "spec") or not isinstance(value, dict):
+                raise ValueError("A pod template has the sections metadata and spec. Write it as {spec: {KEY: value}}.")
+        check_patch(patch)
+        labels = dig(patch, "metadata").get("labels", {}) if "metadata" in patch else {}
+        if not isinstance(labels, dict) or any(key.startswith("mpiflow.dev/") for key in labels):
+            raise ValueError("mpiflow finds a run's pods by its own labels. Give a set of other labels.")
+        main = next((item for item in dig(patch, "spec", "containers") or () if item["name"] == MAIN_CONTAINER), {})
+        if ours := {"command", "args", "restartPolicy"} & {*main, *patch.get("spec", ())}:
+            raise ValueError(f"mpiflow needs to set {min(ours)} itself. Remove it from the patch.")
+        return patch
 
 
 class Webhook(Part, frozen=True):

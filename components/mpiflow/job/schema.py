@@ -30,6 +30,7 @@ def job_schema() -> dict[str, Any]:
             section["type"] = ["object", "string", "boolean"] if name == "Rdma" else ["object", "string"]
     toleration = schema["$defs"]["Toleration"]["properties"]
     toleration["tolerationSeconds"] = toleration["toleration_seconds"]
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["manifest"]}]
     schema["patternProperties"] = {r"^(x-|\$schema$)": {}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
@@ -42,6 +43,8 @@ def _widened(key: str, field: dict[str, Any], *, optional: bool) -> dict[str, An
     forms = [form for form in shape.get("anyOf", [shape]) if form != {"type": "null"}]
     if key == "command":
         forms = [shape | {"minItems": 1}, _TEXT]
+    elif key == "mpirun_flags":
+        forms.append(_TEXT)
     elif key == "env" and shape.get("type") == "object":
         forms.append(_ENV_LIST)
     elif shape.get("type") == "array":

@@ -7,11 +7,28 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from mpiflow.job import manifest as manifests
 from mpiflow.job import values as v
 from mpiflow.job.draft import Draft
-from mpiflow.job.parts import Checkpoints, Launcher, Part, Rdma, Resources, Scheduling, Source, Volume, Webhook
+from mpiflow.job.parts import (
+    Checkpoints,
+    Launcher,
+    Part,
+    PodPatch,
+    Rdma,
+    Resources,
+    Scheduling,
+    Source,
+    Volume,
+    Webhook,
+)
+
+_BESIDE_A_MANIFEST = (
+    *("name", "labels", "max_restarts", "timeout", "stall_timeout", "webhook"),
+    *("scheduling.start_timeout", "scheduling.queue_timeout"),
+)
 
 
 def _one_slot_per_gpu(fields: dict[str, Any]) -> int:
@@ -43,6 +60,8 @@ class MPIJob(Part, frozen=True):
     """Ranks on each worker. Default: one for each GPU, else 1."""
     launcher: Launcher = Launcher()
     """What the launcher gets."""
+    mpirun_flags: v.Flags = ()
+    """More flags for mpirun, such as [--mca, pml, ucx]."""
     env: v.Env = Field(default={})
     """Variables for every rank."""
     secrets: v.ObjectNames = ()
@@ -67,6 +86,8 @@ class MPIJob(Part, frozen=True):
     """The ClusterTrainingRuntime to build on."""
     volumes: Annotated[tuple[Volume, ...], v.OneOrMore] = ()
     """More volumes for the workers."""
+    pod_patch: PodPatch = PodPatch()
+    """Changes to the pod templates, for what no other field covers."""
     pull_secrets: v.ObjectNames = ()
     """Names of Secrets for pulling the image."""
     service_account: v.ObjectName | None = None
@@ -85,6 +106,31 @@ class MPIJob(Part, frozen=True):
     """The time that ranks get to save after SIGTERM."""
     webhook: Webhook | None = None
     """Where each run's result is posted."""
+    manifest: Annotated[dict[str, JsonValue], AfterValidator(manifests.cleaned)] | None = None
+    """A TrainJob or MPIJob of your own, which runs as it is."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _described_by_its_manifest(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("manifest") is None:
+            return data
+        if not isinstance(data["manifest"], dict):
+            raise ValueError("manifest must be a whole TrainJob or MPIJob. To run a file, give its path as the job.")
+        manifest = manifests.cleaned(data["manifest"])
+        return manifests.default_fields(manifest) | manifests.fixed_fields(manifest) | data
+
+    @model_validator(mode="after")
+    def _nothing_that_a_manifest_ignores(self) -> Self:
+        if self.manifest:
+            fixed = manifests.fixed_fields(self.manifest)
+            bare = self.model_construct(**fixed | {"resources": Resources(**fixed["resources"])}, name=self.name)
+            changes = self.differences(bare.model_copy(update={"manifest": self.manifest}))
+            if ignored := [field for field in changes if not field.startswith(_BESIDE_A_MANIFEST)]:
+                raise ValueError(
+                    f"A manifest runs as it is, so {', '.join(ignored)} would have no effect. Edit the manifest, or "
+                    f"make a job file of it with `mpiflow convert`. Beside it, set only {', '.join(_BESIDE_A_MANIFEST)}."
+                )
+        return self
 
     @field_validator("volumes")
     @classmethod
@@ -128,6 +174,9 @@ class MPIJob(Part, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         """JSON data without the defaults, from which `from_dict` gives an equal job."""
         data = self.model_dump(mode="json", exclude_defaults=True)
+        if self.manifest:
+            data = {key: value for key, value in data.items() if key not in manifests.fixed_fields(self.manifest)}
+            return data | {"max_restarts": self.max_restarts}
         data["slots_per_worker"] = self.slots_per_worker
         if "slots_per_worker" not in self.model_fields_set and self.slots_per_worker == (self.resources.gpus or 1):
             del data["slots_per_worker"]  # It goes on following the GPUs.

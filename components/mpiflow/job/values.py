@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from mpiflow.job import command, units, uris
+from mpiflow.job import command, flags, units, uris
 from mpiflow.job.units import shown
 
 RANK_VARIABLES = frozenset(
@@ -156,6 +156,19 @@ EnvName = Annotated[
 ]
 Env = Annotated[dict[EnvName, Text], BeforeValidator(env_pairs)]
 Command = Annotated[tuple[Text, ...], BeforeValidator(command.words), AfterValidator(command.checked)]
+Flags = Annotated[tuple[Text, ...], BeforeValidator(flags.words), AfterValidator(flags.checked)]
+ExtendedName = Annotated[
+    str,
+    _matching(
+        rf"{_DNS}/{_LABEL}|hugepages-\d+[KMG]i|ephemeral-storage",
+        "Give the resource as the cluster names it, like vpc.amazonaws.com/efa, hugepages-2Mi or ephemeral-storage.",
+    ),
+]
+Quantity = Annotated[
+    str,
+    _matching(r"[0-9]{1,18}(?:\.[0-9]{1,9})?(?:[kMGTP]|[KMGTP]i)?", "Give a count or a size, such as 4 or 5120Mi."),
+    _schema("integer", "string"),
+]
 Globs = Annotated[tuple[Word, ...], OneOrMore]
 Digest = Annotated[str, BeforeValidator(_digest)]
 MountPath = Annotated[str, _matching(r"(?!.*/\.\.(?:/|$))/[^/:][^:]*", "Give an absolute path, such as /data.")]

@@ -39,8 +39,12 @@ def rank_files(job: MPIJob) -> dict[str, str]:
 
 
 def mpirun_arguments(job: MPIJob) -> list[str]:
-    """Ranks are not pinned: by default each would get one core, and its data loaders with it."""
-    return ["-np", str(job.world_size), "--bind-to", "none"]
+    return ["-np", str(job.world_size), *job.mpirun_flags]
+
+
+def mpirun_script() -> str:
+    """What every mpirun is started through. It finds out which MPI that is, and adds its flags."""
+    return (files("mpiflow.launch") / "mpirun.sh").read_text()
 
 
 def names_secrets(job: MPIJob) -> bool:

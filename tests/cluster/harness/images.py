@@ -43,6 +43,8 @@ class Recipe:
 RECIPES = {
     "openmpi4": Recipe("runtimes/images/Containerfile.gpu", ("FRAMEWORK=",)),
     "openmpi5": Recipe("runtimes/images/Containerfile.cpu", (f"BASE={BASH_BASE}",)),
+    "mpich": Recipe("runtimes/images/Containerfile.mpich", (f"BASE={BASH_BASE}",)),
+    "intel": Recipe("runtimes/images/Containerfile.intel", (f"BASE={BASH_BASE}",)),
     "initializer": Recipe("initializers/Containerfile", context="initializers", sources=("mpiflow_initializers",)),
     "kfp": Recipe(
         "components/Containerfile",

@@ -16,6 +16,7 @@ from cluster.harness.host import REPOSITORY, kubeconfig, run
 RACK = "example.com/rack"
 DEVICES = {"nvidia.com/gpu": "256", "rdma/ib": "256"}
 FS_GROUP = 1000
+RUNTIME_IMAGES = {"mpiflow-cpu": "openmpi5", "mpiflow-gpu": "openmpi4", "mpiflow-mpich": "mpich", "mpiflow-intel": "intel"}
 
 
 class Admin:
@@ -52,7 +53,7 @@ class Cluster(Admin):
         with tempfile.TemporaryDirectory() as folder:
             renamed = [
                 {"name": name, "newName": self.images[image].removesuffix(":test"), "newTag": "test"}
-                for name, image in (("mpiflow-cpu", "openmpi5"), ("mpiflow-gpu", "openmpi4"))
+                for name, image in RUNTIME_IMAGES.items()
             ]
             overlay = {"resources": [os.path.relpath(REPOSITORY / "runtimes", folder)], "images": renamed}
             Path(folder, "kustomization.yaml").write_text(json.dumps(overlay))

@@ -15,6 +15,7 @@ from mpiflow.backends.kubernetes.render_pods import Pods
 from mpiflow.backends.kubernetes.site import Site, uses_kueue
 from mpiflow.errors import InvalidJob
 from mpiflow.job.parts import Scheduling
+from mpiflow.job.trees import patched
 from mpiflow.record import Record
 
 __all__ = ["base_runtime_name", "render_attempt", "render_network_policy"]
@@ -82,6 +83,8 @@ def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, 
         launcher["dependsOn"] = [dict(bases.AFTER_THE_WORKERS)]
     pods.fill_worker(_pod(workers))
     pods.fill_launcher(_pod(launcher))
+    _patch(_pod(workers), record.job.pod_patch.worker, "worker")
+    _patch(_pod(launcher), record.job.pod_patch.launcher, "launcher")
     for replicated in (workers, launcher):
         section(replicated, "template", "metadata", "labels").update(labels)
         section(_pod(replicated), "metadata", "labels").update(labels)
@@ -111,6 +114,16 @@ def _replicated_job(spec: Manifest, role: str, base_name: str) -> Manifest:
 
 def _pod(replicated_job: Manifest) -> Manifest:
     return section(replicated_job, "template", "spec", "template")
+
+
+def _patch(template: Manifest, patch: Manifest, role: str) -> None:
+    template.update(patched(template, patch))
+    for container in (*template["spec"].get("initContainers", ()), *template["spec"]["containers"]):
+        if not container.get("image"):
+            raise InvalidJob(
+                f"pod_patch.{role}: The pod has no container named {container['name']}. Name the main one {MAIN}, or "
+                "give the new one an image."
+            )
 
 
 def _kueue_labels(scheduling: Scheduling) -> dict[str, str]:

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from mpiflow.backends.kubernetes import render_parts as parts
 from mpiflow.backends.kubernetes.render_parts import LAUNCHER, MAIN, PREPARE, WORKERS, Manifest
 from mpiflow.job import MPIJob
+from mpiflow.launch.command import mpirun_script
 
 CPU, GPU, GPU_RDMA = "mpiflow-cpu", "mpiflow-gpu", "mpiflow-gpu-rdma"
+PACKAGED = (CPU, GPU, GPU_RDMA, "mpiflow-mpich", "mpiflow-intel")
+"""The last two differ from the first only in their image."""
 
 # The scripts in launch/pod/ use the same two paths.
 POD_FOLDER = "/run/mpiflow"
 SSH_FOLDER = "/run/mpiflow-ssh"
 
-NO_TCP_FALLBACK = {"NCCL_NET": "IB", "OMPI_MCA_pml": "ucx", "UCX_TLS": "^tcp"}
-"""With these, NCCL and Open MPI fail where they would otherwise turn to TCP in silence."""
+NO_TCP_FALLBACK = {"NCCL_NET": "IB", "OMPI_MCA_pml": "ucx", "UCX_TLS": "^tcp", "FI_PROVIDER": "^tcp,sockets"}
+"""With these, NCCL and the MPIs fail where they would otherwise turn to TCP in silence."""
 
 ANCESTOR_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 AFTER_THE_WORKERS = {"name": WORKERS, "status": "Ready"}
@@ -29,12 +32,14 @@ def base_runtime_name(job: MPIJob) -> str:
 
 def packaged_runtime(name: str) -> Manifest:
     """A runtime that works alone too: a plain TrainJob gives mpirun's arguments as `trainer.args`."""
-    image = f"{CPU if name == CPU else GPU}:0.1.0"
+    image = f"{GPU if name == GPU_RDMA else name}:0.1.0"
     worker = _template(image, ["/bin/sh", f"{POD_FOLDER}/sshd.sh"])
-    launcher = _template(image, ["mpirun", "--hostfile", "/etc/mpi/hostfile", "--bind-to", "none"])
+    launcher = _template(image, ["/bin/sh", f"{POD_FOLDER}/mpirun.sh", "mpirun", "/etc/mpi/hostfile"])
+    add_ssh(worker, {})
+    add_ssh(launcher, {"mpirun.sh": mpirun_script()})
     main_container(launcher)["resources"] = {"requests": {"cpu": "50m", "memory": "256Mi"}}
     main_container(worker)["startupProbe"] = sshd_probe()
-    if name != CPU:
+    if name in (GPU, GPU_RDMA):
         main_container(worker)["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
         worker["spec"]["tolerations"] = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
     if name == GPU_RDMA:
@@ -117,5 +122,4 @@ def _template(image: str, command: list[str]) -> Manifest:
         "spec": {"securityContext": {"runAsUser": 1000, "fsGroup": 1000}, "containers": [container]},
     }
     parts.isolate(template)
-    add_ssh(template, {})
     return template

@@ -1,5 +1,6 @@
 """Names, labels and pieces of pods that the rendered objects share."""
 
+import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import PurePosixPath
@@ -8,6 +9,7 @@ from typing import Any
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
+from mpiflow.job.parts import MAIN_CONTAINER
 from mpiflow.record import Record
 
 Manifest = dict[str, Any]
@@ -17,11 +19,12 @@ RUN_LABEL = "mpiflow.dev/run"
 ATTEMPT_LABEL = "mpiflow.dev/attempt"
 TASK_LABEL = "mpiflow.dev/task"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "mpiflow"}
+_ORIGIN_LABELS = {name: f"mpiflow.dev/{name.replace('_', '-')}" for name in ("dag", "dag_run", "task", "pipeline_run")}
 
-# Trainer fixes the names of the two replicated jobs, and of the main container in both.
+# Trainer fixes the names of the two replicated jobs.
 WORKERS = "node"
 LAUNCHER = "launcher"
-MAIN = "node"
+MAIN = MAIN_CONTAINER
 PREPARE = "prepare"
 RESUME = "resume"
 
@@ -59,7 +62,13 @@ def section(holder: Manifest, *keys: str) -> Manifest:
 
 
 def run_labels(record: Record) -> dict[str, str]:
-    return record.job.labels | MANAGED_BY | {RUN_LABEL: record.id}
+    origin = {key: label_value(record.origin[name]) for name, key in _ORIGIN_LABELS.items() if name in record.origin}
+    return record.job.labels | MANAGED_BY | origin | {RUN_LABEL: record.id}
+
+
+def label_value(text: str) -> str:
+    """Any text as a valid value: the id of a DAG run, for one, holds `:` and `+`."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", text)[:63].strip("_.-")
 
 
 def metadata(name: str, namespace: str, labels: Mapping[str, str], owner: Record | None) -> Manifest:

@@ -20,8 +20,8 @@ from mpiflow.backends.kubernetes.render_task import claim_volume_name, task_cont
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.job.parts import Rdma, Volume
-from mpiflow.launch.command import mpirun_arguments, names_secrets, rank_files
+from mpiflow.job.parts import Rdma, Resources, Volume
+from mpiflow.launch.command import mpirun_arguments, mpirun_script, names_secrets, rank_files
 from mpiflow.record import Record
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks import Task
@@ -55,6 +55,7 @@ class Pods:
             _set_devices(main, "gpu", job.resources.gpu_resource, job.resources.gpus)
         if job.rdma:
             _add_rdma(template, job.rdma)
+        _add_other_resources(template, job.resources)
         put(main, "env", parts.variables(job.env | self._rank_variables()))
         # $(NAME) in the command tells a secret's keys from other variables by the prefixed copies.
         for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if names_secrets(job) else [{}]:
@@ -80,7 +81,7 @@ class Pods:
         # CUDA images ask for every GPU of the machine unless they are told otherwise.
         put(main, "env", parts.variables(fabric | job.env | {"NVIDIA_VISIBLE_DEVICES": "void"}))
 
-        self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh")})
+        self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh"), "mpirun.sh": mpirun_script()})
         main["args"] = [parts.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
         lease = {"name": self.record.id, "optional": True, "items": [{"key": "lease", "path": "lease"}]}
         put(pod, "volumes", [{"name": "mpiflow-record", "configMap": lease}])
@@ -222,6 +223,17 @@ def _set_devices(container: Manifest, family: str, resource: str, count: int) ->
     _drop_resources(container, family)
     for kind in ("requests", "limits"):
         section(container, "resources", kind)[resource] = str(count)
+
+
+def _add_other_resources(template: Manifest, resources: Resources) -> None:
+    main = main_container(template)
+    for kind in ("requests", "limits") if resources.extended else ():
+        section(main, "resources", kind).update(resources.extended)
+    claims = {f"mpiflow-claim-{index}": name for index, name in enumerate(resources.claims)}
+    if claims:
+        templates = ({"name": claim, "resourceClaimTemplateName": name} for claim, name in claims.items())
+        put(template["spec"], "resourceClaims", templates)
+        put(section(main, "resources"), "claims", ({"name": claim} for claim in claims))
 
 
 def _fabric_variables(rdma: Rdma) -> dict[str, str]:

@@ -68,7 +68,9 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
 
     def apply(self, job: MPIJob) -> MPIJob:
         """The job with this site's defaults. Raises `InvalidJob` if it cannot run here."""
-        no_image = "A job on a cluster needs an image. Set image to one that has sh, Open MPI and OpenSSH."
+        if job.manifest:
+            return job
+        no_image = "A job on a cluster needs an image. Set image to one that has sh, an MPI and OpenSSH."
         if problems := [*([] if job.image else [no_image]), *_local_paths(job)]:
             raise InvalidJob("\n".join(problems))
         return job.model_copy(

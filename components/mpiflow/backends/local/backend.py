@@ -21,14 +21,14 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
-from mpiflow.backends.local.environment import find_mpirun, rank_environment
+from mpiflow.backends.local.environment import find_mpirun, rank_environment, refuse_manifest
 from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.local.survivors import kill_survivors
 from mpiflow.backends.processes import Detached, ProcessTasks
 from mpiflow.errors import MpiflowError
 from mpiflow.job import MPIJob
-from mpiflow.launch.command import mpirun_arguments, rank_files
+from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
 from mpiflow.record import Record
 from mpiflow.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
@@ -50,6 +50,7 @@ class LocalBackend:
         self._records = Records(self.home)
 
     def prepare(self, job: MPIJob) -> Prepared:
+        refuse_manifest(job)
         context = {
             "backend": "local",
             "home": str(self.home),
@@ -138,11 +139,12 @@ class LocalBackend:
             (supervisor.folder / "ranks").mkdir(exist_ok=True)
             for name, text in rank_files(job).items():
                 (supervisor.folder / "ranks" / name).write_bytes(os.fsencode(text))
+            (script := supervisor.folder / "mpirun.sh").write_text(mpirun_script())
             plan = {
                 "run": record.id,
                 "attempt": record.attempt.number,
                 "series": record.series,
-                "mpirun": [record.context["mpirun"], *mpirun_arguments(job)],
+                "mpirun": ["/bin/sh", str(script), record.context["mpirun"], "", *mpirun_arguments(job)],
                 "world_size": job.world_size,
                 "grace_period": job.grace_period.total_seconds(),
                 "workspace": str(root),

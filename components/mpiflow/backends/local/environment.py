@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob
 from mpiflow.launch.command import SECRET_PREFIX, names_secrets
 from mpiflow.record import Record
 from mpiflow_initializers import workspace
@@ -18,6 +19,7 @@ MPI_DEFAULTS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
 }
+_FOR_MPIRUN = ("OMPI_", "PRTE_", "PMIX_", "HYDRA_", "I_MPI_")
 
 
 def search_path(python: str) -> str:
@@ -32,7 +34,15 @@ def find_mpirun(python: str) -> str:
         return os.path.abspath(found)
     if chosen:
         raise InvalidJob(f"MPIFLOW_MPIRUN names {chosen!r}, which is not a program. Correct it, or unset it.")
-    raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put Open MPI on PATH.")
+    raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put an MPI on PATH.")
+
+
+def refuse_manifest(job: MPIJob) -> None:
+    if job.manifest:
+        raise InvalidJob(
+            f"This is a Kubernetes manifest, and its {job.manifest['kind']} runs only on a cluster. Name a namespace, "
+            "or make a job file of an MPIJob with `mpiflow convert`."
+        )
 
 
 def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str]:
@@ -49,7 +59,7 @@ def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str
         "OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // job.world_size, 1)),
         "HOME": str(root / workspace.RUNS / record.id),  # Open MPI needs one, and a service may have none.
         **os.environ,
-        **{name: value for name, value in job.env.items() if name.startswith(("OMPI_", "PRTE_", "PMIX_"))},
+        **{name: value for name, value in job.env.items() if name.startswith(_FOR_MPIRUN)},
         **values,
         **({SECRET_PREFIX + name: value for name, value in values.items()} if names_secrets(job) else {}),
         "PATH": search_path(record.context["python"]),

@@ -3,6 +3,8 @@
 . /run/mpiflow/common.sh
 HOSTFILE=/etc/mpi/hostfile
 RANKS=$((WORKERS * SLOTS))
+# How long mpirun gets to end the other ranks after one has failed. Hydra may never do so.
+TEARDOWN_SECONDS=15
 
 open_lock
 mkfifo $D/notes
@@ -10,7 +12,7 @@ exec 8<> $D/notes
 if [ -n "$LOG_FILE" ]; then exec 7>> "$LOG_FILE"; else exec 7> /dev/null; fi
 
 ready=0 closed=0 exited=0 succeeded=0
-mpirun= code= launched= deadline= failed= terminated= terminated_worker= finishing=
+mpirun= code= launched= deadline= failed= terminated= terminated_worker= finishing= first_failure=
 trap 'echo term >&8' TERM INT
 
 note() {
@@ -83,7 +85,7 @@ launch() {
   say_lines < $D/mpirun.out &
   mpirun_reader=$!
   {
-    mpirun --hostfile $HOSTFILE "$@" < /dev/null > $D/mpirun.out 2>&1 &
+    /bin/sh $D/mpirun.sh mpirun $HOSTFILE "$@" < /dev/null > $D/mpirun.out 2>&1 &
     echo $! > $D/mpirun.pid
     wait $!
     note mpirun $?
@@ -137,7 +139,7 @@ check_limits() {
 
 ranks_are_over() {
   [ "$mpirun" != ended ] || return 0
-  [ -n "$deadline" ] || return 1
+  [ -n "$deadline" ] || { [ -n "$first_failure" ] && [ "$(now)" -gt $((first_failure + TEARDOWN_SECONDS)) ]; return; }
   [ -z "$mpirun" ] || [ $exited -ge $RANKS ] || [ "$(now)" -gt "$deadline" ]
 }
 
@@ -183,7 +185,10 @@ until all_is_over; do
     refused) failed=yes && stop ;;
     closed) relay_closed "$value" ;;
     mpirun) mpirun=ended code=$value ;;
-    exit) exited=$((exited + 1)) succeeded=$((succeeded + (value == 0))) ;;
+    exit)
+      exited=$((exited + 1))
+      if [ "$value" = 0 ]; then succeeded=$((succeeded + 1)); else first_failure=${first_failure:-$(now)}; fi
+      ;;
     term) [ -n "$finishing" ] && [ -z "$terminated_worker" ] || { terminated=yes && stop; } ;;
     terminated) [ -n "$finishing" ] || { terminated_worker=${terminated_worker:-$value} && stop; } ;;
   esac

@@ -2,7 +2,7 @@
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
 metadata:
-  name: mpiflow-gpu-rdma
+  name: mpiflow-cpu
   labels:
     trainer.kubeflow.org/framework: mpi
 spec:
@@ -41,7 +41,7 @@ spec:
                     type: RuntimeDefault
                 containers:
                 - name: node
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-cpu:0.1.0
                   command:
                   - /bin/sh
                   - /run/mpiflow/sshd.sh
@@ -68,23 +68,12 @@ spec:
                     periodSeconds: 1
                     timeoutSeconds: 10
                     failureThreshold: 300
-                  resources:
-                    limits:
-                      nvidia.com/gpu: '1'
-                      rdma/ib: '1'
-                  env:
-                  - name: NCCL_NET
-                    value: IB
-                  - name: OMPI_MCA_pml
-                    value: ucx
-                  - name: UCX_TLS
-                    value: ^tcp
                 restartPolicy: Never
                 automountServiceAccountToken: false
                 enableServiceLinks: false
                 initContainers:
                 - name: prepare
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-cpu:0.1.0
                   command:
                   - /bin/sh
                   - -c
@@ -166,10 +155,6 @@ spec:
                 - name: mpiflow-shm
                   emptyDir:
                     medium: Memory
-                tolerations:
-                - key: nvidia.com/gpu
-                  operator: Exists
-                  effect: NoSchedule
       - name: launcher
         dependsOn:
         - name: node
@@ -195,13 +180,12 @@ spec:
                     type: RuntimeDefault
                 containers:
                 - name: node
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-cpu:0.1.0
                   command:
+                  - /bin/sh
+                  - /run/mpiflow/mpirun.sh
                   - mpirun
-                  - --hostfile
                   - /etc/mpi/hostfile
-                  - --bind-to
-                  - none
                   securityContext:
                     allowPrivilegeEscalation: false
                     capabilities:
@@ -225,7 +209,7 @@ spec:
                 enableServiceLinks: false
                 initContainers:
                 - name: prepare
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-cpu:0.1.0
                   command:
                   - /bin/sh
                   - -c
@@ -291,6 +275,32 @@ spec:
                       exit 127
                     }
                     exec "$$sshd" -D -e -f /run/mpiflow/sshd_config
+                  - mpirun.sh
+                  - |
+                    # mpirun.sh MPIRUN HOSTFILE ARGUMENT...: becomes mpirun, with the flags that its MPI needs. HOSTFILE is empty on one host.
+                    # Ranks are not pinned unless the arguments ask for it: each would get one core, and its data loaders with it.
+                    mpiflow_mpirun=$$1 mpiflow_hosts=$$2
+                    shift 2
+
+                    case $$("$$mpiflow_mpirun" --version 2>&1) in
+                      *"Intel(R) MPI"*) export I_MPI_PIN="$${I_MPI_PIN-off}" && set -- -genv I_MPI_PIN "$$I_MPI_PIN" "$$@" ;;
+                      *HYDRA*) ;;
+                      *)
+                        case " $$* " in *"-bind-to"[\ =]* | *:[Pp][Ee]=*) ;; *) set -- --bind-to none "$$@" ;; esac
+                        exec "$$mpiflow_mpirun" $${mpiflow_hosts:+--hostfile "$$mpiflow_hosts"} "$$@"
+                        ;;
+                    esac
+
+                    # Intel MPI and MPICH start ranks through Hydra, and Trainer writes its hostfile for Open MPI.
+                    if [ -n "$$mpiflow_hosts" ]; then
+                      sed 's/ slots=/:/' "$$mpiflow_hosts" > /run/mpiflow/machines
+                      # Hydra's proxies call back to the launcher, whose name they cannot resolve. They would also hand the launcher's
+                      # environment to the ranks, which have their worker's.
+                      read -r mpiflow_name < /proc/sys/kernel/hostname
+                      mpiflow_address=$$(sed -n "/[[:space:]]$$mpiflow_name\([.[:space:]]\|\$$\)/{s/[[:space:]].*//p;q;}" /etc/hosts)
+                      set -- -machinefile /run/mpiflow/machines -localhost "$${mpiflow_address:-$$mpiflow_name}" -genvnone "$$@"
+                    fi
+                    exec "$$mpiflow_mpirun" "$$@"
                   volumeMounts:
                   - name: mpiflow
                     mountPath: /run/mpiflow

@@ -1,0 +1,10 @@
+# The training runtimes and the roles. Overlays build on this folder.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - mpiflow-cpu.yaml
+  - mpiflow-gpu.yaml
+  - mpiflow-gpu-rdma.yaml
+  - mpiflow-mpich.yaml
+  - mpiflow-intel.yaml
+  - roles.yaml

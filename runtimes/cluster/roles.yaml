@@ -1,0 +1,79 @@
+# Bind the viewer and user roles in each namespace with a RoleBinding, as runtimes/namespace does.
+
+# Reads runs, their logs and their reports.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mpiflow-viewer
+rules:
+  - {apiGroups: [""], resources: [configmaps, pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+---
+# Also submits, cancels and deletes them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mpiflow-user
+  labels: {mpiflow.dev/aggregate-to-admin: "true"}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims, serviceaccounts], verbs: [get]}
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, create, delete]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [get, list]}
+  - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get]}
+---
+# A user in every namespace, who also keeps the runtimes and queues. Bind it with a ClusterRoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mpiflow-admin
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {mpiflow.dev/aggregate-to-admin: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mpiflow-admin-rules
+  labels: {mpiflow.dev/aggregate-to-admin: "true"}
+rules:
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, localqueues, resourceflavors, topologies, workloadpriorityclasses]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # For `mpiflow doctor`: the nodes that could fit a worker, and Kueue's release.
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+---
+# Every job builds on a ClusterTrainingRuntime, so everyone may read those, and check the name of a priority.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mpiflow-reader
+rules:
+  - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes], verbs: [get, list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: mpiflow-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mpiflow-reader}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
