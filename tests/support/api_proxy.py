@@ -8,6 +8,7 @@ import re
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,17 +16,26 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
+EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}}
+"""The body of a watch that asks for a version which the server has forgotten."""
+
 
 @dataclass
 class Fault:
-    """What to do to the next `times` requests whose `METHOD /path?query` matches."""
+    """What to do to the next `times` requests whose `METHOD /path?query` matches, once `skip` of them have passed."""
 
     pattern: str
     times: float
     status: int | None = None
     message: str = "injected"
     lose_reply: bool = False
+    """Only of a request that the server has carried out. Any other is no hit."""
     body: dict | None = None
+    hang: bool = False
+    """Say nothing until the client gives up."""
+    before: Callable[[], object] | None = None
+    """Called while the request waits."""
+    skip: int = 0
     hits: int = 0
 
 
@@ -72,7 +82,11 @@ class ApiProxy:
         with self.lock:
             self.requests.append(request)
             for fault in self.faults:
-                if fault.hits < fault.times and re.search(fault.pattern, request):
+                if fault.hits >= fault.times or not re.search(fault.pattern, request):
+                    continue
+                if fault.skip:
+                    fault.skip -= 1
+                else:
                     fault.hits += 1
                     return fault
         return None
@@ -87,21 +101,31 @@ class _Handler(BaseHTTPRequestHandler):
         fault = proxy.fault_for(f"{self.command} {unquote(self.path)}")
         if self.command == "POST":
             proxy.created.append(json.loads(body))
+        if fault and fault.before:
+            fault.before()
+        if fault and fault.hang:
+            self.rfile.read()
+            self.close_connection = True
+            return
         if fault and fault.status:
             self.answer(fault)
             return
         upstream = http.client.HTTPSConnection(proxy.upstream.netloc, context=proxy.tls, timeout=120)
         headers = {key: value for key, value in self.headers.items() if key != "Host"}
+        to_lose = fault and fault.lose_reply
         try:
             upstream.request(self.command, proxy.upstream.path.rstrip("/") + self.path, body or None, headers)
             reply = upstream.getresponse()
-            if fault and fault.lose_reply:
-                self.close_connection = True
+            if to_lose and reply.status < 300:
+                self.close_connection, to_lose = True, False
             else:
                 self.relay(reply)
         except (OSError, http.client.HTTPException):
             self.close_connection = True
         finally:
+            if to_lose:
+                with proxy.lock:
+                    fault.hits -= 1
             proxy.streams.discard(self.connection)
             upstream.close()
 

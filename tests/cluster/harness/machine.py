@@ -11,8 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from cluster.harness.host import CACHE, REPOSITORY
+from support.waiting import until
 
 _BOOT_SECONDS = 600
+
+
+def restart(daemon):
+    """From inside a cluster: kills one of its daemons, and returns once the node has started it again."""
+    file = Path(os.environ["MPIFLOW_TEST_DAEMONS"], daemon)
+    pid = file.read_text()
+    os.kill(int(pid), signal.SIGKILL)
+    until(lambda: file.read_text() != pid, f"a new {daemon}")
 
 
 class Machine:

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -33,6 +34,7 @@ class Node:
         self.certificate, self.key = state / "pki/tls.crt", state / "pki/tls.key"
         self.cluster = Cluster(self.config)
         self.daemons = {}
+        self.launches = {}
 
     def boot(self, archives):
         self.isolate()
@@ -47,9 +49,21 @@ class Node:
 
     def spawn(self, *command, name=None, **variables):
         name = name or command[0]
-        with (self.state / "log" / name).open("w") as log:
+        with (self.state / "log" / name).open("a") as log:
             words = [str(word) for word in command]
             self.daemons[name] = subprocess.Popen(words, stdout=log, stderr=log, env=os.environ | variables)
+        self.launches[name] = partial(self.spawn, *command, name=name, **variables)
+        self.write(f"daemons/{name}.new", str(self.daemons[name].pid)).replace(self.state / "daemons" / name)
+
+    def supervise(self):
+        """Reaps orphans. A daemon that was killed is started again; one that has crashed stays down, to be noticed."""
+        while True:
+            pid, status = os.wait()
+            for name in [name for name, daemon in self.daemons.items() if daemon.pid == pid]:
+                code = self.daemons[name].returncode = os.waitstatus_to_exitcode(status)
+                print(f"{name} ended with {code}", flush=True)
+                if code == -signal.SIGKILL:
+                    self.launches[name]()
 
     def write(self, name, document):
         """JSON, which every program here reads as YAML too."""
@@ -189,6 +203,7 @@ class Node:
         environment = {
             "MPIFLOW_TEST_KUBECONFIG": str(self.config),
             "MPIFLOW_TEST_TRAINER": self.trainer,
+            "MPIFLOW_TEST_DAEMONS": str(self.state / "daemons"),
             "MPIFLOW_TEST_VOLUMES": str(self.state / "volumes"),
             "MPIFLOW_TEST_S3_ENDPOINT": f"http://{NODE_IP}:9000",
             "MPIFLOW_TEST_S3_ACCESS_KEY": user,
@@ -203,7 +218,7 @@ def load(archives):
 
 if __name__ == "__main__":
     folder, release, *paths = sys.argv[1:]
-    Node(Path(folder), release).boot(paths)
+    node = Node(Path(folder), release)
+    node.boot(paths)
     Path(folder, "ready").touch()
-    while True:
-        os.wait()
+    node.supervise()
