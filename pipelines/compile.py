@@ -1,5 +1,6 @@
-"""Compiles the pipelines into compiled/, ready to upload."""
+"""Compiles the pipelines, ready to upload, into the folder that is named or else compiled/."""
 
+import sys
 from pathlib import Path
 
 from finetune import finetune
@@ -8,7 +9,7 @@ from retrain import retrain
 from seed_mirror import seed_mirror
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / "compiled"
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "compiled"
     folder.mkdir(exist_ok=True)
     for name, pipeline in {"finetune": finetune, "retrain": retrain, "seed_mirror": seed_mirror}.items():
         compiler.Compiler().compile(pipeline, str(folder / f"{name}.yaml"))

@@ -145,6 +145,12 @@ components:
           description: YAML for any other field of the job, applied last.
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          defaultValue: ''
+          description: 'The job''s label mpiflow.dev/pipeline-run. Default: this pipeline
+            run''s id.'
+          isOptional: true
+          parameterType: STRING
         priority:
           defaultValue: ''
           description: The priority class.
@@ -315,6 +321,9 @@ root:
               componentInputParameter: namespace
             overrides:
               componentInputParameter: overrides
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             priority:

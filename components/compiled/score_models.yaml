@@ -33,6 +33,12 @@ components:
             kubeconfig''s.'
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          defaultValue: ''
+          description: 'The job''s label mpiflow.dev/pipeline-run. Default: this pipeline
+            run''s id.'
+          isOptional: true
+          parameterType: STRING
         plan:
           description: The plan from plan_retraining.
           parameterType: STRING
@@ -98,6 +104,9 @@ root:
               componentInputParameter: lease
             namespace:
               componentInputParameter: namespace
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             plan:

@@ -10,12 +10,14 @@ from mpiflow.errors import (
     JobFailed,
     KeyConflict,
     MpiflowError,
+    ReadOnly,
     RunNotFound,
     Unavailable,
     WaitTimeout,
 )
 
 if TYPE_CHECKING:
+    from mpiflow.check import Check
     from mpiflow.client import Client
     from mpiflow.job import MPIJob, Source
     from mpiflow.run import Run
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BadInput",
+    "Check",
     "Client",
     "Collection",
     "Diagnosis",
@@ -35,6 +38,7 @@ __all__ = [
     "MPIJob",
     "MpiflowError",
     "Phase",
+    "ReadOnly",
     "Run",
     "RunNotFound",
     "RunStatus",
@@ -45,7 +49,7 @@ __all__ = [
     "WaitTimeout",
 ]
 
-_MODULES = {"Client": "client", "MPIJob": "job", "Run": "run", "Source": "job", "Update": "updates"}
+_MODULES = {"Check": "check", "Client": "client", "MPIJob": "job", "Run": "run", "Source": "job", "Update": "updates"}
 
 
 def __getattr__(name: str) -> object:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
-from mpiflow.backends.base import Backend
+from mpiflow.backends.base import Backend, Prepared
+from mpiflow.check import Check
 from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob, Source
 from mpiflow.lifecycle import keys, tasks
@@ -96,6 +97,11 @@ class Client:
         _check_types(job, key)
         return self.backend.render(keys.new_record(self.backend.prepare(job), key or secrets.token_hex(8), now()))
 
+    def doctor(self, job: MPIJob) -> builtins.list[Check]:
+        """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""
+        _check_types(job, None)
+        return self.backend.examine(keys.new_record(Prepared(job, {}, ""), secrets.token_hex(8), now()))
+
     def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
         return Run(self.backend, self.backend.load(run_id, fresh=True), lease)
 
@@ -146,5 +152,7 @@ def _check_types(job: object, key: object, lease: object = None) -> None:
         raise BadInput(f"The job is a {type(job).__name__}. Make it with MPIJob.from_file or MPIJob.from_dict.")
     if not isinstance(key, str | None):
         raise BadInput(f"The key must be text. Pass str({key!r}).")
+    if key and key.encode(errors="ignore").decode() != key:
+        raise BadInput(f"The key {key!r} is not valid UTF-8. Give another.")
     if not isinstance(lease, timedelta | None):
         raise BadInput(f"The lease must be a timedelta, such as timedelta(minutes=10), and not {lease!r}.")

@@ -15,6 +15,7 @@ __all__ = [
     "JobFailed",
     "KeyConflict",
     "MpiflowError",
+    "ReadOnly",
     "RunNotFound",
     "Unavailable",
     "WaitTimeout",
@@ -31,6 +32,10 @@ class KeyConflict(BadInput):
 
 class RunNotFound(BadInput):
     """No run has this name."""
+
+
+class ReadOnly(BadInput):
+    """This account may read the run, but not change it."""
 
 
 class Conflict(MpiflowError):

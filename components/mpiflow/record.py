@@ -99,6 +99,8 @@ class Record(Data, frozen=True):
     """The backend's token for compare-and-swap; never stored in the record itself."""
     uid: str = Field(default="", exclude=True)
     """The backend's identity for the stored record, which a run made again under the same name does not share."""
+    stored_until: datetime | None = Field(default=None, exclude=True)
+    """The time of the last change of phase when it was loaded, for a backend that tells others of new ones."""
 
     @property
     def phase(self) -> Phase:
@@ -155,6 +157,7 @@ class Record(Data, frozen=True):
             detail=self.detail,
             since=self.history[-1].time,
             created=self.created,
+            queue=self.job.queue,
             attempt=self.attempt.number,
             restarts=self.restarts,
             workers=self.attempt.workers,

@@ -147,12 +147,13 @@ def score(
     *,
     owner: str | None = None,
     lease: timedelta | None = None,
+    origin: Mapping[str, str] | None = None,
     on_log: OnLog = None,
 ) -> Scores:
     """Runs the scoring jobs, one after the other. A repeated call adopts them; one that fails raises `JobFailed`."""
     scores = {}
     for role, job in scoring_jobs(client, plan, run_id).items():
-        run = client.submit(job, key=f"{run_id}/{_digest(job.to_dict())}", owner=owner, lease=lease)
+        run = client.submit(job, key=f"{run_id}/{_digest(job.to_dict())}", owner=owner, lease=lease, origin=origin)
         scores[role] = _score(_finished(run, owner, on_log), plan.metric, role)
     return Scores(**scores)
 

@@ -1,14 +1,25 @@
 """A handle on one run. It holds no state that matters: another process can get the same run and carry on."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from mpiflow import report
 from mpiflow.backends.base import Backend
-from mpiflow.errors import BadInput, JobCancelled, JobFailed, MpiflowError, RunNotFound, Unavailable, WaitTimeout
+from mpiflow.errors import (
+    BadInput,
+    Conflict,
+    JobCancelled,
+    JobFailed,
+    MpiflowError,
+    ReadOnly,
+    RunNotFound,
+    Unavailable,
+    WaitTimeout,
+)
 from mpiflow.lifecycle import tasks
 from mpiflow.lifecycle.errands import run_errand
 from mpiflow.lifecycle.step import Lifecycle, now
@@ -29,6 +40,7 @@ class Run:
         self._handed_over = hand_over and backend.drives_runs
         self._last = record
         self._outages = 0
+        self._only_reads = False
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -48,12 +60,13 @@ class Run:
         except (RunNotFound, Unavailable):
             raise
         except MpiflowError:
-            return self.record().status()
+            self._last = self.record()
+            return self._last.status()
 
     def poll(self, cursor: str = "") -> Update:
         """One step, and the lines since `cursor`. An outage is a line, not an error."""
         try:
-            update = next_update(self._backend, self._step(), cursor)
+            update = next_update(self._backend, self._step_or_read(), cursor)
         except Unavailable as error:
             self._outages += 1
             stale = self._last.changed(history=self._last.history[:-1]) if self._last.phase.final else self._last
@@ -124,9 +137,18 @@ class Run:
                 break
         return update.status
 
-    def logs(self, worker: int | None = None, rank: int | None = None, follow: bool = False) -> Iterator[LogLine]:
-        """The lines of every attempt, or only those of one worker or rank."""
+    def logs(
+        self,
+        worker: int | None = None,
+        rank: int | None = None,
+        follow: bool = False,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[LogLine]:
+        """The lines of every attempt, or only those of one worker, rank or span of time."""
         job = self._last.job
+        first, last = since.timestamp() if since else 0, until.timestamp() if until else math.inf
         for name, number, count in (("worker", worker, job.workers), ("rank", rank, job.world_size)):
             if number is not None and not 0 <= number < count:
                 raise BadInput(f"Run {self.id} has no {name} {number}. Choose one from 0 to {count - 1}.")
@@ -136,9 +158,9 @@ class Run:
                 final = self.status().phase.final
                 for line, cursor in self._backend.logs(self._last, cursor):  # noqa: B020, B007
                     on_worker = None if line.rank is None else line.rank // job.slots_per_worker
-                    if rank in (None, line.rank) and worker in (None, on_worker):
+                    if rank in (None, line.rank) and worker in (None, on_worker) and first <= line.time <= last:
                         yield line
-                if final or not follow:
+                if final or not follow or time.time() > last:
                     return
             time.sleep(self._backend.poll_interval)
 
@@ -201,6 +223,26 @@ class Run:
         if self._last.phase.final:
             self._backend.release(self.id)
         return self._last
+
+    def _step_or_read(self) -> Record:
+        """A viewer may not move the run along, and follows what the waiters record."""
+        if not self._only_reads:
+            try:
+                return self._step()
+            except BadInput:
+                if self._may_write():
+                    raise
+                self._only_reads = True
+        self._last = self._backend.load(self.id)
+        return self._last
+
+    def _may_write(self) -> bool:
+        try:
+            with suppress(Conflict):
+                self._backend.save(self.record())
+        except ReadOnly:
+            return False
+        return True
 
     def _pause(self, update: Update) -> float:
         if self._outages:

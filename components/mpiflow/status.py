@@ -113,6 +113,7 @@ class RunStatus(Data, frozen=True):
     detail: str = ""
     since: datetime
     created: datetime
+    queue: str | None = None
     attempt: int
     restarts: int = 0
     workers: tuple[WorkerState, ...] = ()

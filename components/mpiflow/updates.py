@@ -49,6 +49,8 @@ def next_update(backend: Backend, record: Record, cursor: str) -> Update:
     log = [(line.time, text) for line, _ in found if (text := _shown(line)) is not None]
     changes = list(_changes(record, at.change))
     lines = [text for _, text in heapq.merge(changes, log, key=lambda pair: pair[0])]
+    if not cursor and "checks" in record.context:
+        lines.insert(0, f"{record.id}: {record.context['checks']}")
     lines += [f"{record.id}: warning: {warning}" for warning in record.warnings[at.warnings :]]
 
     said, detail = (time.time(), _checksum(record.history[-1].detail)) if changes else (at.said, at.detail)

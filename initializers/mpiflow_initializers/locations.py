@@ -78,6 +78,8 @@ def parse(uri: str | Path, access: Access) -> Location:
     text = str(uri) if isinstance(uri, Path) else uri.strip()
     if not text:
         raise BadInput(f"The address is empty. {_FORMS}")
+    if "\0" in (unquote(text) if text.lower().startswith("file:") else text):
+        raise BadInput(f"The address holds a zero byte, which no name can. {_FORMS}")
     match = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", text, re.DOTALL)
     if match is None:
         return _without_scheme(text, access)

@@ -64,7 +64,7 @@ class Manifest:
             manifest = cls(tuple(map(_entry, document["files"])), document["source"], dict(document["extra"]))
             if manifest.digest != document["digest"]:
                 raise ValueError("its list of files does not match its digest")
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise Corrupt(f"{where} is damaged ({error}). Stage or collect the folder again.") from error
         return manifest
 

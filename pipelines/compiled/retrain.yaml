@@ -217,6 +217,9 @@ components:
                   constant: 10m
               namespace:
                 componentInputParameter: pipelinechannel--namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: pipelinechannel--step_image
               plan:
@@ -845,6 +848,12 @@ components:
           description: YAML for any other field of the job, applied last.
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          defaultValue: ''
+          description: 'The job''s label mpiflow.dev/pipeline-run. Default: this pipeline
+            run''s id.'
+          isOptional: true
+          parameterType: STRING
         priority:
           defaultValue: ''
           description: The priority class.
@@ -935,6 +944,12 @@ components:
           defaultValue: ''
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
+          isOptional: true
+          parameterType: STRING
+        pipeline_run:
+          defaultValue: ''
+          description: 'The job''s label mpiflow.dev/pipeline-run. Default: this pipeline
+            run''s id.'
           isOptional: true
           parameterType: STRING
         plan:
@@ -1138,6 +1153,9 @@ components:
               overrides:
                 runtimeValue:
                   constant: ''
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               priority:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from mpiflow.check import Check
 from mpiflow.job import MPIJob
 from mpiflow.record import Record
 from mpiflow.status import Fact, LogLine, WorkerState
@@ -64,6 +65,9 @@ class Backend(Protocol):
 
     def prepare(self, job: MPIJob) -> Prepared:
         """Fill in defaults and run the cheap checks; raises `InvalidJob`. Changes nothing outside."""
+
+    def examine(self, record: Record) -> list[Check]:
+        """Every check, for a record whose job has not been prepared. Changes nothing outside."""
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         """Exactly what `create` and `start` would send for this record."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, demo, models, runs, storage
+from mpiflow.cli import checkpoints, convert, demo, doctor, metrics, models, runs, storage
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -35,7 +35,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (demo, runs, storage, checkpoints, models):
+    for module in (demo, runs, doctor, storage, checkpoints, models, convert, metrics):
         module.register(app)
     return app
 

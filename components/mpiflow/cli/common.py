@@ -12,6 +12,7 @@ from mpiflow.errors import BadInput
 
 if TYPE_CHECKING:
     from mpiflow.client import Client
+    from mpiflow.job import MPIJob
 
 
 class Format(StrEnum):
@@ -26,6 +27,16 @@ Local = Annotated[bool, typer.Option("--local", help="Use this machine, not a cl
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The cluster's namespace. Default: the kubeconfig's.")
 ]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Change a field, such as workers=8.")
+]
+
+
+def client_for(job: "MPIJob", local: bool, namespace: str | None) -> "Client":
+    """As with kubectl, a manifest's own namespace takes the place of the kubeconfig's."""
+    from mpiflow.job.trees import dig
+
+    return client(local, namespace or (None if local else dig(job.manifest, "metadata", "namespace")))
 
 
 def client(local: bool, namespace: str | None) -> "Client":

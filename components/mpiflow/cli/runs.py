@@ -1,14 +1,17 @@
 """The commands that start, show and end runs."""
 
+import re
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpiflow.cli.common import Format, Local, Namespace, Output, client, note, show, table
-from mpiflow.cli.waiting import progress, show_status, wait_and_show
+from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client, client_for, note, show, table
+from mpiflow.cli.waiting import progress, show_status, wait_and_show, watch_status
 from mpiflow.errors import BadInput, RunNotFound
 
 if TYPE_CHECKING:
@@ -19,13 +22,17 @@ if TYPE_CHECKING:
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it.")]
 
 
+class StatusFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
 def run(
-    file: Annotated[Path, typer.Argument(help="A job file, YAML or JSON.")],
+    file: Annotated[Path, typer.Argument(help="A job file, or a TrainJob or MPIJob manifest.")],
     local: Local = False,
     namespace: Namespace = None,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Change a field, such as workers=8.")
-    ] = None,
+    overrides: Overrides = None,
     key: Annotated[str | None, typer.Option(help="The same key never starts a second run of this job.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and start nothing.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Return once the run needs no waiter to start.")] = False,
@@ -38,7 +45,7 @@ def run(
     if dry_run:
         _show_dry_run(job, key, local, namespace, output)
         return
-    chosen = client(local, namespace)
+    chosen = client_for(job, local, namespace)
     earlier = chosen.find(job.name, key) if key else None
     attempts = len(earlier.record().attempts) if earlier else 0
     started = chosen.submit(job, key)
@@ -49,10 +56,8 @@ def run(
     if detach:
         show_status(launched := started.wait_for_launch(note), output)
         if not local and launched.phase in ("Queued", "Starting"):
-            note(
-                "It is not running yet. A wrong queue or image is found, and its quota freed, only while you follow it."
-            )
-        where = f" -n {namespace}" if namespace else ""
+            note("It is not running yet. A wrong image is found, and its quota freed, only while you follow it.")
+        where = "" if local else f" -n {started.record().context['namespace']}"
         note(f"Follow it with: mpiflow logs {started.id}{where} -f")
     else:
         wait_and_show(started, output)
@@ -60,15 +65,16 @@ def run(
 
 def list_runs(local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
     """List runs, newest first: the cluster's, or with --local or no cluster, this machine's."""
-    from mpiflow.report.status import age
+    from mpiflow.report.status import age, doing
 
     chosen = client(local, namespace) if local else _cluster(namespace) or client(True, None)
     runs = chosen.list()
     rows = [
-        (s.run, s.phase, age(s.since), str(s.restarts), age(s.created), s.diagnosis.kind if s.diagnosis else s.detail)
-        for s in runs
+        (s.run, s.phase, age(s.since), s.queue or "-", str(s.restarts), age(s.created), doing(s, 100)) for s in runs
     ]
-    text = table([("RUN", "PHASE", "FOR", "RESTARTS", "AGE", "DETAIL"), *rows]) if rows else "There are no runs."
+    text = (
+        table([("RUN", "PHASE", "FOR", "QUEUE", "RESTARTS", "AGE", "DETAIL"), *rows]) if rows else "There are no runs."
+    )
     show(output, [status.model_dump(mode="json") for status in runs], text)
 
 
@@ -77,20 +83,19 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Show each change until the run ends.")] = False,
     local: Local = False,
     namespace: Namespace = None,
-    output: Output = Format.TEXT,
+    output: Annotated[
+        StatusFormat, typer.Option("--output", "-o", help="json gives the status, and yaml a job file to run again.")
+    ] = StatusFormat.TEXT,
 ) -> None:
     """Show how a run stands. With --watch, exit 1 unless it succeeds."""
     found = _find(name, local, namespace)
-    if not watch:
-        show_status(found.status(), output)
-        return
-    shown = ""
-    for update in found.follow():
-        line = ": ".join(filter(None, (update.status.run, update.status.phase, update.status.detail)))
-        if line != shown and not update.status.phase.final:
-            progress(output)(shown := line)
-    show_status(update.status, output)
-    if update.status.diagnosis:
+    form = Format.TEXT if output == StatusFormat.TEXT else Format.JSON
+    latest = watch_status(found, progress(form)) if watch else found.status()
+    if output == StatusFormat.YAML:
+        print(found.record().job.to_yaml(), end="")
+    else:
+        show_status(latest, form)
+    if watch and latest.diagnosis:
         raise typer.Exit(1)
 
 
@@ -98,13 +103,19 @@ def logs(
     name: RunName,
     worker: Annotated[int | None, typer.Option(metavar="N", help="Only this worker's ranks.")] = None,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only from this time: 10m (ago), 14:30 or 2026-12-01T14:30Z.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only up to this time.")] = None,
+    timestamps: Annotated[bool, typer.Option("--timestamps", "-t", help="Show each line's time.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Print a run's log. Ctrl-C leaves the run going."""
-    lines = _find(name, local, namespace).logs(worker, rank, follow)
+    limits = {"since": _moment("--since", since), "until": _moment("--until", until)}
+    lines = _find(name, local, namespace).logs(worker, rank, follow, **limits)
     if output == Format.JSON:
         show(output, [line._asdict() for line in lines], "")
         return
@@ -113,7 +124,8 @@ def logs(
         if line.attempt != attempt:
             attempt = line.attempt
             print(f"--- attempt {attempt} ---")
-        print(line, flush=follow)
+        when = f"{datetime.fromtimestamp(line.time).astimezone().isoformat(timespec='milliseconds')} " * timestamps
+        print(f"{when}{line}", flush=follow)
 
 
 def report(
@@ -157,6 +169,21 @@ def delete(name: RunName, local: Local = False, namespace: Namespace = None, out
     show(output, {"run": found.id, "deleted": True}, f"Deleted {found.id}.")
 
 
+def _moment(option: str, text: str | None) -> datetime | None:
+    """A time with no zone is this machine's, and one with no date is the last time that the clock showed it."""
+    from mpiflow.job.units import parse_duration
+
+    if text is None:
+        return None
+    now = datetime.now(UTC).astimezone()
+    with suppress(ValueError):
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
+            today = datetime.fromisoformat(f"{now:%Y-%m-%d}T{'0' * (text[1] == ':')}{text}").astimezone()
+            return today if today <= now else today - timedelta(days=1)
+        return datetime.fromisoformat(text).astimezone() if "-" in text else now - parse_duration(text)
+    raise BadInput(f"{option}: {text!r} is not a time. Write it like 10m (ago), 14:30 or 2026-12-01T14:30Z.")
+
+
 def _cluster(namespace: str | None) -> "Client | None":
     """None if no cluster is configured and none was asked for."""
     from mpiflow.backends.kubernetes.connection import NoCluster
@@ -181,10 +208,11 @@ def _find(name: str, local: bool, namespace: str | None) -> "Run":
 def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | None, output: Format) -> None:
     import yaml
 
+    from mpiflow.backends.local.checks import paths
     from mpiflow.client import Client
 
     try:
-        chosen = client(local, namespace)
+        chosen = client_for(job, local, namespace)
     except BadInput as error:
         from mpiflow.backends.kubernetes.connection import NoCluster
         from mpiflow.backends.kubernetes.offline import Offline
@@ -194,9 +222,8 @@ def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | 
         note("No cluster is configured, so this shows the built-in defaults in place of a site's settings.")
         chosen = Client(Offline(namespace))
     documents = chosen.dry_run(job, key)
-    for name, source in job.inputs.items():
-        if "://" not in source.uri and not Path(source.uri).exists():
-            raise BadInput(f"{name}: there is no file or folder {source.uri}. Correct the path.")
+    if missing := [str(check) for check in paths(job) if check.state == "failed"]:
+        raise BadInput("\n".join(missing))
     show(output, documents, yaml.safe_dump_all(documents, sort_keys=False, width=sys.maxsize).rstrip())
 
 

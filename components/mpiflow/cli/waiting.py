@@ -1,5 +1,6 @@
 """Waiting for a run in a terminal, and showing how it stands."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from mpiflow.status import RunStatus
 
 INTERRUPTED = 130
+REMINDER_SECONDS = 60
 
 
 def progress(output: Format) -> Callable[[str], None]:
@@ -24,6 +26,19 @@ def show_status(status: "RunStatus", output: Format) -> None:
     from mpiflow.report.status import status_text
 
     show(output, status.model_dump(mode="json"), status_text(status))
+
+
+def watch_status(run: "Run", say: Callable[[str], None]) -> "RunStatus":
+    """A line for each change, and one now and then for the time in the phase. Gives the last status."""
+    from mpiflow.report.status import doing, headline
+
+    shown, due = None, 0.0
+    for update in run.follow():
+        state = (update.status.phase, update.status.attempt, doing(update.status))
+        if not update.status.phase.final and (state != shown or time.monotonic() > due):
+            say(f"{time.strftime('%H:%M:%S')} {headline(update.status)}")
+            shown, due = state, time.monotonic() + REMINDER_SECONDS
+    return update.status
 
 
 def wait_and_show(run: "Run", output: Format) -> None:

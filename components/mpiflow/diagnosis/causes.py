@@ -64,6 +64,17 @@ NO_HELPER = replace(
     summary="the helper image could not be run",
     fix="Ask an admin to check `helper_image` and `pull_secrets` in the ConfigMap mpiflow-config.",
 )
+STAGER_LOST = replace(
+    STAGING_FAILED,
+    summary="staging was killed before it ended",
+    fix="Submit the same key again; what was already copied is kept. If this recurs, find out what kills it.",
+    retry=True,
+)
+STAGER_OOM = replace(
+    STAGING_FAILED,
+    summary="staging ran out of memory",
+    fix="Ask an admin to raise `helper_memory` in the ConfigMap mpiflow-config.",
+)
 REFUSED = Cause(
     "refused", "the job was refused", "Change what the evidence names; `mpiflow run --dry-run` shows what is sent."
 )
@@ -403,7 +414,7 @@ ABANDONED = Cause(
 )
 DELETED = Cause(
     "deleted",
-    "the job's TrainJob was deleted from outside mpiflow",
+    "the job was deleted from outside mpiflow",
     "Find out who or what deleted it. To stop a run on purpose, use `mpiflow cancel`.",
 )
 COLLECT_FAILED = Cause(

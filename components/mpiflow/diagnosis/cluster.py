@@ -119,8 +119,10 @@ _BLOWS = (
 IN_A_HELPER = (
     (f"cannot start: .*secret {_NAME} not found", causes.SECRET_MISSING),
     (r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers", causes.NO_HELPER),
+    (r"ended with no result\. .*OOMKilled", causes.STAGER_OOM),
+    (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", causes.STAGER_LOST),
 )
-"""Why a staging Job never got to its work."""
+"""Why a staging task never got to its work, or to the end of it."""
 
 
 def hopeless(fact: Fact) -> bool:
@@ -144,7 +146,7 @@ def blow(facts: Iterable[Fact]) -> Finding | None:
 def describe(fact: Fact) -> str:
     if fact.source == "mpiflow":
         return fact.message or fact.subject
-    source = {"workload": "Workload", "trainjob": "TrainJob", "event": "event on" if fact.subject else "event"}
+    source = {"workload": "Workload", "trainjob": "the job", "event": "event on" if fact.subject else "event"}
     subject = f"{source.get(fact.source, fact.source)} {fact.subject}".strip()
     return ": ".join(part for part in (subject, fact.reason, fact.message) if part)
 

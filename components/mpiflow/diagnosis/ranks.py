@@ -40,7 +40,7 @@ class Ending:
 def first_failure(trail: Trail, world_size: int) -> Finding | None:
     """The failure that the others followed from. A rank that only lost a peer, or was torn down, comes last."""
     endings = _endings(trail)
-    findings = [(ending, _explain(ending)) for ending in endings]
+    findings = [(ending, explain(ending)) for ending in endings]
     if early := _left_early(trail):
         findings.append((Ending(early.rank or 0, 0, None, last_words((), 0)), early))
     if not findings:
@@ -58,6 +58,10 @@ def first_failure(trail: Trail, world_size: int) -> Finding | None:
     return finding
 
 
+def blamed_by_mpirun(trail: Trail) -> Ending | None:
+    return next(iter(_endings(trail)), None)
+
+
 def stuck_on_an_error(trail: Trail) -> Finding | None:
     """A rank whose last output is a traceback, and that never exited: it hangs in its shutdown, or was ended there."""
     tails = {rank: tail for rank, tail in trail.tails.items() if rank is not None}
@@ -68,8 +72,8 @@ def stuck_on_an_error(trail: Trail) -> Finding | None:
         # The others cannot go on for long without it: if they did, it had got past the error.
         if words.traceback and progress - words.traceback.time < _SECONDS_ALONE:
             ending = Ending(rank, 1, words.traceback.time, words)
-            stuck += [ending] if _remoteness(ending, _explain(ending)) == 0 else []
-    return _explain(min(stuck, key=lambda ending: (ending.time, ending.rank))) if stuck else None
+            stuck += [ending] if _remoteness(ending, explain(ending)) == 0 else []
+    return explain(min(stuck, key=lambda ending: (ending.time, ending.rank))) if stuck else None
 
 
 def silence(trail: Trail) -> tuple[str, ...]:
@@ -157,7 +161,7 @@ def _remoteness(ending: Ending, finding: Finding) -> int:
     return 1 if finding.cause is causes.FABRIC_FAULT else 0  # A dead peer looks like a broken link.
 
 
-def _explain(ending: Ending) -> Finding:
+def explain(ending: Ending) -> Finding:
     return replace(_cause_of(ending), rank=ending.rank, time=ending.time)
 
 

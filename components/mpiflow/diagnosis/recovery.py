@@ -37,7 +37,7 @@ def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
         advice = f"To go on from {name}, run the job with `resume_from: {record.id}`."
     elif diagnosis.kind == COLLECT_FAILED.kind or any("not collected" in text for text in record.warnings):
         advice = f"Its checkpoints are still in the workspace; to go on, run the job with `resume_from: {record.id}`."
-    elif not record.ever_launched:
+    elif not record.ever_launched or record.job.manifest:
         advice = ""
     elif record.job.resume_from:
         advice = f"This run left no complete checkpoint, so keep `resume_from: {record.job.resume_from}`."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from mpiflow.diagnosis import causes, cluster, phrases, ranks
+from mpiflow.diagnosis import causes, cluster, phrases, ranks, unwrapped
 from mpiflow.diagnosis.causes import Finding, recognise
 from mpiflow.diagnosis.text import count, duration, one_line
 from mpiflow.diagnosis.trail import Trail, follow
@@ -28,7 +28,7 @@ def diagnose(record: Record, lines: Iterable[LogLine]) -> Diagnosis:
     facts = [fact for fact in record.attempt.facts if _still_holds(fact, trail)]
     finding = (
         _decision(record, facts, trail)
-        or _failure(record, facts, trail)
+        or (_of_a_manifest(facts, trail) if record.job.manifest else _failure(record, facts, trail))
         or _failed_launch(record, facts, trail)
         or (None if trail.hosts else cluster.delay(facts))
         or _unknown(facts, trail)
@@ -102,6 +102,11 @@ def _failure(record: Record, facts: list[Fact], trail: Trail) -> Finding | None:
     if same_place and inside.cause is causes.KILLED and outside.cause is causes.HOST_OOM:
         return replace(outside, rank=inside.rank)
     return outside
+
+
+def _of_a_manifest(facts: list[Fact], trail: Trail) -> Finding | None:
+    outside = cluster.blow(facts) or cluster.obstacle(facts) or _reported(facts, causes.REPORTED)
+    return outside or unwrapped.failure(facts, trail)
 
 
 def _earlier(fact: Finding | None, fault: Finding | None) -> Finding | None:

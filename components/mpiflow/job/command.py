@@ -25,7 +25,7 @@ def words(command: object) -> object:
     if _needs_a_shell(line):
         return ["sh", "-c", _with_shell_variables(line)]
     try:
-        return shlex.split(line.replace("\\\n", ""))
+        return shlex.split(_QUOTED.sub(_joined, line))
     except ValueError:
         raise ValueError("A quote is not closed. Close it, or write the command as a list of words.") from None
 
@@ -45,6 +45,12 @@ def checked(command: tuple[str, ...]) -> tuple[str, ...]:
     if re.match(r"[^\s/]+\s", command[0]):
         raise ValueError("The first item holds several words. List one word in each item, or write one string.")
     return command
+
+
+def _joined(quoted: re.Match[str]) -> str:
+    """A backslash at the end of a line joins it to the next, except inside single quotes."""
+    text = quoted[0]
+    return text if text[0] == "'" else re.sub(r"(\\\\)|\\\n", r"\1", text)
 
 
 def _needs_a_shell(line: str) -> bool:

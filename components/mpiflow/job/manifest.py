@@ -14,6 +14,7 @@ TRAIN_JOB = ("trainer.kubeflow.org/v1alpha1", "TrainJob")
 MPI_JOB = ("kubeflow.org/v2beta1", "MPIJob")
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+KUEUES_PATCH = "kueue.x-k8s.io/manager"
 
 _NAME_LENGTH = 20
 """With the run's suffix, this leaves room for the names of the pods of Trainer's initializers."""
@@ -78,7 +79,7 @@ def cleaned(manifest: Object) -> Object:
     result["metadata"].get("annotations", {}).pop(_LAST_APPLIED, None)
     if isinstance(patches := result["spec"].get("runtimePatches"), list):
         # Kueue adds its own entry again, and two with one manager are refused.
-        patches[:] = [patch for patch in patches if dig(patch, "manager") != "kueue.x-k8s.io/manager"]
+        patches[:] = [patch for patch in patches if dig(patch, "manager") != KUEUES_PATCH]
         if not patches:
             del result["spec"]["runtimePatches"]
     return result
@@ -103,7 +104,9 @@ def fixed_fields(manifest: Object) -> dict[str, Any]:
         resources = dig(containers[0], "resources") if containers and isinstance(containers, list) else None
         workers = _count(workers) + bool(spec.get("runLauncherAsWorker"))
     asked = dig(resources, "limits") or dig(resources, "requests")
-    gpus = sum(_count(count) for name, count in asked.items() if name.endswith("/gpu")) if isinstance(asked, dict) else 0
+    gpus = (
+        sum(_count(count) for name, count in asked.items() if name.endswith("/gpu")) if isinstance(asked, dict) else 0
+    )
     return {
         "command": (manifest["kind"],),
         "workers": _count(workers) or 1,

@@ -244,7 +244,9 @@ class PodPatch(Part, frozen=True):
         labels = dig(patch, "metadata").get("labels", {}) if "metadata" in patch else {}
         if not isinstance(labels, dict) or any(key.startswith("mpiflow.dev/") for key in labels):
             raise ValueError("mpiflow finds a run's pods by its own labels. Give a set of other labels.")
-        main = next((item for item in dig(patch, "spec", "containers") or () if item["name"] == MAIN_CONTAINER), {})
+        main: Object = next(
+            (item for item in dig(patch, "spec", "containers") or () if item["name"] == MAIN_CONTAINER), {}
+        )
         if ours := {"command", "args", "restartPolicy"} & {*main, *patch.get("spec", ())}:
             raise ValueError(f"mpiflow needs to set {min(ours)} itself. Remove it from the patch.")
         return patch

@@ -19,6 +19,8 @@ def job_schema() -> dict[str, Any]:
     """pydantic's schema, widened to the short forms that the loader takes."""
     schema = MPIJob.model_json_schema()
     for name, section in (*schema["$defs"].items(), ("MPIJob", schema)):
+        if "properties" not in section:
+            continue
         section["properties"] = {
             key: _widened(key, field, optional=key not in section.get("required", ()))
             for key, field in section["properties"].items()

@@ -24,6 +24,7 @@ from mpiflow.job.parts import (
     Volume,
     Webhook,
 )
+from mpiflow.job.trees import dig
 
 _BESIDE_A_MANIFEST = (
     *("name", "labels", "max_restarts", "timeout", "stall_timeout", "webhook"),
@@ -122,13 +123,13 @@ class MPIJob(Part, frozen=True):
     @model_validator(mode="after")
     def _nothing_that_a_manifest_ignores(self) -> Self:
         if self.manifest:
-            fixed = manifests.fixed_fields(self.manifest)
-            bare = self.model_construct(**fixed | {"resources": Resources(**fixed["resources"])}, name=self.name)
+            bare = MPIJob(name=self.name, **manifests.fixed_fields(self.manifest))
             changes = self.differences(bare.model_copy(update={"manifest": self.manifest}))
             if ignored := [field for field in changes if not field.startswith(_BESIDE_A_MANIFEST)]:
                 raise ValueError(
                     f"A manifest runs as it is, so {', '.join(ignored)} would have no effect. Edit the manifest, or "
-                    f"make a job file of it with `mpiflow convert`. Beside it, set only {', '.join(_BESIDE_A_MANIFEST)}."
+                    f"make a job file of it with `mpiflow convert`. Beside it, set only: "
+                    f"{', '.join(_BESIDE_A_MANIFEST)}."
                 )
         return self
 
@@ -183,7 +184,9 @@ class MPIJob(Part, frozen=True):
         return data
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.to_dict(), sort_keys=False, width=120)
+        """A file to run again. For a job that is a manifest and no more, that is the manifest."""
+        bare = self.manifest and self == self.from_dict(self.manifest)
+        return yaml.safe_dump(self.manifest if bare else self.to_dict(), sort_keys=False, width=120)
 
     def differences(self, other: "MPIJob") -> list[str]:
         """The fields that differ, such as `resources.gpus` and `env.EPOCHS`."""
@@ -192,6 +195,11 @@ class MPIJob(Part, frozen=True):
     @property
     def world_size(self) -> int:
         return self.workers * self.slots_per_worker
+
+    @property
+    def queue(self) -> str | None:
+        """The queue that the job names, or its manifest does."""
+        return self.scheduling.queue or dig(self.manifest, "metadata", "labels", manifests.QUEUE_LABEL)
 
     @property
     def inputs(self) -> dict[str, Source]:

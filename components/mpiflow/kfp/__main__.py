@@ -24,6 +24,7 @@ def standalone(step: Step) -> Any:
     spec.name = f"mpiflow-{spec.name}"
     spec.implementation = structures.Implementation()
     spec.inputs = {name: each for name, each in spec.inputs.items() if not each.type.startswith("system.")}
+    spec.inputs.pop("pipeline_run", None)  # The task fills it in.
     spec.inputs["step_image"] = structures.InputSpec(
         "String", default=STEP_IMAGE, optional=True, description="The image that the step runs in."
     )

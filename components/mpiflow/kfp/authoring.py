@@ -62,6 +62,8 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
         self._decision = decision
 
     def __call__(self, *positional: Any, step_image: Any = None, **given: Any) -> dsl.PipelineTask:
+        if "pipeline_run" in self.component_spec.inputs:
+            given.setdefault("pipeline_run", dsl.PIPELINE_JOB_ID_PLACEHOLDER)
         arguments, spliced = self._arguments(given)
         task = python_component.PythonComponent.__call__(self._with_inputs(spliced), *positional, **arguments)
         if pipeline_context.Pipeline.get_default_pipeline() is None:

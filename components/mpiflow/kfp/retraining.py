@@ -85,8 +85,10 @@ def plan_retraining(
     return Planned(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())
 
 
-@step(tries.LEASE)
-def score_models(client: Client, plan: str, run: str, metrics: Output[Metrics], *, lease: str) -> Scored:
+@step(tries.LEASE, tries.ORIGIN)
+def score_models(
+    client: Client, plan: str, run: str, metrics: Output[Metrics], *, lease: str, pipeline_run: str
+) -> Scored:
     """Scores a run's model, and the model to beat, on the plan's holdout.
 
     Args:
@@ -94,7 +96,10 @@ def score_models(client: Client, plan: str, run: str, metrics: Output[Metrics], 
         run: The run that trained the candidate.
     """
     planned = _parsed(retraining.Plan, plan, "plan", "plan_retraining")
-    scores = retraining.score(client, planned, run, owner=uuid.uuid4().hex, lease=tries.parse_lease(lease), on_log=say)
+    owner, origin = uuid.uuid4().hex, tries.origin(pipeline_run, metrics)
+    scores = retraining.score(
+        client, planned, run, owner=owner, lease=tries.parse_lease(lease), origin=origin, on_log=say
+    )
     artifacts.log_metrics(metrics, {f"{role}_{planned.metric}": score for role, score in scores})
     return Scored(scores.model_dump_json())
 

@@ -96,7 +96,7 @@ def initialize_model(client: Client, model: Output[Model], **form: Any) -> Stage
     return _initialize(client, "model", model, **form)
 
 
-@step(FORM, KEY, tries.LEASE)
+@step(FORM, KEY, tries.LEASE, tries.ORIGIN)
 def run_mpi_job(
     client: Client,
     trained_model: Output[Model],
@@ -108,6 +108,7 @@ def run_mpi_job(
     *,
     key: str,
     lease: str,
+    pipeline_run: str,
     **form: Any,
 ) -> Finished:
     """Runs a job as a gang of MPI ranks and waits for it. A retry adopts the running job.
@@ -118,7 +119,7 @@ def run_mpi_job(
     """
     staged = {"dataset": artifacts.target(staged_dataset), "model": artifacts.target(staged_model)}
     job = with_inputs(from_form(**form), staged)
-    run = tries.run_to_end(client, job, key or tries.task_key(report), lease, report, summary)
+    run = tries.run_to_end(client, job, key or tries.task_key(report), lease, report, summary, pipeline_run)
     record = run.record()
     artifacts.point_at_model(trained_model, run, record.collection)
     artifacts.log_metrics(metrics, record.metrics)

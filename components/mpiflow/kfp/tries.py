@@ -17,6 +17,7 @@ from mpiflow.kfp.runtime import Field, Terminated, say
 from mpiflow.run import Run
 
 LEASE = {"lease": Field("10m", "How long the job goes on once no step is waiting for it.")}
+ORIGIN = {"pipeline_run": Field("", "The job's label mpiflow.dev/pipeline-run. Default: this pipeline run's id.")}
 
 
 def task_key(output: dsl.Artifact) -> str:
@@ -28,12 +29,18 @@ def task_key(output: dsl.Artifact) -> str:
     return f"kfp:{posixpath.dirname(output.uri)}"
 
 
-def run_to_end(client: Client, job: MPIJob, key: str, lease: str, report: dsl.HTML, summary: dsl.Markdown) -> Run:
+def origin(pipeline_run: str, output: dsl.Artifact) -> dict[str, str]:
+    return ({"pipeline_run": pipeline_run} if pipeline_run else {}) | {"kfp_task": posixpath.dirname(output.uri)}
+
+
+def run_to_end(
+    client: Client, job: MPIJob, key: str, lease: str, report: dsl.HTML, summary: dsl.Markdown, pipeline_run: str = ""
+) -> Run:
     """Starts or adopts the run and waits for it, with its log in the step's. Raises `JobFailed`."""
     owner = uuid.uuid4().hex
     try:
         run = _failed_for_good(client, job, key, report) or client.submit(
-            job, key, owner=owner, lease=parse_lease(lease), origin={"kfp_task": posixpath.dirname(report.uri)}
+            job, key, owner=owner, lease=parse_lease(lease), origin=origin(pipeline_run, report)
         )
         say(f"Waiting for run {run.id}.")
         run.wait(on_log=None if run.status().phase.final else say, cancel_on_interrupt=False)

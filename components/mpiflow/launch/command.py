@@ -25,6 +25,8 @@ FOLDER_VARIABLES = (
 )
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 SECRET_PREFIX = "MPIFLOW_SECRET_"
+LEAST_LOCKED_KIB = 1 << 20
+"""The locked memory that a rank needs for RDMA."""
 
 _REFERENCE = re.compile(r"\$\(([A-Za-z_][A-Za-z0-9_]*)\)")
 

@@ -158,7 +158,7 @@ class Lifecycle:
         def new_lines() -> Iterator[LogLine]:
             for line, cursor in self._backend.logs(record, self._metrics_cursor):
                 self._metrics_cursor = cursor
-                yield line
+                yield line._replace(rank=line.rank or 0) if record.job.manifest else line  # Its lines may have no tag.
 
         return record.changed(metrics={**record.metrics, **last_metrics(new_lines())})
 

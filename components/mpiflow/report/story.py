@@ -76,6 +76,8 @@ class Story:
         record = self.record
         if self.diagnosis:
             text = self.diagnosis.summary
+        elif record.phase is Phase.SUCCEEDED and record.job.manifest:
+            text = f"the {record.job.manifest['kind']} succeeded"
         elif record.phase is Phase.SUCCEEDED:
             text = f"{count(record.job.world_size, 'rank')} on {count(record.job.workers, 'worker')} ran to the end"
             text += f", after {count(record.restarts, 'restart')}" if record.restarts else ""
@@ -223,11 +225,11 @@ class Story:
             job.resources.memory and f"{job.resources.memory} memory",
         ]
         rows = [
-            ("Command", shlex.join(job.command)),
+            ("Manifest" if job.manifest else "Command", shlex.join(job.command)),
             ("Workers", f"{job.workers}, each with {', '.join(part for part in each if part)}"),
             ("Image", job.image),
             ("Image digest", record.attempt.image_digest),
-            ("Queue", job.scheduling.queue),
+            ("Queue", job.queue),
             ("Resumes from", job.resume_from),
             ("Backend", " ".join(filter(None, map(record.context.get, ("backend", "namespace"))))),
             (

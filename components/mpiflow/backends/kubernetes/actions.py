@@ -8,6 +8,7 @@ from datetime import timedelta
 from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.objects import (
     JOB,
+    MPI_JOB,
     NETWORK_POLICY,
     POD,
     RUNTIME,
@@ -22,7 +23,7 @@ from mpiflow.errors import BadInput, Unavailable
 
 FENCE_AFTER = timedelta(seconds=30)
 """How long past its grace period a pod may stay before its node is taken to be unreachable."""
-_KINDS = {kind.name: kind for kind in (JOB, NETWORK_POLICY, RUNTIME, TRAIN_JOB)}
+_KINDS = {kind.name: kind for kind in (JOB, MPI_JOB, NETWORK_POLICY, RUNTIME, TRAIN_JOB)}
 RUNTIME_UNSEEN = re.compile(r"must be created before the TrainJob|runtime '[^']+' not found")
 """Trainer's webhook and Kueue's each read from a cache, which may not hold a new runtime yet."""
 

@@ -89,6 +89,8 @@ class Api:
         self.namespace = connection.namespace
         self._connection = connection
         self._skew = timedelta()
+        self._served = False
+        """Whether a request has succeeded since the server was last out of reach."""
 
     def now(self) -> datetime:
         """The server's time, which is what the times in objects must be compared with."""
@@ -119,9 +121,16 @@ class Api:
         pages = self.pages(kind, only_metadata=only_metadata, labelSelector=labels)
         return [item for page in pages for item in page["items"] or ()]
 
-    def create(self, kind: Kind, body: Object) -> Object:
+    def create(self, kind: Kind, body: Object, *, tries: int = TRIES) -> Object:
         """A 409 may be the echo of our own request, stored before its reply was lost; the caller must look."""
-        return self._json("POST", self.path(kind), {"fieldValidation": "Strict"}, body)
+        return self._json("POST", self.path(kind), {"fieldValidation": "Strict"}, body, tries=tries)
+
+    def try_out(self, kind: Kind, body: Object) -> Object:
+        """What `create` would store, after the webhooks have had their say."""
+        return self._json("POST", self.path(kind), {"fieldValidation": "Strict", "dryRun": "All"}, body)
+
+    def read(self, path: str, **query: str) -> Object | None:
+        return self._unless_missing("GET", f"{path}?{urlencode(query)}" if query else path)
 
     def replace(self, kind: Kind, body: Object) -> Object:
         return self._json("PUT", self.path(kind, body["metadata"]["name"]), {}, body)
@@ -150,8 +159,9 @@ class Api:
         query: dict[str, str],
         body: Object | None = None,
         accept: str = "application/json",
+        tries: int = TRIES,
     ) -> Object:
-        response = self._request(method, path, query, body, accept, READ_SECONDS, streamed=False)
+        response = self._request(method, path, query, body, accept, READ_SECONDS, streamed=False, most=tries)
         document = _document(response.data)
         if not document:
             raise ApiUnavailable(
@@ -170,23 +180,26 @@ class Api:
         silence: float,
         *,
         streamed: bool,
+        most: int = TRIES,
     ) -> Any:
         target = f"{path}?{urlencode(query)}" if query else path
         give_up = time.monotonic() + RETRY_SECONDS
-        for tries in range(1, TRIES + 1):
+        for tries in range(1, most + 1):
             pause = 0.1 * 2**tries * random.uniform(0.5, 1)
             try:
                 response = self._send(method, target, body, accept, silence, streamed)
                 if 200 <= response.status < 300:
+                    self._served = True
                     return response
                 failure = self._refusal(method, path, response)
                 pause = max(pause, _retry_after(response))
             except _NETWORK_ERRORS as error:
+                self._served = False
                 failure = ApiUnavailable(
                     f"The Kubernetes API at {self._host} did not answer: {_cause(error)}. Check that "
                     "`kubectl get --raw /version` works."
                 )
-            if not isinstance(failure, Unavailable) or tries == TRIES or time.monotonic() + pause > give_up:
+            if not isinstance(failure, Unavailable) or tries == most or time.monotonic() + pause > give_up:
                 break
             if failure.status == 401 or tries == TRIES - 1:  # An expired client certificate fails with no status.
                 self._connection.reload()
@@ -223,6 +236,11 @@ class Api:
             skew = parsedate_to_datetime(date) - datetime.now(UTC)
             self._skew = skew if abs(skew) > timedelta(seconds=5) else timedelta()
 
+    def _is_starting(self) -> bool:
+        """A server that has not loaded its roles yet denies everything, and at first even this question."""
+        status: int = self._send("GET", "/readyz", None, "*/*", READ_SECONDS, streamed=False).status
+        return status >= 500 or (status == 403 and not self._served)
+
     def _refusal(self, method: str, path: str, response: Any) -> ApiError:
         status, document = response.status, _document(response.data)
         reason = str(document.get("reason") or response.reason)
@@ -231,7 +249,10 @@ class Api:
         if status == 401:
             text = f"The Kubernetes API at {self._host} did not accept the credentials (401). Log in to it again."
             return ApiUnavailable(text, *details)
-        if status == 403 and " cannot " in message and "User " in message:
+        denied = status == 403 and " cannot " in message and "User " in message
+        if "not yet ready to handle request" in message or (denied and self._is_starting()):
+            return ApiUnavailable(f"The Kubernetes API at {self._host} seems to be starting: {message}.", *details)
+        if denied:
             return Forbidden(
                 f"Kubernetes refused (403): {message}. Check the namespace ({self.namespace}), or ask an admin to bind "
                 "mpiflow's role (see runtimes/) to this account there.",

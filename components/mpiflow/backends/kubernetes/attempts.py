@@ -9,12 +9,13 @@ from mpiflow.backends.base import Observation
 from mpiflow.backends.kubernetes import actions
 from mpiflow.backends.kubernetes.api import Api
 from mpiflow.backends.kubernetes.logs import AttemptLog, Position
+from mpiflow.backends.kubernetes.mirror import Mirror
 from mpiflow.backends.kubernetes.objects import (
     POD,
     RUNTIME,
     TRAIN_JOB,
+    Kind,
     Object,
-    condition,
     containers,
     dig,
     has_ended,
@@ -24,7 +25,8 @@ from mpiflow.backends.kubernetes.objects import (
     moment,
     name_of,
 )
-from mpiflow.backends.kubernetes.observe import Snapshot, observe
+from mpiflow.backends.kubernetes.observe import Snapshot, is_over, is_suspended, observe
+from mpiflow.backends.kubernetes.own.render import kind_of
 from mpiflow.backends.kubernetes.pod_facts import is_running, role
 from mpiflow.backends.kubernetes.render_parts import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
 from mpiflow.backends.kubernetes.watcher import Watcher
@@ -39,43 +41,45 @@ WIND_DOWN = timedelta(seconds=30)
 class Attempts:
     def __init__(self, api: Api, record: Record) -> None:
         self.uid = record.uid
-        self.watcher = Watcher(api, RUN_LABEL, record.id)
+        self._run = record.id
+        self._kind = kind_of(record.job)
+        self.watcher = Watcher(api, RUN_LABEL, record.id, self._kind)
         self._api = api
         self._lock = threading.Lock()
         self._logs: dict[int, AttemptLog] = {}
 
     def start(self, record: Record, render: Callable[[], Iterable[Object]]) -> None:
-        pods = [pod for pod in self.watcher.pods.items(fresh=True) if role(pod)]
-        if self._trainjob(record, fresh=True):
+        pods = [pod for pod in self._mirrors(record.attempt.number)[1].items(fresh=True) if role(pod)]
+        if self._owner(record, fresh=True):
             return
-        if _of_attempt(pods, record.attempt.number) or not all(map(has_ended, pods)):
+        if self._of_attempt(pods, record.attempt.number) or not all(map(has_ended, pods)):
             actions.fence(self._api, pods)
             raise Unavailable(f"The pods of an earlier run named {record.id} are still stopping.")
         for body in render():
             stored = actions.ensure(self._api, body)
-            if body["kind"] == TRAIN_JOB.name:
-                self.watcher.trainjobs.note(stored)
+            if body["kind"] == self._kind.name:
+                self.watcher.owners.note(stored)
 
     def observe(self, record: Record) -> Observation:
         seen = self._snapshot(record, fresh=False)
-        observation = observe(record.job, seen)
+        observation = self._observe(record, seen)
         if observation.state == "failed":  # Watches of different kinds lag by different amounts.
             seen = self._snapshot(record, fresh=True)
-            observation = observe(record.job, seen)
+            observation = self._observe(record, seen)
         log = self._log(record, record.attempt.number)
-        log.read(_launchers(seen.pods))
+        log.read(self._speakers(seen.pods))
         log.save(now=log.complete)
         return replace(observation, last_output=log.last_output)
 
     def stop(self, record: Record) -> bool:
         if not (self._wind_down(record, fresh=False) and self._wind_down(record, fresh=True)):
             return False
-        if not self._trainjob(record, fresh=False):  # The process that deleted it may have died before this line.
-            self._api.delete(RUNTIME, record.attempt_name)
+        if not self._owner(record, fresh=False):  # The process that deleted it may have died before this line.
+            _remove_runtime(self._api, self._kind, record.attempt_name)
         if record.attempt.outcome == "cancelled":
-            for trainjob in self.watcher.trainjobs.items():
-                if int(label(trainjob, ATTEMPT_LABEL) or 0) < record.attempt.number:
-                    remove_attempt(self._api, name_of(trainjob))
+            for owner in self.watcher.owners.items():
+                if int(label(owner, ATTEMPT_LABEL) or 0) < record.attempt.number:
+                    remove_attempt(self._api, self._kind, name_of(owner))
         return True
 
     def logs(self, record: Record, after: Position) -> Iterator[tuple[LogLine, str]]:
@@ -86,11 +90,12 @@ class Attempts:
             known = attempt.number in self._logs
             log = self._log(record, attempt.number)
             if not over:
-                log.read(_launchers(_of_attempt(self.watcher.pods.items(), attempt.number)))
+                pods = self._mirrors(attempt.number)[1].items()
+                log.read(self._speakers(self._of_attempt(pods, attempt.number)))
             elif not log.sealed:
                 if known:
                     log.load()  # Another process may have seen an end that this one missed.
-                log.read(_launchers(self._api.find(POD, f"{RUN_LABEL}={record.id},{ATTEMPT_LABEL}={attempt.number}")))
+                log.read(self._speakers(self._api.find(POD, self._selector(attempt.number))))
                 log.sealed = log.complete
             yield from log.lines(after)
 
@@ -99,50 +104,69 @@ class Attempts:
         for log in list(self._logs.values()):
             log.close()
 
+    def _mirrors(self, number: int) -> tuple[Mirror, Mirror]:
+        """The mirrors that hold an attempt's Jobs and its pods, perhaps among others."""
+        return self.watcher.jobs, self.watcher.pods
+
+    def _selector(self, number: int) -> str:
+        return f"{RUN_LABEL}={self._run},{ATTEMPT_LABEL}={number}"
+
+    def _of_attempt(self, items: Iterable[Object], number: int) -> list[Object]:
+        return [item for item in items if role(item) and label(item, ATTEMPT_LABEL) == str(number)]
+
+    def _speakers(self, pods: Iterable[Object]) -> list[Object]:
+        """The pods whose log is the attempt's."""
+        return [pod for pod in pods if role(pod) == LAUNCHER]
+
+    def _observe(self, record: Record, seen: Snapshot) -> Observation:
+        return observe(record.job, seen)
+
+    def _is_starting(self, record: Record, pods: list[Object]) -> bool:
+        return not any(is_running(pod) or has_ended(pod) for pod in self._speakers(pods) if not is_going(pod))
+
     def _snapshot(self, record: Record, *, fresh: bool) -> Snapshot:
         """Effects are read before their causes, so that a pod never seems lost when it was preempted."""
         watcher, number = self.watcher, record.attempt.number
-        pods = _of_attempt(watcher.pods.items(fresh=fresh), number)
-        jobs = _of_attempt(watcher.jobs.items(fresh=fresh), number)
-        trainjob = self._trainjob(record, fresh=fresh)
-        queued = trainjob is not None and bool(dig(trainjob, "spec", "suspend") or condition(trainjob, "Suspended"))
-        running = any(is_running(pod) or has_ended(pod) for pod in _launchers(pods) if not is_going(pod))
-        workloads = watcher.workloads(trainjob, fresh=fresh) if trainjob and queued else ()
-        events = watcher.events(fresh=fresh) if workloads is None or not (queued or running) else ()
-        departed = (_of_attempt(mirror.departures(), number) for mirror in (watcher.jobs, watcher.pods))
-        return Snapshot(self._api.now(), trainjob, workloads, jobs, pods, events, *departed)
+        mirrors = self._mirrors(number)
+        pods, jobs = (self._of_attempt(mirror.items(fresh=fresh), number) for mirror in reversed(mirrors))
+        owner = self._owner(record, fresh=fresh)
+        queued = owner is not None and is_suspended(owner)
+        starting = not queued and self._is_starting(record, pods)
+        workloads = watcher.workloads(owner, fresh=fresh) if owner and queued else ()
+        events = watcher.events(fresh=fresh) if workloads is None or starting else ()
+        departed = (self._of_attempt(mirror.departures(), number) for mirror in mirrors)
+        return Snapshot(self._api.now(), owner, workloads, jobs, pods, events, *departed)
 
     def _wind_down(self, record: Record, *, fresh: bool) -> bool:
         number = record.attempt.number
-        trainjob = self._trainjob(record, fresh=fresh)
-        jobs = _of_attempt(self.watcher.jobs.items(fresh=fresh), number)
-        pods = _of_attempt(self.watcher.pods.items(fresh=fresh), number)
-        launchers, log = _launchers(pods), self._log(record, number)
+        owner = self._owner(record, fresh=fresh)
+        jobs, pods = (self._of_attempt(mirror.items(fresh=fresh), number) for mirror in self._mirrors(number))
+        launchers, log = self._speakers(pods), self._log(record, number)
         log.read(launchers)
         log.save(now=log.complete)
-        if trainjob and not is_going(trainjob) and not self._ends_by_itself(record, trainjob, launchers):
+        if owner and not is_going(owner) and not self._ends_by_itself(record, owner, launchers):
             if log.complete or not all(map(has_ended, launchers)):  # An ended pod and its log would go at once.
                 log.save(now=True)
-                remove_attempt(self._api, name_of(trainjob))
+                remove_attempt(self._api, self._kind, name_of(owner))
             return False
         actions.fence(self._api, pods)
-        if trainjob and not condition(trainjob, "Complete", "Failed"):
+        if owner and not is_over(owner):
             return False
-        return log.complete and all(map(has_ended, pods)) and (trainjob is not None or not jobs)
+        return log.complete and all(map(has_ended, pods)) and (owner is not None or not jobs)
 
-    def _ends_by_itself(self, record: Record, trainjob: Object, launchers: list[Object]) -> bool:
+    def _ends_by_itself(self, record: Record, owner: Object, launchers: list[Object]) -> bool:
         """A finished TrainJob holds no quota, and stays for people to look at until it is swept."""
         if record.attempt.outcome == "cancelled":
             return False
-        if condition(trainjob, "Complete", "Failed"):
+        if is_over(owner):
             return True
         ends = [dig(status, "state", "terminated", "finishedAt") for pod in launchers for status in containers(pod)]
         ended = max(filter(None, map(moment, ends)), default=None)
         idle = all(has_ended(pod) and not is_going(pod) for pod in launchers)
         return idle and ended is not None and self._api.now() - ended < WIND_DOWN
 
-    def _trainjob(self, record: Record, *, fresh: bool) -> Object | None:
-        named = (item for item in self.watcher.trainjobs.items(fresh=fresh) if name_of(item) == record.attempt_name)
+    def _owner(self, record: Record, *, fresh: bool) -> Object | None:
+        named = (item for item in self.watcher.owners.items(fresh=fresh) if name_of(item) == record.attempt_name)
         return next((item for item in named if is_owned_by(item, record.uid)), None)
 
     def _log(self, record: Record, attempt: int) -> AttemptLog:
@@ -152,14 +176,11 @@ class Attempts:
             return self._logs[attempt]
 
 
-def remove_attempt(api: Api, name: str) -> None:
-    api.delete(TRAIN_JOB, name)
-    api.delete(RUNTIME, name)
+def remove_attempt(api: Api, kind: Kind, name: str) -> None:
+    api.delete(kind, name)
+    _remove_runtime(api, kind, name)
 
 
-def _of_attempt(items: Iterable[Object], number: int) -> list[Object]:
-    return [item for item in items if role(item) and label(item, ATTEMPT_LABEL) == str(number)]
-
-
-def _launchers(pods: Iterable[Object]) -> list[Object]:
-    return [pod for pod in pods if role(pod) == LAUNCHER]
+def _remove_runtime(api: Api, kind: Kind, name: str) -> None:
+    if kind == TRAIN_JOB:
+        api.delete(RUNTIME, name)

@@ -13,20 +13,22 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
-from mpiflow.backends.kubernetes import records, tasks
+from mpiflow.backends.kubernetes import events, records, tasks
 from mpiflow.backends.kubernetes.api import Api, ApiError
 from mpiflow.backends.kubernetes.attempts import Attempts
 from mpiflow.backends.kubernetes.connection import connect
 from mpiflow.backends.kubernetes.logs import Position
 from mpiflow.backends.kubernetes.objects import CONFIG_MAP, NETWORK_POLICY, Object, label
+from mpiflow.backends.kubernetes.own.attempts import OwnAttempts
 from mpiflow.backends.kubernetes.preflight import Preflight
-from mpiflow.backends.kubernetes.render import render_attempt, render_network_policy
+from mpiflow.backends.kubernetes.render import render_network_policy
 from mpiflow.backends.kubernetes.render_parts import TASK_LABEL
 from mpiflow.backends.kubernetes.render_task import render_task
 from mpiflow.backends.kubernetes.sweep import sweep
 from mpiflow.backends.kubernetes.tasks import Tasks
 from mpiflow.backends.kubernetes.watcher import Watcher
 from mpiflow.backends.processes import ProcessTasks
+from mpiflow.check import Check
 from mpiflow.errors import Conflict, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob
 from mpiflow.record import Record
@@ -66,11 +68,16 @@ class KubernetesBackend:
     def prepare(self, job: MPIJob) -> Prepared:
         return self._preflight.prepare(job)
 
+    def examine(self, record: Record) -> list[Check]:
+        return self._preflight.examine(record)
+
     def render(self, record: Record) -> list[dict[str, Any]]:
-        return [records.render_record(record, self.namespace), *self._attempt_objects(record)]
+        return [records.render_record(record, self.namespace), *self._preflight.attempt_objects(record)]
 
     def create(self, record: Record) -> Record:
-        return self._noted(records.create(self._api, record))
+        created = self._noted(records.create(self._api, record))
+        events.announce(self._api, created, None)
+        return created
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         watched = None if fresh else self._runs.get(run)
@@ -85,6 +92,7 @@ class KubernetesBackend:
         except Conflict:
             self.load(record.id, fresh=True)  # So that the caller's next load is no longer behind.
             raise
+        events.announce(self._api, saved, record)
         self._drop_policy_if_over(saved)
         return saved
 
@@ -141,7 +149,7 @@ class KubernetesBackend:
         return gone
 
     def start(self, record: Record) -> None:
-        self._run(record)[0].start(record, lambda: self._attempt_objects(record))
+        self._run(record)[0].start(record, lambda: self._preflight.attempt_objects(record))
 
     def observe(self, record: Record) -> Observation:
         return self._run(record)[0].observe(record)
@@ -166,10 +174,6 @@ class KubernetesBackend:
         except MpiflowError as error:
             log.debug("Finished runs were not swept: %s", error)
 
-    def _attempt_objects(self, record: Record) -> list[Object]:
-        site, (base, _) = self._preflight.site(), self._preflight.base(record.job)
-        return render_attempt(record, site, base, namespace=self.namespace, openshift=self._preflight.openshift)
-
     def _noted(self, item: Object) -> Record:
         record = records.parse_record(item)
         if watched := self._runs.get(record.id):
@@ -180,7 +184,7 @@ class KubernetesBackend:
         with self._lock:
             if record.id not in self._runs or self._runs[record.id][0].uid != record.uid:
                 self.release(record.id)
-                attempts = Attempts(self._api, record)
+                attempts = (OwnAttempts if record.job.manifest else Attempts)(self._api, record)
                 self._runs[record.id] = (attempts, Tasks(self._api, attempts.watcher, record.uid))
             return self._runs[record.id]
 
@@ -202,6 +206,6 @@ class KubernetesBackend:
         return ProcessTasks(Path(self._scratch.name), self._env)
 
     def _drop_policy_if_over(self, record: Record) -> None:
-        if record.phase.final:
+        if record.phase.final and not record.job.manifest:
             with contextlib.suppress(ApiError):  # It selects no live pod, and goes with the record in any case.
                 self._api.delete(NETWORK_POLICY, record.id)

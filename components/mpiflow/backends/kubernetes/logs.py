@@ -18,16 +18,15 @@ from mpiflow.backends.kubernetes.api import Api, ApiError
 from mpiflow.backends.kubernetes.objects import (
     CONFIG_MAP,
     Object,
-    containers,
     created,
-    dig,
     has_ended,
     is_owned_by,
     moment,
     name_of,
 )
+from mpiflow.backends.kubernetes.pod_facts import has_started, main_name
 from mpiflow.backends.kubernetes.records import HOLDS_LABEL
-from mpiflow.backends.kubernetes.render_parts import MAIN, metadata, run_labels
+from mpiflow.backends.kubernetes.render_parts import metadata, run_labels
 from mpiflow.backends.kubernetes.tail import MICROSECONDS, Tail
 from mpiflow.diagnosis import keep
 from mpiflow.errors import BadInput, Unavailable
@@ -45,6 +44,8 @@ EARLIER_STARTS = 8
 _LINE_OVERHEAD = 150
 _THINNED = "... some lines are left out below; a job with a workspace keeps them all there and in its checkpoint store"
 _RANK_TAG = re.compile(r"\[rank (\d{1,9})\] ?")
+_MPIRUN_TAG = re.compile(r"\[[^\s,\]]+,(\d{1,9})\]<std(?:out|err)>: ?")
+"""Open MPI's --tag-output, the only sign of a rank in the log of a user's own manifest."""
 
 
 class Position(NamedTuple):
@@ -69,7 +70,8 @@ def _stamp(line: LogLine) -> int:
 class _Start:
     """One launcher's lines: a selection of all of them, and the newest ones whole."""
 
-    def __init__(self, attempt: int) -> None:
+    def __init__(self, attempt: int, *, wrapped: bool) -> None:
+        self._wrapped = wrapped
         self.tail: Tail | None = None
         self.last_output: float | None = None
         self.thinned = False
@@ -80,11 +82,11 @@ class _Start:
         self._size = 0
 
     def add(self, stamp: int, text: str) -> None:
-        tag = _RANK_TAG.match(text)
+        tag = (_RANK_TAG if self._wrapped else _MPIRUN_TAG).match(text)
         rank, text = (int(tag[1]), text[tag.end() :]) if tag else (None, text)
         line = LogLine(stamp / MICROSECONDS, self._attempt, rank, text)
         with self._lock:
-            if tag:
+            if tag or not self._wrapped:
                 self.last_output = line.time
             self._recent.append(line)
             self._size += len(text) + _LINE_OVERHEAD
@@ -165,8 +167,8 @@ class AttemptLog:
             for key in sorted(present.keys() | self._starts.keys()):
                 pod = present.get(key)
                 start = self._start(key)
-                if pod and not start.tail and _has_started(pod):
-                    start.tail = Tail(self._api, name_of(pod), MAIN, start.add)
+                if pod and not start.tail and has_started(pod):
+                    start.tail = Tail(self._api, name_of(pod), main_name(pod), start.add)
                 if not start.tail:
                     continue
                 if pod is None or has_ended(pod) or self._overdue(pod):
@@ -241,7 +243,7 @@ class AttemptLog:
         return {"log.json.gz": base64.b64encode(gzip.compress(text.encode(), 6)).decode()}
 
     def _start(self, key: int) -> _Start:
-        return self._starts.setdefault(key, _Start(self._attempt))
+        return self._starts.setdefault(key, _Start(self._attempt, wrapped=not self._record.job.manifest))
 
     def _tails(self) -> list[Tail]:
         with self._lock:
@@ -250,11 +252,6 @@ class AttemptLog:
     def _overdue(self, pod: Object) -> bool:
         deadline = moment(pod["metadata"].get("deletionTimestamp"))
         return deadline is not None and (self._api.now() - deadline).total_seconds() > 10
-
-
-def _has_started(pod: Object) -> bool:
-    states = [status["state"] for status in containers(pod) if status["name"] == MAIN]
-    return any("running" in state or dig(state, "terminated", "containerID") for state in states)
 
 
 def _decode(item: Object, attempt: int) -> dict[int, tuple[list[LogLine], bool]]:

@@ -59,6 +59,7 @@ class Mirror:
         if self._wanted and not self._wanted(item):
             return
         item["metadata"].pop("managedFields", None)
+        item.setdefault("kind", self._kind.name)
         uid = uid_of(item)
         with self._lock:
             held = self._items.get(uid)

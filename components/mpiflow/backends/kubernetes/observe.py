@@ -1,7 +1,7 @@
 """From the objects of an attempt to what the lifecycle needs to know. Pure."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -19,7 +19,15 @@ from mpiflow.backends.kubernetes.objects import (
     name_of,
     uid_of,
 )
-from mpiflow.backends.kubernetes.pod_facts import deletion_began, is_running, node_of, pod_fact, role, worker_index
+from mpiflow.backends.kubernetes.pod_facts import (
+    deletion_began,
+    is_running,
+    main_name,
+    node_of,
+    pod_fact,
+    role,
+    worker_index,
+)
 from mpiflow.backends.kubernetes.queueing import observe_queue
 from mpiflow.backends.kubernetes.render_parts import LAUNCHER, MAIN, WORKERS
 from mpiflow.job import MPIJob
@@ -38,7 +46,8 @@ class Snapshot:
     """An attempt's objects. `departed` holds the Jobs and pods seen being deleted, in the order in which that began."""
 
     now: datetime
-    trainjob: Object | None
+    owner: Object | None
+    """The TrainJob, or a user's own MPIJob."""
     workloads: Sequence[Object] | None = ()
     jobs: Sequence[Object] = ()
     pods: Sequence[Object] = ()
@@ -46,17 +55,43 @@ class Snapshot:
     departed_jobs: Sequence[Object] = ()
     departed_pods: Sequence[Object] = ()
 
+    @property
+    def all_pods(self) -> list[Object]:
+        return list({uid_of(pod): pod for pod in (*self.departed_pods, *self.pods)}.values())
 
-def observe(job: MPIJob, seen: Snapshot) -> Observation:
-    trainjob = seen.trainjob
-    if trainjob is None or is_going(trainjob):
-        fact = Fact(source="trainjob", reason="Deleted", message="The TrainJob was deleted, and not by mpiflow.")
-        return Observation("failed", fact.message, facts=(fact,))
-    over = condition(trainjob, "Complete", "Failed")
-    if not over and (dig(trainjob, "spec", "suspend") or condition(trainjob, "Suspended")):
-        return observe_queue(trainjob, seen.workloads, seen.events, seen.now)
-    seen = _since_last_resume(trainjob, seen)
-    observation = _ended(job, trainjob, seen) or _under_way(job, trainjob, seen)
+
+def is_over(owner: Object) -> bool:
+    return condition(owner, "Complete", "Succeeded", "Failed") is not None
+
+
+def is_suspended(owner: Object) -> bool:
+    asked = dig(owner, "spec", "suspend") or dig(owner, "spec", "runPolicy", "suspend")
+    return bool(asked or condition(owner, "Suspended")) and not is_over(owner)
+
+
+def failure_of(owner: Object) -> list[Fact]:
+    if not (failure := condition(owner, "Failed")):
+        return []
+    when, message = moment(failure.get("lastTransitionTime")), failure.get("message", "")
+    return [Fact(source="trainjob", reason=failure["reason"], message=message, time=when, subject=name_of(owner))]
+
+
+def _state(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
+    return _ended(job, trainjob, seen) or _under_way(job, trainjob, seen)
+
+
+def observe(
+    job: MPIJob, seen: Snapshot, state: Callable[[MPIJob, Object, Snapshot], Observation] = _state
+) -> Observation:
+    """`state` judges an attempt that exists and is not queued."""
+    owner = seen.owner
+    if owner is None or is_going(owner):
+        message = f"The {dig(job.manifest, 'kind') or 'TrainJob'} was deleted, and not by mpiflow."
+        return Observation("failed", message, facts=(Fact(source="trainjob", reason="Deleted", message=message),))
+    if is_suspended(owner):
+        return observe_queue(owner, seen.workloads, seen.events, seen.now)
+    seen = _since_last_resume(owner, seen)
+    observation = state(job, owner, seen)
     workers = tuple(_workers(job, seen, observation))
     return replace(observation, workers=workers, facts=_few(observation.facts), image_digest=_image_digest(seen))
 
@@ -71,10 +106,6 @@ def _since_last_resume(trainjob: Object, seen: Snapshot) -> Snapshot:
     return replace(seen, pods=current(seen.pods), departed_pods=current(seen.departed_pods))
 
 
-def _all_pods(seen: Snapshot) -> list[Object]:
-    return list({uid_of(pod): pod for pod in (*seen.departed_pods, *seen.pods)}.values())
-
-
 def _ended(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation | None:
     launchers = [pod for pod in seen.pods if role(pod) == LAUNCHER and not is_going(pod)]
     if condition(trainjob, "Complete") or any(dig(pod, "status", "phase") == "Succeeded" for pod in launchers):
@@ -82,19 +113,15 @@ def _ended(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation | None:
     jobs = {uid_of(item): item for item in (*seen.departed_jobs, *seen.jobs)}.values()
     failing = [(item, found) for item in jobs if (found := condition(item, "FailureTarget", "Failed"))]
     silent = [fact for pod in seen.pods if (fact := pod_facts.unreachable(pod, seen.now))]
-    failure = condition(trainjob, "Failed")
+    failure = failure_of(trainjob)
     if not (failing or silent or failure):
         return None
-    facts = [*silent, *(fact for pod in _all_pods(seen) for fact in pod_facts.endings(pod))]
+    facts = [*silent, *(fact for pod in seen.all_pods for fact in pod_facts.endings(pod))]
     facts += [fact for pod in seen.pods[:1] for fact in pod_facts.mesh_sidecars(pod)]
     if failing and not silent:
         first, how = min(failing, key=lambda pair: (pair[1]["lastTransitionTime"], role(pair[0]) != WORKERS))
         facts += _first_loss(job, first, how, seen)
-    if failure:
-        when, message = moment(failure.get("lastTransitionTime")), failure.get("message", "")
-        subject = name_of(trainjob)
-        facts.append(Fact(source="trainjob", reason=failure["reason"], message=message, time=when, subject=subject))
-    return Observation("failed", facts=tuple(facts))
+    return Observation("failed", facts=(*facts, *failure))
 
 
 def _first_loss(job: MPIJob, failed: Object, how: Object, seen: Snapshot) -> list[Fact]:
@@ -104,7 +131,7 @@ def _first_loss(job: MPIJob, failed: Object, how: Object, seen: Snapshot) -> lis
         message = how.get("message", "")
         return [Fact(source="mpiflow", reason="timeout", message=message, time=when, subject=name_of(failed))]
     kind = "worker-lost" if role(failed) == WORKERS else "launcher-lost"
-    pods = [pod for pod in _all_pods(seen) if role(pod) == role(failed)]
+    pods = [pod for pod in seen.all_pods if role(pod) == role(failed)]
     if endings := [fact for pod in pods for fact in pod_facts.endings(pod)]:
         killed = [(pod, code - 128) for pod in pods if not is_going(pod) and (code := _exit_code(pod) or 0) > 128]
         if killed and all(fact.reason == "Error" for fact in endings):
@@ -134,28 +161,27 @@ def _under_way(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
     facts = [fact for pod in seen.pods for fact in pod_facts.obstacles(pod, seen.events)]
     for item in seen.jobs:
         facts += pod_facts.refusals(item, [pod for pod in seen.pods if role(pod) == role(item)], seen.events)
+    placed = sum(1 for pod in seen.pods if role(pod) == WORKERS and node_of(pod))
+    launcher_stuck = launcher and not node_of(launcher) and seen.now - created(launcher) > LAUNCHER_PLACEMENT
+    return starting(job, trainjob, seen, facts, placed=placed >= job.workers and not launcher_stuck)
+
+
+def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, placed: bool) -> Observation:
+    """An attempt whose ranks have not started. It has failed if one of these obstacles will not pass."""
     fatal = [fact for fact in facts if pod_facts.is_fatal(fact, seen.now, job.scheduling.start_timeout)]
-    if not seen.jobs and (event := pod_facts.latest_event(seen.events, trainjob, "TrainJobResourcesCreationFailed")):
+    if not seen.jobs and (event := pod_facts.latest_event(seen.events, owner, "TrainJobResourcesCreationFailed")):
         facts.append(pod_facts.event_fact(event))
         fatal += facts[-1:] if pod_facts.last_seen(event) - created(event) >= NO_JOBS_AFTER else []
     if fatal:
         return Observation("failed", fatal[0].message, facts=tuple(fatal))
-    workers = [pod for pod in seen.pods if role(pod) == WORKERS]
-    placed = sum(1 for pod in workers if node_of(pod))
-    launcher_stuck = launcher and not node_of(launcher) and seen.now - created(launcher) > LAUNCHER_PLACEMENT
-    detail = _progress(job.workers, placed, sum(map(is_running, workers)))
-    detail += f": {facts[0].message}" if facts else ""
-    return Observation("starting", detail, facts=tuple(facts), placed=placed >= job.workers and not launcher_stuck)
-
-
-def _progress(wanted: int, placed: int, running: int) -> str:
-    if placed < wanted:
-        return f"{placed} of {wanted} workers placed"
-    return f"{running} of {wanted} workers started" if running < wanted else "starting the launcher"
+    running = sum(1 for pod in seen.pods if role(pod) == WORKERS and is_running(pod))
+    rest = f"{job.workers - running} pending" if running < job.workers else "starting the launcher"
+    detail = f"{running}/{job.workers} workers running, {rest}" + (f": {facts[0].message}" if facts else "")
+    return Observation("starting", detail, facts=tuple(facts), placed=placed)
 
 
 def _workers(job: MPIJob, seen: Snapshot, observation: Observation) -> Iterator[WorkerState]:
-    pods = {worker_index(pod): pod for pod in _all_pods(seen) if role(pod) == WORKERS}
+    pods = {worker_index(pod): pod for pod in seen.all_pods if role(pod) == WORKERS}
     over = observation.state in ("succeeded", "failed")
     reasons = {fact.worker: fact.reason for fact in reversed(observation.facts)}
     lost = {fact.worker for fact in observation.facts if fact.reason in ("worker-lost", "node-unreachable")}
@@ -179,5 +205,5 @@ def _few(facts: Sequence[Fact]) -> tuple[Fact, ...]:
 
 
 def _image_digest(seen: Snapshot) -> str | None:
-    statuses = (status for pod in _all_pods(seen) for status in containers(pod) if status["name"] == MAIN)
+    statuses = (status for pod in seen.all_pods for status in containers(pod) if status["name"] == main_name(pod))
     return next((status["imageID"].rpartition("@")[2] for status in statuses if status.get("imageID")), None)

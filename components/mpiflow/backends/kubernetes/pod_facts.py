@@ -22,6 +22,11 @@ from mpiflow.diagnosis import hopeless
 from mpiflow.launch.events import parse_event
 from mpiflow.status import Fact, LogLine
 
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+OPERATOR_JOB_LABEL = "training.kubeflow.org/job-name"
+_OPERATOR_ROLE = "training.kubeflow.org/job-role"
+_OPERATOR_ROLES: dict[str | None, str] = {"launcher": LAUNCHER, "worker": WORKERS}
+
 UNREACHABLE_AFTER = timedelta(seconds=60)
 """On top of the 40 to 50 s that Kubernetes waits: a kubelet that restarts, or a short partition, costs no attempt."""
 PATIENCE = timedelta(seconds=10)
@@ -38,11 +43,22 @@ _BY_THE_KUBELET = (137, 143)
 
 
 def role(item: Object) -> str | None:
-    return label(item, "jobset.sigs.k8s.io/replicatedjob-name")
+    return label(item, "jobset.sigs.k8s.io/replicatedjob-name") or _OPERATOR_ROLES.get(label(item, _OPERATOR_ROLE))
+
+
+def of_operator(pod: Object) -> bool:
+    return label(pod, _OPERATOR_ROLE) is not None
+
+
+def main_name(pod: Object) -> str:
+    """The container that does the pod's work."""
+    names = [container["name"] for container in pod["spec"].get("containers", ())]
+    return MAIN if MAIN in names or not names else str(names[0])
 
 
 def worker_index(pod: Object) -> int | None:
     index = dig(pod, "metadata", "annotations", "batch.kubernetes.io/job-completion-index")
+    index = name_of(pod).rpartition("-")[2] if of_operator(pod) else index
     return int(index) if index and role(pod) == WORKERS else None
 
 
@@ -52,7 +68,18 @@ def node_of(pod: Object) -> str | None:
 
 
 def is_running(pod: Object) -> bool:
-    return any(status["name"] == MAIN and "running" in status["state"] for status in containers(pod))
+    return any(status["name"] == main_name(pod) and "running" in status["state"] for status in containers(pod))
+
+
+def has_started(pod: Object) -> bool:
+    """Whether its main container has a log."""
+    statuses = [status for status in containers(pod) if status["name"] == main_name(pod)]
+    return is_running(pod) or any(_last_end(status).get("containerID") for status in statuses)
+
+
+def _last_end(status: Object) -> Object:
+    """How a container ended, also while it waits to be started again in the same pod."""
+    return dig(status, "state", "terminated") or dig(status, "lastState", "terminated") or {}
 
 
 def deletion_began(pod: Object) -> datetime | None:
@@ -152,7 +179,7 @@ def endings(pod: Object) -> Iterator[Fact]:
         yield pod_fact(pod, reason, dig(pod, "status", "message") or "", None)
     deleted = deletion_began(pod)
     for status in containers(pod):
-        end = status["state"].get("terminated", {})
+        end = _last_end(status)
         when = moment(end.get("finishedAt"))
         signalled = end.get("exitCode") in _BY_THE_KUBELET
         before_deletion = deleted is None or (when is not None and when < deleted and not signalled)
@@ -172,7 +199,7 @@ def mesh_sidecars(pod: Object) -> Iterator[Fact]:
 
 def _exit(pod: Object, container: str, end: Object, when: datetime | None) -> Iterator[Fact]:
     words = end.get("message", "").strip()
-    if role(pod) == LAUNCHER and container == MAIN and end.get("reason") == "Error":
+    if role(pod) == LAUNCHER and container == main_name(pod) and end.get("reason") == "Error":
         words = ""  # They are the end of the run's log, which is read whole.
     for text in words.splitlines():
         event = parse_event(LogLine(0, 0, None, text))

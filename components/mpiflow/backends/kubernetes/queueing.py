@@ -1,4 +1,4 @@
-"""Why a suspended TrainJob waits, and whether waiting can help. Pure."""
+"""Why a suspended TrainJob or MPIJob waits, and whether waiting can help. Pure."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ NEWLY_QUEUED = timedelta(minutes=2)
 
 
 def observe_queue(
-    trainjob: Object, workloads: Sequence[Object] | None, events: Sequence[Object], now: datetime
+    owner: Object, workloads: Sequence[Object] | None, events: Sequence[Object], now: datetime
 ) -> Observation:
     """`workloads` is None if we may not read them; Kueue's events then say much the same."""
     if workloads:
@@ -25,18 +25,18 @@ def observe_queue(
         eviction, wait = _condition_fact(workload, "Evicted", "True"), _wait(workload)
         deactivated = dig(workload, "spec", "active") is False
     else:
-        eviction, wait = _from_events(trainjob, events)
+        eviction, wait = _from_events(owner, events)
         deactivated = eviction is not None and eviction.reason == "Deactivated"
     if deactivated:
         fact = eviction or Fact(source="workload", reason="Deactivated", message="The Workload was deactivated.")
         return Observation("failed", fact.message, facts=(fact,))
-    if workloads is not None and not workloads and now - _suspended_since(trainjob) > NO_WORKLOAD_AFTER:
+    if workloads is not None and not workloads and now - _suspended_since(owner) > NO_WORKLOAD_AFTER:
         message = (
-            "The TrainJob is suspended, but Kueue has made no Workload for it: its priority class may not exist, or "
-            "Kueue may not manage TrainJobs in this namespace."
+            f"The {owner['kind']} is suspended, but Kueue has made no Workload for it: its priority class may not "
+            f"exist, or Kueue may not manage {owner['kind']}s in this namespace."
         )
         return Observation("failed", message, facts=(Fact(source="workload", reason="NoWorkload", message=message),))
-    held = wait and re.search("is (inactive|stopped)", wait.message) and now - created(trainjob) > NEWLY_QUEUED
+    held = wait and re.search("is (inactive|stopped)", wait.message) and now - created(owner) > NEWLY_QUEUED
     if wait and wait.time and hopeless(wait) and not held and now - wait.time >= PATIENCE:
         return Observation("failed", wait.message, facts=(wait,))
     facts = tuple(filter(None, (eviction, wait)))
@@ -49,8 +49,8 @@ def _eviction_text(eviction: Fact) -> str:
     return "preempted" if eviction.reason == "Preempted" else f"evicted ({eviction.message})"
 
 
-def _suspended_since(trainjob: Object) -> datetime:
-    return moment(dig(condition(trainjob, "Suspended"), "lastTransitionTime")) or created(trainjob)
+def _suspended_since(owner: Object) -> datetime:
+    return moment(dig(condition(owner, "Suspended"), "lastTransitionTime")) or created(owner)
 
 
 def _wait(workload: Object) -> Fact | None:
@@ -69,15 +69,15 @@ def _condition_fact(workload: Object, kind: str, status: str) -> Fact | None:
     return Fact(source="workload", reason=found["reason"], message=message, time=time, subject=name_of(workload))
 
 
-def _from_events(trainjob: Object, events: Sequence[Object]) -> tuple[Fact | None, Fact | None]:
+def _from_events(owner: Object, events: Sequence[Object]) -> tuple[Fact | None, Fact | None]:
     eviction = wait = None
-    if stopped := latest_event(events, trainjob, "Stopped"):
+    if stopped := latest_event(events, owner, "Stopped"):
         fact = event_fact(stopped)
         reason = "Deactivated" if "deactivated" in fact.message else "Evicted"
         reason = "Preempted" if fact.message.startswith("Preempted") else reason
         eviction = fact.model_copy(update={"source": "workload", "reason": reason})
-    prefix = f"trainjob-{name_of(trainjob)}-"
+    prefix = f"{owner['kind'].lower()}-{name_of(owner)}-"
     about = [e for e in events if e["involvedObject"]["name"].startswith(prefix) and e["type"] == "Warning"]
-    if about := [event for event in about if last_seen(event) >= created(trainjob)]:
+    if about := [event for event in about if last_seen(event) >= created(owner)]:
         wait = event_fact(max(about, key=last_seen)).model_copy(update={"source": "workload"})
     return eviction, wait

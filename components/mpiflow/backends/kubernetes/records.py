@@ -6,10 +6,10 @@ import secrets
 
 from pydantic import ValidationError
 
-from mpiflow.backends.kubernetes.api import Api, ApiError
+from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.objects import CONFIG_MAP, Object, dig, label, name_of, uid_of
 from mpiflow.backends.kubernetes.render_parts import run_labels
-from mpiflow.errors import Conflict, InvalidJob, MpiflowError, RunNotFound
+from mpiflow.errors import Conflict, InvalidJob, MpiflowError, ReadOnly, RunNotFound
 from mpiflow.record import RECORD_VERSION, Record
 
 HOLDS_LABEL = "mpiflow.dev/holds"
@@ -42,7 +42,8 @@ def parse_record(item: Object) -> Record:
             f"The record of the run {run} is damaged. Remove the run with `kubectl delete configmap {run}`; what is "
             "in its checkpoint store stays."
         ) from error
-    return record.changed(revision=item["metadata"]["resourceVersion"], uid=uid_of(item))
+    stored = record.history[-1].time
+    return record.changed(revision=item["metadata"]["resourceVersion"], uid=uid_of(item), stored_until=stored)
 
 
 def fetch(api: Api, run: str) -> Object:
@@ -77,6 +78,8 @@ def replace(api: Api, record: Record) -> Object:
     body["metadata"] |= {"resourceVersion": record.revision, "uid": record.uid}
     try:
         return api.replace(CONFIG_MAP, body)
+    except Forbidden as error:
+        raise ReadOnly(f"This account may not change the run {record.id}. {error}") from error
     except ApiError as error:
         if error.status == 409:
             return _our_write(api, body)

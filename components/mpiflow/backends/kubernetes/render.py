@@ -9,11 +9,13 @@ import math
 
 from mpiflow.backends.kubernetes import render_base as bases
 from mpiflow.backends.kubernetes import render_parts as parts
+from mpiflow.backends.kubernetes.own.render import render_own
 from mpiflow.backends.kubernetes.render_base import base_runtime_name
 from mpiflow.backends.kubernetes.render_parts import LAUNCHER, MAIN, WORKERS, Manifest, section
 from mpiflow.backends.kubernetes.render_pods import Pods
 from mpiflow.backends.kubernetes.site import Site, uses_kueue
 from mpiflow.errors import InvalidJob
+from mpiflow.job.manifest import PRIORITY_LABEL, QUEUE_LABEL
 from mpiflow.job.parts import Scheduling
 from mpiflow.job.trees import patched
 from mpiflow.record import Record
@@ -29,7 +31,9 @@ def render_attempt(
 ) -> list[Manifest]:
     """The NetworkPolicy, TrainingRuntime and TrainJob, in the order to send. `base` defaults to a packaged one."""
     name, job = record.attempt_name, record.job
-    labels = parts.run_labels(record) | {parts.ATTEMPT_LABEL: str(record.attempt.number)}
+    if job.manifest:
+        return [render_own(record, namespace)]
+    labels = parts.attempt_labels(record)
     runtime = {
         "apiVersion": parts.TRAINER_API,
         "kind": "TrainingRuntime",
@@ -129,7 +133,7 @@ def _patch(template: Manifest, patch: Manifest, role: str) -> None:
 def _kueue_labels(scheduling: Scheduling) -> dict[str, str]:
     if not uses_kueue(scheduling):
         return {}
-    labels = {f"{_KUEUE}/queue-name": scheduling.queue, f"{_KUEUE}/priority-class": scheduling.priority}
+    labels = {QUEUE_LABEL: scheduling.queue, PRIORITY_LABEL: scheduling.priority}
     return {key: value for key, value in labels.items() if value}
 
 

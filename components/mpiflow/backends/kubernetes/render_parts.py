@@ -18,6 +18,7 @@ TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 RUN_LABEL = "mpiflow.dev/run"
 ATTEMPT_LABEL = "mpiflow.dev/attempt"
 TASK_LABEL = "mpiflow.dev/task"
+NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "mpiflow"}
 _ORIGIN_LABELS = {name: f"mpiflow.dev/{name.replace('_', '-')}" for name in ("dag", "dag_run", "task", "pipeline_run")}
 
@@ -64,6 +65,10 @@ def section(holder: Manifest, *keys: str) -> Manifest:
 def run_labels(record: Record) -> dict[str, str]:
     origin = {key: label_value(record.origin[name]) for name, key in _ORIGIN_LABELS.items() if name in record.origin}
     return record.job.labels | MANAGED_BY | origin | {RUN_LABEL: record.id}
+
+
+def attempt_labels(record: Record) -> dict[str, str]:
+    return run_labels(record) | {ATTEMPT_LABEL: str(record.attempt.number)}
 
 
 def label_value(text: str) -> str:

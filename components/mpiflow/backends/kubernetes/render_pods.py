@@ -21,7 +21,7 @@ from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.parts import Rdma, Resources, Volume
-from mpiflow.launch.command import mpirun_arguments, mpirun_script, names_secrets, rank_files
+from mpiflow.launch.command import LEAST_LOCKED_KIB, mpirun_arguments, mpirun_script, names_secrets, rank_files
 from mpiflow.record import Record
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks import Task
@@ -29,7 +29,6 @@ from mpiflow_initializers.tasks import Task
 # Training pods see only their own part of the workspace, laid out as the workspace is.
 _WORKSPACE = PurePosixPath("/mpiflow")
 _RECORD_FOLDER = "/mpiflow/record"
-_NETWORKS = "k8s.v1.cni.cncf.io/networks"
 _MASTER_PORT = "29500"
 _CONNECT_SECONDS = 180
 _SECONDS_TO_WIND_UP = 15
@@ -166,6 +165,7 @@ class Pods:
             "WORKERS": job.workers,
             "SLOTS": job.slots_per_worker,
             "RDMA": "none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
+            "LEAST_LOCKED_KIB": LEAST_LOCKED_KIB,
             "GRACE_PERIOD": math.ceil(job.grace_period.total_seconds()),
             "TIMEOUT": "" if attempt.timeout is None else math.ceil(attempt.timeout),
             "LAUNCHER_TIMEOUT": patience,
@@ -249,7 +249,7 @@ def _add_rdma(template: Manifest, rdma: Rdma) -> None:
     if rdma.resource:
         _set_devices(main, "rdma/", rdma.resource, rdma.count)
     if rdma.networks:
-        section(template, "metadata", "annotations")[_NETWORKS] = ",".join(rdma.networks)
+        section(template, "metadata", "annotations")[parts.NETWORKS_ANNOTATION] = ",".join(rdma.networks)
     if rdma.ipc_lock:
         capabilities = section(main, "securityContext", "capabilities")
         capabilities["add"] = sorted({*capabilities.get("add", ()), "IPC_LOCK"})

@@ -68,18 +68,23 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
 
     def apply(self, job: MPIJob) -> MPIJob:
         """The job with this site's defaults. Raises `InvalidJob` if it cannot run here."""
-        if job.manifest:
-            return job
-        no_image = "A job on a cluster needs an image. Set image to one that has sh, an MPI and OpenSSH."
-        if problems := [*([] if job.image else [no_image]), *_local_paths(job)]:
+        job, problems = self.fill_in(job)
+        if problems:
             raise InvalidJob("\n".join(problems))
-        return job.model_copy(
-            update={
-                "workspace": self._workspace(job),
-                "scheduling": self._scheduling(job.scheduling),
-                "rdma": self._rdma(job.rdma, job.runtime) if job.rdma else None,
-            }
-        )
+        return job
+
+    def fill_in(self, job: MPIJob) -> tuple[MPIJob, list[str]]:
+        """The job with as many of this site's defaults as apply, and why it cannot run here."""
+        if job.manifest:
+            return job, []
+        no_image = "A job on a cluster needs an image. Set image to one that has sh, an MPI and OpenSSH."
+        problems = [*([] if job.image else [no_image]), *_local_paths(job)]
+        for field, fill in (("workspace", self._workspace), ("scheduling", self._scheduling), ("rdma", self._rdma)):
+            try:
+                job = job.model_copy(update={field: fill(job)})
+            except InvalidJob as error:
+                problems.append(str(error))
+        return job, problems
 
     def require_helper_image(self) -> str:
         if not self.helper_image:
@@ -106,7 +111,8 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         self.require_helper_image()
         return workspace
 
-    def _scheduling(self, scheduling: Scheduling) -> Scheduling:
+    def _scheduling(self, job: MPIJob) -> Scheduling:
+        scheduling = job.scheduling
         if scheduling.gang in (None, "kueue"):
             scheduling = scheduling.model_copy(update={"queue": scheduling.queue or self.queue})
         if scheduling.gang == "kueue" and not scheduling.queue:
@@ -119,10 +125,12 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
             )
         return scheduling
 
-    def _rdma(self, asked: Rdma, runtime: str | None) -> Rdma:
-        defaults = self.rdma or Rdma()
+    def _rdma(self, job: MPIJob) -> Rdma | None:
+        if job.rdma is None:
+            return None
+        asked, defaults = job.rdma, self.rdma or Rdma()
         rdma = defaults.model_copy(update=asked.model_dump(exclude_defaults=True) | {"env": defaults.env | asked.env})
-        if not rdma.resource and not runtime:
+        if not rdma.resource and not job.runtime:
             raise InvalidJob(
                 "The job asks for RDMA, but names no device resource. Set rdma.resource (such as rdma/ib) in the job, "
                 f"or for every job in the ConfigMap {CONFIG_MAP}."

@@ -8,8 +8,11 @@ from mpiflow.backends.kubernetes.attempts import remove_attempt
 from mpiflow.backends.kubernetes.objects import (
     CONFIG_MAP,
     JOB,
+    MPI_JOB,
     NETWORK_POLICY,
     TRAIN_JOB,
+    Kind,
+    Object,
     created,
     dig,
     label,
@@ -23,7 +26,7 @@ from mpiflow.backends.kubernetes.render_parts import RUN_LABEL, TASK_LABEL
 def sweep(api: Api, keep_pods: timedelta, keep_records: timedelta) -> None:
     now = api.now()
     # Listed before the records, so that nothing of a run that is started again meanwhile can be among them.
-    trainjobs = api.find(TRAIN_JOB, RUN_LABEL, only_metadata=True)
+    attempts = [(kind, item) for kind in (TRAIN_JOB, MPI_JOB) for item in _attempts(api, kind)]
     tasks = api.find(JOB, f"{RUN_LABEL},{TASK_LABEL}", only_metadata=True)
     stale = set()
     for record in api.find(CONFIG_MAP, RECORDS, only_metadata=True):
@@ -34,10 +37,20 @@ def sweep(api: Api, keep_pods: timedelta, keep_records: timedelta) -> None:
                 api.delete(CONFIG_MAP, name_of(record), preconditions=unchanged)
         elif finished and now - finished > keep_pods:
             stale.add(name_of(record))
-    for trainjob in trainjobs:
-        if label(trainjob, RUN_LABEL) in stale:
-            remove_attempt(api, name_of(trainjob))
+    for kind, attempt in attempts:
+        if label(attempt, RUN_LABEL) in stale:
+            remove_attempt(api, kind, name_of(attempt))
     for task in tasks:  # A finished run can be collected again, so a task's own age counts too.
         if (run := label(task, RUN_LABEL)) in stale and now - created(task) > max(keep_pods, timedelta(days=1)):
             api.delete(JOB, name_of(task))
             api.delete(NETWORK_POLICY, run)
+
+
+def _attempts(api: Api, kind: Kind) -> list[Object]:
+    """A cluster may have either controller alone."""
+    try:
+        return api.find(kind, RUN_LABEL, only_metadata=True)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return []

@@ -16,6 +16,7 @@ LAST_READ_SECONDS = 60
 """How long to go on trying for the last lines of a container that has ended."""
 LONGEST_TEXT = 1 << 16
 MICROSECONDS = 1_000_000
+_GAP = "... lines may be missing here: the node rotated the log, or restarted the container, before they were read"
 
 
 def stamped(lines: Iterable[bytes]) -> Iterator[tuple[int, str]]:
@@ -119,7 +120,7 @@ class Tail:
                 stream.interrupt()
         for index, (stamp, text) in enumerate(stamped(stream.lines())):
             if index == 0 and stamp > resumed_at > 0:
-                self._take(stamp - 1, "... lines may be missing here: the node rotated the log before they were read")
+                self._take(stamp - 1, _GAP)
             self._take(stamp, text)
 
     def _take(self, stamp: int, text: str) -> None:

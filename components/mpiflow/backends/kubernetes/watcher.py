@@ -10,6 +10,7 @@ from mpiflow.backends.kubernetes.objects import (
     POD,
     TRAIN_JOB,
     WORKLOAD,
+    Kind,
     Object,
     uid_of,
 )
@@ -18,17 +19,18 @@ from mpiflow.backends.kubernetes.objects import (
 class Watcher:
     """A mirror costs nothing until it is read, and its watch ends once it is no longer read."""
 
-    def __init__(self, api: Api, label: str, name: str) -> None:
+    def __init__(self, api: Api, label: str, name: str, kind: Kind = TRAIN_JOB) -> None:
         def concerns_us(event: Object) -> bool:
             return name in event["involvedObject"].get("name", "")
 
+        stopped = f"involvedObject.kind={kind.name},reason=Stopped"
         self._api = api
         self.record = Mirror(api, CONFIG_MAP, fieldSelector=f"metadata.name={name}")
-        self.trainjobs = Mirror(api, TRAIN_JOB, labelSelector=f"{label}={name}")
+        self.owners = Mirror(api, kind, labelSelector=f"{label}={name}")
         self.jobs = Mirror(api, JOB, labelSelector=f"{label}={name}")
         self.pods = Mirror(api, POD, labelSelector=f"{label}={name}")
         self._warnings = Mirror(api, EVENT, concerns_us, fieldSelector="type=Warning")
-        self._evictions = Mirror(api, EVENT, concerns_us, fieldSelector="involvedObject.kind=TrainJob,reason=Stopped")
+        self._evictions = Mirror(api, EVENT, concerns_us, fieldSelector=stopped)
         self._workloads: dict[str, Mirror] = {}
         self._workload_kinds = [WORKLOAD, OLD_WORKLOAD]
         self._may_read_events = True
@@ -42,9 +44,9 @@ class Watcher:
             self._may_read_events = False
             return []
 
-    def workloads(self, trainjob: Object, *, fresh: bool = False) -> list[Object] | None:
+    def workloads(self, owner: Object, *, fresh: bool = False) -> list[Object] | None:
         """None if they cannot be read: Kubeflow's own user roles do not allow it."""
-        uid = uid_of(trainjob)
+        uid = uid_of(owner)
         while self._workload_kinds:
             selector = f"kueue.x-k8s.io/job-uid={uid}"
             mirror = self._workloads.setdefault(uid, Mirror(self._api, self._workload_kinds[0], labelSelector=selector))
@@ -59,5 +61,5 @@ class Watcher:
 
     def close(self) -> None:
         events = (self._warnings, self._evictions)
-        for mirror in (self.record, self.trainjobs, self.jobs, self.pods, *events, *self._workloads.values()):
+        for mirror in (self.record, self.owners, self.jobs, self.pods, *events, *self._workloads.values()):
             mirror.close()

@@ -21,11 +21,13 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
+from mpiflow.backends.local import checks
 from mpiflow.backends.local.environment import find_mpirun, rank_environment, refuse_manifest
 from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.local.survivors import kill_survivors
 from mpiflow.backends.processes import Detached, ProcessTasks
+from mpiflow.check import Check
 from mpiflow.errors import MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
@@ -59,13 +61,11 @@ class LocalBackend:
             "mpirun": find_mpirun(sys.executable),
             "submission": secrets.token_hex(4),
         }
-        warnings = [
-            f"There is no folder {self.home / 'secrets' / name} for the secret {name}, "
-            "so only this process's environment is used."
-            for name in _secret_names(job)
-            if not (self.home / "secrets" / name).is_dir()
-        ]
+        warnings = (check.summary for check in checks.secret_folders(job, self.home / "secrets") if check.state != "ok")
         return Prepared(job, context, _user(), tuple(warnings))
+
+    def examine(self, record: Record) -> list[Check]:
+        return list(checks.examine(record.job, self.home / "secrets"))
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         job, root = record.job, self._root(record.job.workspace)
@@ -206,11 +206,6 @@ class LocalBackend:
 
     def _tasks(self, record: Record | None) -> ProcessTasks:
         return ProcessTasks((self._records.folder(record.id) if record else self.home) / "tasks", self._env)
-
-
-def _secret_names(job: MPIJob) -> list[str]:
-    names = [*job.secrets, *(source.secret for source in job.inputs.values()), job.checkpoints.secret]
-    return [name for name in dict.fromkeys(names) if name]
 
 
 def _user() -> str:

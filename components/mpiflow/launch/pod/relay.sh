@@ -4,7 +4,6 @@
 . /run/mpiflow/common.sh
 worker=$1
 first_rank=$((worker * SLOTS))
-LEAST_LOCKED_KIB=1048576
 # Starts what the relay itself puts in a rank's pipe.
 mark="mpiflow-$$-$(now):"
 

@@ -1,0 +1,39 @@
+"""Each change of a run's phase as a Kubernetes Event about its record."""
+
+import contextlib
+
+from mpiflow.backends.kubernetes.api import Api, ApiError
+from mpiflow.backends.kubernetes.objects import EVENT, Object
+from mpiflow.backends.kubernetes.pod_facts import short
+from mpiflow.backends.kubernetes.render_parts import metadata, run_labels
+from mpiflow.record import Change, Record
+from mpiflow.status import Phase
+
+
+def announce(api: Api, saved: Record, before: Record | None) -> None:
+    """Only the process whose write was stored gets here, so no change is told twice. A lost Event stops nothing."""
+    since = before.stored_until if before else None
+    for change in saved.history:
+        if since is None or change.time > since:
+            with contextlib.suppress(ApiError):
+                api.create(EVENT, render_event(saved, change, api.namespace), tries=1)
+
+
+def render_event(record: Record, change: Change, namespace: str) -> Object:
+    failed = record.diagnosis if change.phase.final else None
+    detail = f"{failed.summary} ({failed.kind})" if failed else change.detail
+    name, time = f"{record.id}.{int(change.time.timestamp() * 1e6):x}", f"{change.time:%Y-%m-%dT%H:%M:%SZ}"
+    about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": record.id, "uid": record.uid}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": metadata(name, namespace, run_labels(record), None),
+        "involvedObject": about,
+        "type": "Warning" if change.phase in (Phase.FAILED, Phase.RESTARTING) else "Normal",
+        "reason": change.phase.value,
+        "message": short(f"Attempt {change.attempt}: {detail or change.phase}"),
+        "source": {"component": "mpiflow"},
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    }

@@ -1,0 +1,30 @@
+"""The command that makes a job file of an MPIJob manifest."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mpiflow.cli.common import Format, Output, note, show
+
+
+def convert(
+    file: Annotated[Path, typer.Argument(help="An MPIJob manifest, or - to read it from stdin.", allow_dash=True)],
+    output: Output = Format.TEXT,
+) -> None:
+    """Print a job file for an MPIJob manifest. What is not carried over is named on stderr."""
+    from mpiflow import convert as core
+    from mpiflow.job import document
+
+    if str(file) == "-":
+        job, notes = core.convert(document.decoded(sys.stdin.buffer.read(document.MAX_BYTES + 1), "stdin"), "stdin")
+    else:
+        job, notes = core.convert(document.read_text(file), str(file))
+    show(output, {"job": job.to_dict(), "notes": notes}, job.to_yaml().rstrip("\n"))
+    for text in notes:
+        note(text)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(convert)

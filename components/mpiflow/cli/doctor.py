@@ -1,0 +1,70 @@
+"""`mpiflow doctor`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client_for, note, show
+from mpiflow.errors import BadInput
+
+if TYPE_CHECKING:
+    from mpiflow.check import Check
+
+_MARKS = {"ok": "ok", "warning": "WARNING", "failed": "FAILED", "not-checked": "not checked"}
+_ANY_JOB = "{name: doctor, image: unnamed, command: ['true'], workers: 2}"
+
+
+def doctor(
+    file: Annotated[Path | None, typer.Argument(help="A job file or a manifest. Default: a job with no data.")] = None,
+    probe: Annotated[bool, typer.Option("--probe", help="Also run a short real job on its image and queue.")] = False,
+    probe_workers: Annotated[int, typer.Option(min=1, metavar="N", help="The most workers that the probe takes.")] = 2,
+    overrides: Overrides = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """List all that would stop a job, each with its fix. Exits 1 if anything would."""
+    from mpiflow.job import MPIJob
+    from mpiflow.probe import probe as run_probe
+
+    job = MPIJob.from_file(file, overrides or ()) if file else MPIJob.from_text(_ANY_JOB, overrides or ())
+    if probe and not local and job.image == "unnamed":
+        raise BadInput("A probe needs an image. Give a job file, or --set image=IMAGE.")
+    client = client_for(job, local, namespace)
+    checks, probed = client.doctor(job), None
+    if probe and _count(checks)["failed"]:
+        note("The probe was not run, since it would fail for the reasons below.")
+    elif probe:
+        probed = run_probe(client, job, probe_workers, on_log=_unless_from_a_rank)
+        checks += probed.checks
+    document = {"ok": not _count(checks)["failed"], "checks": [check.model_dump() for check in checks]}
+    show(output, document | {"probe": probed and probed.model_dump(exclude={"checks"})}, _text(checks))
+    if not document["ok"]:
+        raise typer.Exit(1)
+
+
+def _unless_from_a_rank(line: str) -> None:
+    if not line.startswith("[rank "):
+        note(line)
+
+
+def _count(checks: Sequence["Check"]) -> Counter[str]:
+    return Counter(check.state for check in checks)
+
+
+def _text(checks: Sequence["Check"]) -> str:
+    width, lines = max(len(check.name) for check in checks), []
+    for check in checks:
+        lines.append(f"{_MARKS[check.state]:<11}  {check.name:<{width}}  {check.summary}")
+        lines += [f"{'':<{width + 13}}  Fix: {check.fix}"] if check.fix else []
+    counts = _count(checks)
+    totals = ", ".join(f"{counts[state]} {mark.lower()}" for state, mark in _MARKS.items() if counts[state])
+    verdict = "The job would not run" if counts["failed"] else "Nothing that was checked would stop the job"
+    return "\n".join([*lines, "", f"{verdict}: {totals}."])
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)

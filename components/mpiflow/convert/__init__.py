@@ -1,0 +1,66 @@
+"""From an MPI Operator's MPIJob to a job, with a note on all that is not carried over. Pure: text in, data out."""
+
+from typing import Any, NamedTuple
+
+from mpiflow.convert.mpijob import converted
+from mpiflow.convert.reading import Section
+from mpiflow.errors import BadInput, InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.job.manifest import documents, is_manifest
+
+__all__ = ["Conversion", "convert"]
+
+_VERSIONS = ("kubeflow.org/v2beta1", "kubeflow.org/v1")
+
+
+class Conversion(NamedTuple):
+    job: MPIJob
+    notes: list[str]
+
+
+def convert(text: str, origin: str = "manifest") -> Conversion:
+    """Converts the one MPIJob among the text's objects. Raises `BadInput` if no valid job can be made of it."""
+    objects = [item for document in documents(text, origin) for item in _objects(document)]
+    try:
+        chosen = _the_mpijob(objects)
+        job, notes = converted(Section(chosen))
+    except BadInput as error:
+        raise InvalidJob(f"{origin}: {error}") from None
+    others = [f"{_title(item)} is not part of a job. Apply it with kubectl." for item in objects if item is not chosen]
+    return Conversion(job, list(dict.fromkeys([*notes, *others])))
+
+
+def _objects(document: Any) -> list[Any]:
+    """`kubectl get -o yaml` gives a List."""
+    is_list = is_manifest(document) and document["kind"] == "List" and isinstance(document.get("items"), list)
+    return [item for item in (document["items"] if is_list else [document]) if item is not None]
+
+
+def _the_mpijob(objects: list[Any]) -> Any:
+    if not objects or not all(map(is_manifest, objects)):
+        raise BadInput("This is not a Kubernetes manifest: each object needs apiVersion and kind. Give an MPIJob.")
+    jobs = [item for item in objects if item["kind"] == "MPIJob"]
+    if len(jobs) > 1:
+        raise BadInput(f"This holds {len(jobs)} MPIJobs ({', '.join(map(_name, jobs))}). Convert one at a time.")
+    if jobs and jobs[0]["apiVersion"] not in _VERSIONS:
+        raise BadInput(f"This MPIJob is of {jobs[0]['apiVersion']}. Rewrite it for {' or '.join(_VERSIONS)} first.")
+    if jobs:
+        return jobs[0]
+    if any(item["kind"] == "TrainJob" for item in objects):
+        raise BadInput("This is a TrainJob, which needs no converting: `mpiflow run FILE` runs it as it is.")
+    for item in objects:
+        if item["kind"] == "ClusterTrainingRuntime":
+            raise BadInput(
+                "This is a ClusterTrainingRuntime, and not a job. Apply it with kubectl, and name it in a job file, "
+                f"as `runtime: {_name(item)}`."
+            )
+    raise BadInput(f"This holds no MPIJob, only {', '.join(map(_title, objects))}. Give a file with an MPIJob.")
+
+
+def _name(item: Any) -> str:
+    metadata = item.get("metadata")
+    return str((isinstance(metadata, dict) and metadata.get("name")) or "NAME")
+
+
+def _title(item: Any) -> str:
+    return f"{item['kind']} {_name(item)}"

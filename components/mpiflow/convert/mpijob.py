@@ -1,0 +1,140 @@
+"""An MPIJob as a whole: its name, its policies, its two replicas, and the variables that its ranks get."""
+
+import re
+
+from mpiflow.convert import launch_line, mpirun
+from mpiflow.convert.pods import Pod
+from mpiflow.convert.reading import Section
+from mpiflow.convert.result import Result
+from mpiflow.convert.shell import Word
+from mpiflow.errors import BadInput
+from mpiflow.job import MPIJob
+from mpiflow.job.manifest import default_fields
+from mpiflow.job.units import shown
+
+_KUEUE_LABELS = {
+    "kueue.x-k8s.io/queue-name": "scheduling.queue",
+    "kueue.x-k8s.io/priority-class": "scheduling.priority",
+}
+_ADDED_BY_A_CLUSTER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+_KEEPING = "The site's keep_pods and keep_records say how long a finished run is kept."
+_NOT_CARRIED = {
+    **dict.fromkeys(("cleanPodPolicy", "ttlSecondsAfterFinished"), _KEEPING),
+    "sshAuthMountPath": "mpiflow sets up SSH.",
+    "mpiImplementation": "mpiflow detects the MPI from the image's mpirun.",
+    "launcherCreationPolicy": "mpirun always waits for the workers.",
+    "suspend": "A run starts when it is submitted, or when its queue admits it.",
+}
+
+
+def converted(manifest: Section) -> tuple[MPIJob, list[str]]:
+    result, spec = Result(), manifest.section("spec")
+    for key in ("apiVersion", "kind", "status"):
+        manifest.take(key)
+    _metadata(manifest.section("metadata"), result)
+    _policies(spec, result)
+
+    replicas = spec.section("mpiReplicaSpecs")
+    launcher_replica, worker_replica = replicas.section("Launcher"), replicas.section("Worker")
+    if not launcher_replica or not worker_replica:
+        raise BadInput(f"{replicas.path} needs a Launcher and a Worker. Add them, or check the indentation.")
+    launcher_replica.take("replicas")  # The MPI Operator allows only 1.
+    workers = worker_replica.count("replicas", 1)
+    if spec.take("runLauncherAsWorker"):
+        workers += 1
+        result.note(spec.at("runLauncherAsWorker"), "The launcher runs no ranks, so there is one more worker.")
+    launcher, worker = Pod("launcher", launcher_replica, result), Pod("worker", worker_replica, result)
+
+    line = launch_line.find(launcher.command, launcher.env, launcher.main.text("workingDir"))
+    ranks = mpirun.read(line, result)
+    slots = spec.count("slotsPerWorker", 1)
+    if not workers or not slots:
+        raise BadInput("The MPIJob has no workers or no slots. Set Worker.replicas and slotsPerWorker to 1 or more.")
+    workers, slots = mpirun.shape(ranks, workers, slots, result)
+    result.job = result.job.merged({"command": ranks.command, "workers": workers, "slots_per_worker": slots})
+    if line.left_out:
+        parts = "".join(f"\n    {part[:100]}{'...' * (len(part) > 100)}" for part in line.left_out)
+        result.drop(launcher.main.at("command"), f"mpiflow waits for the workers and runs only mpirun, without:{parts}")
+    _variables(launcher, worker, line, ranks, result)
+    _programs(launcher, worker, result)
+    launcher.carry()
+    worker.carry()
+    for path in manifest.left():
+        result.drop(path, "A job has nothing like it, or it is misplaced in the manifest.")
+    return result.job, result.notes
+
+
+def _metadata(metadata: Section, result: Result) -> None:
+    given = metadata.text("name") or metadata.text("generateName").rstrip("-")
+    name = default_fields({"kind": "MPIJob", "metadata": {"name": given}})["name"]
+    result.set(metadata.at("name"), "name", name)
+    if name != given:
+        result.note(metadata.at("name"), f"{shown(given)} cannot be a job's name, so it is {name}.")
+    if namespace := metadata.text("namespace"):
+        result.drop(metadata.at("namespace"), f"Submit with `mpiflow run -n {namespace}`.")
+    for key, value in metadata.section("labels").rest().items():
+        field = _KUEUE_LABELS.get(key)
+        result.set(metadata.at(f"labels.{key}"), field or "labels", value if field else {key: value})
+    metadata.section("annotations").take("kubectl.kubernetes.io/last-applied-configuration")
+    for key in _ADDED_BY_A_CLUSTER:
+        metadata.take(key)
+
+
+def _policies(spec: Section, result: Result) -> None:
+    policy = spec.section("runPolicy")
+    result.set(policy.at("activeDeadlineSeconds"), "timeout", policy.take("activeDeadlineSeconds"))
+    if (limit := policy.take("backoffLimit")) is not None:
+        result.set(policy.at("backoffLimit"), "max_restarts", limit)
+        result.note(
+            policy.at("backoffLimit"), "As max_restarts, it covers infrastructure faults and not the program's."
+        )
+    for key in policy.section("schedulingPolicy").rest():
+        result.drop(policy.at(f"schedulingPolicy.{key}"), "Set scheduling.gang, with its queue and priority.")
+    for section in (spec, policy):
+        for key in filter(section.discard, _NOT_CARRIED):
+            result.drop(section.at(key), _NOT_CARRIED[key])
+
+
+def _variables(launcher: Pod, worker: Pod, line: launch_line.LaunchLine, ranks: mpirun.Ranks, result: Result) -> None:
+    """A job has one set of variables, for its launcher and its ranks alike."""
+    chosen = {name: Word(value) for name, value in worker.env.items()}
+    for name, word in (*line.env.items(), *ranks.env.items()):
+        if name in worker.env and word.text != worker.env[name]:
+            reached = name in ranks.env or name in ranks.passed
+            result.note(
+                f"env.{name}", f"It has two values. The job has the {'mpirun line' if reached else 'worker'}'s."
+            )
+            if not reached:
+                continue
+        chosen[name] = word
+    for name, word in chosen.items():
+        where, value = f"env.{name}", word.text
+        own_name = (f"${name}", f"${{{name}}}", f"$({name})")
+        if name.startswith("OMPI_ALLOW_RUN_AS_ROOT"):
+            result.drop(where, "Pods never run as root.")
+        elif word.source:
+            result.drop(where, "Only the running script knows its value. Set it in full under env, or in the image.")
+        elif not any(item in own_name for item in value.split(":")):
+            result.set(where, "env", {name: value})
+        elif name == "PATH":
+            result.drop(where, f"Kubernetes does not expand $PATH in {value}. Extend PATH in the image.")
+        else:
+            result.set(where, "env", {name: ":".join(item for item in value.split(":") if item not in own_name)})
+            result.note(where, f"Kubernetes never expanded ${name} in it, so that part is left out.")
+    if from_image := sorted(ranks.passed - chosen.keys() - {each["name"] for each in launcher.env_sources}):
+        result.note(mpirun.WHERE, f"It passes on {', '.join(from_image)}. Ranks now get the value that a worker has.")
+    referred = re.findall(r"\$\((\w+)\)", " ".join([*result.job.command, *result.job.env.values()]))
+    for name in sorted({each["name"] for each in launcher.env_sources + worker.env_sources} & set(referred)):
+        result.note(f"$({name})", f"It is no longer expanded. Run the command with `sh -c`, and write ${name} there.")
+
+
+def _programs(launcher: Pod, worker: Pod, result: Result) -> None:
+    result.set(worker.main.at("image"), "image", worker.image)
+    if not result.job.image:
+        result.note("image", "The job has none. Set it before running on a cluster.")
+    if launcher.image != worker.image:
+        result.drop(launcher.main.at("image"), f"The launcher runs the workers' image, and not {launcher.image}.")
+    if worker.command:
+        result.drop(
+            worker.main.at("command"), f"mpiflow starts sshd by itself, in place of: {' '.join(worker.command)}"
+        )

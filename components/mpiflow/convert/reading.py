@@ -1,0 +1,75 @@
+"""A manifest that is used up as it is read, so that what nobody took can be reported."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from mpiflow.errors import BadInput
+from mpiflow.job import values
+
+
+class Section:
+    """A copy of one mapping. Each method removes what it returns."""
+
+    def __init__(self, data: object, path: str = "") -> None:
+        if not isinstance(data, dict | None):
+            raise BadInput(f"{path} must be a set of keys. Check its indentation.")
+        self.path = path
+        self._data: dict[str, Any] = {key: copy.deepcopy(v) for key, v in (data or {}).items() if v is not None}
+        self._children: list[Section] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def at(self, key: str) -> str:
+        return f"{self.path}.{key}" if self.path else key
+
+    def take(self, key: str, default: Any = None) -> Any:
+        return self._data.pop(key, default)
+
+    def discard(self, key: str) -> bool:
+        """Whether it was there."""
+        return self.take(key) is not None
+
+    def text(self, key: str) -> str:
+        return _text(self.take(key), self.at(key))
+
+    def count(self, key: str, default: int) -> int:
+        value = str(self.take(key, default))
+        if not (value.isdecimal() and len(value) < 10):
+            raise BadInput(f"{self.at(key)} must be a whole number, such as 2.")
+        return int(value)
+
+    def items(self, key: str) -> list[Any]:
+        if not isinstance(value := self.take(key, []), list):
+            raise BadInput(f"{self.at(key)} must be a list, such as [a, b].")
+        return value
+
+    def words(self, key: str) -> list[str]:
+        return [_text(item, f"{self.at(key)}[{index}]") for index, item in enumerate(self.items(key))]
+
+    def section(self, key: str) -> "Section":
+        self._children.append(Section(self.take(key), self.at(key)))
+        return self._children[-1]
+
+    def sections(self, key: str) -> list["Section"]:
+        found = [Section(item, f"{self.at(key)}[{index}]") for index, item in enumerate(self.items(key))]
+        self._children += found
+        return found
+
+    def rest(self) -> dict[str, Any]:
+        rest, self._data = self._data, {}
+        return rest
+
+    def left(self) -> Iterator[str]:
+        """The paths of the keys that are still there, here and in the sections taken from here."""
+        yield from (self.at(key) for key, value in self._data.items() if value not in ({}, []))
+        for child in self._children:
+            yield from child.left()
+
+
+def _text(value: object, path: str) -> str:
+    try:
+        return values.text(value)
+    except ValueError as error:
+        raise BadInput(f"{path}: {error}") from None

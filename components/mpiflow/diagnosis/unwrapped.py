@@ -1,0 +1,51 @@
+"""The failure of a user's own manifest, whose log has none of the wrappers' events and may not tell its ranks apart."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from mpiflow.diagnosis import causes, phrases, ranks
+from mpiflow.diagnosis.causes import Finding, recognise
+from mpiflow.diagnosis.last_words import crash_report, last_words
+from mpiflow.diagnosis.trail import Trail
+from mpiflow.status import Fact, LogLine
+
+_RULE = re.compile(r"-{60,}\s*")
+_ASIDE = re.compile(r"=|Warning: Permanently added|\.\.\. lines may be missing")
+_EXIT_CODE = re.compile(r"exited with code (\d+)")
+
+
+def failure(facts: list[Fact], trail: Trail) -> Finding | None:
+    """The rank that mpirun blames, with its last words; else what the launcher could not do; else any last words."""
+    ending = ranks.blamed_by_mpirun(trail)
+    said = [line for rank, tail in trail.tails.items() if rank is not None for line in tail]
+    said = sorted([*said, *_own_words(trail.tails[None])], key=lambda line: line.time)
+    if ending:
+        if not trail.tails[ending.rank]:
+            ending = replace(ending, words=last_words(said, ending.code), crash=crash_report(said))
+        return ranks.explain(ending)
+    if finding := recognise(phrases.IN_THE_LAUNCHER, (line.text for line in said[-5:])) or recognise(
+        phrases.IN_THE_LAUNCHER[:2], [ranks.launcher_text(trail)]
+    ):
+        return finding
+    exits = [(fact, int(match[1])) for fact in facts if (match := _EXIT_CODE.search(fact.message))]
+    if not exits:
+        return None
+    fact, code = exits[0]
+    if fact.worker:  # Only the launcher's log is read, or the first worker's.
+        return Finding(
+            causes.EXITED, (fact.message, f"see `kubectl logs {fact.subject}`"), {"code": str(code)}, worker=fact.worker
+        )
+    finding = ranks.explain(ranks.Ending(0, code, None, last_words(said, code), crash=crash_report(said)))
+    evidence = tuple(text for text in finding.evidence if not text.startswith("rank 0 ")) or (fact.message,)
+    return replace(finding, rank=None, evidence=evidence, values={**finding.values, "who": "the program"})
+
+
+def _own_words(lines: Iterable[LogLine]) -> Iterator[LogLine]:
+    """Without Open MPI's banners, which lie between two rules, and Hydra's, whose lines start with `=`."""
+    inside = False
+    for line in lines:
+        if _RULE.fullmatch(line.text):
+            inside = not inside
+        elif not inside and not _ASIDE.match(line.text):
+            yield line
