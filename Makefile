@@ -5,9 +5,10 @@ KFP := .venvs/kfp/bin
 AIRFLOW := .venvs/airflow/bin
 S5CMD := $(HOME)/.cache/mpiflow-s5cmd
 MINIO := $(HOME)/.cache/mpiflow-minio
-SOURCE := components/mpiflow initializers/mpiflow_initializers
+PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
+SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: bench compiled demo demo-airflow test test-cluster test-frameworks lint setup minio
+.PHONY: bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -15,12 +16,13 @@ demo: .venvs/kfp/ready
 demo-airflow: .venvs/airflow/ready
 	@$(AIRFLOW)/python dags/demo.py
 
-test: setup minio
-	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/airflow_tests -n 3 --dist loadfile
+test: setup minio prometheus
+	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests -n 3 --dist loadfile
 	$(AIRFLOW)/pytest tests/airflow_tests
 
 test-cluster: setup
 	tests/cluster/cluster test
+	$(KFP)/pytest tests/images
 
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready
@@ -43,8 +45,23 @@ compiled: .venvs/kfp/ready
 
 setup: .venvs/kfp/ready .venvs/airflow/ready
 
-# BENCH takes cases and options, as in: make bench BENCH="download-large --scale 0.25"
-bench: .venvs/kfp/ready minio
+# They take REGISTRY, IMAGES, PUSH and more, as in: make images REGISTRY=registry.example/ml PUSH=1. See docs/cluster.md.
+images bundle: .venvs/kfp/ready
+	@$(KFP)/python -m distribution.$@
+
+# One after the other, also under -j. BENCH gives one of them cases and options: make bench-cluster BENCH="submit"
+bench:
+	@for each in transfers local cluster; do $(MAKE) --no-print-directory bench-$$each BENCH= || exit; done
+
+bench-local: .venvs/kfp/ready minio
+	@$(KFP)/python benchmarks/overhead.py $(BENCH)
+
+bench-cluster: .venvs/kfp/ready
+	@[ -d .venvs/sdk ] || $(UV) venv --quiet --python $(PYTHON) .venvs/sdk
+	@$(UV) pip install --quiet --python .venvs/sdk kubeflow==0.5.0
+	@tests/cluster/cluster once $(KFP)/python benchmarks/load $(BENCH)
+
+bench-transfers: .venvs/kfp/ready minio
 	@command -v s5cmd >/dev/null || [ -x $(S5CMD)/bin/s5cmd ] || ! command -v micromamba >/dev/null \
 		|| micromamba create --yes --quiet --prefix $(S5CMD) --channel conda-forge s5cmd
 	@$(KFP)/python benchmarks/transfers.py $(BENCH)
@@ -53,6 +70,10 @@ bench: .venvs/kfp/ready minio
 minio:
 	@command -v minio >/dev/null || [ -x $(MINIO)/bin/minio ] || ! command -v micromamba >/dev/null \
 		|| micromamba create --yes --quiet --prefix $(MINIO) --channel conda-forge minio-server || true
+
+prometheus:
+	@command -v prometheus >/dev/null || [ -x $(PROMETHEUS)/bin/prometheus ] || ! command -v micromamba >/dev/null \
+		|| micromamba create --yes --quiet --prefix $(PROMETHEUS) --channel conda-forge prometheus || true
 
 # KFP and Airflow need different Kubernetes clients, so each has an environment of its own.
 .venvs/%/ready: pyproject.toml uv.lock | $(UV)

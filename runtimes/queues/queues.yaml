@@ -12,7 +12,7 @@ spec:
   preemption: {withinClusterQueue: LowerPriority}
   resourceGroups:
     # A job that asks for a resource that is not listed here is never admitted.
-    - coveredResources: [cpu, memory, nvidia.com/gpu, rdma/ib]
+    - coveredResources: [cpu, memory, nvidia.com/gpu, rdma/ib, rdma/roce, nvidia.com/sriov_rdma]
       flavors:
         - name: mpiflow
           resources:
@@ -20,6 +20,8 @@ spec:
             - {name: memory, nominalQuota: 1Ti}
             - {name: nvidia.com/gpu, nominalQuota: 16}
             - {name: rdma/ib, nominalQuota: 64}
+            - {name: rdma/roce, nominalQuota: 64}
+            - {name: nvidia.com/sriov_rdma, nominalQuota: 64}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue

@@ -1,0 +1,1 @@
+"""What `make images` and `make bundle` run. Make passes its variables in the environment."""

@@ -1,0 +1,5 @@
+# In place of runtimes/site: kubectl apply -n NAMESPACE -k runtimes/overlays/disconnected
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../site]
+components: [../../components/disconnected]

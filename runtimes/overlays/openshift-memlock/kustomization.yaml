@@ -1,0 +1,5 @@
+# Lifts the locked-memory limit that RDMA needs lifted. Applying it REBOOTS every node of the pool, one by one.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - memlock.yaml
