@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import platform
 import shutil
 import statistics
 import subprocess
@@ -19,6 +18,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
 from delay_proxy import delayed  # noqa: E402
+from tables import machine, row, table  # noqa: E402
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 MPIFLOW = str(Path(sys.executable).with_name("mpiflow"))
@@ -209,16 +209,6 @@ class Bench:
         )
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(caption, *heads):
-    print(f"\n{caption}\n")
-    row(*heads)
-    print("|---" * len(heads) + "|", flush=True)
-
-
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
@@ -256,8 +246,7 @@ def main():
             for parent in (options.folder, options.store_folder or options.folder)
         )
         bench = Bench(folder, stack.enter_context(running_minio(store)), options)
-        print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", end=", ")
-        print(f"load {os.getloadavg()[0]:.1f} at the start")
+        machine()
         if names := [name for name in SPEED if name in options.cases]:
             slow = stack.enter_context(delayed(bench.minio.endpoint, 0.020)).endpoint
             caption = f"Wall s / CPU s / peak MiB, median of {options.repeat}:"

@@ -1,0 +1,39 @@
+"""Follows runs in one event loop, as Airflow's triggerer does, and prints what it saw as JSON lines.
+
+It is a process of its own, so that its memory is the waiter's alone: one_loop.py KUBECONFIG NAMESPACE RUN...
+"""
+
+import asyncio
+import json
+import resource
+import sys
+import time
+
+from mpiflow import Client
+
+TICK = 0.01
+
+
+def say(**facts):
+    print(json.dumps(facts), flush=True)
+
+
+async def follow(client, name):
+    run, shown = await asyncio.to_thread(client.get, name), None
+    async for update in run.follow_async():
+        if shown != (shown := (update.status.phase, update.status.detail)):
+            say(run=name, phase=shown[0], detail=shown[1], time=time.time())
+
+
+async def main(kubeconfig, namespace, *names):
+    client, longest = Client.kubernetes(namespace, kubeconfig=kubeconfig), 0
+    following = asyncio.gather(*(follow(client, name) for name in names))
+    while not following.done():
+        began = time.perf_counter()
+        await asyncio.sleep(TICK)
+        longest = max(longest, time.perf_counter() - began - TICK)
+    await following
+    say(longest_block=longest, peak_mib=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+
+
+asyncio.run(main(*sys.argv[1:]))
