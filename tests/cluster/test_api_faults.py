@@ -8,7 +8,7 @@ import pytest
 
 from mpiflow import Client, Phase
 from mpiflow.errors import BadInput, Conflict
-from support.api_proxy import ApiProxy
+from support.api_proxy import EXPIRED, ApiProxy
 from support.cluster_runs import (
     FOR_EVER,
     NO_WORKSPACE,
@@ -85,9 +85,25 @@ def test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_a
 
 
 @side_by_side
+def test_the_denials_of_a_server_that_is_still_loading_its_roles_are_waited_out(bare, tmp_path):
+    with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
+        faults = [
+            proxy.inject("", 2, status=403, message=DENIED),
+            proxy.inject(
+                r"POST .*/trainjobs", status=403, message="trainjobs is forbidden: not yet ready to handle request"
+            ),
+            proxy.inject(r"POST .*/trainjobs", 6, status=403, message=DENIED),
+        ]
+        faults[-1].before = lambda: proxy.inject("/readyz", status=500)
+        run = client_behind(proxy, bare).submit(shell_job(bare, "early", "true"))
+
+        assert run.wait(timeout=PATIENCE).attempt == 1
+        assert [fault.hits for fault in faults] == [fault.times for fault in faults]
+
+
+@side_by_side
 def test_cut_streams_expired_watches_and_a_new_waiter_lose_and_repeat_no_line(bare, tmp_path):
     script = 'i=0; until [ -e /tmp/go ]; do seq $i $((i + 19)); i=$((i + 20)); sleep 0.2; done; echo "sent $i"'
-    expired = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}}
     lines, cursor = [], ""
 
     def read_on(run):
@@ -101,7 +117,7 @@ def test_cut_streams_expired_watches_and_a_new_waiter_lose_and_repeat_no_line(ba
         run = client_behind(proxy, bare).submit(shell_job(bare, "chatty", script))
         until(lambda: read_on(run), "the first lines", PATIENCE)
         for _ in range(3):
-            gone = proxy.inject(r"/(pods|trainjobs)\?.*watch=true", 2, status=200, body=expired)
+            gone = proxy.inject(r"/(pods|trainjobs)\?.*watch=true", 2, status=200, body=EXPIRED)
             reopened = sum("follow=true" in request for request in proxy.requests) + 1
             proxy.cut_streams()
             until(lambda: read_on(run) and gone.hits == 2, "lines after the cut")  # noqa: B023

@@ -27,7 +27,10 @@ GREEDY = "python3 -c 'hoard = [bytearray(b\"x\") * 2**24 for _ in range(200)]'"
 
 @pytest.fixture(scope="module")
 def bare(cluster):
-    return cluster.new_space(config=NO_WORKSPACE)
+    space = cluster.new_space(config=NO_WORKSPACE)
+    queue = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "LocalQueue", "metadata": {"name": "stopped"}}
+    space.apply(queue | {"spec": {"clusterQueue": space.namespace, "stopPolicy": "Hold"}})
+    return space
 
 
 def case(name, kind, evidence, script="true", **fields):
@@ -69,7 +72,7 @@ def test_a_worker_on_a_node_that_stops_answering_is_fenced_off(cluster, bare):
         case("no-image", "image-pull", "absent", image="localhost/absent:1"),
         case("no-secret", "secret-missing", "absent", secrets=["absent"]),
         case("no-volume", "volume-unavailable", "absent", volumes=[{"mount": "/data", "config_map": "absent"}]),
-        case("no-queue", "queue-invalid", "absent", scheduling={"queue": "absent"}),
+        case("stopped-queue", "queue-invalid", "is inactive", scheduling={"queue": "stopped"}),
         case("over-quota", "never-admitted", "maximum capacity", workers=3, resources={"gpus": 8}),
         case(
             "uncovered", "never-admitted", "example.com/tpu", resources={"gpus": 1, "gpu_resource": "example.com/tpu"}

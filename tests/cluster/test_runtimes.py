@@ -9,7 +9,7 @@ from cluster.harness.spaces import RACK
 from support.side_by_side import side_by_side, started  # noqa: F401
 
 
-@pytest.mark.parametrize("runtime", ["mpiflow-cpu", "mpiflow-gpu"])
+@pytest.mark.parametrize("runtime", ["mpiflow-cpu", "mpiflow-gpu", "mpiflow-mpich", "mpiflow-intel"])
 @side_by_side
 def test_a_plain_trainjob_spreads_its_ranks_over_the_workers(space, runtime):
     trainjob = yaml.safe_load((REPOSITORY / "runtimes/examples/trainjob.yaml").read_text())

@@ -1,10 +1,12 @@
-# Sets every field of a job.
+# Sets every field of a job that is not a manifest.
 name: llama-sft
 image: registry.example/train:1.4
 command: [python, train.py, --data, $(MPIFLOW_DATASET), --lr, 1e-5]
 workers: 4
 slots_per_worker: 2
-resources: {cpu: 32, memory: 256Gi, gpus: 8, gpu_resource: amd.com/gpu}
+resources: {cpu: 32, memory: 256Gi, gpus: 8, gpu_resource: amd.com/gpu, extended: {hugepages-2Mi: 5Gi}, claims: imex}
+mpirun_flags: --mca pml ucx
+pod_patch: {worker: {spec: {hostIPC: true, priority: 7, runtimeClassName: '1', enableServiceLinks: null}}}
 launcher: {cpu: 500m, memory: 1Gi}
 env:
   EPOCHS: 3

@@ -20,7 +20,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 EVERYTHING = Path(__file__).with_name("everything.yaml")
 SCHEMA = json.loads((DOCS / "job.schema.json").read_text())
 SECTIONS = [SCHEMA, *SCHEMA["$defs"].values()]
-KEYS = sorted({key for section in SECTIONS for key in section["properties"]})
+KEYS = sorted({key for section in SECTIONS for key in section.get("properties", ())})
 
 seeded = settings(max_examples=100, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0") | st.sampled_from("\n\x85 '\"#:~"))
@@ -39,7 +39,7 @@ def round_trips(job):
 def test_a_job_with_every_field_survives_json_and_yaml():
     job = MPIJob.from_file(EVERYTHING)
 
-    assert set(job.to_dict()) == set(MPIJob.model_fields)
+    assert set(job.to_dict()) == set(MPIJob.model_fields) - {"manifest"}
     assert round_trips(job) == [job] * 5
 
 

@@ -47,6 +47,10 @@ def refusing_server():
             self.end_headers()
             self.wfile.write(server.body)
 
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
         def log_message(self, *_):
             pass
 

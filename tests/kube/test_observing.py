@@ -20,7 +20,7 @@ def ago(seconds):
 def thing(name, age=3600, role=None, **parts):
     labels = {"jobset.sigs.k8s.io/replicatedjob-name": role}
     metadata = {"name": name, "uid": name, "resourceVersion": "1", "creationTimestamp": ago(age), "labels": labels}
-    return {"metadata": metadata, "spec": {}, **parts}
+    return {"kind": "TrainJob", "metadata": metadata, "spec": {}, **parts}
 
 
 def conditions(kind, age, status="True", **fields):

@@ -4,9 +4,11 @@ import json
 import signal
 import subprocess
 import sys
+from datetime import datetime, timedelta
 
 import pytest
 
+from mpiflow import MPIJob
 from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, mpiflow_json, python_job, rank_processes
 from support.waiting import until
 
@@ -147,3 +149,29 @@ def test_bad_input_exits_2_and_says_what_to_do(job_file, arguments, words):
 def test_nothing_heavy_is_loaded_before_it_is_needed(statement, unwanted):
     program = f"{statement}; import sys; print(*sys.modules)"
     assert not unwanted & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+
+def test_logs_filter_by_time_and_status_gives_a_job_to_run_again(job_file, tmp_path):
+    file = job_file("import time; print('early'); time.sleep(0.5); print('late')", workers=1, env={"LR": "1e-5"})
+    run = mpiflow_json("run", file, "--local")["run"]
+    late = mpiflow("logs", run, "--rank", 0, "--timestamps").stdout.splitlines()[1].split()[0]
+    between = (datetime.fromisoformat(late) - timedelta(milliseconds=2)).isoformat()
+
+    assert mpiflow("logs", run, "--rank", 0, "--since", between).stdout == "[rank 0] late\n"
+    assert mpiflow("logs", run, "--rank", 0, "--since", "1h", "--until", between).stdout == "[rank 0] early\n"
+    assert "is not a time" in mpiflow("logs", run, "--since", "yesterday", code=2).stderr
+    assert MPIJob.from_text(mpiflow("status", run, "-o", "yaml").stdout) == MPIJob.from_file(tmp_path / file)
+
+
+def test_doctor_lists_every_problem_and_probes_only_a_job_with_none(job_file, client):
+    broken = job_file("pass", dataset="absent", secrets=["wandb"])
+    found = mpiflow("doctor", broken, "--local", "--set", "command=nosuchprogram", "--probe", code=1)
+
+    for words in ("Open MPI", "no nosuchprogram on PATH", "no file or folder", "WARNING", "2 failed"):
+        assert words in found.stdout
+    assert "The probe was not run" in found.stderr
+
+    probe = mpiflow_json("doctor", job_file("raise SystemExit(1)", workers=5), "--local", "--probe")["probe"]
+    assert [host["ranks"] for host in probe["hosts"]] == [[0, 1]]
+    assert probe["latency_us"] > 0
+    assert client.list() == []

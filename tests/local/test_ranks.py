@@ -170,3 +170,11 @@ def test_a_run_whose_own_process_cannot_start_says_why_and_can_be_taken_up_again
             run.wait(timeout=120)
 
     assert run.wait().phase == "Succeeded"
+
+
+def test_extra_flags_reach_mpirun_and_may_pin_the_ranks(client):
+    program = "import os; print(len(os.sched_getaffinity(0)), os.environ['OMPI_MCA_coll_base_verbose'])"
+    run = client.submit(python_job(program, workers=1, mpirun_flags="--bind-to hwthread --mca coll_base_verbose 0"))
+    run.wait()
+
+    assert printed(run) == ["1 0"]

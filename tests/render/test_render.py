@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from mpiflow import MPIJob
 from mpiflow.backends.kubernetes.render import base_runtime_name, render_attempt
-from mpiflow.backends.kubernetes.render_base import packaged_runtime
+from mpiflow.backends.kubernetes.render_base import PACKAGED, packaged_runtime
 from mpiflow.backends.kubernetes.render_task import render_task, restore_uris
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
@@ -263,7 +263,42 @@ def test_a_task_sees_each_claim_and_its_secret_as_folders():
     }
 
 
-@pytest.mark.parametrize("name", ["mpiflow-cpu", "mpiflow-gpu", "mpiflow-gpu-rdma"])
+def test_extended_resources_and_claims_go_to_the_workers_alone():
+    extended = {"vpc.amazonaws.com/efa": "32", "hugepages-2Mi": "5120Mi"}
+    rendered = Rendered(resources={"extended": extended, "claims": "imex"})
+
+    [claim] = rendered.worker["spec"]["resourceClaims"]
+    assert claim["resourceClaimTemplateName"] == "imex"
+    claims = [{"name": claim["name"]}]
+    assert main(rendered.worker)["resources"] == {"requests": extended, "limits": extended, "claims": claims}
+    assert "com/efa" not in json.dumps(rendered.launcher)
+
+
+def test_a_pod_patch_merges_by_name_replaces_a_volume_and_removes_with_null():
+    patch = MPIJob.from_text("""
+        name: a
+        command: a
+        pod_patch:
+          worker:
+            spec:
+              hostIPC: true
+              priority: 7
+              enableServiceLinks: null
+              volumes: [{name: mpiflow-shm, hostPath: {path: /dev/shm}}]
+              containers: [{name: node, env: [{name: B, value: "1"}]}, {name: side, image: side}]
+    """).pod_patch
+    worker = Rendered(env={"A": "0"}, pod_patch=patch).worker
+
+    assert (worker["spec"]["hostIPC"], worker["spec"]["priority"]) == (True, 7)
+    assert "enableServiceLinks" not in worker["spec"]
+    assert {"name": "mpiflow-shm", "hostPath": {"path": "/dev/shm"}} in worker["spec"]["volumes"]
+    assert environment(worker).items() >= {"A": "0", "B": "1"}.items()
+    assert [container["image"] for container in worker["spec"]["containers"]] == ["train:1", "side"]
+    with pytest.raises(InvalidJob, match=r"no container named trainer\. Name the main one node"):
+        Rendered(pod_patch={"worker": {"spec": {"containers": [{"name": "trainer", "workingDir": "/a"}]}}})
+
+
+@pytest.mark.parametrize("name", PACKAGED)
 def test_the_shipped_runtimes_are_the_packaged_ones(name):
     shipped = yaml.safe_load((REPOSITORY / f"runtimes/cluster/{name}.yaml").read_text())
 
@@ -271,7 +306,7 @@ def test_the_shipped_runtimes_are_the_packaged_ones(name):
 
 
 @pytest.mark.parametrize(
-    "script", sorted((REPOSITORY / "components/mpiflow/launch/pod").glob("*.sh")), ids=lambda p: p.name
+    "script", sorted((REPOSITORY / "components/mpiflow/launch").rglob("*.sh")), ids=lambda p: p.name
 )
 def test_the_pods_scripts_parse_as_posix_sh(script):
     assert subprocess.run(["sh", "-n", script], capture_output=True).stderr == b""

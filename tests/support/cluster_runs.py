@@ -15,7 +15,7 @@ FOR_EVER = "echo ready; while :; do sleep 1; done"
 NO_WORKSPACE = {"workspace": ""}
 """Site settings for a space whose jobs need no staging or collecting, which makes them much cheaper."""
 
-_KINDS = "trainjobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,networkpolicies,configmaps"
+_KINDS = "trainjobs,mpijobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,networkpolicies,configmaps"
 
 
 def shell_job(space, name, script, **fields):
@@ -34,13 +34,15 @@ def demo_job(space, folder, prefix):
     return job.merged({**places, "image": space.image, "workers": 2, "slots_per_worker": 1})
 
 
-def start_mpiflow(space, *arguments, **options):
+def start_mpiflow(space, *arguments, kubeconfig=None, **options):
     command = [sys.executable, "-m", "mpiflow", *map(str, arguments), "-n", space.namespace]
-    return subprocess.Popen(command, env={**os.environ, "KUBECONFIG": str(space.kubeconfig)}, text=True, **options)
+    return subprocess.Popen(
+        command, env={**os.environ, "KUBECONFIG": str(kubeconfig or space.kubeconfig)}, text=True, **options
+    )
 
 
-def mpiflow(space, *arguments, code=0):
-    process = start_mpiflow(space, *arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+def mpiflow(space, *arguments, code=0, kubeconfig=None):
+    process = start_mpiflow(space, *arguments, kubeconfig=kubeconfig, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     try:
         stdout, stderr = process.communicate(timeout=PATIENCE)
     finally:

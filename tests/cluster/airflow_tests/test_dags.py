@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mpiflow.demo import write_demo
+from support.own_manifests import ALL_REDUCE, mpi_job
 
 pytestmark = pytest.mark.timeout(1500)
 
@@ -43,6 +44,19 @@ def test_finetune_trains_as_a_gang_and_collects_to_the_store(dags, space, form):
     assert len({worker.name for worker in record.attempt.workers}) == 2
     assert (record.attempt.gpus, record.job.scheduling.queue) == (2, space.queue)
     assert record.origin["dag"] == "mpiflow_finetune"
+
+
+def test_a_users_own_mpijob_runs_and_bears_the_dag_runs_label(dags, space, form, tmp_path):
+    space.enforce("baseline")
+    (file := tmp_path / "mpijob.json").write_text(json.dumps(mpi_job(space.image, ALL_REDUCE, workers=1)))
+    try:
+        result = dags.run("mpiflow_finetune", backend="kubernetes", job=str(file))
+    finally:
+        space.enforce("restricted")
+
+    assert result.state == "success"
+    assert result.xcom("training.train")["metrics"] == {"loss": 0.25}
+    assert len(space.get("mpijobs", selector="mpiflow.dev/dag=mpiflow_finetune,mpiflow.dev/dag-run")) == 1
 
 
 def test_retraining_promotes_and_then_skips(dags, form):

@@ -1,6 +1,7 @@
 """The test cluster. Run it as tests/cluster/cluster COMMAND.
 
 test [PYTEST_ARGUMENT...]   start a cluster, run the cluster tests in it, and end it
+once COMMAND...             start a cluster, run a command in it, and end it
 prepare                     only install and build what that needs
 up [TRAINER_RELEASE]        start a cluster that stays, for development
 run COMMAND...              run a command in it, as its admin
@@ -79,6 +80,7 @@ def main(command="", *arguments):
     os.environ["PATH"] = programs.search_path()
     commands = {
         "test": test,
+        "once": lambda *command: _in_new_cluster(DEFAULT_RELEASE, prepare(DEFAULT_RELEASE), [command]),
         "prepare": lambda: not prepare(),
         "up": up,
         "run": DEVELOPMENT.run,

@@ -1,4 +1,4 @@
-"""Kubeflow Trainer, JobSet and Kueue, run as plain processes with their own CRDs and webhooks."""
+"""Kubeflow Trainer, JobSet, Kueue and the MPI Operator, run as plain processes with their own CRDs and webhooks."""
 
 import base64
 import shutil
@@ -18,7 +18,7 @@ class Controller:
     """Its folder in tests/cluster/controllers."""
     package: str
     crds: str
-    webhooks: str
+    webhooks: str | None
     port: int
     settings: dict = field(default_factory=dict)
     flags: tuple[str, ...] = ()
@@ -31,7 +31,8 @@ class Controller:
 
     @property
     def manifests(self):
-        return {f"{self.program}-{kind}": (self.package, getattr(self, kind)) for kind in ("crds", "webhooks")}
+        paths = {"crds": self.crds, "webhooks": self.webhooks}
+        return {f"{self.program}-{kind}": (self.package, path) for kind, path in paths.items() if path}
 
     def crd_files(self):
         return sorted((self.folder / f"{self.program}-crds").glob("*_*.yaml"))
@@ -72,9 +73,18 @@ TRAINER = _trainer(
     "trainer", settings={"apiVersion": "config.trainer.kubeflow.org/v1alpha1", "certManagement": {"enable": False}}
 )
 OLD_TRAINER = _trainer("trainer-2.0", flags=("--webhook-server-port=9441", "--health-probe-bind-address=0"))
+MPI_OPERATOR = Controller(
+    "mpi-operator",
+    "trainer",
+    "github.com/kubeflow/mpi-operator",
+    "manifests/base",
+    None,
+    port=8080,
+    flags=("--lock-namespace=kube-system", "--kube-api-qps=50"),
+)
 
 # The first is the default. This Kueue writes a field that Trainer 2.0 does not have.
-RELEASES = {"2.4": (TRAINER, JOBSET, KUEUE), "2.0": (OLD_TRAINER, JOBSET)}
+RELEASES = {"2.4": (TRAINER, JOBSET, KUEUE, MPI_OPERATOR), "2.0": (OLD_TRAINER, JOBSET)}
 
 
 def build(releases=RELEASES):
@@ -83,7 +93,7 @@ def build(releases=RELEASES):
     for release in releases:
         for controller in RELEASES[release]:
             manifests.setdefault(controller.module, {}).update(controller.manifests)
-    manifests["trainer"].update(TRAINER.manifests)
+    manifests["trainer"].update(TRAINER.manifests | MPI_OPERATOR.manifests)
     for module, wanted in manifests.items():
         programs.build(module, wanted)
 
@@ -103,12 +113,13 @@ def start(node):
         command = [controller.folder / controller.program, *controller.flags]
         if controller.settings:
             command.append(f"--config={node.write(f'{controller.program}.json', _configuration(controller, node))}")
-        else:
+        elif controller.webhooks:
             command = _with_own_certificate_manager(command, node, temporary)
         node.spawn(*command, name=controller.program, TMPDIR=str(temporary))
     for controller in RELEASES[node.trainer]:
         node.until_listening("127.0.0.1", controller.port)
-        node.cluster.apply(*_webhooks(controller, node))
+        if controller.webhooks:
+            node.cluster.apply(*_webhooks(controller, node))
 
 
 def _with_own_certificate_manager(command, node, temporary):

@@ -16,7 +16,12 @@ from cluster.harness.host import REPOSITORY, kubeconfig, run
 RACK = "example.com/rack"
 DEVICES = {"nvidia.com/gpu": "256", "rdma/ib": "256"}
 FS_GROUP = 1000
-RUNTIME_IMAGES = {"mpiflow-cpu": "openmpi5", "mpiflow-gpu": "openmpi4", "mpiflow-mpich": "mpich", "mpiflow-intel": "intel"}
+RUNTIME_IMAGES = {
+    "mpiflow-cpu": "openmpi5",
+    "mpiflow-gpu": "openmpi4",
+    "mpiflow-mpich": "mpich",
+    "mpiflow-intel": "intel",
+}
 
 
 class Admin:
@@ -96,10 +101,10 @@ class Space(Admin):
     def kubectl(self, *arguments, input=None):
         return self.cluster.kubectl(f"--namespace={self.namespace}", *arguments, input=input)
 
-    def client(self):
+    def client(self, kubeconfig=None):
         from mpiflow import Client
 
-        return Client.kubernetes(self.namespace, kubeconfig=str(self.kubeconfig))
+        return Client.kubernetes(self.namespace, kubeconfig=str(kubeconfig or self.kubeconfig))
 
     @property
     def volume(self):
@@ -140,14 +145,31 @@ class Space(Admin):
             *(self._queues(gpus, topology) if self.queue else ()),
         )
         self.kubectl("apply", "-k", REPOSITORY / "runtimes/namespace")
-        admin = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
-        token = self.kubectl("create", "token", "mpiflow", "--duration=12h").strip()
-        self.kubeconfig.write_text(json.dumps(kubeconfig(admin["clusters"][0]["cluster"], token, self.namespace)))
+        self._log_in("mpiflow", self.kubeconfig)
         self.s3.create_bucket(Bucket=self.bucket)
         if self._claim_folder:
             self.kubectl("wait", "pvc/training", "--for=jsonpath={.status.phase}=Bound", "--timeout=120s")
         if self.queue:
             self.kubectl("wait", f"localqueue/{self.queue}", "--for=condition=Active", "--timeout=120s")
+
+    def enforce(self, standard):
+        self.kubectl(
+            "label", "namespace", self.namespace, f"pod-security.kubernetes.io/enforce={standard}", "--overwrite"
+        )
+
+    def account(self, role, *, everywhere=False):
+        """The kubeconfig of a new service account that has one of the shipped roles."""
+        name = f"{role}-{secrets.token_hex(3)}"
+        self.kubectl("create", "serviceaccount", name)
+        binding = "clusterrolebinding" if everywhere else "rolebinding"
+        self.kubectl("create", binding, name, f"--clusterrole={role}", f"--serviceaccount={self.namespace}:{name}")
+        return self._log_in(name, self.kubeconfig.with_name(name))
+
+    def _log_in(self, account, path):
+        admin = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
+        token = self.kubectl("create", "token", account, "--duration=12h").strip()
+        path.write_text(json.dumps(kubeconfig(admin["clusters"][0]["cluster"], token, self.namespace)))
+        return path
 
     def delete(self):
         shutil.rmtree(self.kubeconfig.parent)

@@ -12,6 +12,7 @@ import yaml
 from mpiflow.demo import write_demo
 from mpiflow.kfp import collect_checkpoints, run_mpi_job
 from support.kfp_runs import REPOSITORY, task_command
+from support.own_manifests import ALL_REDUCE, train_job
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
@@ -88,6 +89,16 @@ def test_retraining_promotes_a_better_model_and_then_skips(space, digits, tmp_pa
     assert state["current"]["uri"] == trained.model
     assert "Promoted: " in first
     assert "Skipping: " in second
+
+
+@side_by_side
+def test_a_users_own_trainjob_runs_and_bears_the_pipeline_runs_label(space, tmp_path):
+    log = run_pipeline(space, tmp_path, "finetune", job=yaml.safe_dump(train_job(ALL_REDUCE, "kfp-own", space.queue)))
+
+    [status] = runs_of(space, "kfp-own")
+    assert status.metrics == {"loss": 0.25}
+    assert f"checked as system:serviceaccount:{space.namespace}:mpiflow: controller, rights, runtime, queue ok" in log
+    assert space.get("trainjob", f"{status.run}-1")["metadata"]["labels"]["mpiflow.dev/pipeline-run"].isdecimal()
 
 
 def step_pod(space, name, component, /, **inputs):

@@ -1,0 +1,47 @@
+"""MPICH and Intel MPI across pods, though Trainer writes its hostfile for Open MPI."""
+
+import pytest
+
+from cluster.harness.ranks import python_job, reports
+from support.cluster_runs import NO_WORKSPACE, PATIENCE, failure_of, shell_job
+from support.side_by_side import side_by_side, started  # noqa: F401
+
+REPORT = """
+    from mpi4py import MPI
+    report(
+        mpi=MPI.Get_library_version()[:5], total=MPI.COMM_WORLD.allreduce(1), host=socket.gethostname(),
+        **{name: os.environ.get(name) for name in ("RANK", "LOCAL_RANK", "NVIDIA_VISIBLE_DEVICES", "PATCHED")},
+    )
+"""
+
+
+@pytest.fixture(scope="module")
+def bare(cluster):
+    return cluster.new_space(config=NO_WORKSPACE)
+
+
+@pytest.mark.parametrize(("image", "library"), [("mpich", "MPICH"), ("intel", "Intel")])
+@side_by_side
+def test_ranks_spread_over_the_workers_and_get_their_environment(bare, image, library):
+    patch = {"worker": {"spec": {"containers": [{"name": "node", "env": [{"name": "PATCHED", "value": "yes"}]}]}}}
+    job = python_job(bare.cluster.images[image], REPORT, workers=2, slots_per_worker=2, pod_patch=patch)
+
+    run = bare.client().submit(job)
+    run.wait(timeout=PATIENCE)
+
+    same = {"mpi": library, "total": 4, "NVIDIA_VISIBLE_DEVICES": None, "PATCHED": "yes"}
+    assert reports(run) == [
+        same | {"host": f"{run.id}-1-node-0-{rank // 2}", "RANK": str(rank), "LOCAL_RANK": str(rank % 2)}
+        for rank in range(4)
+    ]
+
+
+@side_by_side
+def test_a_failed_rank_ends_the_run_though_hydra_would_wait_for_the_others(bare):
+    script = 'if [ "$RANK" = 1 ]; then echo "no such shard"; exit 3; fi; sleep 600'
+    job = shell_job(bare, "hydra", script, image=bare.cluster.images["mpich"], workers=2)
+
+    diagnosis = failure_of(bare.client().submit(job))
+
+    assert (diagnosis.kind, diagnosis.rank) == ("application-error", 1)
+    assert "no such shard" in diagnosis.summary

@@ -1,0 +1,36 @@
+"""Logs that no wrapper has marked. tests/cluster/test_own_manifests.py provokes Open MPI's banners for real."""
+
+import pytest
+
+from mpiflow import MPIJob
+from mpiflow.diagnosis import diagnose
+from mpiflow.status import Fact
+from support.own_manifests import train_job
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in main\n'
+
+
+def exited(worker=None):
+    return Fact(
+        source="pod", reason="Error", message="The container node exited with code 1.", subject="p", worker=worker
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "facts", "kind", "words"),
+    [
+        (TRACEBACK + "torch.OutOfMemoryError: CUDA out of memory.", [exited()], "gpu-oom", "the program"),
+        (TRACEBACK + "KeyError: 'label'", [exited(0)], "application-error", "KeyError: 'label'"),
+        ("step 10", [exited(1)], "application-error", "worker 1 exited with code 1"),
+        ("ssh: Could not resolve hostname w-0", [exited()], "ssh-failed", "resolve"),
+        ("step 10", [Fact(source="pod", reason="OOMKilled", worker=1), exited()], "host-oom", "worker 1"),
+        ("step 10", [], "unknown", "unknown"),
+    ],
+)
+def test_no_rank_is_blamed_unless_mpirun_names_one(record, log, text, facts, kind, words):
+    own = record(*facts).changed(job=MPIJob.from_dict(train_job("pass")))
+
+    diagnosis = diagnose(own, log(text, started=False))
+
+    assert (diagnosis.kind, diagnosis.rank) == (kind, None)
+    assert words in diagnosis.summary
