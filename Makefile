@@ -8,7 +8,7 @@ MINIO := $(HOME)/.cache/mpiflow-minio
 PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks lint setup minio
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -23,6 +23,10 @@ test: setup minio prometheus
 test-cluster: setup
 	tests/cluster/cluster test
 	$(KFP)/pytest tests/images
+
+# FAULTS and SEED are optional.
+soak: .venvs/kfp/ready
+	@MPIFLOW_SOAK_FAULTS=$(or $(FAULTS),200) MPIFLOW_SOAK_SEED=$(or $(SEED),$$$$) tests/cluster/cluster test tests/soak/soak.py
 
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready

@@ -1,4 +1,4 @@
-"""Fixtures for tests on a real cluster. `make test-cluster` starts one; see docs/cluster.md."""
+"""Fixtures for tests on a real cluster. `make test-cluster` starts one; see docs/testing.md."""
 
 import os
 

@@ -1,7 +1,7 @@
 """Has this release write a sample of each stored format, into samples/VERSION. A release's samples never change.
 
-    tests/cluster/cluster up
-    tests/cluster/cluster run env PYTHONPATH=tests .venvs/kfp/bin/python -m compatibility.sample
+tests/cluster/cluster up
+tests/cluster/cluster run env PYTHONPATH=tests .venvs/kfp/bin/python -m compatibility.sample
 """
 
 import json
@@ -70,8 +70,8 @@ def on_this_machine(job, into):
 def a_pointer(record, into):
     pointer, model = Pointer(str(into / "pointer")), record.collection
     for name, score, against in ((record.id, 0.75, None), ("worse", 0.5, 1)):
-        candidate = Candidate(name, model.model, model.model_digest, "accuracy", score, against=against, against_score=0.75)
-        pointer.promote(candidate)
+        rival = {"against": against, "against_score": 0.75}
+        pointer.promote(Candidate(name, model.model, model.model_digest, "accuracy", score, **rival))
 
 
 def by_the_orchestrators(into):

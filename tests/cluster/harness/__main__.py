@@ -55,6 +55,7 @@ def test(*arguments):
     os.chdir(REPOSITORY)
     airflow_tests = "tests/cluster/airflow_tests"
     suites = [pytest("kfp", "tests/cluster", f"--ignore={airflow_tests}"), pytest("airflow", airflow_tests)]
+    suites.append(pytest("kfp", "tests/soak/soak.py"))  # Last, since it restarts the API server.
     if arguments:
         suites = [pytest("airflow" if any(airflow_tests in word for word in arguments) else "kfp", *arguments)]
     if os.environ.get("MPIFLOW_TEST_KUBECONFIG"):

@@ -36,7 +36,7 @@ def check_machine():
         raise SystemExit("The test cluster needs root. To use another cluster, set MPIFLOW_TEST_KUBECONFIG.")
     for program in ("apt-get", "go", "micromamba"):
         if not shutil.which(program):
-            raise SystemExit(f"The test cluster needs {program}. Install it; docs/cluster.md lists what is needed.")
+            raise SystemExit(f"The test cluster needs {program}. Install it; docs/testing.md lists what is needed.")
 
 
 def install_debian_packages():

@@ -1,0 +1,56 @@
+"""The manual's fenced samples, and where each can run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+PAGES = {path.stem: path for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]}
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+NOT_RUN = {
+    "pip install": "tests/release installs the package.",
+    "sh load.sh": "tests/images loads a bundle.",
+    "tests/cluster/cluster": "It would start a cluster within the tests.",
+    "helm template": "It needs helm and a chart. tests/convert reads a manifest from stdin.",
+    "create_recurring_run": "It needs a KFP server.",
+}
+_ON_A_CLUSTER = re.compile(r"kubectl | -n ml\b|Client\.kubernetes")
+
+
+def blocks(page, language):
+    return [text for kind, text in FENCED.findall(PAGES[page].read_text()) if kind == language]
+
+
+def place(sample):
+    if any(words in sample for words in NOT_RUN):
+        return None
+    if sample.startswith("make "):
+        return "make"
+    if "airflow." in sample:
+        return "airflow"
+    return "cluster" if _ON_A_CLUSTER.search(sample) else "here"
+
+
+def commands(page, where):
+    return [line for text in blocks(page, "sh") for line in text.splitlines() if place(line) == where]
+
+
+def program(page, where):
+    """A page's Python samples build on each other."""
+    return "\n".join(text for text in blocks(page, "python") if place(text) == where)
+
+
+def pages_with_samples(where):
+    return [page for page in PAGES if commands(page, where) or program(page, where)]
+
+
+def run(command, folder, env, words=None):
+    """Runs a shell line that must succeed, with each of `words` standing for a real thing. Gives its output."""
+    for word, real in (words or {}).items():
+        command = re.sub(rf"(?<![\w/.-]){re.escape(word)}(?![\w.-])", str(real), command)
+    env = env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
+    done = subprocess.run(command, shell=True, cwd=folder, env=env, text=True, capture_output=True, timeout=420)
+    assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+    return done.stdout
