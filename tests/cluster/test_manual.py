@@ -10,7 +10,7 @@ import yaml
 
 from cluster.harness.ranks import once_trainer_sees_the_runtime
 from cluster.harness.spaces import RUNTIME_IMAGES
-from manual.samples import REPOSITORY, blocks, commands, pages_with_samples, program, run
+from manual.samples import REPOSITORY, blocks, commands, newest_run, pages_with_samples, program, run
 from support.cluster_runs import NO_WORKSPACE, shell_job
 from support.own_manifests import mpi_job
 from support.side_by_side import side_by_side, started  # noqa: F401
@@ -42,7 +42,7 @@ def test_a_pages_samples_work_as_printed(cluster, page, tmp_path):
     as_user = os.environ | {"KUBECONFIG": str(space.kubeconfig)}
     for command in commands(page, "cluster"):
         env = as_user | ({"KUBECONFIG": str(cluster.admin_kubeconfig)} if command.startswith("kubectl") else {})
-        run(command, tmp_path, env, words | {"RUN": status.run for status in client.list()})
+        run(command, tmp_path, env, words | newest_run(client))
     if samples := program(page, "cluster"):
         (tmp_path / "samples.py").write_text(samples.replace('"ml"', repr(space.namespace)))
         run("python samples.py", tmp_path, as_user)

@@ -78,7 +78,7 @@ def by_the_orchestrators(into):
     for environment, demo in (("kfp", "pipelines/demo.py"), ("airflow", "dags/demo.py")):
         programs = REPOSITORY / ".venvs" / environment / "bin"
         run(programs / "python", REPOSITORY / demo, env=os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"})
-    shutil.copy(next(SCRATCH.glob(".demo/kfp/*/*collect*/model")), into / "kfp-artifact.json")
+    shutil.copy(next(SCRATCH.glob(".demo/kfp/*/*collect*/trained_model")), into / "kfp-artifact.json")
     with closing(sqlite3.connect(SCRATCH / ".demo/airflow/airflow.db")) as database:
         [[value]] = database.execute("SELECT value FROM task_state_store WHERE task_id = 'training.train'")
     save(into / "airflow-task-state.json", json.loads(value))

@@ -28,7 +28,7 @@ def place(sample):
         return None
     if sample.startswith("make "):
         return "make"
-    if "airflow." in sample:
+    if "mpiflow.airflow" in sample:
         return "airflow"
     return "cluster" if _ON_A_CLUSTER.search(sample) else "here"
 
@@ -44,6 +44,11 @@ def program(page, where):
 
 def pages_with_samples(where):
     return [page for page in PAGES if commands(page, where) or program(page, where)]
+
+
+def newest_run(client):
+    """What RUN stands for, once there is one."""
+    return {"RUN": runs[0].run} if (runs := client.list()) else {}
 
 
 def run(command, folder, env, words=None):

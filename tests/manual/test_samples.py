@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from manual.samples import REPOSITORY, blocks, commands, pages_with_samples, program, run
+from manual.samples import REPOSITORY, blocks, commands, newest_run, pages_with_samples, program, run
 from mpiflow import MPIJob
 from mpiflow.demo import write_demo
 from mpiflow_initializers.pointer import Pointer
@@ -40,6 +40,7 @@ def folder(tmp_path, s3_env, buckets):
     job = MPIJob.from_file(write_demo(folder / "mpiflow-demo")).merged({"env.EPOCHS": 2}).to_yaml().encode()
     manifest = MPIJob.from_dict(mpi_job("example/train:1", "pass")).to_yaml().encode()
     checkpoint = {"out/step-1/weights": b"weights", "out/step-1/_SUCCESS": b""}
+    (folder / "components").symlink_to(REPOSITORY / "components")
     return write(folder, {"job.yaml": job, "jobs/llama.yaml": job, "mpijob.yaml": manifest} | checkpoint)
 
 
@@ -72,7 +73,7 @@ def test_a_pages_samples_work_as_printed(page, folder, hub, client):
         with_the_pages_mirrors_file(folder, hub)
 
     for command in commands(page, "here"):
-        run(command, folder, env, words | {"RUN": status.run for status in client.list()})
+        run(command, folder, env, words | newest_run(client))
     if samples := program(page, "here"):
         (folder / "samples.py").write_text(PRELUDES.get(page, "") + samples)
         run("python samples.py", folder, env)
