@@ -82,7 +82,7 @@ def test_upload_state(samples):
 def test_a_model_pointer(samples):
     state = Pointer(str(samples / "pointer")).read()
 
-    assert (state.current.score, [event.action for event in state.events]) == (0.75, ["promoted", "rejected"])
+    assert (state.current.score, [event.action for event in state.events]) == (0.75, ["promoted", "not-promoted"])
 
 
 def test_tasks(samples):

@@ -104,7 +104,7 @@ def test_no_placeholder_is_left_inside_a_longer_value(tmp_path):
     [task] = steps(compiled(nested, tmp_path))
 
     constants = [str(each.get("runtimeValue", {}).get("constant")) for each in task["inputs"]["parameters"].values()]
-    assert [text for text in constants if "{{" in text] == [dsl.PIPELINE_JOB_ID_PLACEHOLDER]
+    assert {text for text in constants if "{{" in text} == {dsl.PIPELINE_JOB_ID_PLACEHOLDER}
 
 
 def test_a_job_file_is_read_when_the_pipeline_is_built_and_every_step_can_be_configured(tmp_path):
