@@ -6,6 +6,8 @@ AIRFLOW := .venvs/airflow/bin
 S5CMD := $(HOME)/.cache/mpiflow-s5cmd
 MINIO := $(HOME)/.cache/mpiflow-minio
 PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
+# Some machines set this, and each of the many processes that tests start would then compile all its imports.
+unexport PYTHONDONTWRITEBYTECODE
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
 .PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks lint setup minio

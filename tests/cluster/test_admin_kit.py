@@ -38,8 +38,8 @@ def test_the_server_accepts_every_object(built, space):
     absent = NOT_IN_THE_TEST_CLUSTER | (set() if space.queue else {item["kind"] for item in built["queues"]})
     objects = {json.dumps(item) for each in built.values() for item in each if item["kind"] not in absent}
 
-    flags = ("--dry-run=server", "--validate=strict", "--output=name")
-    accepted = space.kubectl("apply", *flags, "-f", "-", input="\n".join(objects))
+    flags = ("--namespace=default", "--dry-run=server", "--validate=strict", "--output=name")
+    accepted = space.cluster.kubectl("apply", *flags, "-f", "-", input="\n".join(objects))
 
     assert len(accepted.split()) == len(objects)
 

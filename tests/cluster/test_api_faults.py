@@ -11,6 +11,7 @@ from mpiflow.errors import BadInput, Conflict
 from support.api_proxy import EXPIRED, ApiProxy
 from support.cluster_runs import (
     FOR_EVER,
+    NO_NODE,
     NO_WORKSPACE,
     PATIENCE,
     drive_until,
@@ -158,7 +159,7 @@ def test_a_base_runtime_that_may_not_be_read_is_reported(bare, tmp_path):
         with pytest.raises(BadInput, match="may not read the ClusterTrainingRuntime mpiflow-cpu"):
             client.submit(shell_job(bare, "named", "true", runtime="mpiflow-cpu"))
 
-        run = client.submit(shell_job(bare, "unnamed", "true", scheduling={"queue": "none"}))
+        run = client.submit(shell_job(bare, "unnamed", "true", scheduling=NO_NODE))
 
         assert "may not read the ClusterTrainingRuntime" in drive_until(run, bool, "a status").warnings[0]
         run.delete()
@@ -166,7 +167,7 @@ def test_a_base_runtime_that_may_not_be_read_is_reported(bare, tmp_path):
 
 @side_by_side
 def test_a_dry_run_changes_nothing_and_shows_what_is_then_sent(bare, tmp_path):
-    job = shell_job(bare, "rehearsed", "echo '$(HOME)'", scheduling={"queue": "none"})
+    job = shell_job(bare, "rehearsed", "echo '$(HOME)'", scheduling=NO_NODE)
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
         client = client_behind(proxy, bare)
         shown = client.dry_run(job, key="k")
@@ -190,12 +191,12 @@ def timeless(bodies):
 def test_an_account_with_no_role_is_told_what_to_ask_for(bare):
     client = Client.kubernetes("kube-public", kubeconfig=bare.kubeconfig)
 
-    with pytest.raises(BadInput, match=r"403.*kube-public.*ask an admin to bind mpiflow's role"):
+    with pytest.raises(BadInput, match=r"may not create trainjobs.*kube-public.*mpiflow-user"):
         client.submit(shell_job(bare, "stranger", "true"))
 
 
 def test_of_two_writers_of_a_record_only_the_first_succeeds(bare):
-    run = bare.client().submit(shell_job(bare, "contested", "true", scheduling={"queue": "none"}))
+    run = bare.client().submit(shell_job(bare, "contested", "true", scheduling=NO_NODE))
     record, first, second = run.record(), bare.client().backend, bare.client().backend
 
     first.save(record.changed(owner="same"))

@@ -72,8 +72,17 @@ def test_the_sample_overlay_patches_the_workers(cluster, tmp_path):
 @side_by_side
 def test_trainer_accepts_the_sample_initializers(space):
     [part] = (yaml.safe_load(text) for text in blocks("storage", "yaml") if "initializer:" in text)
+    runtime = yaml.safe_load((REPOSITORY / "runtimes/cluster/mpiflow-cpu.yaml").read_text())
+    for name in ("dataset-initializer", "model-initializer"):
+        mounts = [{"name": "initializer", "mountPath": "/workspace"}]
+        pod = {"spec": {"containers": [{"name": name, "image": "initializer", "volumeMounts": mounts}]}}
+        labels = {"trainer.kubeflow.org/trainjob-ancestor-step": name}
+        template = {"metadata": {"labels": labels}, "spec": {"template": pod}}
+        runtime["spec"]["template"]["spec"]["replicatedJobs"].append({"name": name, "template": template})
+    own = {"kind": "TrainingRuntime", "name": "initializing"}
+    space.apply(runtime | {"kind": own["kind"], "metadata": {"name": own["name"]}})
     job = yaml.safe_load((REPOSITORY / "runtimes/examples/trainjob.yaml").read_text())
-    job["spec"] |= part["spec"]
+    job["spec"] |= part["spec"] | {"runtimeRef": own}
 
     create = ("create", "--dry-run=server", "--output=json", "--filename=-")
     stored = json.loads(once_trainer_sees_the_runtime(lambda: space.kubectl(*create, input=json.dumps(job))))

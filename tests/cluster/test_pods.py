@@ -271,10 +271,10 @@ def test_a_job_that_allows_tcp_runs_without_a_device_and_says_so(space):
         from mpi4py import MPI
         report(total=MPI.COMM_WORLD.allreduce(1), nccl={k: v for k, v in os.environ.items() if k.startswith("NCCL")})
     """
-    rdma = {"resource": "rdma/ib", "allow_tcp": True, "networks": ["ib"], "env": {"NCCL_IB_HCA": "mlx5"}}
+    rdma = {"resource": "rdma/ib", "allow_tcp": True, "env": {"NCCL_IB_HCA": "mlx5"}}
     job = python_job(space.image, program, workers=2, resources={"gpus": 1}, rdma=rdma)
     run = space.client().submit(job)
     run.wait()
 
-    assert reports(run) == [{"total": 2, "nccl": {"NCCL_IB_HCA": "mlx5", "NCCL_SOCKET_IFNAME": "eth0"}}] * 2
+    assert reports(run) == [{"total": 2, "nccl": {"NCCL_IB_HCA": "mlx5"}}] * 2
     assert any("may fall back to TCP" in line.text for line in run.logs())

@@ -11,6 +11,7 @@ from mpiflow import Phase
 from mpiflow.errors import InvalidJob, RunNotFound
 from support.cluster_runs import (
     FOR_EVER,
+    NO_NODE,
     NO_WORKSPACE,
     PATIENCE,
     assert_pods_have_ended_and_go,
@@ -164,7 +165,7 @@ def test_finished_runs_lose_their_pods_after_a_day_and_their_records_after_thirt
     def sweep_after(days):
         finished = datetime.now(UTC) - timedelta(days=days)
         space.kubectl("annotate", "--overwrite", "configmap", run.id, f"mpiflow.dev/finished={finished.isoformat()}")
-        space.client().submit(shell_job(space, "later", "true", scheduling={"queue": "none"})).delete()
+        space.client().submit(shell_job(space, "later", "true", scheduling=NO_NODE)).delete()
 
     sweep_after(days=0.9)
     assert f"TrainJob/{run.id}-1" in objects_of(space, run.id)

@@ -18,7 +18,7 @@ EVERYTHING = {
     "secrets": ["wandb"],
     "dataset": "s3://corpus/",
     "checkpoints": "s3://models/",
-    "rdma": {"resource": "rdma/ib", "networks": ["ib-net"], "ipc_lock": True},
+    "rdma": {"resource": "rdma/ib", "ipc_lock": True},
     "volumes": [{"mount": "/a", "pvc": "training", "sub_path": "x"}, {"mount": "/b", "secret": "b"}],
     "pull_secrets": ["registry"],
     "service_account": "trainer",

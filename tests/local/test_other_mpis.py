@@ -65,6 +65,21 @@ def test_a_rank_that_raises_while_its_peer_waits_is_named(submit):
     assert "ValueError: bad batch" in raised.value.diagnosis.summary
 
 
+def test_a_fatal_error_in_mpi_is_named_though_hydra_kills_the_rank_before_it_exits(submit):
+    program = """
+        from mpi4py import MPI
+        MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+        if MPI.COMM_WORLD.rank == 1:
+            MPI.COMM_WORLD.Send(b"lost", dest=9)
+        MPI.COMM_WORLD.barrier()
+    """
+    with pytest.raises(JobFailed) as raised:
+        submit(program).wait()
+
+    assert (raised.value.diagnosis.kind, raised.value.diagnosis.rank) == ("application-error", 1)
+    assert "Invalid rank" in raised.value.diagnosis.summary
+
+
 def test_cancel_lets_the_ranks_save_and_leaves_none_behind(submit):
     run = submit("import signal, sys; signal.signal(15, lambda *_: sys.exit(print('saved')))\n" + SLEEPER)
     ranks = rank_processes(run)

@@ -203,6 +203,7 @@ def test_rdma_goes_to_the_workers_and_forbids_tcp():
     assert main(rendered.worker)["resources"]["limits"] == {"nvidia.com/gpu": "1", "openshift.io/mlx": "2"}
     assert rendered.worker["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "ib0,net/ib1"
     assert environment(rendered.worker).items() >= {"NCCL_NET": "IB", "UCX_TLS": "^tcp", "NCCL_IB_HCA": "mlx5"}.items()
+    assert environment(rendered.worker)["NCCL_SOCKET_IFNAME"] == "eth0"
     assert not re.search("openshift.io/mlx|cni.cncf.io", json.dumps(rendered.launcher))
 
 

@@ -1,12 +1,14 @@
 """A private Airflow for a test session. Airflow reads its settings on import, so call `configure` before that."""
 
 import atexit
+import copy
 import json
 import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 ROOT = Path(__file__).parents[2]
 _FOLDERS = {"shipped": ROOT / "dags", "scenarios": ROOT / "tests/airflow_tests/dags"}
@@ -81,4 +83,6 @@ class Dags:
             self.by_id |= bag.dags
 
     def run(self, dag_id, **conf):
-        return DagResult(self.by_id[dag_id].test(run_conf=conf, logical_date=None))
+        dag = self.by_id[dag_id]
+        with patch.object(dag, "params", copy.deepcopy(dag.params)):  # A run writes its values over the defaults.
+            return DagResult(dag.test(run_conf=conf, logical_date=None))

@@ -14,6 +14,8 @@ PATIENCE = 420
 FOR_EVER = "echo ready; while :; do sleep 1; done"
 NO_WORKSPACE = {"workspace": ""}
 """Site settings for a space whose jobs need no staging or collecting, which makes them much cheaper."""
+NO_NODE = {"node_selector": {"pool": "none"}}
+"""Scheduling for a job whose pods need never start."""
 
 _KINDS = "trainjobs,mpijobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,networkpolicies,configmaps"
 

@@ -1,7 +1,12 @@
 """An MPIJob and a TrainJob as their users write them."""
 
+import shlex
+
 SSHD = "ssh-keygen -A && mkdir -p /run/sshd && { /usr/sbin/sshd -De -o StrictModes=no & trap exit TERM; wait; }"
 SSH_OPTIONS = "-o StrictHostKeyChecking=no -o ConnectionAttempts=60"
+UNTIL_NAMES_RESOLVE = (
+    "for host in $(cut -d ' ' -f 1 /etc/mpi/hostfile); do until getent hosts $host > /dev/null; do sleep 1; done; done"
+)
 ALL_REDUCE = """
 import socket
 from mpi4py import MPI
@@ -23,8 +28,9 @@ def mpi_job(image, program, *flags, name="pi", workers=2, **spec):
         return {"replicas": count, "template": {"spec": pod}}
 
     mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-mca", "plm_rsh_args", SSH_OPTIONS, *flags]
+    launch = shlex.join([*mpirun, "/opt/venv/bin/python", "-m", "mpi4py", "-c", program])
     roles = {
-        "Launcher": replicas(1, "start", [*mpirun, "/opt/venv/bin/python", "-m", "mpi4py", "-c", program]),
+        "Launcher": replicas(1, "start", ["sh", "-c", f"{UNTIL_NAMES_RESOLVE}; exec {launch}"]),
         "Worker": replicas(workers, "serve", ["sh", "-c", SSHD]),
     }
     kind = {"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob"}

@@ -119,6 +119,9 @@ MPI_ERROR = re.compile(
     r".{0,200}?(?P<error>MPI_ERR_\w+:[^*\[]*)"
 )
 MPICH_ABORT = re.compile(r"application called MPI_Abort\(MPI_COMM_WORLD, (?P<code>-?\d+)\) - process (?P<rank>\d+)")
+MPICH_ERROR = re.compile(
+    r"Abort\(\d+\) on node (?P<rank>\d+)[^:]*: Fatal error in (?P<call>\w+): (?P<error>[^,]{1,80})"
+)
 DIED_OF_A_SIGNAL = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exited on signal (?P<code>\d+)")
 EXITED_NON_ZERO = re.compile(r"Process name: \[\S+,(?P<rank>\d+)\] Exit code: (?P<code>\d+)")
 LEFT_EARLY = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exiting improperly")

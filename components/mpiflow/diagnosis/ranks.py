@@ -134,6 +134,7 @@ def _aborts(trail: Trail) -> Iterator[tuple[int, Finding]]:
             (phrases.MPI_ABORT, causes.ABORTED),
             (phrases.MPICH_ABORT, causes.ABORTED),
             (phrases.MPI_ERROR, causes.MPI_ERROR),
+            (phrases.MPICH_ERROR, causes.MPI_ERROR),
         ):
             if (match := pattern.search(text)) and speaker in (None, int(match["rank"])):
                 values = {name: value.strip() for name, value in match.groupdict().items()}

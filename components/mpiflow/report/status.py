@@ -48,4 +48,5 @@ def status_text(status: RunStatus, now: datetime | None = None) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "not a number" if value is None else f"{value:.10g}" if value.is_integer() else f"{value:.5g}"
+    """Whole numbers stay whole, with no separators, since commas part the metrics."""
+    return "not finite" if value is None else f"{value:.10g}" if value.is_integer() else f"{value:.5g}"

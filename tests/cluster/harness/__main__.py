@@ -61,10 +61,12 @@ def test(*arguments):
     if os.environ.get("MPIFLOW_TEST_KUBECONFIG"):
         return max(abs(subprocess.run(suite).returncode) for suite in suites)
 
-    older = {} if arguments else {release: [pytest("kfp", OLDER_RELEASE_TESTS)] for release in OLDER_RELEASES}
-    plan = {DEFAULT_RELEASE: suites} | older
-    archives = prepare(*plan)
-    return max(_in_new_cluster(release, archives, suites) for release, suites in plan.items())
+    older = [] if arguments else OLDER_RELEASES
+    codes = [_in_new_cluster(DEFAULT_RELEASE, prepare(DEFAULT_RELEASE, *older), suites)]
+    for release in older:
+        archives = images.build(["openmpi4", "openmpi5"])
+        codes.append(_in_new_cluster(release, archives, [pytest("kfp", OLDER_RELEASE_TESTS)]))
+    return max(codes)
 
 
 def _in_new_cluster(release, archives, suites):

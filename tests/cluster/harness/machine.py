@@ -42,6 +42,7 @@ class Machine:
         environment = os.environ | {
             "KUBECONFIG": str(self.state / "kubeconfig"),
             "PYTHONPATH": str(REPOSITORY / "tests"),
+            "GOGC": "400",  # The control plane has more memory to spare than processor time.
         }
         log = self.state / "boot.log"
         with log.open("w") as output:
