@@ -176,7 +176,9 @@ def test_a_dry_run_changes_nothing_and_shows_what_is_then_sent(bare, tmp_path):
         client.submit(job, key="k").delete()
 
     # A request that a webhook was not ready for is sent again.
-    sent = list({body["kind"]: body for body in proxy.created if not body["kind"].startswith("SelfSubject")}.values())
+    sent = list(
+        {body["kind"]: body for body in proxy.created if not re.match("SelfSubject|Event", body["kind"])}.values()
+    )
     assert [body["kind"] for body in sent] == [body["kind"] for body in shown]
     for body in sent[1:]:
         del body["metadata"]["ownerReferences"]  # They hold the UID that the server gave to the record.

@@ -136,10 +136,14 @@ def _aborts(trail: Trail) -> Iterator[tuple[int, Finding]]:
             (phrases.MPI_ERROR, causes.MPI_ERROR),
             (phrases.MPICH_ERROR, causes.MPI_ERROR),
         ):
-            if (match := pattern.search(text)) and speaker in (None, int(match["rank"])):
+            if not (match := pattern.search(text)):
+                continue
+            # Until MPI_Init is through, MPICH calls every rank node 0.
+            rank = speaker if speaker is not None and pattern is phrases.MPICH_ERROR else int(match["rank"])
+            if speaker in (None, rank):
                 values = {name: value.strip() for name, value in match.groupdict().items()}
                 said = f"{values['call']}: {values['error']}" if "call" in values else match[0]
-                yield int(match["rank"]), Finding(cause, (said,), values)
+                yield rank, Finding(cause, (said,), values)
 
 
 def _before_the_teardown(trail: Trail) -> Iterator[Exit]:
