@@ -55,6 +55,14 @@ def test_a_known_failure_is_named_with_its_rank_and_its_own_line(record, log, ki
     assert found.suspect_node == ("gpu-1" if retried else None)
 
 
+def test_a_rank_that_fails_in_mpi_init_is_named_though_mpich_calls_it_node_0(record, log):
+    said = "Abort(1369877) on node 0 (rank 0 in comm 0): Fatal error in internal_Init: Other MPI error, error stack:"
+
+    found = diagnose(record(), log((3, said), "[mpiflow] end outcome=failed code=143"))
+
+    assert found.summary == "rank 3 on worker 1 failed in internal_Init with Other MPI error"
+
+
 def test_a_cpp_exception_is_read_past_its_stack(record, log):
     frames = "\n".join(f"frame #{n}: c10::Error::Error() + 0x96 (in libc10.so)" for n in range(20))
     output = (
