@@ -172,4 +172,4 @@ class Exporter(Collector):
 
 
 def _queue(record: Record) -> str:
-    return record.job.scheduling.queue or ""
+    return record.job.queue or ""

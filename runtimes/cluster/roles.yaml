@@ -23,7 +23,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
-  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims, serviceaccounts], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims, serviceaccounts, namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}

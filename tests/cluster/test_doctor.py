@@ -100,7 +100,22 @@ def test_a_kueue_that_does_not_match_trainer_or_ignores_the_kind_is_found(bare):
 
     assert "Kueue 0.16.2 does not match Trainer 2.2 or later" in said(as_admin, "failed")
     assert "kueue: Kueue manages TrainJobs" in said(bare.client().doctor(job), "ok")
-    assert "Kueue does not manage MPIJobs" in said(bare.client().doctor(MPIJob.from_dict(manifest)), "failed")
+    with pytest.raises(InvalidJob, match="Kueue does not manage MPIJobs"):
+        bare.client().submit(MPIJob.from_dict(manifest))
+
+
+@side_by_side
+def test_pods_that_the_namespace_or_the_server_would_refuse_are_found(bare):
+    def patched(**spec):
+        return shell_job(bare, "patched", "true", pod_patch={"worker": {"spec": spec}})
+
+    doctor = bare.client().doctor
+
+    assert "pods: The pods are valid" in said(doctor(shell_job(bare, "plain", "true")), "ok")
+    assert "runAsUser=0" in said(doctor(MPIJob.from_dict(mpi_job(bare.image, "pass"))), "failed")
+    on_the_host = patched(volumes=[{"name": "host", "hostPath": {"path": "/data"}}])
+    assert "restricted Pod Security Standard, which the namespace enforces" in said(doctor(on_the_host), "failed")
+    assert "refuses the worker's pod: spec.template.spec.dnsPolicy" in said(doctor(patched(dnsPolicy="No")), "failed")
 
 
 @side_by_side

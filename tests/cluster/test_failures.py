@@ -78,6 +78,7 @@ def test_a_worker_on_a_node_that_stops_answering_is_fenced_off(cluster, bare):
             "uncovered", "never-admitted", "example.com/tpu", resources={"gpus": 1, "gpu_resource": "example.com/tpu"}
         ),
         case("policy", "pods-refused", "IPC_LOCK", rdma={"resource": "rdma/ib", "ipc_lock": True}),
+        case("invalid-pod", "refused", "dnsPolicy", pod_patch={"worker": {"spec": {"dnsPolicy": "Never"}}}),
         case("no-account", "pods-refused", "absent", service_account="absent"),
         case("no-room", "start-timeout", "selector", scheduling={"node_selector": {"a": "b"}, "start_timeout": "15s"}),
         case("no-device", "rdma-missing", "/dev/infiniband", rdma={"resource": "rdma/ib"}),

@@ -12,6 +12,7 @@ from mpiflow.metrics import Exporter
 from mpiflow.record import Attempt, Change, Record
 from mpiflow.status import Diagnosis
 from support.local_runs import mpiflow
+from support.own_manifests import train_job
 
 JOB = MPIJob.from_dict({"name": "fit", "command": ["true"], "scheduling": {"queue": "research"}})
 OURS = {"namespace": "ml", "queue": "research"}
@@ -106,6 +107,13 @@ def test_a_failed_read_is_down_and_not_zero_and_counts_nothing_twice(backend, va
 
     assert errors == ["The runs in ml could not be read. No answer."]
     assert (value("up", namespace="ml"), value("restarts_total")) == (1, 1)
+
+
+def test_a_manifests_run_counts_under_the_queue_that_its_label_names(backend, value, monkeypatch):
+    own = RESTARTED.changed(job=MPIJob.from_dict(train_job("pass", queue="research")))
+    monkeypatch.setattr(backend, "records", lambda: [own])
+
+    assert value("runs", phase="Failed") == 1
 
 
 def test_a_port_that_is_taken_is_bad_input(client):

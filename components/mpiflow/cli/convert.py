@@ -23,7 +23,7 @@ def convert(
         job, notes = core.convert(document.read_text(file), str(file))
     show(output, {"job": job.to_dict(), "notes": notes}, job.to_yaml().rstrip("\n"))
     for text in notes:
-        note(text)
+        note(f"note: {text}")
 
 
 def register(app: typer.Typer) -> None:

@@ -115,7 +115,12 @@ def logs(
 ) -> None:
     """Print a run's log. Ctrl-C leaves the run going."""
     limits = {"since": _moment("--since", since), "until": _moment("--until", until)}
-    lines = _find(name, local, namespace).logs(worker, rank, follow, **limits)
+    if limits["since"] and limits["until"] and limits["since"] > limits["until"]:
+        raise BadInput(f"--since {since} is later than --until {until}. Swap them.")
+    found = _find(name, local, namespace)
+    if (worker, rank) != (None, None) and found.record().job.manifest:
+        note("A manifest's lines have a rank only if it starts `mpirun --tag-output`.")
+    lines = found.logs(worker, rank, follow, **limits)
     if output == Format.JSON:
         show(output, [line._asdict() for line in lines], "")
         return

@@ -114,7 +114,8 @@ DEACTIVATED = Cause(
 POLICY_REFUSED = Cause(
     "pods-refused",
     "the namespace's security policy refused the job's pods",
-    "Drop the field that the evidence names (a fixed `run_as_user`, IPC_LOCK, a host path), or have an admin allow it.",
+    "Change what the evidence names (such as `run_as_user`, IPC_LOCK or a host path), or have an admin allow it. For "
+    "an MPIJob, `mpiflow convert` gives a job that needs no root.",
 )
 QUOTA_REFUSED = Cause(
     "pods-refused",

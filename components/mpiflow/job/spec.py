@@ -128,7 +128,7 @@ class MPIJob(Part, frozen=True):
             if ignored := [field for field in changes if not field.startswith(_BESIDE_A_MANIFEST)]:
                 raise ValueError(
                     f"A manifest runs as it is, so {', '.join(ignored)} would have no effect. Edit the manifest, or "
-                    f"make a job file of it with `mpiflow convert`. Beside it, set only: "
+                    f"use a job file (`mpiflow convert` makes one of an MPIJob). Beside it, set only: "
                     f"{', '.join(_BESIDE_A_MANIFEST)}."
                 )
         return self

@@ -57,7 +57,8 @@ def finished(record: Record, now: datetime) -> Record:
     if phase == Phase.SUCCEEDED and attempt.diagnosis:
         phase = Phase.FAILED
     diagnosis = with_checkpoint(attempt.diagnosis, record) if attempt.diagnosis else None
-    record = record.with_attempt(step="over").changed(diagnosis=diagnosis, lease_until=None)
+    workers = tuple(w if w.state == "lost" else w.model_copy(update={"state": "ended"}) for w in attempt.workers)
+    record = record.with_attempt(step="over", workers=workers).changed(diagnosis=diagnosis, lease_until=None)
     return record.in_phase(phase, now)
 
 

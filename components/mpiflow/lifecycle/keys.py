@@ -43,10 +43,8 @@ def check_changes(record: Record, job: MPIJob) -> None:
     fixed = [field for field in changes if field.partition(".")[0] not in allowed]
     taken = f"The key {record.key!r} belongs to run {record.id} ({record.phase}), whose job differs in"
     if fixed:
-        raise KeyConflict(
-            f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job, "
-            f"and add `resume_from: {record.id}` to go on from that run's checkpoints."
-        )
+        resume = "" if job.manifest else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
+        raise KeyConflict(f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job{resume}.")
     if changes and not _may_retry(record) and not is_ending_badly(record):
         advice = "Use a new key" if record.phase.final else "Cancel the run and submit again, or use a new key"
         raise KeyConflict(

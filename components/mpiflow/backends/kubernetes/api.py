@@ -129,6 +129,13 @@ class Api:
         """What `create` would store, after the webhooks have had their say."""
         return self._json("POST", self.path(kind), {"fieldValidation": "Strict", "dryRun": "All"}, body)
 
+    def warnings_about(self, kind: Kind, body: Object) -> list[str]:
+        """What the server would warn of on `create`."""
+        query = {"dryRun": "All"}
+        response = self._request("POST", self.path(kind), query, body, "application/json", READ_SECONDS, streamed=False)
+        quoted = (header.partition(' "')[2].removesuffix('"') for header in response.headers.getlist("Warning"))
+        return [text.replace('\\"', '"') for text in quoted]
+
     def read(self, path: str, **query: str) -> Object | None:
         return self._unless_missing("GET", f"{path}?{urlencode(query)}" if query else path)
 
@@ -255,7 +262,7 @@ class Api:
         if denied:
             return Forbidden(
                 f"Kubernetes refused (403): {message}. Check the namespace ({self.namespace}), or ask an admin to bind "
-                "mpiflow's role (see runtimes/) to this account there.",
+                "the role mpiflow-user, or to read only mpiflow-viewer, to this account there.",
                 *details,
             )
         text = f"Kubernetes answered {method} {path} with {status} {reason}: {message}"

@@ -20,7 +20,7 @@ def announce(api: Api, saved: Record, before: Record | None) -> None:
 
 
 def render_event(record: Record, change: Change, namespace: str) -> Object:
-    failed = record.diagnosis if change.phase.final else None
+    failed = record.diagnosis if change.phase == Phase.FAILED else None
     detail = f"{failed.summary} ({failed.kind})" if failed else change.detail
     name, time = f"{record.id}.{int(change.time.timestamp() * 1e6):x}", f"{change.time:%Y-%m-%dT%H:%M:%SZ}"
     about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": record.id, "uid": record.uid}

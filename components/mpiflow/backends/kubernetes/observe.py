@@ -168,6 +168,7 @@ def _under_way(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
 
 def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, placed: bool) -> Observation:
     """An attempt whose ranks have not started. It has failed if one of these obstacles will not pass."""
+    facts += pod_facts.refused_jobs(owner, seen.jobs, seen.events)
     fatal = [fact for fact in facts if pod_facts.is_fatal(fact, seen.now, job.scheduling.start_timeout)]
     if not seen.jobs and (event := pod_facts.latest_event(seen.events, owner, "TrainJobResourcesCreationFailed")):
         facts.append(pod_facts.event_fact(event))

@@ -148,6 +148,15 @@ def refusals(job: Object, pods: Sequence[Object], events: Sequence[Object]) -> I
         yield fact.model_copy(update={"time": min(first, default=began)})
 
 
+def refused_jobs(owner: Object, jobs: Sequence[Object], events: Sequence[Object]) -> Iterator[Fact]:
+    """JobSet retries an invalid Job for ever, and tells of it only in an event about the JobSet of the owner's name."""
+    for event in events:
+        if (event["reason"], event["involvedObject"].get("name")) == ("JobCreationFailed", name_of(owner)):
+            current = created(event) >= created(owner) and all(created(job) < last_seen(event) for job in jobs)
+            if current and hopeless(fact := event_fact(event)):
+                yield fact
+
+
 def is_fatal(fact: Fact, now: datetime, start_timeout: timedelta) -> bool:
     """Whether an obstacle has lasted long enough to end the wait."""
     lasted = now - fact.time if fact.time else timedelta()

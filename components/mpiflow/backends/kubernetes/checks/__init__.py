@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from mpiflow.backends.kubernetes.api import ApiError, Forbidden
-from mpiflow.backends.kubernetes.checks import access, capacity, controllers, references
+from mpiflow.backends.kubernetes.checks import access, capacity, controllers, pods, references
 from mpiflow.backends.kubernetes.checks.subject import Subject, forbidden
 from mpiflow.check import Check
 from mpiflow.errors import Unavailable
@@ -19,13 +19,15 @@ CHEAP: Checks = {
     "volume": references.claims,
     "secret": references.secrets,
     "network": references.networks,
+    "kueue": controllers.kueue_for_a_manifest,
 }
 """These run on every submit."""
 
 THOROUGH: Checks = {
     "api": controllers.api_shape,
-    "kueue": controllers.kueue,
+    "kueue": controllers.kueue_for_a_job,
     "accepted": controllers.accepted,
+    "pods": pods.admitted,
     "references": references.others,
     "cluster-queue": capacity.cluster_queue,
     "quota": capacity.quotas,

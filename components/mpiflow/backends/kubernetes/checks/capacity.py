@@ -11,8 +11,6 @@ from mpiflow.backends.kubernetes.checks.subject import Subject
 from mpiflow.backends.kubernetes.objects import LIMIT_RANGE, NODE, QUOTA, Object, condition, dig, name_of
 from mpiflow.check import Check
 
-_UNKNOWN = "The size of the job's pods is not known"
-
 
 def cluster_queue(subject: Subject) -> Iterator[Check]:
     local = _local_queue(subject)
@@ -20,16 +18,18 @@ def cluster_queue(subject: Subject) -> Iterator[Check]:
         summary = f"LocalQueue {kueue_queue(subject.job)}: {inactive['message']}"
         yield Check.failed("queue", summary, "Choose another queue, or ask an admin to mend this one.")
     elif queue := _cluster_queue(subject):
-        found = _demands(subject)
-        yield from limits.against_cluster_queue(queue, found) if found else [_unknown("cluster-queue", subject)]
+        found = demands_of(subject)
+        yield from limits.against_cluster_queue(queue, found) if found else [unknown_pods("cluster-queue", subject)]
+    elif kueue_queue(subject.job):
+        yield Check.not_checked("cluster-queue", "The job's queue leads to no ClusterQueue.")
 
 
 def quotas(subject: Subject) -> Iterator[Check]:
     if not subject.view.all(QUOTA):
         yield Check.ok("quota", "The namespace has no ResourceQuota.")
     for quota in subject.view.all(QUOTA):
-        found = _demands(subject, with_helper=True)
-        checks = list(limits.against_quota(quota, found)) if found else [_unknown("quota", subject)]
+        found = demands_of(subject, with_helper=True)
+        checks = list(limits.against_quota(quota, found)) if found else [unknown_pods("quota", subject)]
         yield from checks or [Check.ok("quota", f"ResourceQuota {name_of(quota)} limits nothing that the pods use.")]
 
 
@@ -37,8 +37,8 @@ def limit_ranges(subject: Subject) -> Iterator[Check]:
     if not subject.view.all(LIMIT_RANGE):
         yield Check.ok("limit-range", "The namespace has no LimitRange.")
     for limit_range in subject.view.all(LIMIT_RANGE):
-        found = _demands(subject, with_helper=True)
-        yield from limits.against_limit_range(limit_range, found) if found else [_unknown("limit-range", subject)]
+        found = demands_of(subject, with_helper=True)
+        yield from limits.against_limit_range(limit_range, found) if found else [unknown_pods("limit-range", subject)]
 
 
 def nodes(subject: Subject) -> Iterator[Check]:
@@ -47,19 +47,19 @@ def nodes(subject: Subject) -> Iterator[Check]:
         if (queue := _cluster_queue(subject)) and (kind := subject.view.kueue("ResourceFlavor")):
             names = {flavor["name"] for group in queue["spec"].get("resourceGroups", ()) for flavor in group["flavors"]}
             flavors = [flavor for flavor in subject.view.all(kind) if name_of(flavor) in names]
-    found = _demands(subject)
+    found = demands_of(subject)
     checks = {demand.role: placement.against_nodes(every, demand, flavors) for demand in found}
     yield from (check for role, check in checks.items() if role == "worker" or check.state != "ok" or len(found) == 1)
     if not found:
-        yield _unknown("nodes", subject)
+        yield unknown_pods("nodes", subject)
 
 
-def _unknown(name: str, subject: Subject) -> Check:
-    why = "Trainer works it out from the runtime" if subject.objects else "the job has other problems"
-    return Check.not_checked(name, f"{_UNKNOWN}: {why}.")
+def unknown_pods(name: str, subject: Subject) -> Check:
+    why = "Trainer works them out from the runtime" if subject.objects else "the job has other problems"
+    return Check.not_checked(name, f"The job's pods are not known: {why}.")
 
 
-def _demands(subject: Subject, *, with_helper: bool = False) -> list[Demand]:
+def demands_of(subject: Subject, *, with_helper: bool = False) -> list[Demand]:
     ranges: list[Object] = []
     with suppress(Forbidden):
         ranges = subject.view.all(LIMIT_RANGE)

@@ -49,7 +49,16 @@ def api_shape(subject: Subject) -> Iterator[Check]:
         yield Check.ok("api", f"{summary}.")
 
 
-def kueue(subject: Subject) -> Iterator[Check]:
+def kueue_for_a_manifest(subject: Subject) -> Iterator[Check]:
+    """Asked on every submit, since a Kueue that manages one kind of job often ignores another."""
+    return _kueue(subject) if subject.job.manifest else iter(())
+
+
+def kueue_for_a_job(subject: Subject) -> Iterator[Check]:
+    return iter(()) if subject.job.manifest else _kueue(subject)
+
+
+def _kueue(subject: Subject) -> Iterator[Check]:
     """A Kueue that writes another field than Trainer has admits a job, holds its quota, and never starts it."""
     kind, queue = kind_of(subject.job), kueue_queue(subject.job)
     if not queue or not subject.view.serves(kind) or not subject.view.kueue("Workload"):
@@ -58,7 +67,8 @@ def kueue(subject: Subject) -> Iterator[Check]:
     if tried and not is_suspended(tried):
         framework = f"{kind.api_version.partition('/')[0]}/{kind.name.lower()}"
         summary = f"Kueue does not manage {kind.name}s here, so the job would start at once, outside the queue {queue}."
-        yield Check.failed("kueue", summary, f"Ask an admin to add {framework} to Kueue's integrations.")
+        fix = f"Ask an admin to add {framework} to Kueue's integrations, or name no queue."
+        yield Check.failed("kueue", summary, fix)
     elif tried and kind == MPI_JOB:
         yield Check.ok("kueue", "Kueue manages MPIJobs.")
     elif shape and (release := _kueue_release(subject)):
@@ -88,6 +98,7 @@ def accepted(subject: Subject) -> Iterator[Check]:
     kind = kind_of(subject.job) if subject.job.manifest else RUNTIME
     body = next((item for item in subject.objects if item["kind"] == kind.name), None)
     if body is None or not subject.view.serves(kind):
+        yield Check.not_checked("accepted", "A dry run must wait until the job's other problems are mended.")
         return
     try:
         subject.view.api.try_out(kind, body)
@@ -118,11 +129,11 @@ def _shape(subject: Subject) -> str | None:
 
 def _tried_out(subject: Subject, queue: str) -> Object | None:
     """A job as Kueue's webhook leaves it. A TrainJob needs a runtime that exists, and any will do."""
+    metadata = {"generateName": "mpiflow-doctor-", "labels": {QUEUE_LABEL: queue}}
     try:
         if subject.job.manifest:
-            return subject.view.api.try_out(kind_of(subject.job), subject.objects[0])
+            return subject.view.api.try_out(kind_of(subject.job), {**subject.job.manifest, "metadata": metadata})
         for runtime in subject.view.all(CLUSTER_RUNTIME)[:1]:
-            metadata = {"generateName": "mpiflow-doctor-", "labels": {QUEUE_LABEL: queue}}
             body = {"apiVersion": TRAIN_JOB.api_version, "kind": TRAIN_JOB.name, "metadata": metadata}
             return subject.view.api.try_out(TRAIN_JOB, body | {"spec": {"runtimeRef": {"name": name_of(runtime)}}})
     except Unavailable:
