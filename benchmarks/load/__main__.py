@@ -148,7 +148,8 @@ def quiet(cluster, options):
                 place = [proxy.kubeconfig, space.namespace]
                 ours = [sys.executable, HERE / "one_loop.py", *place, run.id]
                 theirs = [SDK, HERE / "sdk_waiter.py", *place, f"sdk-{workers}"]
-                proxy.waiter = subprocess.Popen(ours if waiter == "mpiflow" else theirs, stdout=subprocess.DEVNULL)
+                silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+                proxy.waiter = subprocess.Popen(ours if waiter == "mpiflow" else theirs, **silent)
                 stack.callback(proxy.waiter.kill)
         time.sleep(20)
         before = {key: len(proxy.requests) for key, proxy in proxies.items()}

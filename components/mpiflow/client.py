@@ -87,7 +87,7 @@ class Client:
                     break
         run = Run(self.backend, record, lease, hand_over)
         with suppress(MpiflowError):  # The run exists, so the caller must get it. Waiting meets the same error.
-            run.step()
+            run._set_off()
         with suppress(MpiflowError):
             self.backend.sweep()
         return run

@@ -53,6 +53,13 @@ class Run:
         """Renew the lease, and take the run as far as it can go without waiting."""
         return self._step().status()
 
+    def _set_off(self) -> None:
+        """Take a run that was just stored as far as its launch. Looking at what became of that is left to a waiter."""
+        if self._handed_over:
+            self.step()
+        else:
+            self._last = self._lifecycle.step(self._last, only_to_launch=True)
+
     def status(self) -> RunStatus:
         """The run now. For a caller who may only read, it is the run as a waiter last recorded it."""
         try:
@@ -219,7 +226,7 @@ class Run:
         if self._handed_over:
             self._backend.keep_driven(self._last)
         else:
-            self._last = self._lifecycle.step()
+            self._last = self._lifecycle.step(self._last)
         if self._last.phase.final:
             self._backend.release(self.id)
         return self._last

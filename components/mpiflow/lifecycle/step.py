@@ -55,10 +55,10 @@ class Lifecycle:
                     return self._backend.save(changed)
             fresh = True
 
-    def step(self) -> Record:
-        """Take the run as far as it can go without waiting."""
-        record = self._backend.load(self._run)
-        while not record.phase.final:
+    def step(self, record: Record | None = None, *, only_to_launch: bool = False) -> Record:
+        """Take the run as far as it can go without waiting, from `record` if the caller has just read it."""
+        record = record or self._backend.load(self._run)
+        while not record.phase.final and not (only_to_launch and record.attempt.step == "training"):
             try:
                 following = self._advance(record)
                 if following == record:

@@ -61,6 +61,7 @@ class KubernetesBackend:
         self._preflight = Preflight(self._api)
         self._lock = threading.Lock()
         self._runs: dict[str, tuple[Attempts, Tasks]] = {}
+        self._parsed: dict[str, Record] = {}
         self._lone_tasks: dict[str, Tasks] = {}
         self._tasks_here: set[str] = set()
         self._swept = float("-inf")
@@ -83,7 +84,10 @@ class KubernetesBackend:
         watched = None if fresh else self._runs.get(run)
         copies = watched[0].watcher.record.items() if watched else []
         if len(copies) == 1 and label(copies[0], records.HOLDS_LABEL) == "record":
-            return records.parse_record(copies[0])
+            last = self._parsed.get(run)
+            if not last or last.revision != copies[0]["metadata"]["resourceVersion"]:
+                last = self._parsed[run] = records.parse_record(copies[0])
+            return last
         return self._noted(records.fetch(self._api, run))
 
     def save(self, record: Record) -> Record:
@@ -161,6 +165,7 @@ class KubernetesBackend:
         return self._run(record)[0].logs(record, Position.parse(after))
 
     def release(self, run: str) -> None:
+        self._parsed.pop(run, None)
         if watched := self._runs.pop(run, None):
             watched[0].close()
 

@@ -40,11 +40,12 @@ class Mirror:
         self._stream: Stream | None = None
 
     def items(self, *, fresh: bool = False) -> list[Object]:
+        """A `fresh` read lists, and starts no watch: one who only submits never reads again."""
         self._read = time.monotonic()
         if fresh or (not self._current and self._read - self._listed > POLL_SECONDS):
             self._list()
         with self._lock:
-            if not (self._thread and self._thread.is_alive()) and not self._closed.is_set():
+            if not (fresh or self._closed.is_set() or (self._thread and self._thread.is_alive())):
                 self._thread = threading.Thread(target=self._follow, name=f"mpiflow-{self._kind.plural}", daemon=True)
                 self._thread.start()
             return list(self._items.values())
