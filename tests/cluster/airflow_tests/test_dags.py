@@ -59,6 +59,7 @@ def test_a_users_own_mpijob_runs_and_bears_the_dag_runs_label(dags, space, form,
     assert len(space.get("mpijobs", selector="mpiflow.dev/dag=mpiflow_finetune,mpiflow.dev/dag-run")) == 1
 
 
+@pytest.mark.thorough
 def test_retraining_promotes_and_then_skips(dags, form):
     first = dags.run("mpiflow_retrain", **form)
     assert set(first.states.values()) == {"success"}

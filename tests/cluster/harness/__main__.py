@@ -17,7 +17,9 @@ from cluster.harness import controllers, images, programs
 from cluster.harness.host import REPOSITORY, announced, side_by_side
 from cluster.harness.machine import Machine
 
-DEFAULT_RELEASE, *OLDER_RELEASES = controllers.RELEASES
+QUICK = bool(os.environ.get("QUICK"))
+"""Leaves out the older releases of Trainer, and the tests that are marked `thorough`."""
+DEFAULT_RELEASE, *OLDER_RELEASES = list(controllers.RELEASES)[: 1 if QUICK else None]
 OLDER_RELEASE_TESTS = "tests/cluster/test_runtimes_releases.py"
 DEVELOPMENT = Machine(os.environ.get("MPIFLOW_TEST_CLUSTER", "development"))
 
@@ -30,7 +32,7 @@ def prepare(*releases):
         return images.build()
 
     programs.check_machine()
-    steps = (build_images, programs.install_kubernetes, lambda: controllers.build(releases or controllers.RELEASES))
+    steps = (build_images, programs.install_kubernetes, lambda: controllers.build(releases))
     return side_by_side(*steps)[0]
 
 
@@ -48,7 +50,8 @@ def load_images(*names):
 
 
 def pytest(environment, *arguments):
-    return [REPOSITORY / ".venvs" / environment / "bin/python", "-m", "pytest", *arguments]
+    chosen = ["-m", "not thorough"] if QUICK else []
+    return [REPOSITORY / ".venvs" / environment / "bin/python", "-m", "pytest", *chosen, *arguments]
 
 
 def test(*arguments):
@@ -84,7 +87,7 @@ def main(command="", *arguments):
     commands = {
         "test": test,
         "once": lambda *command: _in_new_cluster(DEFAULT_RELEASE, prepare(DEFAULT_RELEASE), [command]),
-        "prepare": lambda: not prepare(),
+        "prepare": lambda: not prepare(DEFAULT_RELEASE, *OLDER_RELEASES),
         "up": up,
         "run": DEVELOPMENT.run,
         "images": load_images,

@@ -78,6 +78,7 @@ def test_finetune_trains_the_demo_as_a_gang_with_gpus_and_rdma_from_s3_to_s3(spa
     assert all(resource in json.dumps(runtime) for resource in ("nvidia.com/gpu", "rdma/ib"))
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_retraining_promotes_a_better_model_and_then_skips(space, digits, tmp_path):
     form = {"job": json.dumps(digits | {"name": "kfp-nightly"}), "pointer": f"s3://{space.bucket}/kfp/current"}
@@ -97,7 +98,7 @@ def test_a_users_own_trainjob_runs_and_bears_the_pipeline_runs_label(space, tmp_
 
     [status] = runs_of(space, "kfp-own")
     assert status.metrics == {"loss": 0.25}
-    assert f"checked as system:serviceaccount:{space.namespace}:mpiflow: controller, rights, runtime, queue ok" in log
+    assert f"as system:serviceaccount:{space.namespace}:mpiflow: controller, rights, runtime, queue, kueue ok" in log
     assert space.get("trainjob", f"{status.run}-1")["metadata"]["labels"]["mpiflow.dev/pipeline-run"].isdecimal()
 
 
