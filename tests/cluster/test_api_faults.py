@@ -37,6 +37,7 @@ def client_behind(proxy, space):
     return Client.kubernetes(space.namespace, kubeconfig=proxy.kubeconfig)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_quiet_job_costs_under_twenty_requests_a_minute_and_changes_still_arrive(bare, tmp_path):
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from mpiflow import Phase, retraining
 from support.cluster_runs import NO_WORKSPACE, PATIENCE, failure_of, mpiflow, shell_job
 from support.side_by_side import side_by_side, started  # noqa: F401
@@ -17,6 +19,7 @@ def number_in_store(space, prefix, number):
     return {"uri": f"s3://{space.bucket}/{prefix}/", "secret": space.secret}
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_site_with_only_a_volume_promotes_a_model_and_stages_it_by_its_pointer(space):
     pointer, base = "pvc://training/models/current", number_in_store(space, "base", 100)

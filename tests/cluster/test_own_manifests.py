@@ -12,8 +12,11 @@ from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
 AT_ONCE = 6
+# The rank lingers, since mpirun may drop output that is still on its way when a rank aborts.
 RANK_1_RAISES = """
+import atexit, time
 from mpi4py import MPI
+atexit.register(time.sleep, 3)
 MPI.COMM_WORLD.barrier()
 if MPI.COMM_WORLD.rank == 1:
     raise ValueError("bad batch")
@@ -33,7 +36,9 @@ def lax(cluster):
 def manifest_of(kind, space, program, name, **options):
     if kind == "TrainJob":
         return train_job(program, name, space.queue, **options)
-    return mpi_job(space.image, program, name=name, runPolicy={"backoffLimit": 1}, **options)
+    manifest = mpi_job(space.image, program, name=name, runPolicy={"backoffLimit": 0}, **options)
+    manifest["spec"]["mpiReplicaSpecs"]["Launcher"]["restartPolicy"] = "Never"
+    return manifest
 
 
 def running_pods(space, run_id):

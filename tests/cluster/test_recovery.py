@@ -71,6 +71,7 @@ def test_a_preempted_training_saves_waits_and_finishes_at_no_cost_in_restarts(sp
     assert urgent_run.wait(timeout=PATIENCE).phase == Phase.SUCCEEDED
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_training_whose_rank_gets_sigkill_is_restarted(space, training, undisturbed):
     run = start_slowly(space, training, "killed")
@@ -96,6 +97,7 @@ def test_a_training_whose_worker_pod_is_deleted_is_restarted(space, training, un
     assert (first.diagnosis.kind, first.diagnosis.worker) == ("worker-lost", 1)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_cancelled_training_goes_on_from_the_store_when_its_volume_is_empty(space, training, undisturbed):
     run = start_slowly(space, training, "restored")

@@ -35,6 +35,7 @@ def bare(cluster):
     return cluster.new_space(config=NO_WORKSPACE)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_the_demo_is_staged_from_the_store_trained_across_pods_and_collected(space, tmp_path):
     (tmp_path / "cluster.yaml").write_text(demo_job(space, tmp_path / "demo", "whole").to_yaml())

@@ -28,6 +28,7 @@ EVERYTHING = {
 PLACEMENT = {"node_selector": {"pool": "gpu"}, "tolerations": [{"key": "pool", "value": "gpu"}]}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("image", ["openmpi4", "openmpi5"])
 def test_a_job_needs_nothing_but_its_image(cluster, image):
     space = cluster.new_space(config={"helper_image": None, "workspace": None, "queue": None})

@@ -8,6 +8,7 @@ from mpiflow.status import Fact
 from support.own_manifests import train_job
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in main\n'
+SSH_OF_A_RESTART = "Failed to add the host to the list of known hosts (/root/.ssh/known_hosts)."
 
 
 def exited(worker=None):
@@ -21,6 +22,7 @@ def exited(worker=None):
     [
         (TRACEBACK + "torch.OutOfMemoryError: CUDA out of memory.", [exited()], "gpu-oom", "the program"),
         (TRACEBACK + "KeyError: 'label'", [exited(0)], "application-error", "KeyError: 'label'"),
+        (f"invalid shard\n{SSH_OF_A_RESTART}", [exited()], "application-error", "invalid shard"),
         ("step 10", [exited(1)], "application-error", "worker 1 exited with code 1"),
         ("ssh: Could not resolve hostname w-0", [exited()], "ssh-failed", "resolve"),
         ("step 10", [Fact(source="pod", reason="OOMKilled", worker=1), exited()], "host-oom", "worker 1"),

@@ -11,7 +11,7 @@ from mpiflow.diagnosis.trail import Trail
 from mpiflow.status import Fact, LogLine
 
 _RULE = re.compile(r"-{60,}\s*")
-_ASIDE = re.compile(r"=|Warning: Permanently added|\.\.\. lines may be missing")
+_ASIDE = re.compile(r"=|Warning: Permanently added|Failed to add the host to the list|\.\.\. lines may be missing")
 _EXIT_CODE = re.compile(r"exited with code (\d+)")
 
 
