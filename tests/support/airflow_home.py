@@ -1,14 +1,12 @@
 """A private Airflow for a test session. Airflow reads its settings on import, so call `configure` before that."""
 
 import atexit
-import copy
 import json
 import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 ROOT = Path(__file__).parents[2]
 _FOLDERS = {"shipped": ROOT / "dags", "scenarios": ROOT / "tests/airflow_tests/dags"}
@@ -84,5 +82,10 @@ class Dags:
 
     def run(self, dag_id, **conf):
         dag = self.by_id[dag_id]
-        with patch.object(dag, "params", copy.deepcopy(dag.params)):  # A run writes its values over the defaults.
+        params = [owner.params.get_param(name) for owner in (dag, *dag.tasks) for name in owner.params or ()]
+        defaults = [(param, param.value) for param in params]
+        try:
             return DagResult(dag.test(run_conf=conf, logical_date=None))
+        finally:
+            for param, default in defaults:  # A run in this process writes its values over them.
+                param.value = default
