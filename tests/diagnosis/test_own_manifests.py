@@ -36,3 +36,17 @@ def test_no_rank_is_blamed_unless_mpirun_names_one(record, log, text, facts, kin
 
     assert (diagnosis.kind, diagnosis.rank) == (kind, None)
     assert words in diagnosis.summary
+
+
+@pytest.mark.parametrize(
+    "later", ["[w-0:00000] *** An error occurred in Socket closed\n*** MPI_ERRORS_ARE_FATAL", "bye"]
+)
+def test_what_other_ranks_print_afterwards_does_not_hide_the_traceback_of_the_one_that_aborted(record, log, later):
+    own = record(exited()).changed(job=MPIJob.from_dict(train_job("pass")))
+    banner = "\n".join(
+        ["-" * 74, "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD", "Errorcode: 1", "-" * 74]
+    )
+
+    diagnosis = diagnose(own, log(TRACEBACK + "ValueError: bad batch", 3, banner, later, started=False))
+
+    assert diagnosis.summary == "rank 1 on worker 1 raised ValueError: bad batch"

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from mpiflow.diagnosis import causes, phrases, ranks
 from mpiflow.diagnosis.causes import Finding, recognise
-from mpiflow.diagnosis.last_words import crash_report, last_words
+from mpiflow.diagnosis.last_words import LastWords, crash_report, last_words
 from mpiflow.diagnosis.trail import Trail
 from mpiflow.status import Fact, LogLine
 
@@ -22,7 +23,7 @@ def failure(facts: list[Fact], trail: Trail) -> Finding | None:
     said = sorted([*said, *_own_words(trail.tails[None])], key=lambda line: line.time)
     if ending:
         if not trail.tails[ending.rank]:
-            ending = replace(ending, words=last_words(said, ending.code), crash=crash_report(said))
+            ending = replace(ending, words=_words_of(ending, said), crash=crash_report(said))
         return ranks.explain(ending)
     if finding := recognise(phrases.IN_THE_LAUNCHER, (line.text for line in said[-5:])) or recognise(
         phrases.IN_THE_LAUNCHER[:2], [ranks.launcher_text(trail)]
@@ -39,6 +40,13 @@ def failure(facts: list[Fact], trail: Trail) -> Finding | None:
     finding = ranks.explain(ranks.Ending(0, code, None, last_words(said, code), crash=crash_report(said)))
     evidence = tuple(text for text in finding.evidence if not text.startswith("rank 0 ")) or (fact.message,)
     return replace(finding, rank=None, evidence=evidence, values={**finding.values, "who": "the program"})
+
+
+def _words_of(ending: ranks.Ending, said: list[LogLine]) -> LastWords:
+    """In a log that all ranks share, the blamed rank's traceback is followed by its peers' complaints of losing it."""
+    before = list(takewhile(lambda line: not phrases.LOST_A_PEER.search(line.text), said))
+    raised = last_words(before, 1 if ending.abort else ending.code)  # mpi4py aborts where Python would exit 1.
+    return raised if raised.traceback else last_words(said, ending.code)
 
 
 def _own_words(lines: Iterable[LogLine]) -> Iterator[LogLine]:
