@@ -51,33 +51,31 @@ def test_ranks_form_one_world_and_are_not_pinned(submit, installed):
         assert int(cores) == len(os.sched_getaffinity(0))
 
 
-def test_a_rank_that_raises_while_its_peer_waits_is_named(submit):
-    program = """
-        from mpi4py import MPI
-        if MPI.COMM_WORLD.rank == 1:
-            raise ValueError("bad batch")
-        MPI.COMM_WORLD.barrier()
-    """
+RAISES = """
+    from mpi4py import MPI
+    if MPI.COMM_WORLD.rank == 1:
+        raise ValueError("bad batch")
+    MPI.COMM_WORLD.barrier()
+"""
+# Hydra kills this rank before it can exit.
+FAILS_IN_MPI = """
+    from mpi4py import MPI
+    MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+    if MPI.COMM_WORLD.rank == 1:
+        MPI.COMM_WORLD.Send(b"lost", dest=9)
+    MPI.COMM_WORLD.barrier()
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "error"), [(RAISES, "ValueError: bad batch"), (FAILS_IN_MPI, "Invalid rank")], ids=["raises", "in-mpi"]
+)
+def test_a_rank_that_fails_while_its_peer_waits_is_named(submit, program, error):
     with pytest.raises(JobFailed) as raised:
         submit(program).wait()
 
     assert (raised.value.diagnosis.kind, raised.value.diagnosis.rank) == ("application-error", 1)
-    assert "ValueError: bad batch" in raised.value.diagnosis.summary
-
-
-def test_a_fatal_error_in_mpi_is_named_though_hydra_kills_the_rank_before_it_exits(submit):
-    program = """
-        from mpi4py import MPI
-        MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_ARE_FATAL)
-        if MPI.COMM_WORLD.rank == 1:
-            MPI.COMM_WORLD.Send(b"lost", dest=9)
-        MPI.COMM_WORLD.barrier()
-    """
-    with pytest.raises(JobFailed) as raised:
-        submit(program).wait()
-
-    assert (raised.value.diagnosis.kind, raised.value.diagnosis.rank) == ("application-error", 1)
-    assert "Invalid rank" in raised.value.diagnosis.summary
+    assert error in raised.value.diagnosis.summary
 
 
 def test_cancel_lets_the_ranks_save_and_leaves_none_behind(submit):

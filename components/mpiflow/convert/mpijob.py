@@ -9,13 +9,10 @@ from mpiflow.convert.result import Result
 from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
-from mpiflow.job.manifest import default_fields
+from mpiflow.job.manifest import LAST_APPLIED, PRIORITY_LABEL, QUEUE_LABEL, default_fields
 from mpiflow.job.units import shown
 
-_KUEUE_LABELS = {
-    "kueue.x-k8s.io/queue-name": "scheduling.queue",
-    "kueue.x-k8s.io/priority-class": "scheduling.priority",
-}
+_KUEUE_LABELS = {QUEUE_LABEL: "scheduling.queue", PRIORITY_LABEL: "scheduling.priority"}
 _ADDED_BY_A_CLUSTER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _KEEPING = "The site's keep_pods and keep_records say how long a finished run is kept."
 _NOT_CARRIED = {
@@ -75,7 +72,7 @@ def _metadata(metadata: Section, result: Result) -> None:
     for key, value in metadata.section("labels").rest().items():
         field = _KUEUE_LABELS.get(key)
         result.set(metadata.at(f"labels.{key}"), field or "labels", value if field else {key: value})
-    metadata.section("annotations").take("kubectl.kubernetes.io/last-applied-configuration")
+    metadata.section("annotations").take(LAST_APPLIED)
     for key in _ADDED_BY_A_CLUSTER:
         metadata.take(key)
 

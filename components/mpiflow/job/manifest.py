@@ -19,7 +19,7 @@ KUEUES_PATCH = "kueue.x-k8s.io/manager"
 _NAME_LENGTH = 20
 """With the run's suffix, this leaves room for the names of the pods of Trainer's initializers."""
 _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def is_manifest(data: object) -> bool:
@@ -76,7 +76,7 @@ def cleaned(manifest: Object) -> Object:
     for key in ("labels", "annotations"):
         if not isinstance(result["metadata"].get(key, {}), dict):
             raise ValueError(f"metadata.{key} must be a set of keys, such as {{team: vision}}.")
-    result["metadata"].get("annotations", {}).pop(_LAST_APPLIED, None)
+    result["metadata"].get("annotations", {}).pop(LAST_APPLIED, None)
     if isinstance(patches := result["spec"].get("runtimePatches"), list):
         # Kueue adds its own entry again, and two with one manager are refused.
         patches[:] = [patch for patch in patches if dig(patch, "manager") != KUEUES_PATCH]

@@ -37,6 +37,8 @@ class OwnAttempts(Attempts):
                 mirror.close()
 
     def _mirrors(self, number: int) -> tuple[Mirror, Mirror]:
+        if known := self._members.get(number):
+            return known
         jobs = f"{'app' if self._kind == MPI_JOB else JOB_SET_LABEL}={self._run}-{number}"
         made = Mirror(self._api, JOB, labelSelector=jobs), Mirror(self._api, POD, labelSelector=self._selector(number))
         return self._members.setdefault(number, made)
