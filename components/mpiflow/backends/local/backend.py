@@ -113,7 +113,9 @@ class LocalBackend:
     def can_run_tasks(self, job: MPIJob) -> bool:
         return True
 
-    def task(self, name: str, task: Task, workspace: str | None, record: Record | None) -> TaskState:
+    def task(
+        self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
+    ) -> TaskState:
         has_secret = task.secret and (self.home / "secrets" / task.secret).is_dir()
         task = dataclasses.replace(
             task,
