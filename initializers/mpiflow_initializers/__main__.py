@@ -1,7 +1,8 @@
 """The initializer image's entry point.
 
-python -m mpiflow_initializers task JSON --result FILE    one task of a run
-python -m mpiflow_initializers [dataset | model]          stage $STORAGE_URI, as Kubeflow Trainer asks
+python -m mpiflow_initializers task JSON --result FILE     one task of a run
+python -m mpiflow_initializers task @FILE --result FILE    the same, for a task too large to be an argument
+python -m mpiflow_initializers [dataset | model]           stage $STORAGE_URI, as Kubeflow Trainer asks
 """
 
 import argparse
@@ -40,10 +41,12 @@ def run_task(task: Task) -> dict[str, Any]:
 
 def parse_task(text: str) -> Task:
     try:
-        fields = json.loads(text)
+        fields = json.loads(Path(text[1:]).read_bytes() if text.startswith("@") else text)
         if fields.get("version", tasks.VERSION) > tasks.VERSION:
             raise TypeError(f"version {fields['version']}")
         return Task(**fields | {name: tuple(fields.get(name, ())) for name in ("include", "exclude")})
+    except OSError as error:
+        raise BadInput(f"Cannot read the task from {text[1:]}: {error.strerror}. Check the path.") from None
     except (ValueError, TypeError, AttributeError) as error:
         raise BadInput(f"Cannot read the task ({error}). Use a helper image of the client's version.") from None
 
@@ -100,7 +103,7 @@ def write_result(path: Path, data: bytes) -> None:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m mpiflow_initializers", usage=__doc__.partition("\n")[2])
     parser.add_argument("what", nargs="?", choices=("task", "dataset", "model"))
-    parser.add_argument("task", nargs="?", default="", help="the task, as JSON")
+    parser.add_argument("task", nargs="?", default="", help="the task as JSON, or @FILE to read it from a file")
     parser.add_argument("--result", type=Path, metavar="FILE", help="where to write the result, as JSON")
     options = parser.parse_args(argv)
     if os.getpid() == 1:  # A container's first process ignores signals that it has no handler for.
