@@ -95,8 +95,13 @@ class Backend(Protocol):
     def can_run_tasks(self, job: MPIJob) -> bool:
         """False if the job has no workspace, and so nothing to stage or collect."""
 
-    def task(self, name: str, task: Task, workspace: str | None, record: Record | None) -> TaskState:
-        """Start the task under this name unless it exists, and say how it stands. With a record, the run owns it."""
+    def task(
+        self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
+    ) -> TaskState:
+        """Start the task under this name unless it exists, and say how it stands. With a record, the run owns it.
+
+        With no record, `job` gives the task's pod its service account, tolerations, pull secrets and UID.
+        """
 
     def drop_task(self, name: str, record: Record | None) -> bool:
         """End the task and forget its result. True once it is gone, or if it never was."""

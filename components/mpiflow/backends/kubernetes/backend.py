@@ -125,8 +125,11 @@ class KubernetesBackend:
     def can_run_tasks(self, job: MPIJob) -> bool:
         return job.workspace is not None
 
-    def task(self, name: str, task: Task, workspace: str | None, record: Record | None) -> TaskState:
-        if record is None and self._runs_here(task, workspace):
+    def task(
+        self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
+    ) -> TaskState:
+        job = record.job if record else job
+        if record is None and self._runs_here(task, workspace, job):
             self._tasks_here.add(name)
             return self._processes.task(name, replace(task, workspace=(workspace or "").removeprefix("file://")))
 
@@ -135,9 +138,9 @@ class KubernetesBackend:
             if record:
                 yield render_network_policy(record, site, namespace=self.namespace)
             volume = workspace or (None if record else site.workspace)
-            yield render_task(name, task, volume, site, record, namespace=self.namespace, openshift=openshift)
+            yield render_task(name, task, volume, site, record, namespace=self.namespace, openshift=openshift, job=job)
 
-        limit = max(record.job.scheduling.start_timeout, tasks.START_TIMEOUT) if record else tasks.START_TIMEOUT
+        limit = max(job.scheduling.start_timeout, tasks.START_TIMEOUT) if job else tasks.START_TIMEOUT
         return self._tasks(name, record).state(name, render, limit, with_progress=task.kind != "follow")
 
     def drop_task(self, name: str, record: Record | None) -> bool:
@@ -198,12 +201,12 @@ class KubernetesBackend:
             return self._run(record)[1]
         return self._lone_tasks.setdefault(name, Tasks(self._api, Watcher(self._api, TASK_LABEL, name), None))
 
-    def _runs_here(self, task: Task, workspace: str | None) -> bool:
-        """A plain path is on the caller's machine. So is work that needs neither a volume nor a Secret."""
+    def _runs_here(self, task: Task, workspace: str | None, job: MPIJob | None) -> bool:
+        """A plain path is on the caller's machine. So is work that needs no volume, Secret or service account."""
         if workspace:
             return not workspace.startswith("pvc://")
         needs_volume = task.kind != "call" or task.operation == "prune" or "pvc://" in str(task.arguments)
-        return not (needs_volume or task.secret)
+        return not (needs_volume or task.secret or (job and job.service_account))
 
     @cached_property
     def _processes(self) -> ProcessTasks:

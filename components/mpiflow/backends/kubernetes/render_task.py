@@ -8,6 +8,7 @@ from typing import Any
 from mpiflow.backends.kubernetes import render_parts as parts
 from mpiflow.backends.kubernetes.render_parts import CLAIMS, Manifest
 from mpiflow.backends.kubernetes.site import CONFIG_MAP, Site
+from mpiflow.job import MPIJob
 from mpiflow.record import Record
 from mpiflow_initializers.tasks import Task
 
@@ -26,8 +27,12 @@ def render_task(
     *,
     namespace: str,
     openshift: bool = False,
+    job: MPIJob | None = None,
 ) -> Manifest:
-    """A Job that holds no GPU and joins no queue. Its result is its container's termination message."""
+    """A Job that holds no GPU and joins no queue. Its result is its container's termination message.
+
+    Its pod runs as the record's job does, or else as `job` does.
+    """
     labels = (parts.run_labels(record) if record else parts.MANAGED_BY) | {parts.TASK_LABEL: name}
     pod: Manifest = {}
     container = task_container(CONTAINER, task, workspace, site, pod)
@@ -38,7 +43,7 @@ def render_task(
     pod["containers"] = [container]
     template = {"metadata": {"labels": dict(labels)}, "spec": pod}
     parts.isolate(template)
-    parts.set_identity(pod, site, record.job if record else None, openshift=openshift)
+    parts.set_identity(pod, site, record.job if record else job, openshift=openshift)
     spec = {"backoffLimit": 0, "template": template}
     if record is None:
         spec["ttlSecondsAfterFinished"] = int(_UNOWNED_LIFETIME.total_seconds())
