@@ -63,6 +63,7 @@ def publish(
     `executable` names the programs, where the folder's own modes cannot be trusted.
     """
     local = _survey(folder, files)
+    store.check_names(local)
     try:
         with store.writing():
             before = published(store)

@@ -22,6 +22,7 @@ Response = urllib3.BaseHTTPResponse
 CONNECTIONS = 64
 REDIRECTS = (301, 302, 303, 307, 308)
 RETRIED = (408, 429, 500, 502, 503, 504, *range(520, 525))
+POLICY = "From a pod, a NetworkPolicy may block it."
 _CA_SETTINGS = ("MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
@@ -135,10 +136,10 @@ class Web:
                 return MpiflowError(f"{origin} does not speak TLS. If it is a plain HTTP server, write http://.")
         reason = getattr(causes[-1], "strerror", None) or str(causes[-1])
         if origin in self._answered:
-            return self.fault(f"Lost the connection to {origin} ({reason}). Run again to continue from there.")
+            return self.fault(f"Lost the connection to {origin} ({reason}). Run again to continue from there. {POLICY}")
         route = " through the proxy" if isinstance(error, exceptions.ProxyError) else ""
         message = f"Cannot reach {origin}{route} ({reason}). Check the address, the network and the proxy variables."
-        return Transient(message, self._patience or 3)
+        return Transient(f"{message} {POLICY}", self._patience or 3)
 
     def _connect(self, origin: str) -> tuple[urllib3.HTTPConnectionPool, bool]:
         if self._allowed and not self._allowed(origin):

@@ -92,7 +92,7 @@ def test_trainers_role_is_assumed(put, proxy, minio, dest, monkeypatch):
         ("AWS_ACCESS_KEY_ID", "wrong-value", "does not know the access key"),
         ("AWS_SECRET_ACCESS_KEY", "wrong-value", "the secret key is wrong"),
         ("AWS_SECRET_ACCESS_KEY", "", "AWS_SECRET_ACCESS_KEY is not"),
-        ("AWS_ENDPOINT_URL", "{closed}", "Cannot reach http://127.0.0.1"),
+        ("AWS_ENDPOINT_URL", "{closed}", "^Cannot reach http://127.0.0.1.*NetworkPolicy"),
         ("AWS_ENDPOINT_URL", "{tls}", "does not speak TLS"),
         ("AWS_ENDPOINT_URL", "{console}", "does not answer as S3 does"),
     ],

@@ -1,5 +1,6 @@
 """Uploads and small writes, to a folder and to a real MinIO."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mpiflow_initializers import manifest, publishing
-from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound, SourceChanged
+from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFound, SourceChanged
 from mpiflow_initializers.publishing import AlreadyPublished, publish, published, unpublish
 from mpiflow_initializers.staging import stage
 from mpiflow_initializers.stores import ABSENT, Changed, open_store
@@ -81,6 +82,22 @@ def test_nothing_published_or_foreign_is_overwritten_or_removed(tmp_path, store)
     unpublish(store)
     assert names(store) == {"n/1"}
     assert store.read("n/1").data == b"x"
+
+
+@pytest.mark.parametrize(
+    ("prefix", "name", "message"),
+    [
+        ("store", os.fsdecode(b"caf\xe9"), r"store/caf\\xe9, because the name is not valid UTF-8"),
+        (os.fsdecode(b"step-\xff"), "weights", "not valid UTF-8"),
+        ("store", "/".join(["x" * 200] * 6), "over 1024 bytes"),
+    ],
+    ids=["file", "folder", "long"],
+)
+def test_a_name_that_s3_cannot_hold_is_refused_before_any_request(tmp_path, proxy, bucket, prefix, name, message):
+    file = write(tmp_path, {"file": b"1"}) / "file"
+    with pytest.raises(BadInput, match=message):
+        publish(tmp_path, open_store(f"s3://{bucket}").child(prefix), files={"fine": file, name: file})
+    assert proxy.requests == []
 
 
 def test_of_racing_writers_exactly_one_wins(store):

@@ -63,6 +63,9 @@ class Store(Protocol):
     def list(self) -> Iterator[Item]:
         """Every file below the root, ours included."""
 
+    def check_names(self, names: Iterable[str]) -> None:
+        """Raises `BadInput` if the store cannot hold a file under one of these names. Nothing is contacted."""
+
     def read(self, name: str) -> Blob | None:
         """A small file, or None if there is none."""
 

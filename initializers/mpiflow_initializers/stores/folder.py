@@ -35,6 +35,9 @@ class FolderStore:
         for path, status in files.walk(self.root):
             yield Item(path, status.st_size, files.stamp(status), status.st_mtime)
 
+    def check_names(self, names: Iterable[str]) -> None:
+        """A folder takes whatever name a file can have."""
+
     def read(self, name: str) -> Blob | None:
         try:
             data = self._path(name).read_bytes()

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from mpiflow_initializers.progress import Progress
 from mpiflow_initializers.stores import s3_upload
 from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Sent, Upload
-from mpiflow_initializers.stores.s3_client import Bucket, Refused, etag_of
+from mpiflow_initializers.stores.s3_client import Bucket, Refused, check_key, etag_of
 from mpiflow_initializers.workers import STREAMS, Crew
 
 
@@ -31,6 +31,10 @@ class S3Store:
             for key, size, version, modified in items:
                 if not key.endswith("/"):  # A console's marker for a folder.
                     yield Item(key[len(self.prefix) :], size, version, modified)
+
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            check_key(self.prefix + name)
 
     def read(self, name: str) -> Blob | None:
         try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -13,7 +14,7 @@ from xml.etree.ElementTree import Element
 
 from mpiflow_initializers import batch
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.errors import MpiflowError, NotFound
+from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.locations import host_of, shown
 from mpiflow_initializers.progress import some
 from mpiflow_initializers.retries import retrying
@@ -26,6 +27,7 @@ Body = bytes | Callable[[], bytes | Iterable[bytes]] | None
 Strings = Mapping[str, str]
 
 _NONE: Strings = {}
+_LONGEST_KEY = 1024
 _EMPTY = hashlib.sha256().hexdigest()
 _PASSING = ("RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict", "OperationAborted")
 _KEYS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the secret that holds them."
@@ -81,6 +83,7 @@ class Bucket:
         self, method: str, key: str, query: Strings = _NONE, headers: Strings = _NONE, body: Body = None
     ) -> Response:
         """One try, with the body of a success left unread."""
+        check_key(key or query.get("prefix", ""))
         for _ in range(3):
             scheme, host, _, region = self._target
             target, sent = self._signed(method, key, query, headers, body is not None)
@@ -184,6 +187,16 @@ class Bucket:
         elif code == "NoSuchKey" and urlsplit(at).path.strip("/"):
             hint = " The endpoint has a path; it should not name the bucket."
         return Refused(f"{at} refused to {verb} {uri} ({detail}).{hint}", status, code)
+
+
+def check_key(key: str) -> None:
+    try:
+        length = len(key.encode())
+    except UnicodeEncodeError:
+        name = os.fsencode(key).decode(errors="backslashreplace")
+        raise BadInput(f"S3 cannot store {name}, because the name is not valid UTF-8. Rename it.") from None
+    if length > _LONGEST_KEY:
+        raise BadInput(f"S3 cannot store {key[:100]}...: the name is over {_LONGEST_KEY} bytes long. Shorten it.")
 
 
 def refuses_feature(status: int, code: str) -> bool:
