@@ -123,20 +123,37 @@ class Client:
             self.backend.release(record.id)
         return statuses
 
-    def stage(self, source: Source | str, *, workspace: str | None = None, on_log: OnLog | None = None) -> StagedInput:
-        """Stage an input ahead of any run. The result's `uri` is a valid input for a job with this workspace."""
+    def stage(
+        self,
+        source: Source | str,
+        *,
+        workspace: str | None = None,
+        job: MPIJob | None = None,
+        on_log: OnLog | None = None,
+    ) -> StagedInput:
+        """Stage an input ahead of any run. The result's `uri` is a valid input for a job with this workspace.
+
+        `job` gives the default workspace, and the helper pod's service account, tolerations, pull secrets and UID.
+        """
         # As a job's field, a source gets a job's checks and messages, and a relative path is made absolute.
         fields = source.model_dump(mode="json", exclude_defaults=True) if isinstance(source, Source) else source
-        job = MPIJob.from_dict({"name": "stage", "command": ["true"], "dataset": fields, "workspace": workspace})
-        value = run_errand(self.backend, tasks.stage(job.inputs["dataset"]), job.workspace, on_log)
-        return tasks.staged_input(self.backend, job.workspace, value)
+        workspace = workspace or (job.workspace if job else None)
+        checked = MPIJob.from_dict({"name": "stage", "command": ["true"], "dataset": fields, "workspace": workspace})
+        value = run_errand(self.backend, tasks.stage(checked.inputs["dataset"]), checked.workspace, on_log, job=job)
+        return tasks.staged_input(self.backend, checked.workspace, value)
 
     def call(
-        self, operation: str, arguments: Mapping[str, Any], *, workspace: str | None = None, secret: str | None = None
+        self,
+        operation: str,
+        arguments: Mapping[str, Any],
+        *,
+        workspace: str | None = None,
+        secret: str | None = None,
+        job: MPIJob | None = None,
     ) -> dict[str, Any]:
-        """Run one of the initializers' operations next to the data."""
+        """Run one of the initializers' operations next to the data. `job` is as for `stage`."""
         task = Task("call", operation=operation, arguments=dict(arguments), secret=secret)
-        return run_errand(self.backend, task, workspace)
+        return run_errand(self.backend, task, workspace or (job.workspace if job else None), job=job)
 
     def _wind_up(self, run: Run, job: MPIJob) -> None:
         """An attempt that has failed or been cancelled must be over before the next can start."""

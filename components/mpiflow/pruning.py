@@ -94,14 +94,16 @@ def _call(
     """Gives the expired runs of which the workspace now holds nothing."""
     if subjects and not client.backend.can_run_tasks(subjects[0].job):
         return set(arguments["expired"])
+    job = max(subjects, key=lambda record: record.created).job if subjects else None
     try:
-        value = client.call("prune", arguments, workspace=workspace, secret=secret)
+        value = client.call("prune", arguments, workspace=workspace, secret=secret, job=job)
     except BadInput as error:
-        if secret is None:
+        if secret is None and not (job and job.service_account):
             raise
         # A Secret that is gone must not stop every night's pruning. What cannot be seen in its store is kept.
         value = client.call("prune", arguments, workspace=workspace)
-        pruned.notes.append(f"Did without the Secret {secret} of {some([record.id for record in subjects])}. {error}")
+        lacking = f"the Secret {secret}" if secret else "the service account"
+        pruned.notes.append(f"Did without {lacking} of {some([record.id for record in subjects])}. {error}")
     pruned.run_folders += value["runs"]
     pruned.checkpoints += value["checkpoints"]
     pruned.inputs += value["inputs"]

@@ -104,10 +104,10 @@ def plan(
     _check(job, scoring, metric)
     _check_apart(job, pointer)
 
-    state = client.call("pointer.show", {"pointer": pointer}, workspace=job.workspace, secret=secret)
+    state = client.call("pointer.show", {"pointer": pointer}, secret=secret, job=job)
     # Each source is staged once, so that training and scoring pin the same content even if it changes meanwhile.
     sources = dict.fromkeys([*job.inputs.values(), *scoring.inputs.values()])
-    staged = {source: client.stage(source, workspace=job.workspace, on_log=on_log) for source in sources}
+    staged = {source: client.stage(source, job=job, on_log=on_log) for source in sources}
     inputs = {name: staged[source] for name, source in job.inputs.items()}
     job, scoring = _pinned(job, staged), _pinned(scoring, staged)
     fingerprint = _fingerprint(job, scoring, metric, mode)
@@ -179,7 +179,7 @@ def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current
         fingerprint=plan.fingerprint,
     )
     arguments = {"pointer": plan.pointer, "candidate": json.dumps(asdict(judged))}
-    state = client.call("pointer.promote", arguments, workspace=plan.job.workspace, secret=plan.secret)
+    state = client.call("pointer.promote", arguments, secret=plan.secret, job=plan.job)
     now = state["current"] or {}
     return Promotion(
         promoted=state["verdict"]["action"] == "promoted",

@@ -206,7 +206,7 @@ class Run:
         collected = store == record.job.checkpoints and record.collection != Collection()
         if collected or not store.to or not record.ever_launched:
             return record.collection
-        value = run_errand(self._backend, tasks.collect(record, store), record.job.workspace)
+        value = run_errand(self._backend, tasks.collect(record, store), record.job.workspace, job=record.job)
         return self._lifecycle.amend(lambda newest: tasks.with_collection(newest, self._backend, value)).collection
 
     def report_html(self) -> str:

@@ -7,7 +7,7 @@ from airflow.sdk import Context, XComArg
 
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
 from mpiflow.errors import BadInput
-from mpiflow.job import Source
+from mpiflow.job import MPIJob, Source
 
 
 class _InitializerOperator(MPIFlowOperator):
@@ -41,23 +41,22 @@ class _InitializerOperator(MPIFlowOperator):
 
     def execute(self, context: Context) -> dict[str, Any] | None:
         with self._working():
-            source, workspace = self._wanted()
+            source, job = self._wanted()
             if source is None:
                 self.log.info("The job has no %s, so there is nothing to stage.", self._input)
                 return None
-            staged = self.client.stage(source, workspace=workspace, on_log=self._say)
+            staged = self.client.stage(source, workspace=self.workspace or None, job=job, on_log=self._say)
         self.log.info("Staged %s as %s (%s).", staged.source, staged.uri, staged.digest)
         self._announce(context, staged.uri, {"uri": staged.uri, "source": staged.source, "digest": staged.digest})
         return staged.model_dump(mode="json")
 
-    def _wanted(self) -> tuple[Source | None, str | None]:
+    def _wanted(self) -> tuple[Source | None, MPIJob | None]:
         if not self.source and self.job is None:
             raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
         job = None if self.job is None else self._load_job(self.job, self.overrides)
-        workspace = self.workspace or (job and job.workspace) or None
         if self.source:
-            return as_source(self.source), workspace
-        return job.inputs.get(self._input) if job else None, workspace
+            return as_source(self.source), job
+        return job.inputs.get(self._input) if job else None, job
 
 
 class DatasetInitializerOperator(_InitializerOperator):

@@ -179,7 +179,7 @@ def _initialize(client: Client, kind: str, artifact: Artifact, source: str, work
         say(f"The job has no {kind}, so there is nothing to stage.")
         artifacts.point(artifact, None)
         return Staged("", "")
-    staged = client.stage(wanted, workspace=workspace or (described.workspace if described else None), on_log=say)
+    staged = client.stage(wanted, workspace=workspace or None, job=described, on_log=say)
     say(f"Staged the {kind} from {staged.source}: {files_text(staged.files)}, {size_text(staged.bytes)}.")
     artifacts.point(artifact, **staged.model_dump(include={"uri", "source", "digest", "files", "bytes"}))
     return Staged(staged.uri, staged.digest)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, MpiflowError, Unavailable
+from mpiflow.job import MPIJob
 from mpiflow_initializers.tasks import Task
 
 OUTAGE_LIMIT = 600.0
@@ -19,8 +20,10 @@ def run_errand(
     workspace: str | None,
     on_log: Callable[[str], object] | None = None,
     limit: float = float("inf"),
+    *,
+    job: MPIJob | None = None,
 ) -> dict[str, Any]:
-    """The task's value. However the wait ends, the task ends with it."""
+    """The task's value. However the wait ends, the task ends with it. Its pod runs as those of `job` do."""
     name = f"mpiflow-{task.kind}-{secrets.token_hex(5)}"
     detail = ""
     began = answered = time.monotonic()
@@ -29,7 +32,7 @@ def run_errand(
             if time.monotonic() - began > limit:
                 raise MpiflowError(f"The task {name} did not finish within {limit:g} s. {detail}".strip())
             try:
-                state = backend.task(name, task, workspace, None)
+                state = backend.task(name, task, workspace, None, job)
             except Unavailable:
                 if time.monotonic() - answered > OUTAGE_LIMIT:
                     raise

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from mpiflow import webhook
@@ -206,13 +207,15 @@ class Lifecycle:
             if claimed and now() - claimed < WEBHOOK_PATIENCE:
                 return record
             record = self._backend.save(record.with_attempt(announced=now()))
-            self._announced[number] = webhook.notify(ending.finished(record, now()), call=self._call)
+            self._announced[number] = webhook.notify(ending.finished(record, now()), call=partial(self._call, record))
         warning = self._announced.get(number)
         return ending.finished(record.with_warning(warning) if warning else record, now())
 
-    def _call(self, operation: str, arguments: dict[str, Any], *, workspace: str | None, secret: str) -> None:
+    def _call(
+        self, record: Record, operation: str, arguments: dict[str, Any], *, workspace: str | None, secret: str
+    ) -> None:
         task = Task("call", operation=operation, arguments=arguments, secret=secret)
-        run_errand(self._backend, task, workspace, limit=WEBHOOK_PATIENCE.total_seconds() * 3 / 4)
+        run_errand(self._backend, task, workspace, limit=WEBHOOK_PATIENCE.total_seconds() * 3 / 4, job=record.job)
 
 
 def _noted_leftovers(record: Record, checkpoint: str | None) -> Record:
