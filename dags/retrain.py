@@ -47,8 +47,14 @@ with DAG(
             title="Job file",
         ),
         "force": Param(False, "Even if nothing has changed.", type="boolean", title="Train anyway"),
+        "warm_start": Param(True, "Else from the base model.", type="boolean", title="Start from the current model"),
         "pointer": promotion(None, "Pointer", "Empty means <checkpoints>/current.", type=["string", "null"]),
-        "holdout": promotion(None, "Holdout", "What to score on. Empty means the dataset.", type=["string", "null"]),
+        "holdout": promotion(
+            None,
+            "Holdout",
+            "What to score on. Empty means what the dataset has under the name holdout.",
+            type=["string", "null"],
+        ),
         "score_command": promotion("python score.py", "Scoring command", "Scores $MPIFLOW_MODEL.", minLength=1),
         "metric": promotion("accuracy", "Metric", "Its name in the scoring's metrics.json.", minLength=1),
         "mode": promotion("max", "Better is", "The highest score, or the lowest.", enum=["max", "min"]),
@@ -80,6 +86,7 @@ with DAG(
         metric="{{ params.metric }}",
         mode="{{ params.mode }}",
         margin="{{ params.margin }}",
+        warm_start="{{ params.warm_start }}",
         force="{{ params.force }}",
     ).output
     run = XComArg(MPIJobOperator(task_id="train", job=plan["job"], deferrable=True), "run")

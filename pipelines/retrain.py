@@ -14,6 +14,7 @@ def retrain(
     mode: str = "max",
     margin: float = 0.0,
     holdout: str = "",
+    warm_start: bool = True,
     force: bool = False,
     overrides: str = "",
     backend: str = "auto",
@@ -29,7 +30,8 @@ def retrain(
         metric: Promotion: the name of the score there.
         mode: Promotion: max if a higher score is better, else min.
         margin: Promotion: by how much the candidate must be better.
-        holdout: Promotion: the URI of the data to score on. Default: the job's data set.
+        holdout: Promotion: the URI of the data to score on. Default: what the data set has under the name holdout.
+        warm_start: Job: start from the current model, unless it grew from another base model.
         force: Job: train even if nothing has changed.
         overrides: Job: YAML for fields to change, applied last.
         backend: Site: kubernetes, local, or auto (kubernetes on a KFP server).
@@ -46,6 +48,7 @@ def retrain(
         mode=mode,
         margin=margin,
         holdout=holdout,
+        warm_start=warm_start,
         force=force,
         **where,
     ).outputs

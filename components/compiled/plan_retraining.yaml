@@ -1,6 +1,6 @@
 # PIPELINE DEFINITION
 # Name: mpiflow-plan-retraining
-# Description: Decides whether to train, and gives the job with its inputs pinned and the current model as its start.
+# Description: Decides whether to train, and gives the job with its inputs pinned and the model to start from.
 # Inputs:
 #    backend: str [Default: 'auto']
 #    checkpoints: str [Default: '']
@@ -35,6 +35,7 @@
 #    slots_per_worker: int [Default: 0.0]
 #    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
 #    timeout: str [Default: '']
+#    warm_start: bool [Default: True]
 #    workers: int [Default: 0.0]
 #    workspace: str [Default: '']
 # Outputs:
@@ -102,8 +103,8 @@ components:
           parameterType: NUMBER_INTEGER
         holdout:
           defaultValue: ''
-          description: 'The URI of the data to score on. Default: the job''s data
-            set.'
+          description: 'The URI of the data to score on. Default: what the data set
+            has under the name holdout.'
           isOptional: true
           parameterType: STRING
         image:
@@ -210,6 +211,12 @@ components:
           description: The longest running time, such as 24h.
           isOptional: true
           parameterType: STRING
+        warm_start:
+          defaultValue: true
+          description: Start from the current model, unless it grew from another base
+            model.
+          isOptional: true
+          parameterType: BOOLEAN
         workers:
           defaultValue: 0.0
           description: How many workers run ranks.
@@ -252,7 +259,7 @@ deploymentSpec:
         image: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
 pipelineInfo:
   description: Decides whether to train, and gives the job with its inputs pinned
-    and the current model as its start.
+    and the model to start from.
   name: mpiflow-plan-retraining
 root:
   dag:
@@ -354,6 +361,8 @@ root:
               componentInputParameter: slots_per_worker
             timeout:
               componentInputParameter: timeout
+            warm_start:
+              componentInputParameter: warm_start
             workers:
               componentInputParameter: workers
             workspace:
@@ -415,7 +424,8 @@ root:
         parameterType: NUMBER_INTEGER
       holdout:
         defaultValue: ''
-        description: 'The URI of the data to score on. Default: the job''s data set.'
+        description: 'The URI of the data to score on. Default: what the data set
+          has under the name holdout.'
         isOptional: true
         parameterType: STRING
       image:
@@ -526,6 +536,12 @@ root:
         description: The longest running time, such as 24h.
         isOptional: true
         parameterType: STRING
+      warm_start:
+        defaultValue: true
+        description: Start from the current model, unless it grew from another base
+          model.
+        isOptional: true
+        parameterType: BOOLEAN
       workers:
         defaultValue: 0.0
         description: How many workers run ranks.

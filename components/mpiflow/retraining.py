@@ -12,11 +12,12 @@ from dataclasses import asdict
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
-from mpiflow.errors import BadInput, InvalidJob, MpiflowError
+from mpiflow import images
+from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
 from mpiflow.job import MPIJob, Source, from_form, parse_source, uris
 from mpiflow.status import Data, Phase, StagedInput
 from mpiflow_initializers.progress import some
-from mpiflow_initializers.promotion import Candidate
+from mpiflow_initializers.promotion import Candidate, is_new_base
 
 if TYPE_CHECKING:
     from mpiflow.client import Client
@@ -32,9 +33,15 @@ _PARTS = {
     "dataset": "the dataset",
     "model": "the base model",
     "holdout": "the holdout",
+    "image": "the image",
+    "scoring_image": "the scoring's image",
     "job": "the job",
+    "start": "warm_start",
     "scoring": "the scoring",
 }
+_HOLDOUT_FILES = ("/holdout", "/holdout.*")
+_NO_HOLDOUT = "There is no holdout, so the scoring gets no $MPIFLOW_DATASET."
+_GIVE_A_HOLDOUT = "Set holdout to the data to score on. To score on the training data, set it to the dataset's URI."
 
 
 class Plan(Data, frozen=True):
@@ -44,7 +51,7 @@ class Plan(Data, frozen=True):
     train: bool
     reason: str
     job: MPIJob
-    """The job to train: its inputs pinned by digest, and its model the current one."""
+    """The job to train: its inputs pinned by digest, and for a warm start its model the current one."""
     inputs: dict[str, StagedInput]
     fingerprint: dict[str, str]
     pointer: str
@@ -93,14 +100,15 @@ def plan(
     score_overrides: Mapping[str, Any] | str | None = None,
     secret: str | None = None,
     compare_with_base: bool = True,
+    warm_start: bool = True,
     force: bool = False,
     on_log: OnLog = None,
 ) -> Plan:
     """Stages the inputs, and decides to train unless they and the job are those of the last trained run."""
     pointer, secret, metric = _pointer(pointer), secret or job.checkpoints.secret, metric.strip()
     mode, margin = _mode(mode), _margin(margin)
-    job = _without_pointer(job, pointer)
-    scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else job.dataset)
+    job = _without_pointer(job, pointer, warm_start=warm_start)
+    scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else None)
     _check(job, scoring, metric)
     _check_apart(job, pointer)
 
@@ -110,22 +118,34 @@ def plan(
     staged = {source: client.stage(source, job=job, on_log=on_log) for source in sources}
     inputs = {name: staged[source] for name, source in job.inputs.items()}
     job, scoring = _pinned(job, staged), _pinned(scoring, staged)
-    fingerprint = _fingerprint(job, scoring, metric, mode)
+    if not scoring.dataset and job.dataset:
+        scoring = scoring.merged({"dataset": _holdout_within(client, job, inputs["dataset"])})
+    _check_holdout(job, scoring)
+    fingerprint = _fingerprint(job, scoring, metric, mode) | ({} if warm_start else {"start": "cold"})
+    job, scoring, found = _with_images(client, job, scoring, on_log)
+    fingerprint |= {name: image.digest for name, image in found.items()}
     train, reason = _decision(fingerprint, state["fingerprint"], state["trained_run"], force=force)
+    notes = [image.problem for image in found.values()]
 
-    current = state["current"]
+    current, rival = state["current"], job.model if compare_with_base else None
     if current:
-        job = job.merged({"model": Source(uri=current["uri"], digest=current["digest"], secret=job.checkpoints.secret)})
+        rival = Source(uri=current["uri"], digest=current["digest"], secret=job.checkpoints.secret)
+        if is_new_base(fingerprint, current.get("base"), state["fingerprint"]):
+            notes += [f"It starts from the base model, since version {current['number']} grew from another."] * train
+        elif warm_start:
+            job = job.merged({"model": rival})
+    if train and not scoring.dataset:
+        notes.append(_NO_HOLDOUT)
     return Plan(
         train=train,
-        reason=reason,
+        reason=" ".join(filter(None, [reason, *notes])),
         job=job,
         inputs=inputs,
         fingerprint=fingerprint,
         pointer=pointer,
         secret=secret,
         version=current["number"] if current else None,
-        rival=job.model if current or compare_with_base else None,
+        rival=rival,
         scoring=scoring,
         metric=metric,
         mode=mode,
@@ -154,7 +174,12 @@ def score(
     scores = {}
     for role, job in scoring_jobs(client, plan, run_id).items():
         run = client.submit(job, key=f"{run_id}/{_digest(job.to_dict())}", owner=owner, lease=lease, origin=origin)
-        scores[role] = _score(_finished(run, owner, on_log), plan.metric, role)
+        try:
+            scores[role] = _score(_finished(run, owner, on_log), plan.metric, role)
+        except JobFailed as error:
+            if job.dataset or error.diagnosis.kind != "application-error":
+                raise
+            raise JobFailed(f"{error}\n{_NO_HOLDOUT} {_GIVE_A_HOLDOUT}", error.status, error.diagnosis) from None
     return Scores(**scores)
 
 
@@ -176,7 +201,7 @@ def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current
         against=plan.version,
         against_base=plan.rival is not None,
         against_score=_score(current, plan.metric, "current"),
-        fingerprint=plan.fingerprint,
+        fingerprint=_as_trained(client, plan, run_id),
     )
     arguments = {"pointer": plan.pointer, "candidate": json.dumps(asdict(judged))}
     state = client.call("pointer.promote", arguments, secret=plan.secret, job=plan.job)
@@ -223,9 +248,13 @@ def _margin(margin: float | str) -> float:
     return number
 
 
-def _without_pointer(job: MPIJob, pointer: str) -> MPIJob:
+def _without_pointer(job: MPIJob, pointer: str, *, warm_start: bool) -> MPIJob:
     """A job whose `model` is the pointer itself has no base model, and a promotion is no change to it."""
-    return job.merged({"model": None}) if job.model and job.model.uri.rstrip("/") == pointer else job
+    if not job.model or job.model.uri.rstrip("/") != pointer:
+        return job
+    if not warm_start:
+        raise InvalidJob("warm_start is off, but the job's model is the pointer. Set model to the base model.")
+    return job.merged({"model": None})
 
 
 def _check(job: MPIJob, scoring: MPIJob, metric: str) -> None:
@@ -233,7 +262,7 @@ def _check(job: MPIJob, scoring: MPIJob, metric: str) -> None:
         raise InvalidJob("Retraining needs checkpoints.to, so that a promoted model outlasts its run. Set it.")
     if job.resume_from:
         raise InvalidJob("With resume_from, every run would continue the same checkpoint. Remove it for retraining.")
-    if not scoring.dataset:
+    if not scoring.dataset and not job.dataset:
         raise InvalidJob("There is nothing to score on. Give a holdout, or give the job a dataset that holds one.")
     if not metric:
         raise BadInput("metric: This is empty. Give the name under which the scoring command reports its score.")
@@ -248,6 +277,46 @@ def _check_apart(job: MPIJob, pointer: str) -> None:
                     f"{what} lies within the job's {name}, which each run would therefore change. "
                     f"Move it out, or leave it out with {name}.exclude."
                 )
+
+
+def _holdout_within(client: "Client", job: MPIJob, dataset: StagedInput) -> Source | None:
+    """What the dataset itself names as its holdout. The rest of it is training data, which no scoring sees unasked."""
+    part = Source(uri=dataset.uri, include=_HOLDOUT_FILES)
+    try:
+        return part.model_copy(update={"digest": client.stage(part, job=job).digest})
+    except MpiflowError as error:
+        if "No files are left" in str(error):
+            return None
+        raise
+
+
+def _check_holdout(job: MPIJob, scoring: MPIJob) -> None:
+    holdout, dataset = scoring.dataset, job.dataset
+    if holdout is None:
+        if any("MPIFLOW_DATASET" in text for text in scoring.command):
+            raise InvalidJob(f"score_command reads $MPIFLOW_DATASET, but there is no holdout. {_GIVE_A_HOLDOUT}")
+    elif dataset and holdout.digest == dataset.digest and holdout.uri.rstrip("/") != dataset.uri.rstrip("/"):
+        raise InvalidJob(f"The holdout has the same files as the dataset. {_GIVE_A_HOLDOUT}")
+
+
+def _with_images(
+    client: "Client", job: MPIJob, scoring: MPIJob, on_log: OnLog
+) -> tuple[MPIJob, MPIJob, dict[str, images.Image]]:
+    """Both jobs, made to run what their tags stand for now, and those images by their part of the fingerprint."""
+    training = images.resolve(client, job, on_log)
+    scorer = training if scoring.image == job.image else images.resolve(client, scoring, on_log)
+    found = {"image": training, "scoring_image": None if scorer is training else scorer}
+    return (
+        images.always_pulling(job) if training and training.pulled else job,
+        images.always_pulling(scoring) if scorer and scorer.pulled else scoring,
+        {name: image for name, image in found.items() if image},
+    )
+
+
+def _as_trained(client: "Client", plan: Plan, run_id: str) -> dict[str, str]:
+    """The fingerprint with the image that the run really had: a tag can move after the plan."""
+    digest = client.get(run_id).record().attempt.image_digest
+    return plan.fingerprint | ({"image": digest} if digest and "image" in plan.fingerprint else {})
 
 
 def _scoring_job(
@@ -282,7 +351,8 @@ def _fingerprint(job: MPIJob, scoring: MPIJob, metric: str, mode: str) -> dict[s
 def _decision(now: dict[str, str], last: dict[str, str], last_run: str | None, *, force: bool) -> tuple[bool, str]:
     if last_run is None:
         return True, "Nothing has been trained for this pointer yet."
-    changed = [name for name in _PARTS if now.get(name) != last.get(name)]
+    unknown = [name for name in ("image", "scoring_image") if now.get(name) == ""]
+    changed = [name for name in _PARTS if now.get(name) != last.get(name) or name in unknown]
     if "job" in changed and "scoring" in changed:
         changed.remove("scoring")  # It is made from the job.
     if now["holdout"] == now.get("dataset") and "dataset" in changed and "holdout" in changed:

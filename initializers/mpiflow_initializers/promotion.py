@@ -24,6 +24,8 @@ class Version:
     score: float
     basis: str
     replaced: int | None = None
+    base: str | None = None
+    """The digest of the base model that it grew from. Empty if there was none, and None if that was not recorded."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,12 @@ class State:
         return replace(self, events=(*self.events, event)[-_MOST_EVENTS:])
 
 
+def is_new_base(fingerprint: dict[str, str], base: str | None, last_trained: dict[str, str]) -> bool:
+    """Whether a run has another base model than a version's `base`. One with none recorded has the last run's."""
+    wanted = fingerprint.get("model")
+    return bool(wanted) and wanted != (last_trained.get("model", "") if base is None else base)
+
+
 def judged(state: State, candidate: Candidate, time: str) -> State:
     """The state after the verdict on a candidate. A candidate is judged once, so a retry cannot undo a rollback."""
     if state.verdict_on(candidate):
@@ -95,8 +103,11 @@ def judged(state: State, candidate: Candidate, time: str) -> State:
         if obstacle := _not_comparable(state, current, candidate):
             return state.with_event(time, "not-promoted", current, obstacle, candidate)  # Nor does it count as trained.
         rival_score = current.score
-    state = replace(state, trained_run=candidate.run, fingerprint=candidate.fingerprint)
-    better, reason = _compared(candidate, current, rival_score)
+    new_base = current is not None and is_new_base(candidate.fingerprint, current.base, state.fingerprint)
+    last_base = state.fingerprint.get("model", "")
+    versions = tuple(replace(each, base=last_base) if each.base is None else each for each in state.versions)
+    state = replace(state, versions=versions, trained_run=candidate.run, fingerprint=candidate.fingerprint)
+    better, reason = _compared(candidate, current, rival_score, new_base=new_base)
     if not better or candidate.score is None:
         return state.with_event(time, "not-promoted", current, reason, candidate)
     version = Version(
@@ -108,6 +119,7 @@ def judged(state: State, candidate: Candidate, time: str) -> State:
         score=candidate.score,
         basis=candidate.basis,
         replaced=current.number if current else None,
+        base=candidate.fingerprint.get("model", ""),
     )
     return replace(state, versions=(*state.versions, version)).with_event(time, "promoted", version, reason, candidate)
 
@@ -138,7 +150,9 @@ def _not_comparable(state: State, current: Version, candidate: Candidate) -> str
     return None
 
 
-def _compared(candidate: Candidate, current: Version | None, rival_score: float | None) -> tuple[bool, str]:
+def _compared(
+    candidate: Candidate, current: Version | None, rival_score: float | None, *, new_base: bool
+) -> tuple[bool, str]:
     score, metric = candidate.score, candidate.metric
     rival = f"version {current.number}" if current else "the base model"
     if score is None or not math.isfinite(score):
@@ -152,6 +166,8 @@ def _compared(candidate: Candidate, current: Version | None, rival_score: float 
     # As decimals, since in binary 0.95 - 0.94 falls short of a margin of 0.01.
     gain = (Decimal(str(score)) - Decimal(str(rival_score))) * (1 if candidate.mode == "max" else -1)
     scores = f"{metric} is {score:.6g}, against {rival_score:.6g} for {rival}"
+    if gain == 0 and new_base and not candidate.margin:  # The author has given up the base that the rival grew from.
+        return True, f"As good, and from the new base model: {scores}."
     if gain <= 0:
         return False, f"No better: {scores}."
     if gain < Decimal(str(candidate.margin)):

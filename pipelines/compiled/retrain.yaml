@@ -14,6 +14,7 @@
 #    pointer: str
 #    score_command: str [Default: 'python score.py']
 #    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    warm_start: bool [Default: True]
 components:
   comp-collect-checkpoints:
     executorLabel: exec-collect-checkpoints
@@ -422,8 +423,8 @@ components:
           parameterType: NUMBER_INTEGER
         holdout:
           defaultValue: ''
-          description: 'The URI of the data to score on. Default: the job''s data
-            set.'
+          description: 'The URI of the data to score on. Default: what the data set
+            has under the name holdout.'
           isOptional: true
           parameterType: STRING
         image:
@@ -530,6 +531,12 @@ components:
           description: The longest running time, such as 24h.
           isOptional: true
           parameterType: STRING
+        warm_start:
+          defaultValue: true
+          description: Start from the current model, unless it grew from another base
+            model.
+          isOptional: true
+          parameterType: BOOLEAN
         workers:
           defaultValue: 0.0
           description: How many workers run ranks.
@@ -1496,6 +1503,8 @@ root:
             timeout:
               runtimeValue:
                 constant: ''
+            warm_start:
+              componentInputParameter: warm_start
             workers:
               runtimeValue:
                 constant: 0.0
@@ -1518,8 +1527,8 @@ root:
         parameterType: BOOLEAN
       holdout:
         defaultValue: ''
-        description: 'Promotion: the URI of the data to score on. Default: the job''s
-          data set.'
+        description: 'Promotion: the URI of the data to score on. Default: what the
+          data set has under the name holdout.'
         isOptional: true
         parameterType: STRING
       job:
@@ -1565,5 +1574,11 @@ root:
         description: 'Site: the image that the pipeline''s steps run in.'
         isOptional: true
         parameterType: STRING
+      warm_start:
+        defaultValue: true
+        description: 'Job: start from the current model, unless it grew from another
+          base model.'
+        isOptional: true
+        parameterType: BOOLEAN
 schemaVersion: 2.1.0
 sdkVersion: kfp-2.18.2

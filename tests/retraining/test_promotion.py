@@ -1,6 +1,7 @@
 """When a candidate is promoted."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -74,3 +75,24 @@ def test_a_model_that_grew_from_a_version_since_rolled_back_is_not_promoted():
     state = judged(rolled_back(state, None, "", NOW), candidate("child", 0.9, against=2, against_score=0.6), NOW)
 
     assert (state.current.run, state.trained_run) == ("good", "bad")
+
+
+@pytest.mark.parametrize(
+    ("base", "score", "margin", "promoted"),
+    [("large", 0.7, 0, True), ("large", 0.69, 0, False), ("large", 0.7, 0.01, False), ("small", 0.7, 0, False)],
+)
+def test_a_tie_counts_only_for_a_new_base_model_and_with_no_margin(base, score, margin, promoted):
+    state = judged(State(), Candidate("one", "/one", None, "m", 0.7, fingerprint={"model": "small"}), "monday")
+    rival = {"against": 1, "against_score": 0.7, "margin": margin}
+
+    state = judged(state, Candidate("two", "/two", None, "m", score, fingerprint={"model": base}, **rival), "tuesday")
+
+    assert (state.current.run, state.current.base) == (("two", base) if promoted else ("one", "small"))
+
+
+def test_a_version_with_no_recorded_base_keeps_its_own_when_a_new_base_is_refused():
+    state = judged(State(), Candidate("one", "/one", None, "m", 0.7, fingerprint={"model": "small"}), "monday")
+    state = replace(state, versions=(replace(state.current, base=None),))
+    worse = Candidate("two", "/two", None, "m", 0.1, against=1, against_score=0.7, fingerprint={"model": "large"})
+
+    assert judged(state, worse, "tuesday").current.base == "small"

@@ -74,6 +74,53 @@ def test_nights_warm_start_promote_skip_and_refuse(client, plan, tmp_path):
     assert not plan().train
 
 
+def test_a_new_base_model_is_trained_from_until_a_model_from_it_is_current(client, job, plan, pointer, tmp_path):
+    first = retraining.retrain(client, plan())
+    write(tmp_path / "base/number", "50")
+
+    cold = plan()
+    assert (cold.job.model.uri, cold.rival.uri) == (job.model.uri, first.model)
+    assert "starts from the base model" in cold.reason
+    refused = retraining.retrain(client, cold)
+    assert (refused.promoted, refused.candidate_score, refused.current_score) == (False, 60, 110)
+    assert not plan().train
+
+    write(tmp_path / "data/number", "70")
+    second = retraining.retrain(client, plan())
+    assert (second.version, second.candidate_score) == (2, 120)
+    assert plan().job.model.uri == second.model
+    Pointer(pointer).roll_back()
+    assert plan().job.model.uri == job.model.uri
+
+
+def test_with_no_warm_start_the_base_model_is_trained_and_the_current_one_is_to_beat(job, plan, pointer):
+    Pointer(pointer).promote(Candidate("earlier", "/first", None, "points", 1, fingerprint=plan().fingerprint))
+
+    warm, cold = plan(), plan(warm_start=False)
+
+    assert (warm.train, warm.job.model.uri) == (False, "/first")
+    assert (cold.train, cold.job.model.uri, cold.rival.uri) == (True, job.model.uri, "/first")
+    with pytest.raises(BadInput, match="warm_start is off"):
+        plan(job.merged({"model": pointer}), warm_start=False)
+
+
+def test_scoring_sees_training_data_only_when_that_is_asked_for(client, job, plan, tmp_path):
+    def seen(made):
+        return sorted(path.name for path in Path(client.stage(made.scoring.dataset).uri).glob("[!.]*"))
+
+    with pytest.raises(BadInput, match="there is no holdout"):
+        plan(holdout=None)
+    own_data = plan(holdout=None, score_command="python score.py")
+    assert (own_data.scoring.dataset, "no holdout" in own_data.reason) == (None, True)
+    shutil.copytree(tmp_path / "data", tmp_path / "copy")
+    with pytest.raises(BadInput, match="same files as the dataset"):
+        plan(holdout=str(tmp_path / "copy"))
+    assert seen(plan(holdout=job.dataset.uri)) == ["number"]
+
+    write(tmp_path / "data/holdout.csv", "unseen")
+    assert seen(plan(holdout=None)) == ["holdout.csv"]
+
+
 def test_on_s3_with_a_secret_the_pointer_is_a_valid_model(job, minio, bucket, tmp_path):
     for name, value in minio.env.items():
         write(tmp_path / "home/secrets/store" / name, value)
@@ -82,7 +129,7 @@ def test_on_s3_with_a_secret_the_pointer_is_a_valid_model(job, minio, bucket, tm
         job.merged({"checkpoints": {"to": f"s3://{bucket}/m", "secret": "store"}}),
         f"s3://{bucket}/m/current",
     )
-    plan = retraining.plan(client, job, pointer, score_command=SCORE, metric="points", compare_with_base=False)
+    plan = retraining.plan(client, job, pointer, score_command="score", metric="points", compare_with_base=False)
     run = client.submit(plan.job)
     run.wait()
 
@@ -126,6 +173,7 @@ def test_only_a_change_of_content_or_of_the_job_is_a_reason_to_train(job, plan, 
 
     assert not plan(job.merged({"dataset": tmp_path / "moved"}), margin=1).train
     assert plan(force=True).train
+    assert plan(job.merged({"image": "train:1"})).fingerprint.keys() == plan().fingerprint.keys()
     assert plan(job.merged({"env.LR": "0.1"})).reason == "Changed since earlier: the job."
     assert plan(metric="other").reason == "Changed since earlier: the scoring."
     for name in ("data/number", "base/number", "holdout/questions"):

@@ -21,14 +21,14 @@ Score = float | Mapping[str, Any] | XComArg | None
 class PlanRetrainingOperator(MPIFlowOperator):
     """Skips, along with what follows it, unless the inputs or the job have changed since the last trained run.
 
-    Otherwise it returns the plan, whose `job` is pinned by digest and starts from the current model. The arguments
+    Otherwise it returns the plan, whose `job` is pinned by digest and has the model to start from. The arguments
     are those of `mpiflow.retraining.plan`.
     """
 
     template_fields: Sequence[str] = (
         *MPIFlowOperator.template_fields,
         *("job", "overrides", "pointer", "score_command", "metric", "mode", "margin"),
-        *("holdout", "score_overrides", "secret", "force"),
+        *("holdout", "score_overrides", "secret", "compare_with_base", "warm_start", "force"),
     )
     template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
 
@@ -45,7 +45,8 @@ class PlanRetrainingOperator(MPIFlowOperator):
         overrides: OverridesArgument = None,
         score_overrides: Mapping[str, Any] | str | None = None,
         secret: str | None = None,
-        compare_with_base: bool = True,
+        compare_with_base: bool | str = True,
+        warm_start: bool | str = True,
         force: bool | str = False,
         **kwargs: Any,
     ) -> None:
@@ -61,6 +62,7 @@ class PlanRetrainingOperator(MPIFlowOperator):
         self.score_overrides = score_overrides
         self.secret = secret
         self.compare_with_base = compare_with_base
+        self.warm_start = warm_start
         self.force = force
 
     def execute(self, context: Context) -> dict[str, Any]:
@@ -76,8 +78,9 @@ class PlanRetrainingOperator(MPIFlowOperator):
                 holdout=as_source(self.holdout) if self.holdout else None,
                 score_overrides=self.score_overrides,
                 secret=self.secret,
-                compare_with_base=self.compare_with_base,
-                force=str(self.force).lower() in ("true", "yes", "1"),  # A template gives the text "False".
+                compare_with_base=_switch("compare_with_base", self.compare_with_base),
+                warm_start=_switch("warm_start", self.warm_start),
+                force=_switch("force", self.force),
                 on_log=self._say,
             )
         self._say(plan.reason)
@@ -143,6 +146,14 @@ class PromoteOperator(MPIFlowOperator):
             raise AirflowSkipException(verdict.reason)
         self._announce(context, verdict.pointer, result)
         return result
+
+
+def _switch(name: str, value: object) -> bool:
+    """A template gives the text "False"."""
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "1", "false", "no", "0", "none", ""):
+        raise BadInput(f"{name} is {value!r}. Set it to True or False.")
+    return text in ("true", "yes", "1")
 
 
 def _plan(value: object) -> retraining.Plan:

@@ -49,10 +49,11 @@ def plan_retraining(
     score_overrides: str = "",
     secret: str = "",
     compare_with_base: bool = True,
+    warm_start: bool = True,
     force: bool = False,
     **form: Any,
 ) -> Planned:
-    """Decides whether to train, and gives the job with its inputs pinned and the current model as its start.
+    """Decides whether to train, and gives the job with its inputs pinned and the model to start from.
 
     Args:
         pointer: The URI that names the current model.
@@ -60,10 +61,11 @@ def plan_retraining(
         metric: The name of the score there.
         mode: max if a higher score is better, else min.
         margin: By how much the candidate must be better.
-        holdout: The URI of the data to score on. Default: the job's data set.
+        holdout: The URI of the data to score on. Default: what the data set has under the name holdout.
         score_overrides: YAML for what the scoring job has otherwise than the training job.
         secret: The Secret with the pointer's credentials. Default: that of the checkpoints.
         compare_with_base: Make the first candidate beat the base model.
+        warm_start: Start from the current model, unless it grew from another base model.
         force: Train even if nothing has changed.
     """
     plan = retraining.plan(
@@ -78,6 +80,7 @@ def plan_retraining(
         score_overrides=score_overrides,
         secret=secret,
         compare_with_base=compare_with_base,
+        warm_start=warm_start,
         force=force,
         on_log=say,
     )
