@@ -47,6 +47,8 @@ components:
             kubeconfig''s.'
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         run:
           description: The run's name.
           parameterType: STRING
@@ -157,6 +159,9 @@ root:
               componentInputParameter: keep
             namespace:
               componentInputParameter: namespace
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             run:

@@ -16,6 +16,13 @@ components:
   comp-initialize-model:
     executorLabel: exec-initialize-model
     inputDefinitions:
+      artifacts:
+        staged_source:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: An artifact to stage, in place of a source.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -25,8 +32,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: 'In place of a source: the job, as YAML or JSON, whose input
-            to stage.'
+          description: The job, as YAML or JSON. It gives the input, or for a source
+            its globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -34,6 +41,8 @@ components:
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         source:
           defaultValue: ''
@@ -112,6 +121,9 @@ root:
               componentInputParameter: job
             namespace:
               componentInputParameter: namespace
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             source:
@@ -130,8 +142,8 @@ root:
         parameterType: STRING
       job:
         defaultValue: ''
-        description: 'In place of a source: the job, as YAML or JSON, whose input
-          to stage.'
+        description: The job, as YAML or JSON. It gives the input, or for a source
+          its globs and Secret.
         isOptional: true
         parameterType: STRING
       namespace:

@@ -48,6 +48,25 @@ components:
   comp-plan-retraining:
     executorLabel: exec-plan-retraining
     inputDefinitions:
+      artifacts:
+        staged_dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to use as the job's data set.
+          isOptional: true
+        staged_holdout:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to score on.
+          isOptional: true
+        staged_model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: A Model artifact to use as the base model.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -156,6 +175,8 @@ components:
           defaultValue: ''
           description: YAML for any other field of the job, applied last.
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         pointer:
           description: The URI that names the current model.
@@ -337,6 +358,9 @@ root:
               componentInputParameter: namespace
             overrides:
               componentInputParameter: overrides
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             pointer:

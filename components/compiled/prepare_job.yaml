@@ -37,6 +37,19 @@ components:
   comp-prepare-job:
     executorLabel: exec-prepare-job
     inputDefinitions:
+      artifacts:
+        staged_dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to use as the job's data set.
+          isOptional: true
+        staged_model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: A Model artifact to use as the job's starting model.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -122,6 +135,8 @@ components:
           defaultValue: ''
           description: YAML for any other field of the job, applied last.
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         priority:
           defaultValue: ''
@@ -266,6 +281,9 @@ root:
               componentInputParameter: namespace
             overrides:
               componentInputParameter: overrides
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             priority:

@@ -31,6 +31,8 @@ components:
             kubeconfig''s.'
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         plan:
           description: The plan from plan_retraining.
           parameterType: STRING
@@ -116,6 +118,9 @@ root:
                 constant: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
             namespace:
               componentInputParameter: namespace
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             plan:

@@ -239,6 +239,9 @@ deploymentSpec:
           $program_path/ephemeral_component.py\"\n_KFP_RUNTIME=true exec python3 -m\
           \ kfp.dsl.executor_main \\\n    --component_module_path \"$program_path/ephemeral_component.py\"\
           \ --executor_input \"$0\" \"$@\"\n"
+        env:
+        - name: MPIFLOW_KFP_RETRIES
+          value: '2'
         image: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
 pipelineInfo:
   description: Runs a job as a gang of MPI ranks and waits for it. A retry adopts
@@ -349,6 +352,7 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 31536000s
           maxRetryCount: 2
+          policy: POLICY_ALWAYS
         taskInfo:
           name: run-mpi-job
   inputDefinitions:

@@ -64,6 +64,8 @@ components:
             kubeconfig''s.'
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         run:
           description: The run's name.
           parameterType: STRING
@@ -105,6 +107,13 @@ components:
   comp-initialize-dataset:
     executorLabel: exec-initialize-dataset
     inputDefinitions:
+      artifacts:
+        staged_source:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: An artifact to stage, in place of a source.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -114,8 +123,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: 'In place of a source: the job, as YAML or JSON, whose input
-            to stage.'
+          description: The job, as YAML or JSON. It gives the input, or for a source
+            its globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -123,6 +132,8 @@ components:
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         source:
           defaultValue: ''
@@ -149,6 +160,13 @@ components:
   comp-initialize-model:
     executorLabel: exec-initialize-model
     inputDefinitions:
+      artifacts:
+        staged_source:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: An artifact to stage, in place of a source.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -158,8 +176,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: 'In place of a source: the job, as YAML or JSON, whose input
-            to stage.'
+          description: The job, as YAML or JSON. It gives the input, or for a source
+            its globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -167,6 +185,8 @@ components:
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         source:
           defaultValue: ''
@@ -193,6 +213,19 @@ components:
   comp-prepare-job:
     executorLabel: exec-prepare-job
     inputDefinitions:
+      artifacts:
+        staged_dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to use as the job's data set.
+          isOptional: true
+        staged_model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: A Model artifact to use as the job's starting model.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -278,6 +311,8 @@ components:
           defaultValue: ''
           description: YAML for any other field of the job, applied last.
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         priority:
           defaultValue: ''
@@ -577,6 +612,9 @@ components:
                   constant: 0.0
               namespace:
                 componentInputParameter: namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               run:
@@ -606,6 +644,9 @@ components:
                 componentInputParameter: job
               namespace:
                 componentInputParameter: namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               source:
@@ -631,6 +672,9 @@ components:
                 componentInputParameter: job
               namespace:
                 componentInputParameter: namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               source:
@@ -745,6 +789,7 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 31536000s
             maxRetryCount: 2
+            policy: POLICY_ALWAYS
           taskInfo:
             name: run-mpi-job
     inputDefinitions:
@@ -869,6 +914,9 @@ deploymentSpec:
           $program_path/ephemeral_component.py\"\n_KFP_RUNTIME=true exec python3 -m\
           \ kfp.dsl.executor_main \\\n    --component_module_path \"$program_path/ephemeral_component.py\"\
           \ --executor_input \"$0\" \"$@\"\n"
+        env:
+        - name: MPIFLOW_KFP_RETRIES
+          value: '2'
         image: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
 pipelineInfo:
   description: 'Stages a data set and a model side by side, trains as one gang, and
@@ -952,6 +1000,9 @@ root:
               componentInputParameter: namespace
             overrides:
               componentInputParameter: overrides
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             priority:

@@ -44,6 +44,8 @@ components:
             kubeconfig''s.'
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         run:
           description: The run's name.
           parameterType: STRING
@@ -139,6 +141,9 @@ components:
               overrides:
                 runtimeValue:
                   constant: ''
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: pipelinechannel--step_image
               priority:
@@ -186,6 +191,9 @@ components:
                   constant: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
               namespace:
                 componentInputParameter: pipelinechannel--namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: pipelinechannel--step_image
               plan:
@@ -280,6 +288,13 @@ components:
   comp-initialize-dataset:
     executorLabel: exec-initialize-dataset
     inputDefinitions:
+      artifacts:
+        staged_source:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: An artifact to stage, in place of a source.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -289,8 +304,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: 'In place of a source: the job, as YAML or JSON, whose input
-            to stage.'
+          description: The job, as YAML or JSON. It gives the input, or for a source
+            its globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -298,6 +313,8 @@ components:
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         source:
           defaultValue: ''
@@ -324,6 +341,13 @@ components:
   comp-initialize-model:
     executorLabel: exec-initialize-model
     inputDefinitions:
+      artifacts:
+        staged_source:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: An artifact to stage, in place of a source.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -333,8 +357,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: 'In place of a source: the job, as YAML or JSON, whose input
-            to stage.'
+          description: The job, as YAML or JSON. It gives the input, or for a source
+            its globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -342,6 +366,8 @@ components:
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         source:
           defaultValue: ''
@@ -368,6 +394,25 @@ components:
   comp-plan-retraining:
     executorLabel: exec-plan-retraining
     inputDefinitions:
+      artifacts:
+        staged_dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to use as the job's data set.
+          isOptional: true
+        staged_holdout:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to score on.
+          isOptional: true
+        staged_model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: A Model artifact to use as the base model.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -477,6 +522,8 @@ components:
           description: YAML for any other field of the job, applied last.
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         pointer:
           description: The URI that names the current model.
           parameterType: STRING
@@ -562,6 +609,19 @@ components:
   comp-prepare-job:
     executorLabel: exec-prepare-job
     inputDefinitions:
+      artifacts:
+        staged_dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          description: A Dataset artifact to use as the job's data set.
+          isOptional: true
+        staged_model:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+          description: A Model artifact to use as the job's starting model.
+          isOptional: true
       parameters:
         backend:
           defaultValue: auto
@@ -648,6 +708,8 @@ components:
           description: YAML for any other field of the job, applied last.
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         priority:
           defaultValue: ''
           description: The priority class.
@@ -722,6 +784,8 @@ components:
           description: 'The namespace for the work. Default: the step''s own, or the
             kubeconfig''s.'
           isOptional: true
+          parameterType: STRING
+        pipeline_run:
           parameterType: STRING
         plan:
           description: The plan from plan_retraining.
@@ -1029,6 +1093,9 @@ components:
                   constant: 0.0
               namespace:
                 componentInputParameter: namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               run:
@@ -1058,6 +1125,9 @@ components:
                 componentInputParameter: job
               namespace:
                 componentInputParameter: namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               source:
@@ -1083,6 +1153,9 @@ components:
                 componentInputParameter: job
               namespace:
                 componentInputParameter: namespace
+              pipeline_run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
               pipelinechannel--step_image:
                 componentInputParameter: step_image
               source:
@@ -1197,6 +1270,7 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 31536000s
             maxRetryCount: 2
+            policy: POLICY_ALWAYS
           taskInfo:
             name: run-mpi-job
     inputDefinitions:
@@ -1353,6 +1427,9 @@ deploymentSpec:
           $program_path/ephemeral_component.py\"\n_KFP_RUNTIME=true exec python3 -m\
           \ kfp.dsl.executor_main \\\n    --component_module_path \"$program_path/ephemeral_component.py\"\
           \ --executor_input \"$0\" \"$@\"\n"
+        env:
+        - name: MPIFLOW_KFP_RETRIES
+          value: '2'
         image: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
     exec-score-models:
       container:
@@ -1470,6 +1547,9 @@ root:
               componentInputParameter: namespace
             overrides:
               componentInputParameter: overrides
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             pointer:

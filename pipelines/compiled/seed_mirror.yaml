@@ -41,6 +41,8 @@ components:
             kubeconfig''s.'
           isOptional: true
           parameterType: STRING
+        pipeline_run:
+          parameterType: STRING
         secret:
           defaultValue: ''
           description: The Secret with the credentials for both ends.
@@ -112,6 +114,9 @@ root:
               componentInputParameter: include
             namespace:
               componentInputParameter: namespace
+            pipeline_run:
+              runtimeValue:
+                constant: '{{$.pipeline_job_uuid}}'
             pipelinechannel--step_image:
               componentInputParameter: step_image
             secret:

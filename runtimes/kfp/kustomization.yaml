@@ -1,5 +1,6 @@
-# For each namespace in which pipelines run: kubectl apply -n NAMESPACE -k runtimes/kfp
+# KFP's own Roles do not cover TrainJobs. Each folder here gives one platform's service account the role mpiflow-user.
+# This is the same as standalone/.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - pipeline-runner.yaml
+  - standalone

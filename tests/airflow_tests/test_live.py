@@ -149,6 +149,14 @@ def a_deferral_that_airflow_gives_up_on_ends_the_job(world):
     world.ends(run, "cancelled")
 
 
+@scenario()
+def a_run_that_ends_at_once_needs_no_retry_after_its_deferral(world):
+    world.gate.open()
+    task = world.start("deferred_no_retries")
+    task.reaches("success", 1)
+    assert len(world.gate.starts) == 1
+
+
 @scenario("SIGTERM", "SIGKILL")
 def the_retry_adopts_the_job_of_a_stopped_worker(world, case):
     task, run = world.training("blocking")

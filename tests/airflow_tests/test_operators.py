@@ -54,6 +54,27 @@ def test_a_failed_training_is_collected_and_still_fails_the_dag_run(dags, tmp_pa
     assert "the labels are wrong" in result.xcom("training.collect", "_mpiflow_report")["html"]
 
 
+def test_a_collector_that_is_the_last_task_hides_no_failure(dags, tmp_path):
+    job = job_file(tmp_path, command=["sh", "-c", CHECKPOINT_THEN_FAIL], checkpoints=str(tmp_path / "store"))
+
+    failed, never_started = (dags.run("collector_last", job=file) for file in (job, str(tmp_path / "missing.yaml")))
+
+    assert (failed.state, never_started.state) == ("failed", "failed")
+    assert failed.xcom("collect", "checkpoint").endswith("checkpoints/step-1")
+
+
+def test_own_tasks_before_and_after_connect_and_the_jobs_globs_hold(dags, tmp_path):
+    (tmp_path / "rows").mkdir()
+    for name in ("train.csv", "test.csv"):
+        (tmp_path / "rows" / name).write_text(name)
+    dataset = {"uri": "/other", "exclude": ["test.csv"]}
+    job = job_file(tmp_path, command='ls "$MPIFLOW_DATASET" > "$MPIFLOW_OUTPUT/seen"', dataset=dataset)
+
+    result = dags.run("own_steps", job=job, rows=str(tmp_path / "rows"), scratch=str(tmp_path / "scratch"))
+
+    assert result.xcom("after") == "train.csv\n"
+
+
 def test_a_fault_that_may_pass_is_retried_under_the_same_run(dags, runs, tmp_path):
     killed_once = f"test -e {tmp_path}/again || {{ touch {tmp_path}/again; kill -9 $$; }}"
     result = dags.run("wired", job=job_file(tmp_path, command=["sh", "-c", killed_once], max_restarts=0))

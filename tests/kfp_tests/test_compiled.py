@@ -63,10 +63,13 @@ def test_a_compiled_file_loads_describes_its_form_installs_nothing_and_is_never_
     loaded = components.load_component_from_file(str(path))
     spec = read(path)
 
-    described = {name for name, each in spec["root"]["inputDefinitions"]["parameters"].items() if "description" in each}
+    inputs = spec["root"]["inputDefinitions"].values()
+    described = {name for kind in inputs for name, each in kind.items() if "description" in each}
     assert described == set(loaded.component_spec.inputs)
     assert not re.search(r"\bpip\b", path.read_text())
     assert {bool(task["cachingOptions"].get("enableCache")) for task in steps(spec)} == {False}
+    runs = [task["inputs"]["parameters"]["pipeline_run"]["runtimeValue"]["constant"] for task in steps(spec)]
+    assert set(runs) == {dsl.PIPELINE_JOB_ID_PLACEHOLDER}  # In the cache key, should a client turn caching on.
     assert {"base_image" in task["inputs"]["parameters"] for task in steps(spec)} == {True}
 
 
@@ -84,15 +87,20 @@ def test_collecting_is_an_exit_hook_of_training_alone(name):
     assert graph["initialize-dataset"].get("dependentTasks") is graph["initialize-model"].get("dependentTasks") is None
 
 
-def test_a_step_used_alone_is_not_cached_and_its_retries_outlast_a_long_job(tmp_path):
+@pytest.mark.parametrize("retries", [None, 5])
+def test_a_step_used_alone_is_not_cached_and_its_retries_outlast_a_long_job_and_a_lost_pod(tmp_path, retries):
     @dsl.pipeline
     def alone():
-        run_mpi_job(name="a", command="true")
+        task = run_mpi_job(name="a", command="true")
+        if retries:
+            task.set_retry(retries)
 
-    [task] = steps(compiled(alone, tmp_path))
+    spec = compiled(alone, tmp_path)
+    [task], [executor] = steps(spec), spec["deploymentSpec"]["executors"].values()
 
     assert not task["cachingOptions"].get("enableCache")
-    assert task["retryPolicy"]["maxRetryCount"] > 0
+    assert (task["retryPolicy"]["maxRetryCount"], task["retryPolicy"]["policy"]) == (retries or 2, "POLICY_ALWAYS")
+    assert executor["container"]["env"] == [{"name": "MPIFLOW_KFP_RETRIES", "value": str(retries or 2)}]
     assert int(task["retryPolicy"]["backoffMaxDuration"].removesuffix("s")) > 90 * 24 * 3600
 
 

@@ -1,13 +1,21 @@
 """The components, in pipelines that kfp.local runs."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from kfp import components, dsl
 
-from mpiflow.kfp import collect_checkpoints, initialize_dataset, initialize_model, run_mpi_job, training_steps
+from mpiflow.kfp import (
+    collect_checkpoints,
+    download_model,
+    initialize_dataset,
+    initialize_model,
+    run_mpi_job,
+    training_steps,
+)
 from support.kfp_runs import REPOSITORY
 
 AWKWARD = f"python3 {sys.executable} \"double\" 'single' \\n $HOME `id` é\nsecond line"
@@ -50,6 +58,67 @@ def test_each_of_the_four_steps_works_alone_and_artifacts_only_point_at_data(cli
     assert [path.stat().st_size < 1000 for path in pointers] == [True] * 4
     [result] = tmp_path.glob("kfp/*/run-mpi-job/executor_output.json")
     assert json.loads(result.read_text())["artifacts"]["metrics"]["artifacts"][0]["metadata"] == {"loss": 0.5}
+
+
+def test_own_steps_before_and_after_connect_by_artifacts_and_the_jobs_globs_and_secret_hold(
+    client, tmp_path, minio, bucket
+):
+    (secret := tmp_path / "home/secrets/store").mkdir(parents=True)
+    for name, value in minio.env.items():
+        (secret / name).write_text(value)
+    for name in ("train.csv", "test.csv"):
+        minio.client.put_object(Bucket=bucket, Key=f"v2/artifacts/rows/{name}", Body=b"rows")
+    job = {
+        "name": "own",
+        "command": 'echo $(ls "$MPIFLOW_DATASET") $(ls "$MPIFLOW_MODEL") > "$MPIFLOW_OUTPUT/seen"',
+        "dataset": {"exclude": ["test.csv"], "secret": "store"},
+        "checkpoints": {"to": f"s3://{bucket}/out", "secret": "store"},
+    }
+
+    @dsl.component(base_image="python", install_kfp_package=False)
+    def before(model: dsl.Output[dsl.Model]):
+        model.metadata["uri"] = "https://where.invalid/it/came/from"
+        with open(model.path, "w") as file:
+            file.write("weights")
+
+    @dsl.component(base_image="python", install_kfp_package=False)
+    def after(copied: dsl.Input[dsl.Model], trained: dsl.Input[dsl.Model]) -> str:
+        from pathlib import Path
+
+        from mpiflow.kfp import download
+
+        return Path(copied.path, "seen").read_text() + (download(trained, f"{copied.path}-2") / "seen").read_text()
+
+    @dsl.pipeline
+    def own() -> str:
+        rows = dsl.importer(f"minio://{bucket}/v2/artifacts/rows", dsl.Dataset).output
+        trained = training_steps(job, dataset=rows, model=before().output).outputs["trained_model"]
+        return after(copied=download_model(trained_model=trained).output, trained=trained).output
+
+    assert own().output == "train.csv model\n" * 2
+    [artifact] = tmp_path.glob("kfp/*/run-mpi-job/trained_model")
+    subprocess.run([sys.executable, "-m", "mpiflow", "stage", artifact, tmp_path / "copy"], check=True)
+    assert (tmp_path / "copy/seen").read_text() == "train.csv model\n"
+
+
+def test_the_jobs_globs_hold_for_data_that_was_staged_without_them_and_a_missing_model_is_no_input(
+    client, tmp_path, capsys
+):
+    data = folder_with(tmp_path / "data", "train")
+    (tmp_path / "data/test.csv").write_text("test")
+    job = {"name": "globs", "command": 'ls "$MPIFLOW_DATASET"', "dataset": {"uri": "/other", "exclude": ["test.csv"]}}
+
+    @dsl.pipeline
+    def two_stages():
+        first = run_mpi_job(job=job, dataset=initialize_dataset(source=data).outputs["dataset"])
+        run_mpi_job(name="second", command="true", model=first.outputs["trained_model"]).set_retry(0)
+
+    with pytest.raises(RuntimeError, match="run-mpi-job-2"):
+        two_stages()
+
+    [status] = client.list()
+    assert printed(client, status.run) == ["file"]
+    assert f"{status.run} left no model" in capsys.readouterr().out
 
 
 def test_values_from_the_form_and_from_other_tasks_reach_the_ranks_unchanged(client):

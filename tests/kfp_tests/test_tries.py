@@ -44,8 +44,10 @@ def test_a_retry_adopts_the_running_job(client, start, job, gate, death):
     assert (status.run, status.phase, status.attempt) == (second.result()["run"], "Succeeded", 1)
 
 
-def test_a_terminated_step_with_no_retries_cancels_its_job(client, start, job):
-    step = start(run_mpi_job, job=job)
+@pytest.mark.parametrize("number", [None, 2], ids=["no retries", "last try"])
+def test_a_stopped_step_that_no_retry_follows_cancels_its_job(client, start, job, number, monkeypatch):
+    monkeypatch.setenv("MPIFLOW_KFP_RETRIES", "2")
+    step = start(run_mpi_job, number, job=job)
     step.read_until("[rank 0] training")
 
     code, log = step.end(by=signal.SIGTERM)

@@ -14,6 +14,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, MPIFlowHook
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
+from mpiflow.handover import Reference
 from mpiflow.job import MPIJob, Source, from_form, parse_source
 
 JobArgument = MPIJob | Mapping[str, Any] | str | Path | XComArg
@@ -134,8 +135,16 @@ class MPIFlowOperator(BaseOperator):
                 context["outlet_events"][outlet].add(asset, extra=extra)
 
 
-def as_source(given: object) -> Source:
-    """A job's input. Of an initializer's result, that is the staged copy and its digest."""
+def as_source(given: object, wanted: Source | None = None) -> Source:
+    """An input, in place of the job's `wanted`, whose globs and Secret still apply.
+
+    Of an initializer's result, that is the staged copy and its digest.
+    """
     if isinstance(given, Mapping) and "bytes_transferred" in given:
-        return Source(uri=given["uri"], digest=given["digest"])
-    return parse_source(given if isinstance(given, Source | Mapping) else str(given))
+        return Reference.model_validate(given).as_input(wanted)
+    source = parse_source(given if isinstance(given, Source | Mapping) else str(given))
+    if wanted is None:
+        return source
+    exclude = tuple(dict.fromkeys((*wanted.exclude, *source.exclude)))
+    kept = {"include": source.include or wanted.include, "exclude": exclude, "secret": source.secret or wanted.secret}
+    return source.model_copy(update=kept)

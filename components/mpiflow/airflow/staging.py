@@ -7,6 +7,7 @@ from airflow.sdk import Context, XComArg
 
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
 from mpiflow.errors import BadInput
+from mpiflow.handover import globs_of
 from mpiflow.job import MPIJob, Source
 
 
@@ -48,15 +49,14 @@ class _InitializerOperator(MPIFlowOperator):
             staged = self.client.stage(source, workspace=self.workspace or None, job=job, on_log=self._say)
         self.log.info("Staged %s as %s (%s).", staged.source, staged.uri, staged.digest)
         self._announce(context, staged.uri, {"uri": staged.uri, "source": staged.source, "digest": staged.digest})
-        return staged.model_dump(mode="json")
+        return staged.model_dump(mode="json") | ({"globs": globs} if (globs := globs_of(source)) else {})
 
     def _wanted(self) -> tuple[Source | None, MPIJob | None]:
         if not self.source and self.job is None:
             raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
         job = None if self.job is None else self._load_job(self.job, self.overrides)
-        if self.source:
-            return as_source(self.source), job
-        return job.inputs.get(self._input) if job else None, job
+        wanted = job.inputs.get(self._input) if job else None
+        return as_source(self.source, wanted) if self.source else wanted, job
 
 
 class DatasetInitializerOperator(_InitializerOperator):

@@ -7,7 +7,7 @@ from typing import Any
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import TaskGroup, XComArg
 
-from mpiflow.airflow.base import JobArgument, OverridesArgument
+from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument
 from mpiflow.airflow.staging import DatasetInitializerOperator, ModelInitializerOperator
 from mpiflow.airflow.training import CollectCheckpointsOperator, MPIJobOperator
 
@@ -27,27 +27,33 @@ def training_steps(
     job: JobArgument,
     *,
     overrides: OverridesArgument = None,
+    dataset: SourceArgument | None = None,
+    model: SourceArgument | None = None,
     group_id: str = "training",
     train_args: Mapping[str, Any] | None = None,
     **common: Any,
 ) -> TrainingSteps:
     """Stage the job's dataset and model side by side, train, and collect, also after a failure.
 
+    :param dataset: Takes the place of the job's dataset, whose globs and Secret still apply. It may be a task's output.
+    :param model: The same for the model.
     :param train_args: For the `MPIJobOperator` alone, such as `deferrable`, `execution_timeout` or `outlets`.
     :param common: For all four operators, such as `backend`, `namespace` or `retries`.
     """
     with TaskGroup(group_id) as group:
-        dataset = DatasetInitializerOperator(task_id="dataset", job=job, overrides=overrides, **common)
-        model = ModelInitializerOperator(task_id="model", job=job, overrides=overrides, **common)
+        staged_dataset = DatasetInitializerOperator(
+            task_id="dataset", source=dataset, job=job, overrides=overrides, **common
+        )
+        staged_model = ModelInitializerOperator(task_id="model", source=model, job=job, overrides=overrides, **common)
         train = MPIJobOperator(
             task_id="train",
             job=job,
             overrides=overrides,
-            dataset=dataset.output,
-            model=model.output,
+            dataset=staged_dataset.output,
+            model=staged_model.output,
             **{**common, **(train_args or {})},
         )
         collect = CollectCheckpointsOperator(task_id="collect", run=XComArg(train, "run"), **common)
         # A DAG run takes its state from its last tasks, so a good collection would hide a failed training.
         EmptyOperator(task_id="done").set_upstream([train, collect])
-    return TrainingSteps(group, dataset, model, train, collect)
+    return TrainingSteps(group, staged_dataset, staged_model, train, collect)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from airflow.sdk import Context, XComArg
 from airflow.sdk.exceptions import (
+    AirflowFailException,
     AirflowSkipException,
     AirflowTaskTimeout,
     TaskDeferralError,
@@ -16,7 +17,7 @@ from airflow.sdk.exceptions import (
 )
 
 from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated, as_source
-from mpiflow.airflow.tries import Try
+from mpiflow.airflow.tries import Try, failed_tasks
 from mpiflow.airflow.trigger import TIMED_OUT, MPIJobTrigger
 from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
 from mpiflow.errors import BadInput, KeyConflict, MpiflowError
@@ -34,7 +35,7 @@ class MPIJobOperator(RunOperator):
 
     :param job: An `MPIJob` or a dict of its fields, with templates at any depth, or the path of a job file.
     :param overrides: Fields that take the place of the job's.
-    :param dataset: Takes the place of the job's dataset; usually an initializer's output.
+    :param dataset: Takes the place of the job's dataset, whose globs and Secret still apply.
     :param model: The same for the model.
     :param deferrable: Wait in the triggerer, and hold no worker slot.
     :param abandon_after: The run ends once no try has watched it for this long, plus `retry_delay`. This frees the
@@ -113,8 +114,8 @@ class MPIJobOperator(RunOperator):
     def _job(self) -> MPIJob | None:
         """What to run. A subclass may find that there is nothing."""
         job = self._load_job(self.job, self.overrides)
-        inputs = {name: as_source(it) for name, it in (("dataset", self.dataset), ("model", self.model)) if it}
-        return job.merged(inputs)
+        given = {"dataset": self.dataset, "model": self.model}
+        return job.merged({name: as_source(it, job.inputs.get(name)) for name, it in given.items() if it})
 
     @property
     def _lease(self) -> timedelta | None:
@@ -179,6 +180,9 @@ class MPIJobOperator(RunOperator):
 class CollectCheckpointsOperator(RunOperator):
     """Publishes what a run left, whether it succeeded or not, and returns its `checkpoint`, `model` and `metrics`.
 
+    A DAG run takes its state from its last tasks. So after collecting, this fails if a task before it has failed,
+    unless a later task follows both.
+
     :param run: The run's name; usually `train.output["run"]`. If that is empty, no run was started, and this skips.
     :param to: A folder or `s3://` URI. The default is the job's `checkpoints.to`.
     :param keep: How many checkpoints to keep there.
@@ -206,6 +210,7 @@ class CollectCheckpointsOperator(RunOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         if not self.run:
+            self._pass_on_failure(context, {})
             raise AirflowSkipException("No run was started, so there is nothing to collect.")
         with self._working():
             run = self.client.get(run_of(self.run))
@@ -215,8 +220,19 @@ class CollectCheckpointsOperator(RunOperator):
             result = {"run": run.id, "phase": run.status().phase.value, **collection.model_dump(mode="json")}
         self.log.info("Model: %s. Newest checkpoint: %s.", collection.model or "none", collection.checkpoint or "none")
         summary = {key: result[key] for key in ("run", "phase", "model", "model_digest", "checkpoint", "metrics")}
+        self._pass_on_failure(context, result)
         self._announce(context, collection.model, summary)
         return result
+
+    def _pass_on_failure(self, context: Context, result: dict[str, Any]) -> None:
+        hidden = [
+            task.task_id for task in self.upstream_list if not task.downstream_task_ids & self.downstream_task_ids
+        ]
+        if failed := failed_tasks(context["ti"], hidden):
+            for key, value in result.items():
+                context["ti"].xcom_push(key, value)
+            done = f"{result['run']} is collected" if result else "There is nothing to collect"
+            raise AirflowFailException(f"{done}, but {', '.join(failed)} did not succeed. Its log says why.")
 
 
 def _count(keep: object) -> int | None:

@@ -31,6 +31,17 @@ def state_in_airflow(ti: TaskIdentity) -> str | None:
     return next(iter(states.get(ti.run_id, {}).values()), None)
 
 
+def failed_tasks(ti: TaskIdentity, task_ids: list[str]) -> list[str]:
+    """Those that have failed in this DAG run, or could not start. A mapped task looks only at its own index."""
+    if not task_ids:
+        return []
+    index = ti.map_index if ti.map_index is not None and ti.map_index >= 0 else None
+    states = RuntimeTaskInstance.get_task_states(
+        dag_id=ti.dag_id, task_ids=task_ids, run_ids=[ti.run_id], map_index=index
+    )
+    return sorted(task for task, state in states.get(ti.run_id, {}).items() if state in ("failed", "upstream_failed"))
+
+
 class Try:
     """One try of a task. Its key lives in the task state store, which outlasts both retries and clears.
 

@@ -16,6 +16,9 @@ from mpiflow.run import Run
 
 CURSOR_KEY = "_mpiflow_log_cursor"
 TIMED_OUT = "the Airflow task's execution_timeout passed"
+# A scheduler that resumes a task before it has seen the deferring worker exit takes that exit for the end of the try,
+# and fails it with "the task instance's state attribute is queued".
+LEAST_DEFERRAL_SECONDS = 20
 
 
 class MPIJobTrigger(BaseTrigger):
@@ -62,6 +65,7 @@ class MPIJobTrigger(BaseTrigger):
         return "mpiflow.airflow.trigger.MPIJobTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        earliest = time.monotonic() + LEAST_DEFERRAL_SECONDS
         limit = asyncio.timeout(None if self.deadline is None else self.deadline - time.time())
         try:
             async with limit:
@@ -73,6 +77,8 @@ class MPIJobTrigger(BaseTrigger):
             await asyncio.to_thread(self._cancel, TIMED_OUT)
         except RunNotFound:
             pass  # Somebody deleted it. The operator meets the same error, and reports it.
+        if self.trigger_id is not None:  # Only a triggerer sets it, and `airflow dags test` has no scheduler.
+            await asyncio.sleep(earliest - time.monotonic())
         # All that the operator needs, since `airflow dags test` passes on nothing but the event.
         outcome = {"run": self.mpi_run, "cursor": self._cursor, "timed_out": limit.expired()}
         yield TriggerEvent(outcome)  # type: ignore[no-untyped-call]

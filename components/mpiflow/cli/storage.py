@@ -23,7 +23,9 @@ def register(app: typer.Typer) -> None:
 
 
 def stage(
-    source: Annotated[str, typer.Argument(help="s3://, hf://, https://, pvc:// or a path.")],
+    source: Annotated[
+        str, typer.Argument(help="s3://, hf://, https://, pvc:// a path, or the file of a KFP artifact.")
+    ],
     dest: Annotated[Path, typer.Argument(help="The folder to fill.")],
     mirrors: MirrorsFile = None,
     include: Include = None,
@@ -36,17 +38,22 @@ def stage(
 
     Run it again to continue after an interruption, or to fetch what has changed.
     """
+    from mpiflow.handover import Reference
     from mpiflow_initializers import staging
     from mpiflow_initializers.access import Access
     from mpiflow_initializers.mirrors import Mirrors
 
+    access = Access.from_secret(secret)
+    if reference := Reference.read(Path(source)):
+        source, access = reference.location(), access if secret else reference.access()
+        digest = digest or (None if include or exclude else reference.digest)
     staged = staging.stage(
         source,
         dest,
         include=include or (),
         exclude=exclude or (),
         digest=digest,
-        access=Access.from_secret(secret),
+        access=access,
         mirrors=Mirrors.from_file(mirrors) if mirrors else None,
     )
     show(output, staged._asdict(), f"{staged}\n  path:   {staged.path}\n  digest: {staged.digest}")

@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mpiflow.kfp.artifacts import download
     from mpiflow.kfp.authoring import STEP_IMAGE
     from mpiflow.kfp.components import (
         Training,
         collect_checkpoints,
+        download_model,
         initialize_dataset,
         initialize_model,
         plan_retraining,
@@ -23,6 +25,8 @@ __all__ = [
     "STEP_IMAGE",
     "Training",
     "collect_checkpoints",
+    "download",
+    "download_model",
     "initialize_dataset",
     "initialize_model",
     "plan_retraining",
@@ -33,6 +37,7 @@ __all__ = [
     "seed_mirror",
     "training_steps",
 ]
+_MODULES = {"STEP_IMAGE": "authoring", "download": "artifacts"}
 
 
 def __getattr__(name: str) -> Any:
@@ -40,7 +45,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(import_module(f"{__name__}.{'authoring' if name == 'STEP_IMAGE' else 'components'}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'components')}"), name)
     except ModuleNotFoundError as error:
         if error.name != "kfp":
             raise

@@ -18,12 +18,14 @@ def standalone(step: Step) -> Any:
     """The step as a pipeline of one task.
 
     A plain component file cannot turn caching off or retries on: KFP drops both when it loads one. Inside a pipeline
-    they stay. KFP cannot pass on an artifact that was left out, so only the parameters remain as inputs.
+    they stay. KFP cannot pass on an artifact that was left out, so the optional ones are no inputs here.
     """
     spec = copy.deepcopy(step.component_spec)
     spec.name = f"mpiflow-{spec.name}"
     spec.implementation = structures.Implementation()
-    spec.inputs = {name: each for name, each in spec.inputs.items() if not each.type.startswith("system.")}
+    spec.inputs = {
+        name: each for name, each in spec.inputs.items() if not (each.optional and each.type.startswith("system."))
+    }
     spec.inputs.pop("pipeline_run", None)  # The task fills it in.
     spec.inputs["step_image"] = structures.InputSpec(
         "String", default=STEP_IMAGE, optional=True, description="The image that the step runs in."

@@ -1,10 +1,12 @@
 """Makes a KFP component of a step function, with KFP's unsafe defaults turned round."""
 
 import copy
+import inspect
 import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,15 @@ from pydantic import BaseModel
 
 from mpiflow.job import MPIJob
 from mpiflow.kfp import splicing
+from mpiflow.kfp.server import RETRIES_VARIABLE
 
 STEP_IMAGE = os.environ.get("MPIFLOW_KFP_IMAGE") or f"localhost/mpiflow-kfp:{version('mpiflow')}"
 """The image that steps run in, built from `components/Containerfile`. It is not the training image."""
 
 # Argo counts this from the start of a task's first try, and ends later tries when it is up. KFP's default is an hour.
 RETRY_WINDOW = "8760h"
+# With no policy, Argo retries either a step that exits or one whose pod is lost, as the server is set up, and not both.
+RETRY_POLICY = os.environ.get("MPIFLOW_KFP_RETRY_POLICY", "Always")
 
 # A server resolves these only as an input's whole value. In a longer key, every pipeline run would share one job.
 _PLACEHOLDERS = (
@@ -65,12 +70,15 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
         if "pipeline_run" in self.component_spec.inputs:
             given.setdefault("pipeline_run", dsl.PIPELINE_JOB_ID_PLACEHOLDER)
         arguments, spliced = self._arguments(given)
+        if "pipeline_run" not in arguments:
+            # Inputs are part of the cache key, so this holds even if kfp.Client is told to turn caching on.
+            arguments["pipeline_run"] = spliced["pipeline_run"] = dsl.PIPELINE_JOB_ID_PLACEHOLDER
         task = python_component.PythonComponent.__call__(self._with_inputs(spliced), *positional, **arguments)
         if pipeline_context.Pipeline.get_default_pipeline() is None:
             return task  # Called outside a pipeline, so kfp.local has run it already.
-        task.set_caching_options(False)
+        with_safe_retries(task).set_caching_options(False)
         if self._retries:
-            task.set_retry(self._retries, backoff_max_duration=RETRY_WINDOW)
+            task.set_retry(self._retries)
         if self._decision:
             # kfp.local takes a condition on any output but `Output` for false, and skips its tasks.
             task.outputs[self._decision] = task.outputs["Output"]
@@ -100,6 +108,30 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
             kind = type_utils.get_parameter_type_name("str" if isinstance(value, str) else value.channel_type)
             spec.inputs[name] = structures.InputSpec(type_utils.IR_TYPE_TO_IN_MEMORY_SPEC_TYPE[kind])
         return python_component.PythonComponent(spec, self.python_func)
+
+
+def with_safe_retries(task: dsl.PipelineTask) -> dsl.PipelineTask:
+    """Gives the task a `set_retry` whose defaults suit a long job."""
+    task.set_retry = partial(_set_retry, task)
+    return task
+
+
+def _set_retry(
+    task: dsl.PipelineTask,
+    num_retries: int,
+    backoff_duration: str | None = None,
+    backoff_factor: float | None = None,
+    backoff_max_duration: str | None = None,
+    **options: Any,
+) -> dsl.PipelineTask:
+    set_retry = dsl.PipelineTask.set_retry
+    if RETRY_POLICY and "policy" in inspect.signature(set_retry).parameters:
+        options.setdefault("policy", RETRY_POLICY)
+    if task.container_spec:
+        task.set_env_variable(RETRIES_VARIABLE, str(num_retries))
+    return set_retry(
+        task, num_retries, backoff_duration, backoff_factor, backoff_max_duration or RETRY_WINDOW, **options
+    )
 
 
 def _text(value: Any, spliced: dict[str, Any]) -> Any:

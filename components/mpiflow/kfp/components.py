@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from kfp import dsl
 
 from mpiflow.kfp import mirroring, retraining, steps, tries
-from mpiflow.kfp.authoring import STEP_IMAGE, Step, outside_pipeline
+from mpiflow.kfp.authoring import STEP_IMAGE, Step, outside_pipeline, with_safe_retries
 
 prepare_job = Step(steps.prepare_job)
 initialize_dataset = Step(steps.initialize_dataset)
 initialize_model = Step(steps.initialize_model)
 run_mpi_job = Step(steps.run_mpi_job, retries=2)
 collect_checkpoints = Step(steps.collect_checkpoints)
+download_model = Step(steps.download_model)
 plan_retraining = Step(retraining.plan_retraining, decision="train")
 score_models = Step(retraining.score_models)
 promote_model = Step(retraining.promote_model, decision="promoted")
@@ -60,7 +61,8 @@ def training_steps(
     configure(prepared)
     with outside_pipeline():
         group = _training_group(configure)
-    return group(**{name: prepared.outputs[name] for name in steps.Prepared._fields}, lease=lease, **where)
+    checked = {name: prepared.outputs[name] for name in steps.Prepared._fields}
+    return with_safe_retries(group(**checked, lease=lease, **where))
 
 
 def _training_group(configure: Configure) -> Any:

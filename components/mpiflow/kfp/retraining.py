@@ -3,13 +3,12 @@
 import uuid
 from typing import Any, NamedTuple, TypeVar
 
-from kfp.dsl import Metrics, Model, Output
+from kfp.dsl import Dataset, Input, Metrics, Model, Output
 from pydantic import ValidationError
 
 from mpiflow import retraining
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
-from mpiflow.job import from_form
 from mpiflow.kfp import artifacts, tries
 from mpiflow.kfp.runtime import say, step
 from mpiflow.kfp.steps import FORM
@@ -51,6 +50,9 @@ def plan_retraining(
     compare_with_base: bool = True,
     warm_start: bool = True,
     force: bool = False,
+    staged_dataset: Input[Dataset] = None,
+    staged_model: Input[Model] = None,
+    staged_holdout: Input[Dataset] = None,
     **form: Any,
 ) -> Planned:
     """Decides whether to train, and gives the job with its inputs pinned and the model to start from.
@@ -67,16 +69,19 @@ def plan_retraining(
         compare_with_base: Make the first candidate beat the base model.
         warm_start: Start from the current model, unless it grew from another base model.
         force: Train even if nothing has changed.
+        staged_dataset: A Dataset artifact to use as the job's data set.
+        staged_model: A Model artifact to use as the base model.
+        staged_holdout: A Dataset artifact to score on.
     """
     plan = retraining.plan(
         client,
-        from_form(**form),
+        artifacts.job_with(form, dataset=staged_dataset, model=staged_model),
         pointer,
         score_command=score_command,
         metric=metric,
         mode=mode,
         margin=margin,
-        holdout=holdout,
+        holdout=artifacts.source_of(staged_holdout, holdout),
         score_overrides=score_overrides,
         secret=secret,
         compare_with_base=compare_with_base,
@@ -121,8 +126,14 @@ def promote_model(client: Client, plan: str, run: str, scores: str, current_mode
     scored = _parsed(retraining.Scores, scores, "scores", "score_models")
     verdict = retraining.promote(client, planned, run, scored.candidate, scored.current)
     say(f"{'Promoted' if verdict.promoted else 'Not promoted'}: {verdict.reason}")
+    store = artifacts.store_of(client.get(run).record())
     artifacts.point(
-        current_model, verdict.model, digest=verdict.digest, pointer=verdict.pointer, pointer_version=verdict.version
+        current_model,
+        verdict.model,
+        digest=verdict.digest,
+        pointer=verdict.pointer,
+        pointer_version=verdict.version,
+        **store,
     )
     return Promoted(verdict.promoted, verdict.promoted, verdict.reason, verdict.model or "")
 

@@ -57,6 +57,10 @@ def step(*shared: Mapping[str, Field]) -> Callable[[Callable[..., Any]], Callabl
     return decorate
 
 
+def on_server() -> bool:
+    return "KFP_POD_NAME" in os.environ
+
+
 def say(text: str) -> None:
     print(text, flush=True)
 
@@ -82,12 +86,11 @@ def _spliced(inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _connect(backend: str, namespace: str) -> Client:
-    on_server = "KFP_POD_NAME" in os.environ
-    if backend == "kubernetes" or (backend == "auto" and on_server):
+    if backend == "kubernetes" or (backend == "auto" and on_server()):
         return Client.kubernetes(namespace or None)
     if backend not in ("auto", "local"):
         raise BadInput(f"backend is {backend!r}. Set it to kubernetes, local or auto.")
-    if on_server:
+    if on_server():
         raise BadInput("backend is local, but on a KFP server each step has a pod of its own. Set it to kubernetes.")
     return Client.local()
 

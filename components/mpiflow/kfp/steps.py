@@ -6,7 +6,8 @@ from kfp.dsl import HTML, Artifact, Dataset, Input, Markdown, Metrics, Model, Ou
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, RunNotFound
-from mpiflow.job import MPIJob, Source, from_form, parse_source
+from mpiflow.handover import Reference, globs_of
+from mpiflow.job import MPIJob, Source
 from mpiflow.kfp import artifacts, tries
 from mpiflow.kfp.runtime import Field, say, step
 from mpiflow.record import run_name
@@ -41,7 +42,7 @@ KEY = {"key": Field("", "Tasks with the same job name and key share one run. Def
 SOURCE = {
     "source": Field("", "A URI or a path, or a JSON object with uri and any of include, exclude, digest and secret."),
     "workspace": FORM["workspace"],
-    "job": Field("", "In place of a source: the job, as YAML or JSON, whose input to stage."),
+    "job": Field("", "The job, as YAML or JSON. It gives the input, or for a source its globs and Secret."),
 }
 
 
@@ -63,13 +64,23 @@ class Finished(NamedTuple):
 
 
 @step(FORM, KEY)
-def prepare_job(client: Client, job_file: Output[Artifact], key: str, **form: Any) -> Prepared:
+def prepare_job(
+    client: Client,
+    job_file: Output[Artifact],
+    staged_dataset: Input[Dataset] = None,
+    staged_model: Input[Model] = None,
+    *,
+    key: str,
+    **form: Any,
+) -> Prepared:
     """Checks a job before anything is staged, and names its run.
 
     Args:
         job_file: The job as YAML, which `mpiflow run` also takes.
+        staged_dataset: A Dataset artifact to use as the job's data set.
+        staged_model: A Model artifact to use as the job's starting model.
     """
-    job, key = from_form(**form), key or tries.task_key(job_file)
+    job, key = artifacts.job_with(form, dataset=staged_dataset, model=staged_model), key or tries.task_key(job_file)
     client.dry_run(job, key)
     text = job.to_yaml()
     artifacts.write(job_file, text)
@@ -77,23 +88,27 @@ def prepare_job(client: Client, job_file: Output[Artifact], key: str, **form: An
 
 
 @step(SOURCE)
-def initialize_dataset(client: Client, dataset: Output[Dataset], **form: Any) -> Staged:
+def initialize_dataset(
+    client: Client, dataset: Output[Dataset], staged_source: Input[Dataset] = None, **form: Any
+) -> Staged:
     """Stages a data set into the workspace, verified, and holds no GPU while it does.
 
     Args:
         dataset: Points at the staged files.
+        staged_source: An artifact to stage, in place of a source.
     """
-    return _initialize(client, "dataset", dataset, **form)
+    return _initialize(client, "dataset", dataset, staged_source, **form)
 
 
 @step(SOURCE)
-def initialize_model(client: Client, model: Output[Model], **form: Any) -> Staged:
+def initialize_model(client: Client, model: Output[Model], staged_source: Input[Model] = None, **form: Any) -> Staged:
     """Stages a model into the workspace, verified, and holds no GPU while it does.
 
     Args:
         model: Points at the staged files.
+        staged_source: An artifact to stage, in place of a source.
     """
-    return _initialize(client, "model", model, **form)
+    return _initialize(client, "model", model, staged_source, **form)
 
 
 @step(FORM, KEY, tries.LEASE, tries.ORIGIN)
@@ -117,8 +132,7 @@ def run_mpi_job(
         staged_dataset: A Dataset artifact to use as the job's data set.
         staged_model: A Model artifact to use as the job's starting model.
     """
-    staged = {"dataset": artifacts.target(staged_dataset), "model": artifacts.target(staged_model)}
-    job = with_inputs(from_form(**form), staged)
+    job = artifacts.job_with(form, dataset=staged_dataset, model=staged_model)
     run = tries.run_to_end(client, job, key or tries.task_key(report), lease, report, summary, pipeline_run)
     record = run.record()
     artifacts.point_at_model(trained_model, run, record.collection)
@@ -158,28 +172,46 @@ def collect_checkpoints(
     if clean_up and not found.status().phase.final:
         found.cancel("Its KFP step ended without it.")
     left = found.collect(to or None, keep=keep or None, secret=secret or None)
-    artifacts.point_at_model(trained_model, found, left)
+    artifacts.point_at_model(trained_model, found, left, secret or None)
     artifacts.log_metrics(metrics, found.status().metrics)
     artifacts.write_reports(found, report, summary)
     say(f"Collected {run}. Newest checkpoint: {left.checkpoint or 'none'}. Model: {left.model or 'none'}.")
     return Finished(run, left.model or "", left.checkpoint or "")
 
 
-def with_inputs(job: MPIJob, uris: dict[str, str]) -> MPIJob:
-    """The job with these inputs in place of its own, whose globs and digest were spent on staging them."""
-    return job.model_copy(update={name: Source(uri=uri) for name, uri in uris.items() if uri})
+@step()
+def download_model(client: Client, trained_model: Input[Model], model: Output[Model]) -> None:
+    """Copies a trained model into an ordinary artifact, verified, for steps that read its path.
+
+    Args:
+        trained_model: From run_mpi_job, collect_checkpoints or promote_model.
+        model: Holds the model's files.
+    """
+    if Reference.parse(trained_model.metadata) is None:
+        raise BadInput("trained_model holds its files already. Give it to your step as it is.")
+    artifacts.download(trained_model, model.path)
+    model.metadata["source"] = artifacts.target(trained_model)
 
 
-def _initialize(client: Client, kind: str, artifact: Artifact, source: str, workspace: str, job: str) -> Staged:
-    if not source and not job:
+def _initialize(
+    client: Client, kind: str, artifact: Artifact, given: Artifact | None, source: str, workspace: str, job: str
+) -> Staged:
+    if not source and not job and given is None:
         raise BadInput(f"initialize_{kind} has nothing to stage. Give it a source, or a job with a {kind}.")
-    described = from_form(job) if job else None
-    wanted = described.inputs.get(kind) if described and not source else parse_source(source)
+    described, wanted = _wanted(kind, given, source, job)
     if wanted is None:
         say(f"The job has no {kind}, so there is nothing to stage.")
         artifacts.point(artifact, None)
         return Staged("", "")
     staged = client.stage(wanted, workspace=workspace or None, job=described, on_log=say)
     say(f"Staged the {kind} from {staged.source}: {files_text(staged.files)}, {size_text(staged.bytes)}.")
-    artifacts.point(artifact, **staged.model_dump(include={"uri", "source", "digest", "files", "bytes"}))
+    details = staged.model_dump(include={"uri", "source", "digest", "files", "bytes"})
+    artifacts.point(artifact, **details, globs=globs_of(wanted) or None)
     return Staged(staged.uri, staged.digest)
+
+
+def _wanted(kind: str, given: Artifact | None, source: str, job: str) -> tuple[MPIJob | None, Source | None]:
+    if job:
+        described = artifacts.job_with({"job": job, kind: source}, **{kind: given})
+        return described, described.inputs.get(kind)
+    return None, artifacts.source_of(given, source)

@@ -1,6 +1,5 @@
 """Maps the tries of a KFP task onto one run."""
 
-import os
 import posixpath
 import uuid
 from datetime import timedelta
@@ -14,6 +13,7 @@ from mpiflow.job import MPIJob
 from mpiflow.job.units import parse_duration
 from mpiflow.kfp import artifacts
 from mpiflow.kfp.runtime import Field, Terminated, say
+from mpiflow.kfp.server import StepPod
 from mpiflow.run import Run
 
 LEASE = {"lease": Field("10m", "How long the job goes on once no step is waiting for it.")}
@@ -37,18 +37,23 @@ def run_to_end(
     client: Client, job: MPIJob, key: str, lease: str, report: dsl.HTML, summary: dsl.Markdown, pipeline_run: str = ""
 ) -> Run:
     """Starts or adopts the run and waits for it, with its log in the step's. Raises `JobFailed`."""
-    owner = uuid.uuid4().hex
+    owner, pod = uuid.uuid4().hex, StepPod()
+    # kfp.local does not number its tries, but they share a disk.
+    is_retry = bool(pod.try_number) or Path(report.path).exists()
     try:
-        run = _failed_for_good(client, job, key, report) or client.submit(
-            job, key, owner=owner, lease=parse_lease(lease), origin=origin(pipeline_run, report)
-        )
-        say(f"Waiting for run {run.id}.")
-        run.wait(on_log=None if run.status().phase.final else say, cancel_on_interrupt=False)
+        with pod.stopping_on_termination():
+            run = (_failed_for_good(client, job, key) if is_retry else None) or client.submit(
+                job, key, owner=owner, lease=parse_lease(lease), origin=origin(pipeline_run, report)
+            )
+            say(f"Waiting for run {run.id}.")
+            run.wait(on_log=None if run.status().phase.final else say, cancel_on_interrupt=False)
     except JobFailed:
         artifacts.write_reports(run, report, summary)
         raise
     except (Terminated, BrokenPipeError):  # The pipe is that of KFP's launcher, which dies of the same signal.
-        _let_go(client, job, key, owner)
+        # An evicted step gets this signal too, and leaves its job to the next try.
+        if not pod.will_be_retried() and (started := client.find(job.name, key)):
+            started.cancel("Its KFP step was terminated.", owner=owner, wait=False)
         raise Terminated from None
     artifacts.write_reports(run, report, summary)
     return run
@@ -61,11 +66,8 @@ def parse_lease(text: str) -> timedelta:
         raise BadInput(f"lease: {error}") from None
 
 
-def _failed_for_good(client: Client, job: MPIJob, key: str, report: dsl.HTML) -> Run | None:
-    """The run, if this is an automatic retry and another attempt would only fail again or undo somebody's cancel."""
-    # kfp.local does not number its tries, but they share a disk.
-    if os.environ.get("KFP_RETRY_INDEX", "0") == "0" and not Path(report.path).exists():
-        return None
+def _failed_for_good(client: Client, job: MPIJob, key: str) -> Run | None:
+    """For an automatic retry: the run, if another attempt would only fail again or undo somebody's cancel."""
     run = client.find(job.name, key)
     status = run.status() if run else None
     if status is None or not status.phase.final or status.diagnosis is None:
@@ -74,13 +76,3 @@ def _failed_for_good(client: Client, job: MPIJob, key: str, report: dsl.HTML) ->
         return None
     say("KFP retried this step, but the same job would end the same way, so it is not started again.")
     return run
-
-
-def _let_go(client: Client, job: MPIJob, key: str, owner: str) -> None:
-    """Cancels the run, unless a retry may come for it.
-
-    An evicted step and a terminated pipeline get the same signal. A server sets KFP_RETRY_INDEX on tasks that have
-    retries: their job is left to the next try, or else to the clean-up step or the lease.
-    """
-    if "KFP_RETRY_INDEX" not in os.environ and (run := client.find(job.name, key)):
-        run.cancel("Its KFP step was terminated.", owner=owner, wait=False)

@@ -1,6 +1,7 @@
 """Airflow DAGs for the tests. Each takes its job from the run's conf."""
 
 from datetime import timedelta
+from pathlib import Path
 
 from airflow.sdk import DAG, Asset, AssetAlias, task
 
@@ -9,6 +10,7 @@ from mpiflow.airflow import (
     CollectCheckpointsOperator,
     DatasetInitializerOperator,
     ModelInitializerOperator,
+    MPIFlowHook,
     MPIJobOperator,
     MPIJobSensor,
     training_steps,
@@ -64,6 +66,24 @@ with DAG("alone", default_args=LOCAL):
 
 with DAG("wired", default_args=LOCAL):
     training_steps("{{ dag_run.conf.job }}", retries=1)
+
+with DAG("collector_last", default_args=LOCAL):
+    train = MPIJobOperator(task_id="train", job="{{ dag_run.conf.job }}")
+    CollectCheckpointsOperator(task_id="collect", run=train.output["run"])
+
+with DAG("own_steps", default_args=LOCAL):
+
+    @task
+    def before(dag_run=None):
+        return dag_run.conf["rows"]
+
+    @task
+    def after(model, dag_run=None):
+        folder = MPIFlowHook("local").get_conn().stage(model, workspace=dag_run.conf["scratch"]).uri
+        return Path(folder, "seen").read_text()
+
+    training = training_steps("{{ dag_run.conf.job }}", dataset=before())
+    after(training.train.output["model"])
 
 with DAG("sweep", default_args=LOCAL):
 

@@ -103,10 +103,10 @@ def test_a_users_own_trainjob_runs_and_bears_the_pipeline_runs_label(space, tmp_
 
 
 def step_pod(space, name, component, /, **inputs):
-    """A restricted pod of the step image, with the service account and the variables that KFP gives a step."""
+    """A restricted pod of the step image, as a KFP server that sets no KFP_RETRY_INDEX would make it."""
     # The test cluster has no kube-proxy, so the API server's cluster IP leads nowhere.
     server = urlsplit(yaml.safe_load(space.kubeconfig.read_text())["clusters"][0]["cluster"]["server"])
-    env = {"KFP_POD_NAME": name, "KFP_RETRY_INDEX": "0"}
+    env = {"KFP_POD_NAME": name}
     env |= {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port or 443)}
     container = {
         "name": "main",
@@ -125,7 +125,12 @@ def step_pod(space, name, component, /, **inputs):
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
-    space.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+    metadata = {
+        "name": name,
+        "labels": {"workflows.argoproj.io/workflow": "pipeline"},
+        "annotations": {"workflows.argoproj.io/node-name": "pipeline.root.train.executor(0)"},
+    }
+    space.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     until(lambda: space.get("pod", name)["status"]["phase"] != "Pending", f"pod {name} to start", timeout=300)
 
 
@@ -139,10 +144,64 @@ def wait_for_log(space, pod, text):
     until(printed, f"{pod} to print {text!r}", timeout=300)
 
 
+def as_kfp_sets_it_up(space):
+    """A Workflow with no controller, and the steps' account, which KFP's own Role lets read it."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "group": "argoproj.io",
+        "scope": "Namespaced",
+        "names": {"kind": "Workflow", "plural": "workflows"},
+        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+    }
+    name = "workflows.argoproj.io"
+    if name not in space.kubectl("get", "crds", "--output=name"):
+        kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        space.apply(kind | {"metadata": {"name": name}, "spec": definition})
+        space.kubectl("wait", f"crd/{name}", "--for=condition=Established")
+    space.apply(
+        {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": "pipeline"}, "spec": {}}
+    )
+    space.kubectl("create", "serviceaccount", "pipeline-runner")
+    space.kubectl("create", "role", "workflows", "--verb=get,list,watch", f"--resource={name}")
+    account = f"--serviceaccount={space.namespace}:pipeline-runner"
+    space.kubectl("create", "rolebinding", "workflows", "--role=workflows", account)
+    space.kubectl("apply", "-k", REPOSITORY / "runtimes/kfp")
+
+
+@pytest.mark.parametrize(
+    ("platform", "account"),
+    [
+        ("standalone", "kubeflow:pipeline-runner"),
+        ("kubeflow", "{}:default-editor"),
+        ("openshift-ai", "{}:pipeline-runner-dspa"),
+    ],
+)
+@side_by_side
+def test_each_platforms_account_may_start_jobs(space, platform, account):
+    space.kubectl("apply", "-k", REPOSITORY / "runtimes/kfp" / platform)
+
+    user = f"--as=system:serviceaccount:{account.format(space.namespace)}"
+    assert space.kubectl("auth", "can-i", "create", "trainjobs.trainer.kubeflow.org", user).strip() == "yes"
+
+
+@side_by_side
+def test_a_later_step_fetches_a_model_with_the_secret_that_its_artifact_names(space, tmp_path):
+    space.s3.put_object(Bucket=space.bucket, Key="fetched/weights", Body=b"weights")
+    place = {"uri": f"s3://{space.bucket}/fetched", "secret": space.secret, "namespace": space.namespace}
+    (tmp_path / "artifact").write_text(json.dumps({"version": 1, "run": "earlier", **place}))
+
+    def fetch(kubeconfig):
+        command = [sys.executable, "-m", "mpiflow", "stage", tmp_path / "artifact", tmp_path / "model"]
+        return subprocess.run(command, env=os.environ | {"KUBECONFIG": str(kubeconfig)}, text=True, capture_output=True)
+
+    assert "may not read the Secret" in fetch(space.kubeconfig).stderr
+    assert fetch(space.account("edit")).returncode == 0
+    assert (tmp_path / "model/weights").read_text() == "weights"
+
+
 @side_by_side
 def test_steps_in_pods_adopt_the_job_after_an_eviction_and_free_its_gpus_after_a_termination(space):
-    space.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "pipeline-runner"}})
-    space.kubectl("apply", "-k", REPOSITORY / "runtimes/kfp")
+    as_kfp_sets_it_up(space)
     job = {"name": "kfp-held", "image": space.image, "gpus": 1, "command": "echo training; sleep 600"}
 
     for pod in ("first-try", "second-try"):
@@ -152,8 +211,12 @@ def test_steps_in_pods_adopt_the_job_after_an_eviction_and_free_its_gpus_after_a
     [status] = runs_of(space, "kfp-held")
     assert (status.phase, status.attempt) == ("Running", 1)
 
+    step_pod(space, "third-try", run_mpi_job, **job)
+    wait_for_log(space, "third-try", "[rank 0] training")
+    space.kubectl("patch", "workflow", "pipeline", "--type=merge", '--patch={"spec": {"activeDeadlineSeconds": 0}}')
+    until(lambda: not space.get("trainjobs", selector=f"mpiflow.dev/run={status.run}"), "the GPUs to be free", 120)
+
     step_pod(space, "exit-hook", collect_checkpoints, run=status.run, clean_up=True)
     wait_for_log(space, "exit-hook", f"Collected {status.run}")
-
+    assert space.client().get(status.run).record().cancel == "Its KFP step was terminated."
     assert space.client().get(status.run).status().phase == "Cancelled"
-    assert space.get("trainjobs", selector=f"mpiflow.dev/run={status.run}") == []

@@ -1,5 +1,4 @@
-# KFP's own Role does not cover TrainJobs. This gives its service account the role from runtimes/cluster/roles.yaml, in one
-# namespace. The account is `default-editor` in a Kubeflow profile, and `pipeline-runner-dspa` on OpenShift AI.
+# Standalone KFP runs its steps where it is installed: in the jobs' own namespace, or by default in kubeflow.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -7,3 +6,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mpiflow-user}
 subjects:
   - {kind: ServiceAccount, name: pipeline-runner}
+  - {kind: ServiceAccount, name: pipeline-runner, namespace: kubeflow}
