@@ -1,7 +1,7 @@
 """Retrain each night, and whenever the asset `mpiflow-training-data` gets an event.
 
-A run skips if neither the inputs nor the job have changed. Otherwise it starts from the current model, scores the
-candidate and the current model on one holdout, and moves the pointer only if the candidate is better by the margin.
+A run skips if neither the inputs nor the job have changed. Otherwise it trains, scores the candidate and the current
+model on one holdout, and moves the pointer only if the candidate is better by the margin.
 
 Scheduled runs use the defaults below. As they stand, they retrain the digits example on the worker's machine.
 """

@@ -17,7 +17,7 @@ from mpiflow.status import Diagnosis
 
 _LEFT_OUT = (
     *("code", "dataset", "model", "checkpoints", "resume_from", "webhook", "stall_timeout"),
-    *("resources", "launcher", "slots_per_worker", "mpirun_flags", "rdma", "scheduling.topology"),
+    *("resources", "launcher", "slots_per_worker", "mpirun_flags", "env", "rdma", "scheduling.topology"),
 )
 _LEASE = timedelta(minutes=10)
 

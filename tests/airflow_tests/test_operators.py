@@ -57,10 +57,11 @@ def test_a_failed_training_is_collected_and_still_fails_the_dag_run(dags, tmp_pa
 def test_a_collector_that_is_the_last_task_hides_no_failure(dags, tmp_path):
     job = job_file(tmp_path, command=["sh", "-c", CHECKPOINT_THEN_FAIL], checkpoints=str(tmp_path / "store"))
 
-    failed, never_started = (dags.run("collector_last", job=file) for file in (job, str(tmp_path / "missing.yaml")))
+    failed = dags.run("collector_last", job=job)
 
-    assert (failed.state, never_started.state) == ("failed", "failed")
+    assert failed.state == "failed"
     assert failed.xcom("collect", "checkpoint").endswith("checkpoints/step-1")
+    assert dags.run("collector_last", job=str(tmp_path / "missing.yaml")).state == "failed"
 
 
 def test_own_tasks_before_and_after_connect_and_the_jobs_globs_hold(dags, tmp_path):
