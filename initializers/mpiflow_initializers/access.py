@@ -1,13 +1,23 @@
-"""Credentials and connection settings: a secret's keys first, then the environment."""
+"""Credentials and connection settings: a secret's keys first, then preferred variables, then the environment."""
 
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.tasks import Task
+
+_PREFERRED = "MPIFLOW_PREFERRED"
+_LONGEST = 1e9
+"""In seconds. A socket takes no longer timeout."""
+
+
+def preferred(variables: Mapping[str, str]) -> dict[str, str]:
+    """These variables, marked to outrank every other spelling of their settings in the environment that they join."""
+    return {**variables, _PREFERRED: ",".join(variables)} if variables else {}
 
 
 @dataclass(frozen=True)
@@ -32,9 +42,18 @@ class Access:
             cls(access.secret, {**access.env, "MPIFLOW_VOLUMES": json.dumps(task.volumes)}) if task.volumes else access
         )
 
+    @property
+    def layers(self) -> tuple["Access", "Access", "Access"]:
+        """The secret, the preferred variables and the environment, for settings that must all come from one place."""
+        return Access(self.secret, {}), Access({}, self._preferred), Access({}, self.env)
+
+    @property
+    def _preferred(self) -> dict[str, str]:
+        return {name: self.env.get(name, "") for name in self.env.get(_PREFERRED, "").split(",") if name}
+
     def get(self, *names: str) -> str | None:
         """The first of these spellings that is set. The line end that `echo` leaves in a secret is dropped."""
-        for layer in (self.secret, self.env):
+        for layer in (self.secret, self._preferred, self.env):
             for name in names:
                 if value := layer.get(name, "").strip():
                     return value
@@ -46,7 +65,7 @@ class Access:
 
     def seconds(self, name: str) -> float | None:
         value = self.get(name)
-        try:
-            return float(value) if value else None
-        except ValueError:
-            raise BadInput(f"{name} is {value!r}. Set it to a number of seconds.") from None
+        with suppress(ValueError):
+            if value is None or 0 <= float(value) <= _LONGEST:
+                return float(value) if value else None
+        raise BadInput(f"{name} is {value!r}. Set it to a number of seconds.")

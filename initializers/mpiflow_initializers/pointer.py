@@ -1,12 +1,10 @@
 """A model pointer: one small file, in a folder or S3, that names the current model and keeps its history.
 
-Every change is a compare-and-swap of the whole file, so a reader sees one model or the other, and of two writers
+Every change replaces the whole file, so a reader sees one model or the other, and of two writers
 that race, the second decides again on what the first has left.
 """
 
 import json
-import random
-import time
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -16,13 +14,13 @@ from mpiflow_initializers import manifest, promotion
 from mpiflow_initializers.access import Access
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.promotion import Candidate, Event, State, Version
-from mpiflow_initializers.stores import ABSENT, Changed, open_store
+from mpiflow_initializers.stores import open_store
+from mpiflow_initializers.stores.register import Register
 from mpiflow_initializers.tasks import Task
 
 FILE = "mpiflow-pointer.json"
 FORMAT = 1
 
-_TRIES = 50
 _PAGE_BYTES = 3500
 """A task's result must fit a pod's termination message."""
 
@@ -33,6 +31,7 @@ class Pointer:
     def __init__(self, uri: str, access: Access | None = None) -> None:
         self._access = access or Access()
         self._store = open_store(uri, self._access)
+        self._file = Register(self._store, FILE, self._revision)
 
     @property
     def uri(self) -> str:
@@ -40,7 +39,7 @@ class Pointer:
 
     def read(self) -> State:
         """An empty state if nothing has been written yet."""
-        return self._read()[0]
+        return self._state(self._file.read())
 
     def promote(self, candidate: Candidate) -> State:
         """Judge the candidate, and move to it if it is better. The verdict is the state's `verdict_on(candidate)`."""
@@ -55,30 +54,31 @@ class Pointer:
         # The target is fixed by now, so that two people who roll back at once go back one step and not two.
         return self._change(lambda state: promotion.rolled_back(state, target.number, reason[:200], _now()))
 
-    def _read(self) -> tuple[State, str]:
-        blob = self._store.read(FILE)
-        return (_decoded(blob.data, self.uri), blob.version) if blob else (State(), ABSENT)
+    def _state(self, data: bytes | None) -> State:
+        return State() if data is None else _decoded(data, self.uri)
+
+    def _revision(self, data: bytes) -> int:
+        return max((event.number for event in self._state(data).events), default=0)
 
     def _change(self, decide: Callable[[State], State]) -> State:
-        for tries in range(_TRIES):
-            before, version = self._read()
+        after = State()
+
+        def change(data: bytes | None) -> bytes | None:
+            nonlocal after
+            before = self._state(data)
             after = decide(before)
-            try:
-                if after != before:
-                    self._store.put(FILE, _encoded(after), expect=version)
-            except Changed:
-                time.sleep(random.uniform(0, min(0.02 * 2**tries, 1)))
-            else:
-                return after
-        raise MpiflowError(f"Other writers kept changing {self.uri}, and this change was not made. Try again.")
+            return None if after == before else _encoded(after)
+
+        self._file.update(change)
+        return after
 
 
 def resolve(uri: str, access: Access) -> tuple[str, str | None] | None:
     """The URI and digest of the model that a pointer names, or None if `uri` is no pointer."""
-    blob = open_store(uri, access).read(FILE)
-    if blob is None:
+    state = Pointer(uri, access).read()
+    if state == State():
         return None
-    current = _decoded(blob.data, uri).current
+    current = state.current
     if current is None:
         raise BadInput(f"The pointer {uri} names no model yet. `mpiflow models history {uri}` says why.")
     return current.uri, current.digest

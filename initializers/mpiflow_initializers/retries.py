@@ -22,6 +22,7 @@ class Transient(MpiflowError):
 def retrying(attempt: Callable[[], R], position: Callable[[], int] = lambda: 0) -> R:
     """Repeat `attempt` with backoff. Patience starts afresh whenever `position` has advanced."""
     since, tries, reached = time.monotonic(), 0, position()
+    patience = 0.0
     while True:
         try:
             return attempt()
@@ -30,6 +31,7 @@ def retrying(attempt: Callable[[], R], position: Callable[[], int] = lambda: 0) 
                 since, tries, reached = time.monotonic(), 0, position()
             delay = max(fault.after, min(0.1 * 2**tries, 5) * random.uniform(0.5, 1))
             tries += 1
-            if tries > 1 and time.monotonic() - since + delay > fault.patience:
+            patience = max(patience, fault.patience)  # A wait that the server asked for must not use it all up.
+            if tries > 1 and time.monotonic() - since + delay > patience:
                 raise MpiflowError(f"{fault} (Tried {tries} times.)") from fault
             pause(delay)

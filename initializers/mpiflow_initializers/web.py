@@ -5,7 +5,9 @@ import ssl
 import threading
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
@@ -23,14 +25,31 @@ CONNECTIONS = 64
 REDIRECTS = (301, 302, 303, 307, 308)
 RETRIED = (408, 429, 500, 502, 503, 504, *range(520, 525))
 POLICY = "From a pod, a NetworkPolicy may block it."
+_LONGEST_WAIT = 310
+"""The Hub's quota is for five minutes at a time."""
 _CA_SETTINGS = ("MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+class Options(NamedTuple):
+    """How to connect, where that differs from the defaults and the environment."""
+
+    verify: bool = True
+    proxies: dict[str, str] | None = None
+    connect_timeout: float | None = None
+    read_timeout: float | None = None
 
 
 class Web:
     """Connections for one store or source. With `allowed`, no request leaves for a host that it refuses."""
 
-    def __init__(self, access: Access, allowed: Callable[[str], bool] | None = None, timeout: float = 0) -> None:
-        self._access, self._allowed = access, allowed
+    def __init__(
+        self,
+        access: Access,
+        allowed: Callable[[str], bool] | None = None,
+        timeout: float = 0,
+        options: Options | None = None,
+    ) -> None:
+        self._access, self._allowed, self._options = access, allowed, options or Options()
         self._patience = access.seconds("MPIFLOW_RETRY_SECONDS")
         self._timeout = max(timeout, 60)
         self._pools: dict[str, tuple[urllib3.HTTPConnectionPool, bool]] = {}
@@ -43,7 +62,6 @@ class Web:
         """One try, with the body left unread. The path goes out exactly as it is given."""
         origin = "/".join(url.split("/", 3)[:3])
         pool, whole_url = self._pools.get(origin) or self._connect(origin)
-        known = origin in self._answered
         try:
             response = pool.urlopen(
                 method,
@@ -53,7 +71,7 @@ class Web:
                 retries=False,
                 redirect=False,
                 assert_same_host=False,
-                timeout=urllib3.Timeout(connect=30, read=self._timeout) if known else self._first_timeout(),
+                timeout=self._timeouts(origin),
                 preload_content=False,
                 decode_content=False,
             )
@@ -67,15 +85,23 @@ class Web:
 
     def get(self, url: str, headers: Mapping[str, str], tokens: Mapping[str, str]) -> Response:
         """One try that follows redirects. Each host gets only the token that `tokens` holds for it."""
+        return self.follow(url, headers, tokens)[1]
+
+    def follow(
+        self, url: str, headers: Mapping[str, str], tokens: Mapping[str, str], leave_host: bool = True
+    ) -> tuple[str, Response]:
+        """As `get`, with the last address. Unless `leave_host`, a redirect to another host is the answer."""
         for _ in range(10):
             token = tokens.get(host_of(url))
             response = self.send("GET", url, {**headers, "Authorization": f"Bearer {token}"} if token else headers)
             if response.status not in REDIRECTS or "location" not in response.headers:
-                return response
+                return url, response
             discard(response)
             target = urljoin(url, response.headers["location"])
             if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):
                 raise MpiflowError(f"{shown(url)} redirects to {shown(target)}, which is less secure. Not followed.")
+            if not leave_host and host_of(target) != host_of(url):
+                return target, response
             url = target
         raise MpiflowError(f"{shown(url)} redirects in a circle. Check the address.")
 
@@ -95,7 +121,7 @@ class Web:
     def dialler(self, origin: str) -> Callable[[], socket.socket] | None:
         """How to open a bare connection to a server, unless the way there is through a proxy."""
         parts = urlsplit(origin)
-        if _proxy_for(origin):
+        if self._proxy(origin):
             return None
         trust = self._trust if parts.scheme == "https" else None
 
@@ -113,15 +139,22 @@ class Web:
     def fault(self, message: str) -> Transient:
         return Transient(message, self._patience or 60)
 
-    def _first_timeout(self) -> urllib3.Timeout:
-        """Short, so that a wrong address is reported within half a minute."""
-        return urllib3.Timeout(connect=max(5, (self._patience or 0) / 4), read=max(10, (self._patience or 0) / 2))
+    def _timeouts(self, origin: str) -> urllib3.Timeout:
+        """Short until the server has answered, so that a wrong address is reported within half a minute."""
+        patience = self._patience or 0
+        first = max(5, patience / 4), max(10, patience / 2)
+        connect, read = (30, self._timeout) if origin in self._answered else first
+        return urllib3.Timeout(
+            connect=self._options.connect_timeout or connect, read=self._options.read_timeout or read
+        )
 
     def _busy(self, origin: str, response: Response) -> Transient:
-        asked = response.headers.get("retry-after", "")
-        after = min(float(asked), 300) if asked.isdigit() else 0
+        reset = _quota_reset(response)
+        after = min(max(reset, _retry_after(response)), _LONGEST_WAIT)
         cause = "is limiting requests" if response.status == 429 else "is failing or overloaded"
-        patience = self._patience or max(60 if origin in self._answered else 15, min(after * 5, 600))
+        # Others may share the quota, and spend the next one too.
+        asked = 4 * _LONGEST_WAIT if reset else min(after * 5, 600)
+        patience = self._patience or max(60 if origin in self._answered else 15, asked)
         return Transient(f"{origin} {cause} (HTTP {response.status}). Try again later.", patience, after)
 
     def _explain(self, origin: str, error: Exception) -> MpiflowError:
@@ -157,10 +190,11 @@ class Web:
             return self._pools[origin]
 
     def _manager(self, origin: str) -> tuple[urllib3.PoolManager, bool]:
-        proxy = _proxy_for(origin)
+        proxy = self._proxy(origin)
         trust = self._trust if "https:" in (origin[:6], (proxy or "")[:6]) else None
+        checks = ssl.CERT_REQUIRED if self._options.verify else ssl.CERT_NONE
         if not proxy:
-            return urllib3.PoolManager(maxsize=CONNECTIONS, ssl_context=trust), False
+            return urllib3.PoolManager(maxsize=CONNECTIONS, ssl_context=trust, cert_reqs=checks), False
         address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
         login = urllib3.make_headers(proxy_basic_auth=unquote(address.auth)) if address.auth else None
         manager = urllib3.ProxyManager(
@@ -169,13 +203,21 @@ class Web:
             proxy_ssl_context=trust,
             maxsize=CONNECTIONS,
             ssl_context=trust,
+            cert_reqs=checks,
         )
         return manager, True
+
+    def _proxy(self, origin: str) -> str | None:
+        given = self._options.proxies
+        return _proxy_for(origin) if given is None else given.get(urlsplit(origin).scheme)
 
     @cached_property
     def _trust(self) -> ssl.SSLContext:
         """The system's authorities, and those that any of the usual settings names."""
         context = ssl.create_default_context()
+        if not self._options.verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            return context
         loaded = {ssl.get_default_verify_paths().cafile}
         for name in _CA_SETTINGS:
             if (bundle := self._access.get(name)) and bundle not in loaded:
@@ -196,6 +238,22 @@ def discard(response: Response) -> None:
     else:
         response.close()
     response.release_conn()
+
+
+def _retry_after(response: Response) -> float:
+    with suppress(exceptions.InvalidHeader):
+        return urllib3.Retry().get_retry_after(response) or 0
+    return 0
+
+
+def _quota_reset(response: Response) -> float:
+    """The Hub names no Retry-After, but says in the RateLimit header when a spent quota is renewed."""
+    if response.status != 429 or "ratelimit" not in response.headers:
+        return 0
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+    limit = parse_ratelimit_headers(response.headers)
+    return limit.reset_in_seconds + 1 if limit and not limit.remaining else 0
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -107,8 +107,30 @@ def forwarding_to(endpoint):
     return answer
 
 
-def s3_error(status, code):
-    return Reply(status, f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode())
+def s3_error(status, code, message="injected"):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode())
+
+
+def ignoring_conditions(request, answer):
+    """A store that knows no conditional writes."""
+    if request.method in ("PUT", "POST"):
+        request.headers.pop("if-match", None)
+        request.headers.pop("if-none-match", None)
+    return answer(request)
+
+
+def refusing_conditions(request, answer):
+    if request.method in ("PUT", "POST") and {"if-match", "if-none-match"} & request.headers.keys():
+        return s3_error(501, "NotImplemented")
+    return answer(request)
+
+
+def like_ceph(request, answer):
+    """A write's If-Match is compared with the bare ETag, and a missing key is denied to a user of one prefix."""
+    if request.method in ("PUT", "POST") and '"' in request.headers.get("if-match", ""):
+        return s3_error(412, "PreconditionFailed")
+    reply = answer(request)
+    return s3_error(403, "AccessDenied") if reply.status == 404 and not request.query else reply
 
 
 def flipped(data):

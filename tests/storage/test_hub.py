@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import itertools
 import json
+import time
 
 import pytest
 
@@ -10,7 +12,7 @@ from mpiflow_initializers.access import Access
 from mpiflow_initializers.errors import Corrupt, MpiflowError
 from mpiflow_initializers.locations import parse
 from mpiflow_initializers.staging import stage
-from storage.folders import MIB, checked, contents, mpiflow, noise
+from storage.folders import MIB, checked, contents, mpiflow, noise, write
 from storage.servers import Reply, Server, file_reply, flipped
 from support.needs import missing
 
@@ -129,6 +131,74 @@ def test_each_refusal_has_its_message_although_the_folder_is_full(hub, dest, mon
     with pytest.raises(MpiflowError, match=message):
         stage(uri, dest)
     assert contents(dest) == FILES
+
+
+@pytest.mark.parametrize("call", ["/revision/", "/resolve/"])
+def test_a_spent_quota_is_waited_for_without_further_requests(hub, dest, capsys, call):
+    asked = []
+
+    def limit(request, answer):
+        if call in request.path:
+            asked.append(time.monotonic())
+            if len(asked) == 1:
+                return Reply(429, headers={"ratelimit": '"api";r=0;t=1'})
+        return answer(request)
+
+    hub.commit({"a": b"1"})
+    hub.fault = limit
+    stage("hf://org/name", dest)
+    assert contents(dest) == {"a": b"1"}
+    assert asked[1] - asked[0] >= 1
+    assert "is limiting requests. Waiting 2 s" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("link", "most"), [("lasts", 1), ("expires", 2), ("is for one range", 2), ("works once", 8)])
+def test_the_parts_of_a_file_share_one_request_to_the_hub(hub, serve, dest, link, most):
+    files, serials, used = {"model.bin": bytes(49 * MIB)}, itertools.count(), set()
+
+    def download(request):
+        serial, signed = request.query["serial"], request.query["range"]
+        refused = {
+            "expires": serial == "0" and serial in used,
+            "is for one range": signed not in ("", request.headers["range"]),
+            "works once": serial in used,
+        }
+        used.add(serial)
+        return Reply(403) if refused.get(link) else hub.answer(request)
+
+    def redirect(request, answer):
+        if "/resolve/" not in request.path:
+            return answer(request)
+        query = f"serial={next(serials)}&range={request.headers.get('range', '')}"
+        return Reply(302, headers={"location": f"{host.url}{request.target}?{query}"})
+
+    host = serve(Server(download))
+    hub.commit(files)
+    hub.fault = redirect
+    stage("hf://org/name", dest)
+    assert contents(dest) == files
+    assert sum("/resolve/" in request.path for request in hub.requests) <= most
+
+
+def test_the_token_of_a_browser_login_is_renewed_and_goes_to_no_other_hub(hub, serve, dest, tmp_path, monkeypatch):
+    def renew(request, answer):
+        if request.method == "POST" and b"the-refresh-token" in request.body:
+            return Reply(body=json.dumps({"access_token": "hf_new", "expires_in": 10**6}).encode())
+        return answer(request) if request.headers.get("authorization") == "Bearer hf_new" else Reply(401)
+
+    login = b"[browser]\nhf_token = hf_old\nrefresh_token = the-refresh-token\nexpires_at = 1\n"
+    monkeypatch.setenv("HF_HOME", str(write(tmp_path / "hf", {"token": b"hf_old", "stored_tokens": login})))
+    monkeypatch.delenv("HF_TOKEN_PATH", raising=False)
+    monkeypatch.delenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")
+    hub.commit({"a": b"1"})
+    hub.fault = renew
+    done = mpiflow("stage", "hf://org/name", dest)
+    assert done.returncode == 0, done.stderr
+
+    other = serve(Server(hub.answer))
+    secret = write(tmp_path / "secret", {"HF_ENDPOINT": other.url.encode()})
+    assert mpiflow("stage", "hf://org/name", dest, "--secret", secret).returncode == 0
+    assert {request.headers.get("authorization") for request in other.requests} == {None}
 
 
 def test_a_url_is_verified_resumed_and_its_signature_kept_secret(serve, dest):

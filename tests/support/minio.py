@@ -1,5 +1,6 @@
 """A real MinIO server for tests."""
 
+import base64
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ import urllib3
 from support.needs import missing
 from support.waiting import until
 
+KMS_KEY = "test-key"
 SETTING_PREFIXES = ("AWS_", "S3_", "MPIFLOW_S3_")
 SETTINGS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "ENDPOINT", "REGION", "ROLE_ARN", "MPIFLOW_MIRRORS")
 
@@ -97,6 +99,7 @@ def running_minio(folder, host="127.0.0.1", certs=None):
         "PATH": os.environ["PATH"],
         "MINIO_ROOT_USER": server.access_key,
         "MINIO_ROOT_PASSWORD": server.secret_key,
+        "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}",
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
     }

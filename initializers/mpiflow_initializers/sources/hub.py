@@ -6,8 +6,11 @@ with the token, so the three calls that staging needs are made here.
 
 import json
 import re
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -16,32 +19,52 @@ from mpiflow_initializers.access import Access
 from mpiflow_initializers.checks import Check
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.locations import COMMIT, HubLocation, host_of, hub_endpoint, shown
-from mpiflow_initializers.retries import retrying
+from mpiflow_initializers.progress import note
+from mpiflow_initializers.retries import Transient, retrying
 from mpiflow_initializers.sources.base import Body, Listing, Remote, Source, Span
 from mpiflow_initializers.sources.ranges import range_header, require_span
 
 _NEXT = re.compile(r'<([^>]*)>\s*;\s*rel="?next"?')
+_WORTH_TELLING = 2
+"""The seconds of a wait."""
 
 
 class Denied(MpiflowError):
     """The Hub wants a token, or a better one."""
 
 
-def origin_token(access: Access) -> str | None:
+Token = Callable[[], str | None]
+"""Gives the token that is valid now."""
+
+
+def origin_token(access: Access) -> Token:
     """The token that was given for HF_ENDPOINT: in a secret, in the environment, or by `hf auth login`."""
     trainer = "ACCESS_TOKEN" in access.secret or access.get("STORAGE_URI")
     token = access.get("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", *(["ACCESS_TOKEN"] if trainer else []))
-    if token or access.flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
-        return token
+    own_hub = hub_endpoint(access) == hub_endpoint(Access({}, access.env))  # A login is not for a secret's Hub.
+    if token or not own_hub or access.flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        return lambda: token
+    return _saved_token
+
+
+def _saved_token() -> str | None:
+    """The library renews the token of a browser login shortly before it expires."""
+    import huggingface_hub
+
     try:
-        from huggingface_hub import constants
-    except ImportError:  # The initializer image may leave it out: nobody logs in there.
+        return huggingface_hub.get_token()
+    except PermissionError:  # Another user's home, as in a container under any UID.
         return None
-    try:
-        with open(constants.HF_TOKEN_PATH) as saved:
-            return saved.read().strip() or None
-    except OSError:
-        return None
+    except Exception as error:
+        raise MpiflowError(f"Cannot get the Hub's token ({error}). Run `hf auth login`, or set HF_TOKEN.") from error
+
+
+@dataclass
+class _Link:
+    """Where the Hub has sent us for one file."""
+
+    url: str | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class HubSource(Source):
@@ -49,15 +72,15 @@ class HubSource(Source):
         self,
         location: HubLocation,
         endpoint: str,
-        token: str | None,
+        token: Token,
         access: Access,
         allowed: Callable[[str], bool] | None = None,
         token_name: str = "HF_TOKEN",
     ) -> None:
-        if token and not (token.isascii() and token.isprintable()):
-            raise BadInput(f"{token_name} holds characters that no token has. Set it again.")
         self._location, self._endpoint, self._token_name = location, endpoint, token_name
-        self._tokens = {host_of(endpoint): token} if token else {}
+        self._token = token
+        self._links: dict[str, _Link] = {}
+        self._limited_until = 0.0
         self._web = web.Web(access, allowed, access.seconds("HF_HUB_DOWNLOAD_TIMEOUT") or 0)
         self._api = f"{endpoint}/api/{location.kind}/{location.name}"
         self._commit = location.revision if COMMIT.fullmatch(location.revision) else ""
@@ -66,10 +89,19 @@ class HubSource(Source):
     def at_origin(cls, location: HubLocation, access: Access) -> "HubSource":
         return cls(location, hub_endpoint(access), origin_token(access), access)
 
+    @property
+    def _tokens(self) -> dict[str, str]:
+        token = self._token()
+        if token and not (token.isascii() and token.isprintable()):
+            raise BadInput(f"{self._token_name} holds characters that no token has. Set it again.")
+        return {host_of(self._endpoint): token} if token else {}
+
     def listing(self) -> Listing:
         try:
             self._commit = self._commit or self._resolve()
             files = [_remote(item, self._commit) for item in self._items() if item["type"] == "file"]
+        except BadInput:
+            raise
         except (ValueError, KeyError, TypeError) as error:
             raise MpiflowError(
                 f"{shown(self._endpoint)} does not answer as the Hub does. Check the address."
@@ -118,7 +150,7 @@ class HubSource(Source):
     @contextmanager
     def read(self, file: Remote, span: Span | None) -> Iterator[Body]:
         url = f"{self._endpoint}/{self._location.repository}/resolve/{self._commit}/{quote(file.key)}"
-        response = self._get(url, range_header(span), file.key)
+        response = self._part(url, range_header(span), file.key) if span else self._get(url, {}, file.key)
         try:
             require_span(response, span, file)
             yield Body(self._web.chunks(response, url))
@@ -128,12 +160,47 @@ class HubSource(Source):
     def check(self, file: Remote, exact: bool) -> Check | None:
         return None
 
+    def _part(self, url: str, headers: dict[str, str], path: str) -> web.Response:
+        """Each request for `url` counts against the Hub's quota, so a file's parts share the link that it gives."""
+        link = self._links.setdefault(path, _Link())
+        with link.lock:
+            if link.url is None:
+                target, response = self._follow(url, headers)
+                self._require_success(response, path)
+                link.url = target
+                return response
+        for renew in (True, False):
+            if (target := link.url) == url:
+                break
+            response = self._follow(target, headers)[1]
+            if response.status < 300:
+                return response
+            web.discard(response)
+            with link.lock:
+                if renew and link.url == target:  # It has expired, or was signed for the first part's range alone.
+                    link.url, response = self._follow(url, {}, leave_host=False)
+                    web.discard(response)
+        return self._get(url, headers, path)
+
     def _get(self, url: str, headers: dict[str, str], path: str) -> web.Response:
-        response = self._web.get(url, headers, self._tokens)
-        if response.status < 300:
-            return response
-        web.discard(response)
-        raise self._refusal(response, path)
+        response = self._follow(url, headers)[1]
+        self._require_success(response, path)
+        return response
+
+    def _follow(self, url: str, headers: dict[str, str], leave_host: bool = True) -> tuple[str, web.Response]:
+        try:
+            return self._web.follow(url, headers, self._tokens, leave_host)
+        except Transient as fault:
+            if fault.after >= _WORTH_TELLING and time.monotonic() > self._limited_until:
+                self._limited_until = time.monotonic() + fault.after
+                advice = "" if self._tokens else f" The limit is higher with {self._token_name} set."
+                note(f"{shown(self._endpoint)} is limiting requests. Waiting {fault.after:.0f} s.{advice}")
+            raise
+
+    def _require_success(self, response: web.Response, path: str) -> None:
+        if response.status >= 300:
+            web.discard(response)
+            raise self._refusal(response, path)
 
     def _refusal(self, response: web.Response, path: str) -> MpiflowError:
         code, status, token = response.headers.get("x-error-code", ""), response.status, self._token_name
@@ -147,6 +214,8 @@ class HubSource(Source):
         if code == "RevisionNotFound":
             return NotFound(f"{repository} has no revision {self._location.revision!r} at {at}. Check the name.")
         if status == 401 and self._tokens and code != "RepoNotFound":
+            if self._token is _saved_token:
+                return Denied(f"{at} rejected the token that `hf auth login` saved. Log in again.")
             return Denied(f"{at} rejected the token in {token}. Create a new one.")
         if path and status == 404:
             return NotFound(f"{at} lists {path} in {repository}, but does not have the file.")

@@ -37,7 +37,9 @@ def open_mirror(location: Location, target: Target, rest: str, mirrors: Mirrors,
         return _Renamed(source, lambda listing: replace(listing, uri=str(location)))
     if not target.token_env and locations.host_of(target.url) == locations.host_of(locations.hub_endpoint(given)):
         return hub.HubSource(location, target.url, hub.origin_token(given), access, mirrors.allows)
-    return hub.HubSource(location, target.url, token, access, mirrors.allows, target.token_env or "its `token_env`")
+    return hub.HubSource(
+        location, target.url, lambda: token, access, mirrors.allows, target.token_env or "its `token_env`"
+    )
 
 
 class _Renamed(Source):

@@ -11,8 +11,9 @@ from mpiflow_initializers.locations import S3Location
 from mpiflow_initializers.sources.base import Body, Listing, Remote, Source, Span, as_published
 from mpiflow_initializers.sources.ranges import range_header, require_span
 from mpiflow_initializers.stores import s3_checks
+from mpiflow_initializers.stores.base import Refused
 from mpiflow_initializers.stores.s3 import S3Store
-from mpiflow_initializers.stores.s3_client import Bucket, Refused, etag_of
+from mpiflow_initializers.stores.s3_client import Bucket, etag_of
 
 
 class S3Source(Source):

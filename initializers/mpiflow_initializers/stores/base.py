@@ -17,6 +17,14 @@ class Changed(MpiflowError):
     """A compare-and-swap lost: another writer came first."""
 
 
+class Refused(MpiflowError):
+    """The store answered with an error."""
+
+    def __init__(self, message: str, status: int = 0, code: str = "", reason: str = "") -> None:
+        super().__init__(message)
+        self.status, self.code, self.reason = status, code, reason
+
+
 class Item(NamedTuple):
     path: str
     size: int
@@ -71,6 +79,9 @@ class Store(Protocol):
 
     def put(self, name: str, data: bytes, expect: str | None = None) -> str:
         """Write a small file at once and give its version. Raises `Changed` unless it is at the version `expect`."""
+
+    def enforces_conditions(self) -> bool:
+        """Whether `put(expect=...)` also holds against a writer at the same instant. Finding out may write."""
 
     def delete(self, names: Iterable[str]) -> None:
         """Names that do not exist are passed over."""

@@ -57,6 +57,9 @@ class FolderStore:
                 files.write_atomic(path, data)
         return hashlib.sha256(data).hexdigest()
 
+    def enforces_conditions(self) -> bool:
+        return True
+
     def delete(self, names: Iterable[str]) -> None:
         for path in map(self._path, names):
             with suppress(FileNotFoundError, NotADirectoryError):

@@ -1,12 +1,14 @@
 """A prefix in S3 as a store."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
+from mpiflow_initializers import files
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.stores import s3_upload
-from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Sent, Upload
-from mpiflow_initializers.stores.s3_client import Bucket, Refused, check_key, etag_of
+from mpiflow_initializers.stores import s3_multipart, s3_upload
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Refused, Sent, Upload
+from mpiflow_initializers.stores.s3_client import Bucket, check_key, etag_of
 from mpiflow_initializers.workers import STREAMS, Crew
 
 
@@ -59,6 +61,32 @@ class S3Store:
                 return current.version
             raise Changed(f"{self.uri}/{name} was changed by another writer.") from None
 
+    def enforces_conditions(self) -> bool:
+        """No store says whether it does, so the conditions are tried on a scratch object."""
+        name = f"{files.OURS}/probe-{os.urandom(8).hex()}"
+
+        def passes(expect: str) -> bool:
+            try:
+                s3_upload.put(self.bucket, self.prefix + name, os.urandom(8), expect)
+            except s3_upload.Preempted:
+                return False
+            return True
+
+        try:
+            version = self.put(name, b"probe", ABSENT)
+        except Refused as refusal:
+            if refusal.status == 403:  # Credentials for single files have nothing but conditions to rely on.
+                return True
+            raise
+        try:
+            if passes(ABSENT) or passes("0" * 32):
+                return False
+            # A write whose answer was lost looks refused, but has changed the version.
+            return passes(version) or ((blob := self.read(name)) is not None and blob.version != version)
+        finally:
+            with suppress(Refused):
+                self.delete([name])
+
     def delete(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
             try:
@@ -77,8 +105,8 @@ class S3Store:
 
     def abandon(self, names: Sequence[str]) -> None:
         def abort(name: str) -> None:
-            for upload_id in s3_upload.open_uploads(self.bucket, self.prefix + name):
-                s3_upload.abort(self.bucket, self.prefix + name, upload_id)
+            for upload_id in s3_multipart.open_uploads(self.bucket, self.prefix + name):
+                s3_multipart.abort(self.bucket, self.prefix + name, upload_id)
 
         Crew().each(abort, names, STREAMS)
 

@@ -3,8 +3,10 @@
 import hashlib
 import hmac
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
@@ -16,9 +18,10 @@ from mpiflow_initializers import batch
 from mpiflow_initializers.access import Access
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.locations import host_of, shown
-from mpiflow_initializers.progress import some
-from mpiflow_initializers.retries import retrying
-from mpiflow_initializers.stores.base import Item
+from mpiflow_initializers.progress import note, some
+from mpiflow_initializers.retries import Transient, retrying
+from mpiflow_initializers.stores import s3_encryption
+from mpiflow_initializers.stores.base import Item, Refused
 from mpiflow_initializers.stores.s3_settings import Keys, settings
 from mpiflow_initializers.web import Response, Web
 
@@ -29,16 +32,15 @@ Strings = Mapping[str, str]
 _NONE: Strings = {}
 _LONGEST_KEY = 1024
 _EMPTY = hashlib.sha256().hexdigest()
-_PASSING = ("RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict", "OperationAborted")
+_PASSING = (
+    "RequestTimeout",
+    "SlowDown",
+    "InternalError",
+    "ServiceUnavailable",
+    "ConditionalRequestConflict",
+    "OperationAborted",
+)
 _KEYS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the secret that holds them."
-
-
-class Refused(MpiflowError):
-    """The store answered with an error."""
-
-    def __init__(self, message: str, status: int = 0, code: str = "") -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
 
 
 class Reply(NamedTuple):
@@ -58,8 +60,10 @@ class Reply(NamedTuple):
 class Bucket:
     def __init__(self, name: str, access: Access) -> None:
         self.name, self.access = name, access
-        self.web = Web(access)
         self._settings = settings(access)
+        self.web = Web(access, options=self._settings.connection)
+        self._encryption = s3_encryption.configured(access)
+        self._payer = {"x-amz-request-payer": "requester"} if access.flag("MPIFLOW_S3_REQUESTER_PAYS") else {}
         self._aim(self._settings.region)
         self.checksums = access.get("AWS_REQUEST_CHECKSUM_CALCULATION") != "when_required"
         """Cleared once the store refuses or ignores checksum headers."""
@@ -67,13 +71,16 @@ class Bucket:
         """Cleared once the store refuses to be asked for checksums."""
         self.conditions = True
         """Cleared once the store refuses conditional writes."""
+        self.quotes_etags = True
+        """Cleared once the store turns out to compare a write's If-Match with the bare ETag."""
 
     def _aim(self, region: str) -> None:
         aws = f"https://s3.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
         parts = urlsplit(self._settings.endpoint or aws)
         scheme, _, host = host_of(parts.geturl()).partition("://")
         fits_a_host = self.name == self.name.lower() and not {".", "_"} & set(self.name)
-        if self._settings.virtual_hosts or (self._settings.endpoint is None and fits_a_host):
+        style = self._settings.addressing_style
+        if style == "virtual" or (style != "path" and self._settings.endpoint is None and fits_a_host):
             self._target = scheme, f"{self.name}.{host}", parts.path, region
         else:
             self._target = scheme, host, f"{parts.path}/{self.name}", region
@@ -84,6 +91,51 @@ class Bucket:
     ) -> Response:
         """One try, with the body of a success left unread."""
         check_key(key or query.get("prefix", ""))
+        encrypted = bool(self._encryption)
+        try:
+            return self._send(method, key, query, headers, body)
+        except Refused as refusal:
+            if _creates(method, query) and not encrypted and _may_demand_encryption(refusal):
+                return self._send_encrypted(method, key, query, headers, body, refusal)
+            if refusal.status == 403 and method != "PUT" and key and not query and self._lacks(key):
+                raise Refused(f"There is no s3://{self.name}/{key} at {self.endpoint}.", 404, "NoSuchKey") from None
+            if refusal.status == 403 and method == "GET" and key and not query:  # It may have been written just now.
+                return self._send(method, key, query, headers, body)
+            raise
+
+    def _lacks(self, key: str) -> bool:
+        """Whether a listing shows that there is no such key.
+
+        Ceph and AWS answer 403 for a missing key to those who may not list the whole bucket.
+        """
+        with suppress(Refused):
+            items = next((items for items, _ in self.pages(key, most=1) if items), [])
+            return all(item.path != key for item in items)
+        return False
+
+    def _send_encrypted(
+        self, method: str, key: str, query: Strings, headers: Strings, body: Body, denial: Refused
+    ) -> Response:
+        """A policy that demands an encryption header gives no reason for its denial, so the usual ones are tried."""
+        default = None
+        with suppress(Refused, NotFound):
+            default = self.call("GET", "", {"encryption": ""}).xml()
+        for encryption in s3_encryption.candidates(default):
+            try:
+                response = self._send(method, key, query, {**headers, **encryption}, body)
+            except Refused as refusal:
+                if refusal.status == 412:
+                    raise
+                if refusal.status != 403 and not re.search(r"(?i)encrypt|kms", refusal.reason):
+                    denial = refusal  # Past the policy, and refused for something that the caller may mend.
+            else:
+                if not self._encryption:
+                    note(f"s3://{self.name} demands encryption, so uploads ask for {' '.join(encryption.values())}")
+                self._encryption = encryption
+                return response
+        raise denial
+
+    def _send(self, method: str, key: str, query: Strings, headers: Strings, body: Body) -> Response:
         for _ in range(3):
             scheme, host, _, region = self._target
             target, sent = self._signed(method, key, query, headers, body is not None)
@@ -97,7 +149,7 @@ class Bucket:
                 self._aim(home)
             elif "x-amz-checksum-mode" in headers and refuses_feature(response.status, error.findtext("Code", "")):
                 headers = {name: value for name, value in headers.items() if name != "x-amz-checksum-mode"}
-                response = self.send(method, key, query, headers, body)
+                response = self._send(method, key, query, headers, body)
                 self.tells_checksums = False
                 return response
             else:
@@ -110,7 +162,8 @@ class Bucket:
         _, host, base, region = self._target
         path = f"{base}/{quote(key)}" if key else base or "/"
         text = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
-        sent = {"host": host, **headers}
+        encryption = self._encryption if _creates(method, query) and s3_encryption.ALGORITHM not in headers else _NONE
+        sent = {"host": host, **self._payer, **encryption, **headers}
         if self._settings.keys:
             _sign(method, path, text, sent, self._settings.keys(), region, unsigned=body)
         return f"{path}?{text}" if text else path, sent
@@ -129,25 +182,32 @@ class Bucket:
 
     def call(self, method: str, key: str, query: Strings = _NONE, headers: Strings = _NONE, body: Body = None) -> Reply:
         """A request with a small answer, retried."""
+        return retrying(lambda: self.request(method, key, query, headers, body))
 
-        def attempt() -> Reply:
-            response = self.send(method, key, query, headers, body)
-            reply = Reply(response.headers, self.web.content(response, self.endpoint))
-            if method == "POST" and (error := reply.xml()).tag == "Error":  # Completing an upload can fail with 200.
-                raise self._refusal(method, key, 400, error)
-            return reply
+    def request(
+        self, method: str, key: str, query: Strings = _NONE, headers: Strings = _NONE, body: Body = None
+    ) -> Reply:
+        """One try of a request with a small answer. A write can fail with status 200."""
+        response = self.send(method, key, query, headers, body)
+        reply = Reply(response.headers, self.web.content(response, self.endpoint))
+        if method in ("PUT", "POST") and reply.data and (error := reply.xml()).tag == "Error":
+            raise self._refusal(method, key, 400, error)
+        if method == "PUT" and not reply.headers.get("etag"):
+            raise self._not_s3() if "html" in reply.headers.get("content-type", "") else self.incomplete(key)
+        return reply
 
-        return retrying(attempt)
+    def incomplete(self, key: str) -> Transient:
+        return self.web.fault(f"{self.endpoint} gave an incomplete answer for s3://{self.name}/{key}. Try again later.")
 
-    def pages(self, prefix: str, delimiter: str = "") -> Iterator[tuple[list[Item], list[str]]]:
+    def pages(self, prefix: str, delimiter: str = "", most: int = 0) -> Iterator[tuple[list[Item], list[str]]]:
         """Objects and common prefixes, a page at a time, by whole key."""
         query = {"list-type": "2", "prefix": prefix, "encoding-type": "url"}
         if delimiter:
             query["delimiter"] = delimiter
+        if most:
+            query["max-keys"] = str(most)
         while True:
-            page = self.call("GET", "", query).xml()
-            if page.tag != "ListBucketResult":
-                raise MpiflowError(f"{self.endpoint} does not answer as S3 does. Is it the console's address?")
+            page = retrying(lambda: self._page(query))
             decode: Callable[[str], str] = unquote_plus if page.findtext("EncodingType") == "url" else str
             folders = [decode(element.text or "") for element in page.findall("CommonPrefixes/Prefix")]
             yield [_item(element, decode) for element in page.findall("Contents")], folders
@@ -157,6 +217,19 @@ class Bucket:
             if not token or token == query.get("continuation-token"):
                 raise MpiflowError(f"{self.endpoint} cut the listing short. The store must support ListObjectsV2.")
             query["continuation-token"] = token
+
+    def _page(self, query: Strings) -> Element:
+        reply = self.request("GET", "", query)
+        if (page := reply.xml()).tag == "ListBucketResult":
+            return page
+        if page.tag == "Error":
+            raise self._refusal("GET", query["prefix"], 400, page)
+        if b"<ListBucketResult" in reply.data or re.fullmatch(rb"\s*<\?xml[^>]*>\s*", reply.data):
+            raise self.incomplete(query["prefix"])
+        raise self._not_s3()
+
+    def _not_s3(self) -> MpiflowError:
+        return MpiflowError(f"{self.endpoint} does not answer as S3 does. Is it the console's address?")
 
     def _refusal(self, method: str, key: str, status: int, error: Element) -> MpiflowError:
         code, uri, at = error.findtext("Code", ""), f"s3://{self.name}/{key}", self.endpoint
@@ -173,6 +246,7 @@ class Bucket:
             "InvalidObjectState": f"{uri} is archived. Restore it, or leave it out with `exclude`.",
         }
         detail = f"{code or f'HTTP {status}'}: {error.findtext('Message', 'no reason given').rstrip('.')}"
+        reason = error.findtext("Message", "")
         verb = "read" if method in ("GET", "HEAD") else "write"
         if code in messages:
             return Refused(messages[code], status, code)
@@ -180,13 +254,31 @@ class Bucket:
             return self.web.fault(f"{at} could not {verb} {uri} ({detail}). Try again later.")
         if status in (401, 403):
             advice = "Give these credentials that right." if self._settings.keys else f"No credentials are set. {keys}"
-            return Refused(f"Access denied: may not {verb} {uri} at {at} ({detail}). {advice}", status, code)
+            if self._settings.keys and verb == "write":
+                advice += " If the bucket demands a KMS key, name it in MPIFLOW_S3_KMS_KEY_ID."
+            if self._settings.keys and not self._payer:
+                advice += " If the bucket is requester-pays, accept the charges with MPIFLOW_S3_REQUESTER_PAYS=true."
+            return Refused(f"Access denied: may not {verb} {uri} at {at} ({detail}). {advice}", status, code, reason)
         hint = ""
         if status == 400 and not code and at.startswith("http://"):
             hint = " If that port speaks TLS, start the endpoint with https://."
         elif code == "NoSuchKey" and urlsplit(at).path.strip("/"):
             hint = " The endpoint has a path; it should not name the bucket."
-        return Refused(f"{at} refused to {verb} {uri} ({detail}).{hint}", status, code)
+        elif self._encryption and verb == "write" and refuses_feature(status, code):
+            hint = " Check that the store supports MPIFLOW_S3_ENCRYPTION and has the key MPIFLOW_S3_KMS_KEY_ID."
+        return Refused(f"{at} refused to {verb} {uri} ({detail}).{hint}", status, code, reason)
+
+
+def _creates(method: str, query: Strings) -> bool:
+    """Whether a request begins an object. Only those may ask for encryption: S3 refuses a part that does."""
+    return (method == "PUT" and not query) or (method == "POST" and "uploads" in query)
+
+
+def _may_demand_encryption(refusal: Refused) -> bool:
+    """A denied KMS action, such as kms:GenerateDataKey, is no demand: another cipher would get around the key."""
+    if refusal.status == 403:
+        return refusal.code == "AccessDenied" and not re.search(r"kms:[A-Z]", refusal.reason)
+    return refusal.status == 400 and "encrypt" in refusal.reason.lower() and not refusal.code.startswith("KMS")
 
 
 def check_key(key: str) -> None:

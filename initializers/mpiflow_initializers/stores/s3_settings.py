@@ -1,5 +1,6 @@
 """Where an S3 store is and who asks, as AWS, OpenShift AI connections and Kubeflow Trainer spell it."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from mpiflow_initializers.access import Access
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.locations import with_scheme
+from mpiflow_initializers.web import POLICY, Options
 
 _AWS = re.compile(r"https://s3(?:\.([a-z]{2}(?:-[a-z]+)+-\d))?\.amazonaws\.com")
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_S3_ENDPOINT", "S3_ENDPOINT_URL", "S3_ENDPOINT")
@@ -29,7 +31,15 @@ class Settings(NamedTuple):
     region: str
     keys: Callable[[], Keys] | None
     """Gives keys that are valid now. None for unsigned requests."""
-    virtual_hosts: bool = False
+    addressing_style: str | None
+    connection: Options
+
+
+class _Identity(NamedTuple):
+    anonymous: bool = False
+    keys: Keys | None = None
+    profile: str | None = None
+    role: str | None = None
 
 
 def configured_endpoint(access: Access) -> str | None:
@@ -43,15 +53,14 @@ def settings(access: Access) -> Settings:
     """boto3 takes a third of a second to load, so it is asked only for what the variables leave open."""
     endpoint = configured_endpoint(access)
     region = access.get("AWS_REGION", "AWS_DEFAULT_REGION", "REGION")
-    anonymous, profile = access.flag("MPIFLOW_S3_ANONYMOUS"), access.secret.get("AWS_PROFILE")
-    given = None if anonymous or profile else _given_keys(access)
-    role = None if anonymous else access.get("ROLE_ARN")
+    anonymous, given, profile, role = _identity(access)
+    connection = _connection(access)
     keys = (lambda: given) if given else None
     config: dict[str, Any] = {}
     has_config = os.path.exists(os.path.expanduser(access.get("AWS_CONFIG_FILE") or "~/.aws/config"))
-    if has_config or role or not (given or anonymous):
+    if has_config or profile or role or not (given or anonymous):
         with _boto_errors():
-            session = _session(access, profile)
+            session = _session(access, profile, connection)
             config = session.get_scoped_config()
             region = region or config.get("region")
             endpoint = endpoint or _endpoint_in(config, session.full_config)
@@ -62,29 +71,61 @@ def settings(access: Access) -> Settings:
     if region in (None, "auto") and not (endpoint and "r2.cloudflarestorage" in endpoint):
         region = "us-east-1"
     style = access.get("AWS_S3_ADDRESSING_STYLE") or config.get("s3", {}).get("addressing_style")
-    return Settings(endpoint, region or "auto", keys, style == "virtual")
+    return Settings(endpoint, region or "auto", keys, style, connection)
 
 
-def _given_keys(access: Access) -> Keys | None:
-    """All parts come from one place: a secret's key must not be paired with the environment's session token."""
-    for layer in (Access(access.secret, {}), Access({}, access.env)):
-        for prefix in ("AWS_", ""):
-            names = f"{prefix}ACCESS_KEY_ID", f"{prefix}SECRET_ACCESS_KEY"
-            key, secret = map(layer.get, names)
-            if key and secret:
-                return Keys(key, secret, layer.get(f"{prefix}SESSION_TOKEN"))
-            if key or secret:
-                given, absent = names if key else reversed(names)
-                raise BadInput(f"{given} is set but {absent} is not. Set both.")
+def _identity(access: Access) -> _Identity:
+    """The first place that says who asks decides: a secret's key must not be paired with the environment's token."""
+    secret, connection, environment = access.layers
+    for layer in (secret, connection, environment):
+        # The environment's own profile is left to boto3, which ranks it below the environment's other credentials.
+        profile = None if layer is environment else layer.get("AWS_PROFILE")
+        if layer.flag("MPIFLOW_S3_ANONYMOUS") and access.flag("MPIFLOW_S3_ANONYMOUS"):
+            return _Identity(anonymous=True)
+        if (keys := _keys_in(layer)) or profile:
+            role = secret.get("ROLE_ARN") or (connection if layer is connection else access).get("ROLE_ARN")
+            return _Identity(False, keys, profile, role)
+    return _Identity(role=access.get("ROLE_ARN"))
+
+
+def _keys_in(layer: Access) -> Keys | None:
+    for prefix in ("AWS_", ""):
+        names = f"{prefix}ACCESS_KEY_ID", f"{prefix}SECRET_ACCESS_KEY"
+        key, secret = map(layer.get, names)
+        if key and secret:
+            return Keys(key, secret, layer.get(f"{prefix}SESSION_TOKEN"))
+        if key or secret:
+            given, absent = names if key else reversed(names)
+            raise BadInput(f"{given} is set but {absent} is not. Set both.")
     return None
 
 
-def _session(access: Access, profile: str | None) -> Any:
+def _connection(access: Access) -> Options:
+    return Options(
+        verify=(access.get("MPIFLOW_S3_VERIFY_TLS") or "").lower() != "false",
+        proxies=_proxies(text) if (text := access.get("MPIFLOW_S3_PROXIES")) else None,
+        connect_timeout=access.seconds("MPIFLOW_S3_CONNECT_TIMEOUT"),
+        read_timeout=access.seconds("MPIFLOW_S3_READ_TIMEOUT"),
+    )
+
+
+def _proxies(text: str) -> dict[str, str]:
+    try:
+        return {scheme: str(address) for scheme, address in json.loads(text).items() if address}
+    except (ValueError, AttributeError):
+        raise BadInput('MPIFLOW_S3_PROXIES is not a JSON object such as {"https": "http://proxy:3128"}.') from None
+
+
+def _session(access: Access, profile: str | None, connection: Options) -> Any:
+    """A profile that is named here outranks the environment's keys and web identity."""
+    import botocore.config
     import botocore.session
 
     session = botocore.session.Session(profile=profile)
-    if bundle := access.get("MPIFLOW_CA_BUNDLE"):
-        session.set_config_variable("ca_bundle", bundle)
+    if (bundle := access.get("MPIFLOW_CA_BUNDLE")) or not connection.verify:
+        session.set_config_variable("ca_bundle", connection.verify and bundle)
+    if connection.proxies is not None:
+        session.set_default_client_config(botocore.config.Config(proxies=connection.proxies))
     return session
 
 
@@ -122,9 +163,11 @@ def _chain(
 
 @contextmanager
 def _boto_errors() -> Iterator[None]:
-    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, EndpointConnectionError
 
     try:
         yield
+    except (ConnectTimeoutError, EndpointConnectionError) as error:
+        raise MpiflowError(f"Cannot get S3 credentials: {error}. Check the network. {POLICY}") from error
     except (BotoCoreError, ClientError, RuntimeError) as error:
         raise MpiflowError(f"Cannot get S3 credentials: {error}. Check the AWS profile or role.") from error

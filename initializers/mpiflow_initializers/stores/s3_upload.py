@@ -1,18 +1,19 @@
 """Uploads to S3 that the store verifies, and that continue from the parts it already has."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from html import escape
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mpiflow_initializers import batch, checks, files
 from mpiflow_initializers.errors import Corrupt, MpiflowError, SourceChanged
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.stores import s3_checks
-from mpiflow_initializers.stores.base import ABSENT, Sent, Upload, in_the_way
-from mpiflow_initializers.stores.s3_client import Body, Bucket, Refused, Reply, Strings, etag_of, refuses_feature
+from mpiflow_initializers.stores import s3_checks, s3_multipart
+from mpiflow_initializers.stores.base import ABSENT, Refused, Sent, Upload, in_the_way
+from mpiflow_initializers.stores.s3_client import Bucket, Reply, Strings, etag_of, refuses_feature
 from mpiflow_initializers.workers import Crew
+
+R = TypeVar("R")
 
 MIB = 1024 * 1024
 MULTIPART_ABOVE = 8 * MIB
@@ -27,9 +28,13 @@ _MISMATCH = ("BadDigest", "XAmzContentChecksumMismatch", "IncompleteBody")
 class Preempted(MpiflowError):
     """A conditional write found another version. If it was `repeated`, that may be its own first try."""
 
-    def __init__(self, key: str, repeated: bool) -> None:
+    def __init__(self, key: str) -> None:
         super().__init__(f"{key} was changed by another writer.")
-        self.repeated = repeated
+        self.repeated = False
+
+
+class _Dropped(MpiflowError):
+    """The store no longer has the multipart upload, or some of its parts."""
 
 
 class _Part(NamedTuple):
@@ -56,7 +61,7 @@ def upload(bucket: Bucket, key: str, file: Upload, crew: Crew, progress: Progres
         expect = file.there.version if file.there else ABSENT
         try:
             if file.size > MULTIPART_ABOVE:
-                return _Multipart(bucket, key, descriptor, file, progress).send(crew, expect)
+                return _in_parts(bucket, key, descriptor, file, crew, progress, expect)
             data = b"".join(files.read_span(descriptor, 0, file.size))
             checked, version = put(bucket, key, data, expect)
             progress.moved(len(data))
@@ -65,6 +70,19 @@ def upload(bucket: Bucket, key: str, file: Upload, crew: Crew, progress: Progres
             if same := _already_there(bucket, key, descriptor, file.size):
                 return same
             raise in_the_way(f"s3://{bucket.name}/{key}") from None
+
+
+def _in_parts(
+    bucket: Bucket, key: str, descriptor: int, file: Upload, crew: Crew, progress: Progress, expect: str
+) -> Sent:
+    """An upload vanishes when it has been completed, by a try whose answer was lost or by another uploader, and when
+    the store has given up on it."""
+    for _ in range(3):
+        with suppress(_Dropped):
+            return _Multipart(bucket, key, descriptor, file, progress).send(crew, expect)
+        if _version(bucket, key) != expect:
+            raise Preempted(key)
+    raise MpiflowError(f"{bucket.endpoint} dropped the upload of s3://{bucket.name}/{key} three times. Run again.")
 
 
 def upload_many(bucket: Bucket, prefix: str, uploads: Sequence[Upload], progress: Progress) -> dict[str, Sent]:
@@ -82,8 +100,9 @@ def upload_many(bucket: Bucket, prefix: str, uploads: Sequence[Upload], progress
 
     small = [file for file in uploads if file.size <= batch.LARGEST and not file.there]
     for file, answer in bucket.many("PUT", small, request):
-        sent[file.name] = Sent(hashes.pop(file.name), _NAMES[algorithm], etag_of(answer.headers.get("etag")))
-        progress.moved(file.size)
+        if (version := etag_of(answer.headers.get("etag"))) and not answer.data:
+            sent[file.name] = Sent(hashes.pop(file.name), _NAMES[algorithm], version)
+            progress.moved(file.size)
     return sent
 
 
@@ -113,7 +132,20 @@ def _confirmed(bucket: Bucket, key: str, data: bytes, version: str) -> str:
 
 
 def _put(bucket: Bucket, key: str, data: bytes, expect: str | None, algorithm: str) -> Reply:
-    return _write(bucket, "PUT", key, {}, _checksum(data, algorithm), data, expect)
+    headers, tries = _checksum(data, algorithm), 0
+
+    def body() -> bytes:
+        nonlocal tries
+        tries += 1
+        return data
+
+    try:
+        return _write(
+            bucket, key, expect, lambda condition: bucket.call("PUT", key, {}, {**headers, **condition}, body)
+        )
+    except Preempted as lost:
+        lost.repeated = tries > 1
+        raise
 
 
 def _checksum(data: bytes, algorithm: str) -> dict[str, str]:
@@ -122,53 +154,72 @@ def _checksum(data: bytes, algorithm: str) -> dict[str, str]:
     return {_HEADERS[algorithm]: checks.to_base64(digest.digest())}
 
 
-def _write(
-    bucket: Bucket, method: str, key: str, query: Strings, headers: Strings, data: bytes, expect: str | None
-) -> Reply:
+def _write(bucket: Bucket, key: str, expect: str | None, send: Callable[[Strings], R]) -> R:
     """A write that holds only while the object is at the version `expect`, where the store can enforce that."""
-    tries = 0
 
-    def body() -> bytes:
-        nonlocal tries
-        tries += 1
-        return data
-
-    condition = {}
-    if expect is not None and bucket.conditions:
-        condition = {"if-match": f'"{expect}"'} if expect else {"if-none-match": "*"}
-    try:
-        return _checked(bucket, method, key, query, {**headers, **condition}, body)
-    except Refused as refusal:
-        if refusal.status == 412 or refusal.code in ("NoSuchKey", "NoSuchUpload", "PreconditionFailed"):
-            raise Preempted(key, repeated=tries > 1) from refusal
-        if not (condition and refusal.status == 501 and _HEADERS[_CRC] not in headers):
+    def attempt(condition: Strings) -> R:
+        try:
+            return _checked(bucket, key, lambda: send(condition))
+        except Refused as refusal:
+            if refusal.status == 412 or refusal.code in ("NoSuchKey", "PreconditionFailed"):
+                raise Preempted(key) from refusal
             raise
-    reply = _checked(bucket, method, key, query, headers, data)
+
+    if expect is None or not bucket.conditions:
+        return attempt({})
+    try:
+        return _if_match(bucket, key, expect, attempt) if expect else attempt({"if-none-match": "*"})
+    except Refused as refusal:
+        if refusal.status != 501 and refusal.code not in ("NotImplemented", "InvalidArgument"):
+            raise
+    result = attempt({})
     bucket.conditions = False
-    return reply
+    return result
 
 
-def _checked(bucket: Bucket, method: str, key: str, query: Strings, headers: Strings, body: Body) -> Reply:
+def _if_match(bucket: Bucket, key: str, version: str, attempt: Callable[[Strings], R]) -> R:
+    """Ceph compares the header with the bare ETag, so it refuses the standard form although nothing has changed."""
+    if bucket.quotes_etags:
+        try:
+            return attempt({"if-match": f'"{version}"'})
+        except Preempted:
+            if _version(bucket, key) != version:
+                raise
+    result = attempt({"if-match": version})
+    bucket.quotes_etags = False
+    return result
+
+
+def _checked(bucket: Bucket, key: str, send: Callable[[], R]) -> R:
     """Send again what the store found damaged."""
     for _ in range(3):
         try:
-            return bucket.call(method, key, query, headers, body)
+            return send()
         except Refused as refusal:
             if refusal.code not in _MISMATCH:
                 raise
     raise Corrupt(f"s3://{bucket.name}/{key} arrived damaged three times. Check the network and any proxy.")
 
 
-def _already_there(bucket: Bucket, key: str, descriptor: int, size: int) -> Sent | None:
+def _head(bucket: Bucket, key: str) -> Strings | None:
     try:
-        headers = bucket.call("HEAD", key, headers=s3_checks.asking(bucket)).headers
+        return bucket.call("HEAD", key, headers=s3_checks.asking(bucket)).headers
     except Refused as refusal:
         if refusal.status == 404:
             return None
         raise
-    etag = etag_of(headers.get("etag"))
-    if int(headers["content-length"]) != size:
+
+
+def _version(bucket: Bucket, key: str) -> str:
+    headers = _head(bucket, key)
+    return ABSENT if headers is None else etag_of(headers.get("etag"))
+
+
+def _already_there(bucket: Bucket, key: str, descriptor: int, size: int) -> Sent | None:
+    headers = _head(bucket, key)
+    if headers is None or int(headers["content-length"]) != size:
         return None
+    etag = etag_of(headers.get("etag"))
     check = s3_checks.offered(bucket, key, size, headers) or _as_we_would_send(etag, size)
     verifier = checks.Verifier(check, size)
     for chunk in files.read_span(descriptor, 0, size):
@@ -181,23 +232,6 @@ def _as_we_would_send(etag: str, size: int) -> checks.Check:
     step = part_size(size)
     parts = tuple(min(step, size - start) for start in range(0, size, step))
     return checks.Check(_NAMES["md5"], "md5", etag.partition("-")[0], parts)
-
-
-def open_uploads(bucket: Bucket, key: str) -> list[str]:
-    """Oldest first. Asked by whole key, since MinIO finds none by prefix."""
-    try:
-        page = bucket.call("GET", "", {"uploads": "", "prefix": key}).xml()
-    except Refused as refusal:
-        if refusal.status in (403, 404, 501):
-            return []
-        raise
-    found = [upload for upload in page.findall("Upload") if upload.findtext("Key") == key]
-    return [upload.findtext("UploadId", "") for upload in sorted(found, key=lambda u: u.findtext("Initiated", ""))]
-
-
-def abort(bucket: Bucket, key: str, upload_id: str) -> None:
-    with suppress(Refused):
-        bucket.call("DELETE", key, {"uploadId": upload_id})
 
 
 class _Multipart:
@@ -213,55 +247,54 @@ class _Multipart:
     def send(self, crew: Crew, expect: str) -> Sent:
         # A kill loses the parts that are under way, so they are kept to a twelfth of a large file.
         window = max(2, min(8, self._file.size // part_size(self._file.size) // 12))
-        with closing(crew.ahead(self._send_part, self._parts(crew), window)) as results:
-            sent = list(results)
-        parts = "".join(self._part_xml(part, etag) for part, etag in sent)
-        body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
-        headers = self._whole_checksum([part for part, _ in sent]) if self._algorithm == _CRC else {}
         try:
-            reply = _write(self._bucket, "POST", self._key, {"uploadId": self._id}, headers, body, expect)
-        except (Preempted, Refused, Corrupt):
-            abort(self._bucket, self._key, self._id)
+            with closing(crew.ahead(self._send_part, self._parts(crew), window)) as results:
+                sent = list(results)
+            return Sent(self._sha256.hexdigest(), _NAMES[self._algorithm], self._complete(sent, expect))
+        except Refused as refusal:
+            if refusal.code in ("NoSuchUpload", "InvalidPart"):
+                raise _Dropped from refusal
             raise
-        return Sent(self._sha256.hexdigest(), _NAMES[self._algorithm], etag_of(reply.xml().findtext("ETag")))
+
+    def _complete(self, sent: list[tuple[_Part, str]], expect: str) -> str:
+        bucket, key = self._bucket, self._key
+        parts = {"Parts": [self._listed(part, etag) for part, etag in sent]}
+        checksum = self._whole_checksum([part for part, _ in sent]) if self._algorithm == _CRC else {}
+
+        def complete(condition: Strings) -> str:
+            return s3_multipart.complete(bucket, key, self._id, condition, MultipartUpload=parts, **checksum)
+
+        try:
+            return _write(bucket, key, expect, complete)
+        except (Preempted, Refused, Corrupt):
+            s3_multipart.abort(bucket, key, self._id)
+            raise
 
     def _create(self) -> str:
         if self._algorithm == _CRC:
-            headers = {"x-amz-checksum-algorithm": "CRC64NVME", "x-amz-checksum-type": "FULL_OBJECT"}
             try:
-                return (
-                    self._bucket.call("POST", self._key, {"uploads": ""}, headers, b"").xml().findtext("UploadId", "")
+                return s3_multipart.create(
+                    self._bucket, self._key, ChecksumAlgorithm="CRC64NVME", ChecksumType="FULL_OBJECT"
                 )
             except Refused as refusal:
                 if not refuses_feature(refusal.status, refusal.code):
                     raise
                 self._algorithm = "md5"
-        return self._bucket.call("POST", self._key, {"uploads": ""}, {}, b"").xml().findtext("UploadId", "")
+        return s3_multipart.create(self._bucket, self._key)
 
     def _resume(self) -> str | None:
         """Take up the newest unfinished upload, if it has parts to show which checksum it was begun with."""
-        found = open_uploads(self._bucket, self._key)
+        found = s3_multipart.open_uploads(self._bucket, self._key)
         for older in found[:-1]:
-            abort(self._bucket, self._key, older)
+            s3_multipart.abort(self._bucket, self._key, older)
         if not found:
             return None
         with suppress(Refused):
-            self._stored = self._list_parts(found[-1])
+            self._stored = s3_multipart.stored_parts(self._bucket, self._key, found[-1])
         if not self._stored:
             return None
         self._algorithm = _CRC if any(crc for _, crc in self._stored.values()) else "md5"
         return found[-1]
-
-    def _list_parts(self, upload_id: str) -> dict[int, tuple[str, str]]:
-        query, stored = {"uploadId": upload_id}, {}
-        while True:
-            page = self._bucket.call("GET", self._key, query).xml()
-            for part in page.findall("Part"):
-                number = int(part.findtext("PartNumber", "0"))
-                stored[number] = etag_of(part.findtext("ETag")), part.findtext("ChecksumCRC64NVME", "")
-            if page.findtext("IsTruncated") != "true":
-                return stored
-            query["part-number-marker"] = page.findtext("NextPartNumberMarker", "")
 
     def _parts(self, crew: Crew) -> Iterator[_Part]:
         size, step = self._file.size, part_size(self._file.size)
@@ -288,19 +321,17 @@ class _Multipart:
             return part, etag
         query = {"partNumber": str(part.number), "uploadId": self._id}
         headers = {_HEADERS[self._algorithm]: encoded, "content-length": str(size)}
-        try:
-            reply = _checked(self._bucket, "PUT", self._key, query, headers, lambda: self._read(part.start, part.end))
-        except Refused as refusal:
-            if refusal.code == "NoSuchUpload":  # Another uploader has completed it.
-                raise Preempted(self._key, repeated=False) from refusal
-            raise
+
+        def send() -> Reply:
+            return self._bucket.call("PUT", self._key, query, headers, lambda: self._read(part.start, part.end))
+
+        reply = _checked(self._bucket, self._key, send)
         self._progress.moved(size)
         return part, etag_of(reply.headers.get("etag"))
 
-    def _part_xml(self, part: _Part, etag: str) -> str:
-        crc = f"<ChecksumCRC64NVME>{checks.to_base64(part.digest)}</ChecksumCRC64NVME>"
-        fields = f'<PartNumber>{part.number}</PartNumber><ETag>"{escape(etag)}"</ETag>'
-        return f"<Part>{fields}{crc if self._algorithm == _CRC else ''}</Part>"
+    def _listed(self, part: _Part, etag: str) -> dict[str, int | str]:
+        crc = {"ChecksumCRC64NVME": checks.to_base64(part.digest)} if self._algorithm == _CRC else {}
+        return {"PartNumber": part.number, "ETag": f'"{etag}"', **crc}
 
     def _whole_checksum(self, parts: list[_Part]) -> dict[str, str]:
         from awscrt.checksums import combine_crc64nvme
@@ -308,4 +339,4 @@ class _Multipart:
         whole = 0
         for part in parts:
             whole = combine_crc64nvme(whole, int.from_bytes(part.digest), part.end - part.start)
-        return {_HEADERS[_CRC]: checks.to_base64(whole.to_bytes(8)), "x-amz-checksum-type": "FULL_OBJECT"}
+        return {"ChecksumCRC64NVME": checks.to_base64(whole.to_bytes(8)), "ChecksumType": "FULL_OBJECT"}
