@@ -6,19 +6,13 @@ from urllib.parse import urlsplit
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
+from mpiflow.airflow.aws import aws_environment
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
+from mpiflow_initializers.access import Access, preferred
+from mpiflow_initializers.locations import host_of, hub_endpoint
 
 DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
-
-_AWS_EXTRAS = {
-    "aws_access_key_id": "AWS_ACCESS_KEY_ID",
-    "aws_secret_access_key": "AWS_SECRET_ACCESS_KEY",
-    "aws_session_token": "AWS_SESSION_TOKEN",
-    "region_name": "AWS_DEFAULT_REGION",
-    "endpoint_url": "AWS_ENDPOINT_URL",
-    "profile_name": "AWS_PROFILE",
-}
 
 
 class MPIFlowHook(BaseHook):
@@ -57,7 +51,7 @@ class MPIFlowHook(BaseHook):
         if self.backend not in ("kubernetes", "local"):
             raise BadInput(f"backend is {self.backend!r}. Set it to 'kubernetes' or 'local'.")
         try:
-            env = self.environment()
+            env = preferred(self.environment())
             return Client.local(env=env) if self.backend == "local" else self._kubernetes_client(env)
         except AirflowNotFoundException as error:
             raise BadInput(f"{error}. Add it under Admin > Connections, or name another.") from None
@@ -66,7 +60,7 @@ class MPIFlowHook(BaseHook):
         """The AWS and Hub connections, as the variables that boto3 and huggingface_hub read."""
         env: dict[str, str] = {}
         if self.aws_conn_id:
-            env |= _aws_environment(self.get_connection(self.aws_conn_id))
+            env |= aws_environment(self.get_connection(self.aws_conn_id))
         if self.hub_conn_id:
             env |= _hub_environment(self.get_connection(self.hub_conn_id))
         return env
@@ -96,25 +90,6 @@ class MPIFlowHook(BaseHook):
         return Client.kubernetes(self.namespace, api_client=connect, env=env)
 
 
-def _aws_environment(connection: Connection) -> dict[str, str]:
-    extra = connection.extra_dejson
-    if extra.get("role_arn"):
-        raise BadInput(
-            f"The connection {connection.conn_id} sets role_arn, which mpiflow does not assume. "
-            "Put the role in a profile of the worker's AWS config file, and set profile_name instead."
-        )
-    env = {variable: extra.get(key) for key, variable in _AWS_EXTRAS.items()}
-    env["AWS_ENDPOINT_URL_S3"] = extra.get("service_config", {}).get("s3", {}).get("endpoint_url")
-    if connection.login:
-        env |= {"AWS_ACCESS_KEY_ID": connection.login, "AWS_SECRET_ACCESS_KEY": connection.password}
-    if isinstance(extra.get("verify"), str):
-        env["MPIFLOW_CA_BUNDLE"] = extra["verify"]
-    found = {name: str(value) for name, value in env.items() if value}
-    if "AWS_ACCESS_KEY_ID" in found:
-        found.setdefault("AWS_SESSION_TOKEN", "")  # The worker's own token would spoil these keys.
-    return found
-
-
 def _hub_environment(connection: Connection) -> dict[str, str]:
     env = {"HF_TOKEN": connection.password} if connection.password else {}
     if host := connection.host:
@@ -122,4 +97,7 @@ def _hub_environment(connection: Connection) -> dict[str, str]:
         if connection.port and not address.port:
             address = address._replace(netloc=f"{address.netloc}:{connection.port}")
         env["HF_ENDPOINT"] = address.geturl().rstrip("/")
+        if not connection.password and host_of(env["HF_ENDPOINT"]) != host_of(hub_endpoint(Access())):
+            # The worker's own token is for another Hub.
+            env |= {"HF_TOKEN": "", "HUGGING_FACE_HUB_TOKEN": "", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     return env
