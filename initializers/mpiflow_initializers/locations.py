@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from mpiflow_initializers.access import Access
 from mpiflow_initializers.errors import BadInput
@@ -16,6 +16,8 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 _FORMS = "Use s3://bucket/prefix, hf://org/name, an https:// URL, pvc://claim/folder or a path."
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _NAME = re.compile(r"\w[\w.-]*")
+_S3_CONSOLE = re.compile(r"https?://(?:[\w-]+\.)*console\.aws\.amazon\.com/s3/(buckets|object)/([\w.-]+)(/.*)?")
+_S3_HOST = re.compile(r"https?://(?:([\w.-]+)\.)?s3(?:[.-](?!website)[\w-]+){0,3}\.amazonaws\.com(?:/(.*))?")
 _REVISION = re.compile(r"(refs/(?:pr|convert|heads|tags)/[^/]+|[^/]*)/?(.*)", re.DOTALL)
 
 
@@ -138,7 +140,44 @@ def _revision(text: str) -> tuple[str, str]:
     return unquote(match[1]), match[2]
 
 
-def _web(url: str, access: Access) -> HubLocation | WebLocation:
+def s3_page(url: str) -> S3Location | None:
+    """What a page of AWS's console shows, or a folder's link. Neither is a file that could be downloaded."""
+    address, _, query = url.partition("#")[0].partition("?")
+    if console := _S3_CONSOLE.fullmatch(address):
+        return S3Location(console[2], dict(parse_qsl(query)).get("prefix") or unquote(console[3] or "/")[1:])
+    link = None if query else s3_link(address)
+    return link if link and link.key[-1:] in ("", "/") else None
+
+
+def s3_link(url: str, endpoint: str | None = None) -> S3Location | None:
+    """The bucket and key of a URL at this endpoint, or else at AWS."""
+    address = re.split(r"[?#]", url)[0]
+    if endpoint is None:
+        match = _S3_HOST.fullmatch(address)
+        path = "/".join(filter(None, match.groups())) if match else ""
+    else:
+        scheme, _, host = host_of(endpoint).partition("://")
+        match = re.fullmatch(rf"{scheme}://(?:([\w.-]+)\.)?{re.escape(host)}", host_of(address))
+        path = urlsplit(address).path.removeprefix(urlsplit(endpoint).path)
+        path = (f"{match[1]}{path}" if match[1] else path[1:]) if match else ""
+    bucket, _, key = path.partition("/")
+    return S3Location(bucket, unquote(key)) if _NAME.fullmatch(bucket) else None
+
+
+def _in_the_store(url: str, access: Access) -> S3Location | None:
+    """A plain link into the store that the source has keys for. Any other link may be public, or signed."""
+    from mpiflow_initializers.stores.s3_settings import configured_endpoint
+
+    endpoint, parts = configured_endpoint(access), urlsplit(url)
+    other_port = endpoint and parts.hostname == urlsplit(endpoint).hostname and host_of(url) != host_of(endpoint)
+    if other_port and (page := re.match(r"/browser/([\w.-]+)", parts.path)):
+        raise BadInput(f"{shown(url)} is a page of the store's console. Write s3://{page[1]}/PREFIX.")
+    holder = access if endpoint else Access(access.secret, {})
+    has_keys = holder.get("AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID", "AWS_PROFILE")
+    return s3_link(url, endpoint) if not parts.query and (has_keys or (endpoint and url.endswith("/"))) else None
+
+
+def _web(url: str, access: Access) -> S3Location | HubLocation | WebLocation:
     try:
         parts = urlsplit(url)
         valid = bool(parts.hostname) and parts.port != 0
@@ -153,7 +192,7 @@ def _web(url: str, access: Access) -> HubLocation | WebLocation:
         return _page(parts.path) or _hub(parts.path)
     if shown(url).startswith(f"{endpoint}/") and (page := _page(shown(url).removeprefix(endpoint))):
         return page
-    return WebLocation(url.partition("#")[0])
+    return s3_page(url) or _in_the_store(url, access) or WebLocation(url.partition("#")[0])
 
 
 def _page(path: str) -> HubLocation | None:

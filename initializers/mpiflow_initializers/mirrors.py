@@ -13,6 +13,7 @@ from mpiflow_initializers.locations import HubLocation, Location
 
 MAX_BYTES = 1024 * 1024
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TOP = ("version", "offline", "mirrors", "allow_hosts")
 _SCHEMES = ("hf", "s3", "http", "https")
 
 
@@ -73,7 +74,10 @@ class Mirrors:
     @classmethod
     def from_text(cls, text: str, name: str = "mirrors", folder: Path | None = None) -> "Mirrors":
         """A relative path in the text starts at `folder`."""
-        return _Reader(name, folder or Path.cwd()).read(text)
+        try:
+            return _Reader(name, folder or Path.cwd()).read(text)
+        except RecursionError:
+            raise BadInput(f"{name}: its `<<` keys are nested too deeply. Write the settings out.") from None
 
     def targets(self, location: Location) -> list[tuple[Target, str]]:
         """The mirrors of every rule that applies, in the file's order, each with what follows its rule's prefix."""
@@ -106,6 +110,8 @@ class _Reader:
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._folder = name, folder
+        self._mappings: dict[tuple[int, tuple[str, ...]], dict[str, Any]] = {}
+        """Each is read once, however many aliases name it."""
 
     def read(self, text: str) -> Mirrors:
         import yaml
@@ -120,7 +126,7 @@ class _Reader:
             raise BadInput(f"{self._name} is empty. Fill it in, or write `mirrors: []` to go straight to the origins.")
         if len(documents) > 1:
             self._fail(documents[1], "a second document starts here. Join the two.")
-        top = self._mapping(documents[0], ("version", "offline", "mirrors", "allow_hosts"))
+        top = self._mapping(documents[0], _TOP)
         if "version" in top and self._text(top["version"]) not in ("1", "1.0"):
             self._fail(top["version"], "this mpiflow reads only `version: 1`.")
         hosts = [locations.with_scheme(self._text(node)) for node in self._list(top.get("allow_hosts"))]
@@ -164,8 +170,18 @@ class _Reader:
     def _mapping(self, node: Any, known: tuple[str, ...]) -> dict[str, Any]:
         if node.id != "mapping":
             self._fail(node, f"expected `key: value` pairs, with the keys {', '.join(known)}.")
+        if (id(node), known) in self._mappings:
+            return self._mappings[id(node), known] or self._fail(node, "this `<<` brings in itself, or nothing.")
+        self._mappings[id(node), known] = {}
         fields: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
         for key, value in node.value:
+            if key.tag.endswith(":merge"):
+                for base in self._list(value):
+                    inherited = self._mapping(base, known) | inherited
+                continue
+            if known == _TOP and self._text(key).startswith("x-"):  # A place for anchors, as in a job file.
+                continue
             if (name := self._text(key)) in fields:
                 self._fail(key, f"`{name}` is given twice.")
             if name not in known:
@@ -173,7 +189,8 @@ class _Reader:
                 hint = f"Did you mean `{close[0]}`?" if close else f"The keys are {', '.join(known)}."
                 self._fail(key, f"unknown key `{name}`. {hint}")
             fields[name] = value
-        return fields
+        self._mappings[id(node), known] = inherited | fields
+        return inherited | fields
 
     def _list(self, node: Any) -> list[Any]:
         if node is None or node.tag.endswith(":null"):

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import parse_qsl
 
+from mpiflow_initializers.locations import s3_page
+
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _SLIP = re.compile(r"(s3a?|hf|https?|pvc)(:|//)", re.IGNORECASE)
 _CREDENTIAL_KEY = re.compile(
@@ -71,6 +73,8 @@ def _checked(uri: str, schemes: tuple[str, ...], expected: str) -> str:
     scheme, rest = match[1].lower(), uri[match.end() :]
     if _carries_credentials(uri):
         raise ValueError(f"This URI holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
+    if "s3" in schemes and (page := s3_page(uri)):
+        return str(page)
     if scheme not in schemes:
         raise ValueError(f"{scheme}:// cannot be used here. Give {expected}.")
     if not rest or (rest.startswith("/") and scheme != "file"):
