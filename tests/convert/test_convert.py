@@ -113,7 +113,13 @@ def test_a_busy_manifest_becomes_fields_and_patches():
         },
         "launcher": {"cpu": "2", "memory": "1Gi"},
         "mpirun_flags": ["--mca", "pml", "^ucx"],
-        "env": {"TOPOLOGY": "/etc/topology.xml", "LD_LIBRARY_PATH": "/opt/fabric/lib", "EPOCHS": "3", "HCA": "=mlx5_0"},
+        "env": {
+            "TOPOLOGY": "/etc/topology.xml",
+            "PATH": "$PATH:/opt/fabric/bin",
+            "LD_LIBRARY_PATH": "/opt/fabric/lib:$LD_LIBRARY_PATH",
+            "EPOCHS": "3",
+            "HCA": "=mlx5_0",
+        },
         "secrets": ["wandb"],
         "scheduling": {
             "queue": "research",

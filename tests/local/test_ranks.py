@@ -33,7 +33,7 @@ AWKWARD = [
 
 
 def test_awkward_arguments_and_env_values_reach_every_rank_unchanged(client):
-    env = {f"VALUE_{index}": value for index, value in enumerate([*AWKWARD, "$(RANK)"])} | {"PYTHONPATH": "/a b:/c"}
+    env = {f"VALUE_{index}": value for index, value in enumerate(AWKWARD)} | {"PYTHONPATH": "/a b:/c"}
     program = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
     run = client.submit(python_job(program, *AWKWARD, env=env))
     run.wait()

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from importlib.resources import files
 
 import pytest
 from hypothesis import assume, example, given
@@ -17,10 +18,34 @@ from properties.strategies import seeded, text_of
 from render.test_render import SITE, Rendered, main
 
 SHELLS = sorted({"sh", *filter(shutil.which, ["bash"])})
-texts = text_of(
-    *("$", "$$", "$(", ")", "$(NOTE)", "$(RANK)", "$(OTHER)", "${NOTE}", "$NOTE", "`", "'", '"', "\\", "\n", " ", "*"),
-    *("~", "#", ";", "&", "-n", "%s", "{", "}", "!", "\r"),
+AWKWARD = (
+    "$",
+    "$$",
+    "$(",
+    ")",
+    "`",
+    "'",
+    '"',
+    "\\",
+    "\n",
+    " ",
+    "*",
+    "~",
+    "#",
+    ";",
+    "&",
+    "-n",
+    "%s",
+    "{",
+    "}",
+    "!",
+    "\r",
 )
+notes = text_of(*AWKWARD, "$(id)", "${word}", "$word").filter(lambda text: not re.search(r"\$[({]?[A-Z_]", text))
+texts = text_of(*AWKWARD, "$(NOTE)", "$(RANK)", "$(OTHER)", "${NOTE}", "$word").filter(
+    lambda text: not re.search(r"\$[A-Z_]|\$\$[({]|\\ ", text)
+)
+"""`$$` before a reference, and a backslash before a space, have meanings of their own."""
 
 
 def expanded(text, variables):
@@ -51,27 +76,32 @@ def with_values(word, **values):
 
 @pytest.mark.parametrize("shell", SHELLS)
 @seeded
-@given(arguments=st.lists(texts, max_size=4), note=texts, secret=st.none() | texts)
+@given(arguments=st.lists(texts, max_size=4), note=notes, secret=st.none() | texts)
 def test_arguments_variables_and_secrets_arrive_as_they_were_given(shell, arguments, note, secret):
     rendered = Rendered(command=["train", *arguments], env={"NOTE": note}, secrets=[] if secret is None else ["keys"])
     values = {"NOTE": note, "RANK": "3"} | ({"OTHER": secret} if secret else {})
 
     arrived = what_a_rank_gets(rendered.worker, shell, **({"MPIFLOW_SECRET_OTHER": secret} if secret else {}))
 
-    assert arrived == ["train", *(with_values(word, **values) for word in arguments), note]
+    assert arrived == [
+        "train",
+        *(with_values(word.replace("${NOTE}", "$(NOTE)"), **values) for word in arguments),
+        note,
+    ]
     assert as_started(main(rendered.worker))[1]["NOTE"] == note
 
 
 @seeded
-@given(arguments=st.lists(texts, max_size=4), note=texts, start=st.sampled_from(["", "true && "]))
+@given(arguments=st.lists(texts, max_size=4), note=notes, start=st.sampled_from(["", "true && "]))
 @example(arguments=["a\\\nb"], note="", start="")
 def test_a_quoted_line_gives_the_same_words_whether_or_not_it_needs_a_shell(arguments, note, start):
     """Except that a shell line takes any `$(NAME)` for a variable, whether or not the job has it."""
-    assume(not re.search(r"\$\((?!NOTE\)|RANK\))[A-Z_]\w*\)", " ".join(arguments)))
+    assume(not re.search(r"\$\((?!NOTE\)|RANK\))[A-Z_]\w*\)|\$\{NOTE", " ".join(arguments)))
     line = start + shlex.join(["printf", r"%s\0", "first", *arguments])
     *command, _ = what_a_rank_gets(Rendered(command=line, env={"NOTE": note}).worker, "sh")
+    variables = {"NOTE": note, "RANK": "3", "MPIFLOW_SHELL": str(files("mpiflow.launch") / "shell.sh")}
 
-    printed = subprocess.run(command, env={"NOTE": note, "RANK": "3"}, capture_output=True, check=True).stdout
+    printed = subprocess.run(command, env=variables, capture_output=True, check=True).stdout
 
     meant = [with_values(word, NOTE=note, RANK="3") for word in arguments]
     assert printed.decode().split("\0")[1:-1] == meant

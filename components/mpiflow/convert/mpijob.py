@@ -111,13 +111,12 @@ def _variables(launcher: Pod, worker: Pod, line: launch_line.LaunchLine, ranks: 
             result.drop(where, "Pods never run as root.")
         elif word.source:
             result.drop(where, "Only the running script knows its value. Set it in full under env, or in the image.")
-        elif not any(item in own_name for item in value.split(":")):
-            result.set(where, "env", {name: value})
-        elif name == "PATH":
-            result.drop(where, f"Kubernetes does not expand $PATH in {value}. Extend PATH in the image.")
         else:
-            result.set(where, "env", {name: ":".join(item for item in value.split(":") if item not in own_name)})
-            result.note(where, f"Kubernetes never expanded ${name} in it, so that part is left out.")
+            result.set(where, "env", {name: value})
+            if any(item in own_name for item in value.split(":")):
+                result.note(
+                    where, f"Kubernetes never expanded ${name} in it. The ranks now get the image's value there."
+                )
     if from_image := sorted(ranks.passed - chosen.keys() - {each["name"] for each in launcher.env_sources}):
         result.note(mpirun.WHERE, f"It passes on {', '.join(from_image)}. Ranks now get the value that a worker has.")
     referred = re.findall(r"\$\((\w+)\)", " ".join([*result.job.command, *result.job.env.values()]))

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mpiflow.errors import BadInput
+from mpiflow.job.script import Unreadable, end_of_group
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _GAP = re.compile(r"(?:[ \t\r]|\\\n|#[^\n]*)*")
 _REDIRECTION = re.compile(r"(?:\d*|&)(?:<<<|<<-?|>>|[<>]&?)[ \t]*")
-_CLOSERS = {"$(": ")", "${": "}", "`": "`", '"': '"', "'": "'", "(": ")"}
+_OPENERS = ("$(", "${", "`", '"', "'", "(")
 
 
 class Word(NamedTuple):
@@ -113,7 +114,7 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
 
 def _end_of_word(script: str, position: int) -> int:
     while position < len(script) and script[position] not in " \t\r\n;&|()<>":
-        if script.startswith(tuple(_CLOSERS), position):
+        if script.startswith(_OPENERS, position):
             position = _end_of_group(script, position)
         else:
             position += 2 if script[position] == "\\" else 1
@@ -121,20 +122,7 @@ def _end_of_word(script: str, position: int) -> int:
 
 
 def _end_of_group(script: str, position: int) -> int:
-    """Where the quote or expansion that starts here ends."""
-    opened: list[str] = []
-    while position < len(script):
-        inside = opened[-1] if opened else ""
-        allowed = () if inside == "'" else ("$(", "${", "`") if inside == '"' else _CLOSERS
-        opener = next((each for each in allowed if script.startswith(each, position)), "")
-        if inside and script[position] == _CLOSERS[inside]:
-            opened.pop()
-            if not opened:
-                return position + 1
-        elif opener:
-            opened.append(opener)
-            position += len(opener) - 1
-        elif script[position] == "\\" and inside != "'":
-            position += 1
-        position += 1
-    raise BadInput(f"In the launcher's script, a {opened[0]} is not closed. Close it.")
+    try:
+        return end_of_group(script, position)
+    except Unreadable as error:
+        raise BadInput(f"In the launcher's script, {error}. Close it.") from None

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from mpiflow.job import script
+
 _LAUNCHERS = re.compile(r"(mpirun|mpiexec)([.-]\w+)?|orterun|prterun|horovodrun|torchrun|deepspeed")
 _LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
@@ -18,7 +20,7 @@ _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
 
 
 def words(command: object) -> object:
-    """Splits one string as a shell would. One that needs a shell, for `&&` or `$HOME`, is run by `sh -c`."""
+    """Splits one string as a shell would. One that needs a shell, for `&&` or `$HOME`, becomes `sh -c`."""
     if not isinstance(command, str):
         return command
     line = command.strip()
@@ -47,9 +49,47 @@ def checked(command: tuple[str, ...]) -> tuple[str, ...]:
     return command
 
 
+def script_index(command: Sequence[str]) -> int | None:
+    """Which word is the script, in a command such as `env A=1 bash -lc SCRIPT`."""
+    for at, word in enumerate(command):
+        if PurePosixPath(word).name in _SHELLS and (not at or not _without_prefixes(command[:1])):
+            for index in range(at + 1, len(command) - 1):
+                if re.fullmatch("-[a-z]*c[a-z]*", command[index]):
+                    return index + 1 + (command[index + 1] == "--" and index + 2 < len(command))
+                if command[index][:1] not in ("-", "+") and not re.fullmatch("[-+][a-z]*[oO]", command[index - 1]):
+                    break
+    return None
+
+
+def slips(command: Sequence[str]) -> Iterator[str]:
+    """What would make a run succeed without its training."""
+    statements = _statements(command[index]) if (index := script_index(command)) else []
+    if statements and statements[-1].background:
+        yield "This ends with `&`, so the rank and its program would end at once. Remove the `&`, or add `wait`."
+
+
+def stray_line(folded: str) -> str | None:
+    """The first line that YAML's `>` has kept apart for being indented, and that the shell would take for a command."""
+    for statement in _statements(folded)[1:]:
+        start = statement.pipelines[0].start
+        if folded[folded.rfind("\n", 0, start) + 1 : start].isspace():
+            return folded[start:].partition("\n")[0]
+    return None
+
+
+def _statements(text: str) -> list[script.Statement]:
+    try:
+        return script.read(text).statements
+    except script.Unreadable:
+        return []
+
+
 def _joined(quoted: re.Match[str]) -> str:
-    """A backslash at the end of a line joins it to the next, except inside single quotes."""
-    text = quoted[0]
+    """A backslash at the end of a line joins it to the next, except inside single quotes. YAML may have folded them."""
+    text, start = quoted[0], quoted.start()
+    starts_a_word = quoted.string[start - 1 : start] == " " and quoted.string[start - 2 : start] != "\\ "
+    if text == "\\ " and (starts_a_word or quoted.string.startswith("-", quoted.end())):
+        return " "
     return text if text[0] == "'" else re.sub(r"(\\\\)|\\\n", r"\1", text)
 
 
@@ -66,14 +106,14 @@ def _needs_a_shell(line: str) -> bool:
     )
 
 
-def _with_shell_variables(script: str) -> str:
+def _with_shell_variables(text: str) -> str:
     """Lets the shell expand `$(NAME)`, so that a value stays one word and is never read as code."""
 
     def expanded(match: re.Match[str]) -> str:
         form = {"'": r"""'"${\1}"'""", '"': r"${\1}", "$": r'"${\1}"'}.get(match[0][0])
         return _REFERENCE.sub(form, match[0]) if form else match[0]
 
-    return re.sub(f"{_QUOTED.pattern}|{_REFERENCE.pattern}", expanded, script, flags=re.DOTALL)
+    return re.sub(f"{_QUOTED.pattern}|{_REFERENCE.pattern}", expanded, text, flags=re.DOTALL)
 
 
 def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -81,16 +121,15 @@ def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     command = _without_prefixes(command)
     if command:
         yield command[0].split() if len(command) == 1 else command
-    flags = [index for index, word in enumerate(command[:-1]) if re.fullmatch("-[a-z]*c[a-z]*", word)]
-    if flags and PurePosixPath(command[0]).name in _SHELLS:
-        for part in _script_parts(command[flags[0] + 1]):
+    if command and PurePosixPath(command[0]).name in _SHELLS and (index := script_index(command)):
+        for part in _script_parts(command[index]):
             yield from _simple_commands(part)
 
 
-def _script_parts(script: str) -> list[list[str]]:
+def _script_parts(text: str) -> list[list[str]]:
     parts: list[list[str]] = [[]]
     token = rf"(?<!\S)#[^\n]*|[;&|\n()]|(?:{_QUOTED.pattern}|\$\(\w+\)|[^\s;&|()])+"
-    for word in re.findall(token, script.replace("\\\n", " "), re.DOTALL):
+    for word in re.findall(token, text.replace("\\\n", " "), re.DOTALL):
         if word in ";&|\n()":
             parts.append([])
         elif not word.startswith("#"):

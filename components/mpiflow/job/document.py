@@ -4,6 +4,7 @@ YAML would turn `no` into False and `0755` into 493. Here each scalar stays text
 """
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ from typing import Any, Literal
 import yaml
 
 from mpiflow.errors import InvalidJob
+from mpiflow.job import command
 from mpiflow.job.problems import FieldPath, Place, Problem, refusal
+from mpiflow.job.units import shown
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 10_000
@@ -54,6 +57,10 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
     """A list's items, or a mapping's keys and values in turn."""
     mapping: bool = False
+    folded: bool = False
+    """Written under `>`."""
+    gap: str | None = None
+    """Inside brackets or braces, the text between the node before it and this one."""
     values: int = 1
     characters: int = 0
     depth: int = 0
@@ -129,7 +136,7 @@ class _Composer:
 
     def __init__(self, text: str, origin: str) -> None:
         self._events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self._origin = origin
+        self._text, self._origin = text, origin
         self._anchors: dict[str, _Node] = {}
         self._values = self._characters = 0
 
@@ -148,21 +155,25 @@ class _Composer:
             raise self._refuse(line, f"YAML tags are not supported. {_QUOTE}")
         if isinstance(event, yaml.ScalarEvent):
             node = self._counted(_Node(line, event.value, characters=len(event.value)), line, depth)
-            node.plain = not (event.style or event.tag)
+            node.plain, node.folded = not (event.style or event.tag), event.style == ">"
             if event.tag == _NULL_TAG:
                 node.null = "yes"
             elif event.value in NULLS and node.plain:
                 node.null = "maybe"
         else:
             node = self._counted(_Node(line, mapping=isinstance(event, yaml.MappingStartEvent)), line, depth)
-            self._fill(node, depth)
+            self._fill(node, depth, flow=event.flow_style)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _fill(self, node: _Node, depth: int) -> None:
+    def _fill(self, node: _Node, depth: int, *, flow: bool) -> None:
+        end = None
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             child = self._node(event, depth + 1)
+            if flow and isinstance(event, yaml.ScalarEvent) and end is not None:
+                child.gap = self._text[end : event.start_mark.index]
+            end = event.end_mark.index
             node.children.append(child)
             node.values += child.values
             node.characters += child.characters
@@ -191,7 +202,35 @@ def _joined(roots: list[_Node], origin: str) -> _Node:
     return _Node(roots[0].line, children=[child for root in roots for child in root.children], mapping=True)
 
 
+def _misread(node: _Node, path: FieldPath) -> Iterator[tuple[_Node, str]]:
+    """Valid YAML that cannot be what its author meant."""
+    items = node.children
+    if path == ("command",):
+        index = command.script_index([item.text or "" for item in items])
+        script = items[index] if index else node
+        if script.folded and (line := command.stray_line(script.text or "")):
+            advice = "Indent all lines alike to join them, or write `|` for several commands."
+            yield script, f"Under `>`, the indented line {shown(line)} would run as a command of its own. {advice}"
+    if node.mapping and path[:1] != ("manifest",):
+        for before, key, value in zip(items[1::2], items[2::2], items[3::2], strict=False):
+            if value.gap is not None and ":" not in value.gap and key.text is not None:
+                yield key, _split_by_a_comma(before, key)
+    elif path in (("command",), ("mpirun_flags",)) and any(item.gap not in (None, ",") for item in items):
+        for before, item in itertools.pairwise(items[1:]):
+            flag = re.fullmatch("-[^=0-9]*", before.text or "") or re.match("-[^0-9.]", item.text or "")
+            if item.gap == "," and before.plain and item.plain and not flag:
+                yield item, _split_by_a_comma(before, item)
+
+
+def _split_by_a_comma(before: _Node, after: _Node) -> str:
+    return (
+        f"Inside brackets or braces a comma ends a value, so {shown(after.text)} is not part of {shown(before.text)}. "
+        "Put quotes around the whole value."
+    )
+
+
 def _value(node: _Node, path: FieldPath, document: Document, origin: str) -> Any:
+    document.problems += [Problem(Place(origin, where.line), path, why) for where, why in _misread(node, path)]
     if node.text is not None and node.plain and is_kubernetes_data(path):
         return _typed(node.text)
     if node.text is not None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -12,9 +12,12 @@ from mpiflow.errors import InvalidJob
 from mpiflow.job import document, manifest, uris, values
 from mpiflow.job.document import Document
 from mpiflow.job.parts import Part, Source, Topology, Webhook
-from mpiflow.job.problems import FieldPath, Place, Problem, explained, refusal, section
+from mpiflow.job.problems import FieldPath, Place, Problem, explained, place_of, refusal, section
+from mpiflow.job.units import shown
 
 Job = TypeVar("Job", bound=Part)
+
+MAX_FIELDS = 200
 
 _ONE_CHOICE = (Topology, Webhook)
 _LOCATIONS = {("code", "uri"), ("dataset", "uri"), ("model", "uri"), ("checkpoints", "to"), ("workspace",)}
@@ -74,18 +77,23 @@ class Draft(Generic[Job]):
             data = {"manifest": data}
         self._places.setdefault((), place)
         self._problems += layer.problems
-        for key, value in data.items():
-            if key != "$schema" and not str(key).startswith("x-"):
-                self._add_field(str(key), value, layer, folder or Path())
+        fields = {str(key): value for key, value in data.items() if key != "$schema" and not str(key).startswith("x-")}
+        if len(fields) > MAX_FIELDS:
+            unknown = ", ".join(map(shown, [key for key in fields if key not in self._model.model_fields][:3]))
+            message = f"This has {len(fields):,} keys, such as {unknown}, and is no job. Put variables under env."
+            raise refusal([Problem(place, (), message)])
+        for key, value in fields.items():
+            self._add_field(key, value, layer, folder or Path())
         return self
 
-    def finish(self) -> Job:
+    def finish(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
         try:
             job = self._model.model_validate(self._data)
         except ValidationError as error:
             raise refusal([*self._problems, *explained(error, self._model, self._places)]) from None
-        if self._problems:
-            raise refusal(self._problems)
+        slips = [Problem(place_of(slip[0], self._places), *slip) for slip in job.slips() if slip not in tolerated]
+        if self._problems or slips:
+            raise refusal([*self._problems, *slips])
         return job
 
     def _path(self, key: str) -> tuple[str, ...]:

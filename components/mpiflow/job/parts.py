@@ -1,12 +1,13 @@
 """The sections of a job."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, JsonValue, ValidationError, field_validator, model_validator
 
 from mpiflow.job import values as v
-from mpiflow.job.problems import explained, refusal
+from mpiflow.job.problems import FieldPath, Place, Problem, explained, refusal
 from mpiflow.job.trees import Object, check_patch, dig
 
 MAIN_CONTAINER = "node"
@@ -22,6 +23,8 @@ class Part(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True
             super().__init__(**fields)
         except ValidationError as error:
             raise refusal(explained(error, type(self), {})) from None
+        if slips := [Problem(Place(), *slip) for slip in self.slips()]:
+            raise refusal(slips)
 
     # Unless so marked, pydantic would build nested sections through `__init__` too, and lose each error's path.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -34,6 +37,10 @@ class Part(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True
         if isinstance(data, dict):  # A key with nothing after it is unset.
             return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         return data
+
+    def slips(self) -> Iterator[tuple[FieldPath, str]]:
+        """What is refused in a new job. A stored one is not held to it, so that it always opens."""
+        return iter(())
 
     def _exactly_one(self, *names: str) -> Self:
         if sum(getattr(self, name) is not None for name in names) != 1:

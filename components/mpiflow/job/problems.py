@@ -15,6 +15,7 @@ from mpiflow.job.units import shown
 FieldPath = tuple[str | int, ...]
 
 _MOST_SHOWN = 30
+_UNKNOWN = ("extra_forbidden", "invalid_key")
 _OTHER_NAMES = {
     "workers": ("nodes", "num_nodes", "nnodes", "replicas", "num_workers", "n_workers", "instances"),
     "slots_per_worker": ("slots", "np", "nproc", "nproc_per_node", "num_proc_per_node", "ranks", "processes"),
@@ -76,12 +77,18 @@ def refusal(problems: Iterable[Problem]) -> InvalidJob:
 def explained(error: ValidationError, model: type[BaseModel], places: Mapping[FieldPath, Place]) -> Iterator[Problem]:
     """One problem for each of pydantic's errors, but for those that only follow from another."""
     details = [detail for detail in error.errors() if detail["type"] != "default_factory_not_called"]
-    misspelt = {_meant(model, detail["loc"]) for detail in details if detail["type"] == "extra_forbidden"}
+    unknown = [detail["loc"] for detail in details if detail["type"] in _UNKNOWN]
+    misspelt = {_meant(model, path) for path in unknown[:_MOST_SHOWN]}
+    past_advice = set(unknown[_MOST_SHOWN:])  # A suggestion is slow to find.
     for detail in details:
         path = tuple(step for step in detail["loc"] if step != "[key]")
         if detail["type"] != "missing" or path not in misspelt:
-            place = next((places[path[:end]] for end in range(len(path), -1, -1) if path[:end] in places), Place())
-            yield Problem(place, path, _message(detail, model, path))
+            message = "Unknown key." if path in past_advice else _message(detail, model, path)
+            yield Problem(place_of(path, places), path, message)
+
+
+def place_of(path: FieldPath, places: Mapping[FieldPath, Place]) -> Place:
+    return next((places[path[:end]] for end in range(len(path), -1, -1) if path[:end] in places), Place())
 
 
 def section(model: type[BaseModel], path: FieldPath) -> type[BaseModel] | None:

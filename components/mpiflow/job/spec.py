@@ -9,7 +9,9 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from mpiflow.job import command as commands
 from mpiflow.job import manifest as manifests
+from mpiflow.job import references
 from mpiflow.job import values as v
 from mpiflow.job.draft import Draft
 from mpiflow.job.parts import (
@@ -24,7 +26,13 @@ from mpiflow.job.parts import (
     Volume,
     Webhook,
 )
+from mpiflow.job.problems import FieldPath
 from mpiflow.job.trees import dig
+
+MAX_WORKERS = 10_000
+MAX_SLOTS = 1024
+MAX_WORD_BYTES = 128 * 1024 - 1
+"""Linux gives no process a longer argument or variable."""
 
 _BESIDE_A_MANIFEST = (
     *("name", "labels", "max_restarts", "timeout", "stall_timeout", "webhook"),
@@ -52,9 +60,9 @@ class MPIJob(Part, frozen=True):
     image: v.Image | None = None
     """The training image. Required on a cluster, and not used locally."""
     command: v.Command
-    """What one rank runs, with no mpirun. $(NAME) expands from the rank's environment."""
+    """What one rank runs, with no mpirun. Variables such as $MPIFLOW_OUTPUT expand."""
     workers: v.PositiveCount = 1
-    """How many workers run ranks."""
+    """How many workers run ranks: at most 10,000."""
     resources: Resources = Resources()
     """What each worker gets."""
     slots_per_worker: v.PositiveCount = Field(default_factory=_one_slot_per_gpu)
@@ -148,6 +156,19 @@ class MPIJob(Part, frozen=True):
             raise ValueError(f"mpiflow finds a run's pods by its own labels. Remove {ours[0]}.")
         return labels
 
+    def slips(self) -> Iterator[tuple[FieldPath, str]]:
+        if self.manifest:
+            return
+        for field, most in (("workers", MAX_WORKERS), ("slots_per_worker", MAX_SLOTS)):
+            if getattr(self, field) > most:
+                yield (field,), f"This is over the limit of {most:,}. Check the number."
+        yield from ((("command",), slip) for slip in commands.slips(self.command))
+        yield from references.slips(self.command, self.env)
+        texts: list[tuple[FieldPath, str]] = [(("env", name), f"{name}={value}") for name, value in self.env.items()]
+        for path, text in (*texts, *((("command",), word) for word in self.command)):
+            if len(text.encode()) > MAX_WORD_BYTES:
+                yield path, "No process can be given a word or a variable of 128 KiB. Put it in a file under `code`."
+
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Self:
         """Reads YAML or JSON. Its relative paths are seen from its folder; each override is like `workers=8`."""
@@ -170,7 +191,7 @@ class MPIJob(Part, frozen=True):
 
     def merged(self, overrides: Mapping[str, Any]) -> Self:
         """A changed copy. Keys may be dotted, dicts merge, None unsets, and a section object replaces its section."""
-        return Draft(type(self)).add_data(self.to_dict()).add_data(overrides).finish()
+        return Draft(type(self)).add_data(self.to_dict()).add_data(overrides).finish(tolerated=set(self.slips()))
 
     def to_dict(self) -> dict[str, Any]:
         """JSON data without the defaults, from which `from_dict` gives an equal job."""

@@ -9,13 +9,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from mpiflow.job import command, flags, units, uris
+from mpiflow.job.references import RANK_VARIABLES
 from mpiflow.job.units import shown
-
-RANK_VARIABLES = frozenset(
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
-    | {f"MPIFLOW_{name}" for name in ("DATASET", "MODEL", "CODE", "CHECKPOINTS", "OUTPUT", "RESUME_FROM")}
-)
-"""What mpiflow sets for every rank."""
 
 _DNS = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
 _LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"

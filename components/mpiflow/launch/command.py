@@ -3,32 +3,26 @@
 A backend puts `rank_files` in a folder that the ranks can write, and has mpirun start `sh FOLDER/rank.sh`.
 
     env          optional; sh that exports the worker's environment
+    shell.sh     only if the command is a shell script, whose whole process group is then to be signalled
     events       the wrappers append their events here
     RANK.out     a FIFO for each rank that belongs on this worker, made and read by the backend
     RANK.pid     the command's process, to be signalled directly
     stopping     while it exists, wrappers whose command has ended stay alive
 """
 
-import re
 import shlex
+from collections.abc import Iterable
 from importlib.resources import files
+from pathlib import PurePosixPath
 
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, references
+from mpiflow.job.command import script_index
+from mpiflow.job.references import Reference
+from mpiflow.launch.strict import strict
 
-FOLDER_VARIABLES = (
-    "MPIFLOW_CODE",
-    "MPIFLOW_DATASET",
-    "MPIFLOW_MODEL",
-    "MPIFLOW_CHECKPOINTS",
-    "MPIFLOW_OUTPUT",
-    "MPIFLOW_RESUME_FROM",
-)
-RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 SECRET_PREFIX = "MPIFLOW_SECRET_"
 LEAST_LOCKED_KIB = 1 << 20
 """The locked memory that a rank needs for RDMA."""
-
-_REFERENCE = re.compile(r"\$\(([A-Za-z_][A-Za-z0-9_]*)\)")
 
 
 def rank_files(job: MPIJob) -> dict[str, str]:
@@ -37,6 +31,7 @@ def rank_files(job: MPIJob) -> dict[str, str]:
         "rank.sh": (here / "rank.sh").read_text(),
         "sitecustomize.py": (here / "rank_python.py").read_text(),
         "command.sh": _command_script(job),
+        **({"shell.sh": (here / "shell.sh").read_text()} if script_index(job.command) else {}),
     }
 
 
@@ -50,31 +45,49 @@ def mpirun_script() -> str:
 
 
 def names_secrets(job: MPIJob) -> bool:
-    """Whether the command may refer to a key of one of the job's secrets, whose names only the worker knows."""
-    names = {name for argument in job.command for name in _REFERENCE.findall(argument)}
-    return bool(job.secrets and names - _known(job))
+    """Whether the job may refer to a key of one of its secrets, whose names only the worker knows."""
+    texts = (*references.in_command(job.command, job.env), *references.in_env(job.env).values())
+    return bool(job.secrets) and any(isinstance(part, Reference) and not part.known for text in texts for part in text)
 
 
-def _known(job: MPIJob) -> set[str]:
-    return {*FOLDER_VARIABLES, *RANK_VARIABLES, *job.env}
+def plain_env(job: MPIJob) -> dict[str, str]:
+    """The variables that a backend may set ahead of the ranks. Any other must find the worker's own value in place."""
+    texts = references.in_env(job.env)
+    return {name: value for name, value in job.env.items() if texts[name] == [value]}
 
 
 def _command_script(job: MPIJob) -> str:
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in job.env.items()]
-    lines.append("set -- " + " ".join(_word(argument, job) for argument in job.command))
-    return "\n".join(lines) + "\n"
+    lines = [f"export {name}={_word(text, job)}" for name, text in references.in_env(job.env).items()]
+    command, shell = list(job.command), None
+    if index := script_index(command):
+        command[index], needs_bash = strict(command[index])
+        lines.append('export MPIFLOW_SHELL="$0/shell.sh"')
+        shell = _shell(command[0], needs_bash=needs_bash)
+    words = [_word(text, job) for text in references.in_command(command, job.env)]
+    return "\n".join([*lines, "set -- " + " ".join(words), *([shell] if shell else [])]) + "\n"
 
 
-def _word(argument: str, job: MPIJob) -> str:
-    """One sh word. A reference to anything else, such as `$(hostname)` in a shell script, stays as it was typed."""
-    known, word = _known(job), ""
-    for index, part in enumerate(_REFERENCE.split(argument)):
-        if index % 2 == 0:
-            word += shlex.quote(part) if part else ""
-        elif part in known:
-            word += f'"${{{part}}}"'
-        elif job.secrets:
-            word += f'"${{{SECRET_PREFIX}{part}-\\$({part})}}"'
-        else:
-            word += f"'$({part})'"
-    return word or "''"
+def _shell(asked: str, *, needs_bash: bool) -> str | None:
+    """Bash, if there is one, takes the place of sh. A script that sh would misread, as dash does `&>`, needs it."""
+    if PurePosixPath(asked).name != "sh":
+        return None
+    too_plain = """ || ! "$1" -c '[[ 1 ]]' 2>/dev/null""" if needs_bash else ""
+    return f'if command -v bash >/dev/null{too_plain}; then shift; set -- bash --norc "$@"; fi'
+
+
+def _word(parts: Iterable[str | Reference], job: MPIJob) -> str:
+    """One sh word. A value that is put in is never read as code."""
+    return "".join(shlex.quote(part) if isinstance(part, str) else _expansion(part, job) for part in parts) or "''"
+
+
+def _expansion(reference: Reference, job: MPIJob) -> str:
+    name, typed = reference.name, reference.typed.replace("$", "\\$").replace("}", "\\}")
+    if reference.known:
+        return f'"${{{name}}}"'
+    if reference.if_unset == "empty":  # With no colon left over, which in a search path means the working folder.
+        return f'"${{{name}:+{reference.before}${name}{reference.after}}}"'
+    if reference.if_unset == "fail":
+        return f'"${{{name}?is not set for the ranks. Set it under env, or write \\$\\${name} to pass it as text.}}"'
+    if reference.if_unset == "keep":
+        return f'"${{{name}-{typed}}}"'
+    return f'"${{{SECRET_PREFIX}{name}-{typed}}}"' if job.secrets else shlex.quote(reference.typed)

@@ -1,0 +1,141 @@
+"""The variables that a job's command and `env` refer to, as `$(NAME)`, `${NAME}` or `$NAME`."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Literal, NamedTuple
+
+from mpiflow.job.command import script_index
+from mpiflow.job.problems import FieldPath
+
+_FOLDERS = tuple(f"MPIFLOW_{name}" for name in ("DATASET", "MODEL", "CODE", "CHECKPOINTS", "OUTPUT", "RESUME_FROM"))
+RANK_VARIABLES = frozenset(
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", *_FOLDERS}
+)
+"""What mpiflow sets for every rank."""
+
+_SETTINGS = re.compile(r"MPIFLOW_(HOME|MIRRORS|MPIRUN|CA_BUNDLE|HTTP_TOKEN|VOLUMES|RETRY_SECONDS|S3_\w+)")
+"""mpiflow's other variables, which a user may have set for the ranks."""
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_REFERENCE = re.compile(rf"(?P<escape>\$)?\$(?:\((?P<round>{_NAME})\)|\{{(?P<curly>{_NAME})\}}|(?P<bare>{_NAME}))")
+_MENTION = re.compile(r"(?i)(?<!\$)\$(?:\((?P<round>mp[\w-]+)\)|(?P<brace>\{)?(?P<name>mp\w+)(?P<next>.?))")
+_MOST_SLIPS = 30
+
+
+class Reference(NamedTuple):
+    name: str
+    typed: str
+    known: bool = False
+    """Set by mpiflow or by the job's `env`."""
+    if_unset: Literal["empty", "fail", "keep"] | None = None
+    """For a variable of the worker's. Without it, the reference is a key of a secret, or else text."""
+    before: str = ""
+    after: str = ""
+    """The colons that join a search path to its old value."""
+
+
+Text = list[str | Reference]
+
+
+def in_command(command: Sequence[str], env: Mapping[str, str]) -> list[Text]:
+    """In code, such as a script after `-c`, a shell or the program reads `$NAME` by itself."""
+    script = script_index(command)
+    texts = []
+    for index, word in enumerate(command):
+        code = index > 0 and command[index - 1] in ("-c", "-e")
+        texts.append(_parts(word, env, "script" if index == script else "code" if code else "word"))
+    return texts
+
+
+def in_env(env: Mapping[str, str]) -> dict[str, Text]:
+    """Each variable comes after those that it refers to, since JSON and run forms keep no order."""
+    texts = {name: _parts(value, env, "value", name) for name, value in env.items()}
+    try:
+        return {name: texts[name] for name in _sorter(texts).static_order()}
+    except CycleError:
+        return texts
+
+
+def slips(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[FieldPath, str]]:
+    script = script_index(command)
+    texts: list[tuple[FieldPath, str, bool]] = [(("env", name), value, False) for name, value in env.items()]
+    texts += [(("command",), word, index == script) for index, word in enumerate(command)]
+    found = (
+        (path, slip)
+        for path, text, in_script in texts
+        for mention in _MENTION.finditer(text)
+        if (slip := _slip(mention, env, in_script=in_script))
+    )
+    yield from (slip for slip, _ in zip(found, range(_MOST_SLIPS), strict=False))
+    try:
+        _sorter({name: _parts(value, env, "value", name) for name, value in env.items()}).prepare()
+    except CycleError as error:
+        circle = error.args[1][:-1]
+        yield ("env", circle[0]), f"{' and '.join(circle[:5])} refer to each other. Write one of them out."
+
+
+def _slip(mention: re.Match[str], env: Mapping[str, str], *, in_script: bool) -> str | None:
+    name, has_more = mention["round"] or mention["name"], mention["brace"] and mention["next"] != "}"
+    if name in RANK_VARIABLES and has_more and not in_script:
+        return f"Only a shell reads this form of ${{{name}}}. Write $({name}), or give the command as one string."
+    if name in RANK_VARIABLES or name in env or _SETTINGS.fullmatch(name):
+        return None
+    if in_script and (f"{name}=" in mention.string or (has_more and name.isupper() and not _close(name))):
+        return None
+    if not (meant := _close(name)) and not name.upper().startswith("MPIFLOW_"):
+        return None
+    advice = f"Did you mean {meant}?" if meant else f"It sets {', '.join(_FOLDERS)}."
+    return f"mpiflow sets no {name}. {advice} For a variable of your own, set it under env."
+
+
+def _close(name: str) -> str | None:
+    cutoff = 0.8 if name.upper().startswith("MPIFLOW") else 0.9
+    return next(iter(difflib.get_close_matches(name.upper()[:40], _FOLDERS, 1, cutoff)), None)
+
+
+def _sorter(texts: Mapping[str, Text]) -> TopologicalSorter[str]:
+    return TopologicalSorter(
+        {
+            name: [part.name for part in text if isinstance(part, Reference) and part.known and part.name in texts]
+            for name, text in texts.items()
+        }
+    )
+
+
+def _parts(text: str, env: Mapping[str, str], where: str, own: str = "") -> Text:
+    parts: Text = []
+    position = 0
+    for match in _REFERENCE.finditer(text):
+        if not (reference := _reference(match, env, where, own)):
+            continue
+        start, end = match.span()
+        if match["escape"]:
+            parts.append(text[position:start] + reference.typed)
+        else:
+            if reference.if_unset == "empty" and text[position:start].endswith(":") and text[end : end + 1] in ":":
+                reference, start = reference._replace(before=":"), start - 1
+            elif reference.if_unset == "empty" and not start and text[end : end + 1] == ":":
+                reference, end = reference._replace(after=":"), end + 1
+            parts += [text[position:start], reference]
+        position = end
+    return [*filter(None, parts), text[position:]]
+
+
+def _reference(match: re.Match[str], env: Mapping[str, str], where: str, own: str) -> Reference | None:
+    """None for what is only text, such as the `$word` of a password or a pattern."""
+    name, text = match["round"] or match["curly"] or match["bare"], match.string
+    reference = Reference(name, match[0].removeprefix(match["escape"] or ""))
+    if not match["round"] and (where == "script" or (where == "code" and name not in RANK_VARIABLES)):
+        return None
+    if name == own:
+        return reference._replace(if_unset="empty")
+    if name in RANK_VARIABLES or name in env:
+        return reference._replace(known=True)
+    before, after = text[max(match.start() - 1, 0) : match.start()], text[match.end() : match.end() + 1]
+    stands_alone = name.isupper() and before in "=:/," and after in ":/,"
+    if stands_alone and where in ("word", "value") and after == "/":
+        return reference._replace(if_unset="fail")
+    if stands_alone and where == "value":
+        return reference._replace(if_unset="keep")
+    return reference if match["round"] or stands_alone else None

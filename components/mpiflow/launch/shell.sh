@@ -1,0 +1,55 @@
+# Read first by a job's shell command. Its pipelines and statements call these functions; see strict.py.
+# Bash sets $_ to a command's last word, so a caller passes "$_" last.
+
+# The shell stays until its programs have saved and gone, since its end is taken for the rank's.
+trap 'wait; exit 143' TERM
+
+mpiflow_jobs=
+mpiflow_failures=${MPIFLOW_SHELL%/*}/$$.failed
+
+# mpiflow_note PIPELINE CODE: a program failed in another process than the one that must act on it.
+# One that SIGPIPE ended has not failed: its reader, such as head, had enough.
+mpiflow_note() {
+  case $2 in 0 | 141) return 0 ;; esac
+  echo "$2" >"$mpiflow_failures.$1" || [ -e "$mpiflow_failures.$1" ] || kill $$
+}
+
+# mpiflow_status PIPELINE: gives the code that was noted for it, else that of the last command.
+mpiflow_status() {
+  mpiflow_code=$?
+  if [ -e "$mpiflow_failures.$1" ]; then
+    read -r mpiflow_code <"$mpiflow_failures.$1" || mpiflow_code=1
+    command -p rm -f "$mpiflow_failures.$1"
+  fi
+  return "$mpiflow_code"
+}
+
+# mpiflow_check PIPELINE LINE: the same, and a failure is logged.
+mpiflow_check() {
+  mpiflow_status "$1" && return
+  echo "[mpiflow] failed rank=${RANK-} -- line $2 of the command ended with code $mpiflow_code, so the rest is not run." \
+    'If that line may fail, end it with `|| true`.' >>"${MPIFLOW_SHELL%/*}/events"
+  return "$mpiflow_code"
+}
+
+# mpiflow_wait PIPELINE HARMLESS [JOB...]: as wait, and notes any code but HARMLESS. With no job, wait itself gives 0.
+mpiflow_wait() {
+  mpiflow_waiting=$1 mpiflow_harmless=$2
+  shift 2
+  if [ $# = 0 ]; then
+    eval "set -- $mpiflow_jobs"
+    mpiflow_jobs=
+    for mpiflow_job; do mpiflow_wait "$mpiflow_waiting" "$mpiflow_harmless" "$mpiflow_job" || :; done
+    wait
+    return
+  fi
+  mpiflow_ended=0
+  wait "$@" || mpiflow_ended=$?
+  for mpiflow_done; do
+    case "$mpiflow_jobs " in
+      *" $mpiflow_done "*) mpiflow_jobs=$(echo "$mpiflow_jobs " | command -p sed "s/ $mpiflow_done / /") ;;
+    esac
+  done
+  [ "$mpiflow_ended" = "$mpiflow_harmless" ] || mpiflow_note "$mpiflow_waiting" "$mpiflow_ended"
+  return "$mpiflow_ended"
+}
