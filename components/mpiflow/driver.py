@@ -1,4 +1,4 @@
-"""A local run's own waiter, so that the run goes on after the process that submitted it has gone."""
+"""A local run's own client, so that the run goes on after the process that submitted it has gone."""
 
 import json
 import os
@@ -7,7 +7,8 @@ import time
 import traceback
 from contextlib import suppress
 
-from mpiflow.backends.local.backend import DRIVING, TASK_ENV, LocalBackend
+from mpiflow.backends.local.backend import LocalBackend
+from mpiflow.backends.local.driving import DRIVING, TASK_ENV
 from mpiflow.errors import RunNotFound
 from mpiflow.lifecycle.step import Lifecycle
 
@@ -19,7 +20,8 @@ def drive(home: str, run: str, submission: str, folder: str) -> None:
     os.environ["MPIFLOW_HOME"] = home
     backend = LocalBackend(home, json.loads(os.environ.pop(TASK_ENV)))
     lifecycle = Lifecycle(backend, run)
-    print(DRIVING, flush=True)
+    with suppress(OSError):  # A full disk.
+        os.write(1, f"{DRIVING}\n".encode())
     with suppress(RunNotFound):
         while backend.load(run).context["submission"] == submission and not lifecycle.step().phase.final:
             time.sleep(backend.poll_interval)

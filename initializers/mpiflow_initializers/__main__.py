@@ -82,10 +82,12 @@ def outcome(work: Callable[[], dict[str, Any]]) -> TaskResult:
         return TaskResult(error=f"Unexpected {type(error).__name__}: {error}. This is a bug in mpiflow.")
 
 
-def encode(result: TaskResult) -> bytes:
+def encode(result: TaskResult, *, in_a_pod: bool = True) -> bytes:
     """Kubernetes would cut a longer result in the middle of its JSON."""
     while len(data := json.dumps(dataclasses.asdict(result), separators=(",", ":")).encode()) > RESULT_BYTES:
         if result.error is None:
+            if not in_a_pod:
+                break
             result = TaskResult(error=f"The task ended well, but its result is over {RESULT_BYTES} bytes.")
         else:
             result = dataclasses.replace(result, error=f"{result.error[: len(result.error) * 3 // 4]}...")
@@ -118,7 +120,7 @@ def main(argv: list[str] | None = None) -> int:
     if result.error:
         note(f"Error: {result.error}")
     if options.result:
-        write_result(options.result, encode(result))
+        write_result(options.result, encode(result, in_a_pod=options.result.exists()))
     return 0 if result.error is None else 2 if result.bad_input else 1
 
 

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -87,17 +87,25 @@ class Detached:
 class ProcessTasks:
     """Tasks as local processes, one folder each."""
 
-    def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, folder: Path, env: Mapping[str, str] | None = None, make_room: Callable[[int], object] = lambda _: None
+    ) -> None:
+        """`make_room` is told how many bytes a task is about to need in `folder`."""
         self._folder = folder
         self._env = dict(env or {})
+        self._make_room = make_room
 
     def task(self, name: str, task: Task) -> TaskState:
         process = Detached(self._folder / name)
         result = process.folder / "result.json"
+        text = "" if process.started else json.dumps(dataclasses.asdict(task))
         try:
+            if text:
+                self._make_room(len(text))
             with process.starting():
-                if not process.started:
-                    arguments = ["task", json.dumps(dataclasses.asdict(task)), "--result", str(result)]
+                if text and not process.started:
+                    (file := process.folder / "task.json").write_text(text)
+                    arguments = ["task", f"@{file}", "--result", str(result)]
                     process.start(sys.executable, "mpiflow_initializers", arguments, self._environment())
         except FileNotFoundError:  # Dropped by another process just now.
             return TaskState()

@@ -3,7 +3,8 @@
 HOME/runs/RUN/record.json
 HOME/runs/RUN/attempts/N/    one supervisor's folder, with the log
 HOME/runs/RUN/tasks/NAME/    staging and collecting
-HOME/runs/RUN/drivers/ID/    the run's own waiter
+HOME/runs/RUN/drivers/ID/    the run's own client, and the submitter's environment until the run is over
+HOME/reserve                 space that is given up when the disk is full
 HOME/secrets/NAME/KEY        what a Secret is on a cluster
 HOME/workspace/              the default workspace
 """
@@ -16,30 +17,27 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
 from mpiflow.backends.local import checks
-from mpiflow.backends.local.environment import find_mpirun, rank_environment, refuse_manifest
+from mpiflow.backends.local.driving import Driver
+from mpiflow.backends.local.environment import find_mpirun, rank_environment, refuse_unfit
 from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.records import Records
+from mpiflow.backends.local.reserve import Reserve, is_full
 from mpiflow.backends.local.survivors import kill_survivors
 from mpiflow.backends.processes import Detached, ProcessTasks
 from mpiflow.check import Check
-from mpiflow.errors import MpiflowError
+from mpiflow.errors import Conflict
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
 from mpiflow.record import Record
 from mpiflow.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks import Task
-
-TASK_ENV = "MPIFLOW_TASK_ENV"
-"""Carries the client's `env` to a run's driver, as JSON."""
-DRIVING = "driving"
-"""The last line of a driver that is well. One that is gone with any other has failed, and was not just killed."""
 
 
 class LocalBackend:
@@ -50,9 +48,11 @@ class LocalBackend:
         self.home = Path(home or os.environ.get("MPIFLOW_HOME") or "~/.mpiflow").expanduser().resolve()
         self._env = dict(env or {})
         self._records = Records(self.home)
+        self._reserve = Reserve(self.home)
+        self._submissions: set[str] = set()
 
     def prepare(self, job: MPIJob) -> Prepared:
-        refuse_manifest(job)
+        refuse_unfit(job)
         context = {
             "backend": "local",
             "home": str(self.home),
@@ -61,6 +61,7 @@ class LocalBackend:
             "mpirun": find_mpirun(sys.executable),
             "submission": secrets.token_hex(4),
         }
+        self._submissions.add(context["submission"])
         warnings = (check.summary for check in checks.secret_folders(job, self.home / "secrets") if check.state != "ok")
         return Prepared(job, context, _user(), tuple(warnings))
 
@@ -73,13 +74,20 @@ class LocalBackend:
         return [{"run": record.id, "workspace": str(root), "mpirun": mpirun, "job": job.to_dict()}]
 
     def create(self, record: Record) -> Record:
-        return self._records.create(record)
+        with self._submitting(record):
+            created = self._records.create(record)
+        self._reserve.refill()
+        return created
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         return self._records.load(run)
 
     def save(self, record: Record) -> Record:
-        return self._records.save(record)
+        with self._submitting(record):
+            saved = self._records.save(record)
+        if record.phase.final:
+            self._driver(record).forget_environment()
+        return saved
 
     def records(self) -> list[Record]:
         return self._records.all()
@@ -88,24 +96,23 @@ class LocalBackend:
         root = self._root(self.load(run).job.workspace)
         shutil.rmtree(root / layout.RUNS / run, ignore_errors=True)
         self._records.delete(run)
+        self._reserve.refill()
 
     def keep_driven(self, record: Record) -> None:
-        driver = Detached(self._records.folder(record.id) / "drivers" / record.context["submission"])
+        driver = self._driver(record)
         if driver.alive:
             return
-        with driver.starting():
-            if driver.alive or self.load(record.id).phase.final:
-                return
-            if (said := driver.last_words()) and said != DRIVING:
-                error = said.removeprefix("failed: ")
-                (driver.folder / "output").replace(driver.folder / "output.old")
-                raise MpiflowError(
-                    f"The process that drives run {record.id} stopped: {error} "
-                    f"(more in {driver.folder / 'output.old'}). `mpiflow status {record.id}` starts another."
-                )
-            env = {**os.environ, TASK_ENV: json.dumps(self._env)}
-            arguments = [str(self.home), record.id, record.context["submission"], os.getcwd()]
-            driver.start(sys.executable, "mpiflow.driver", arguments, env)
+        try:
+            self._reserve.make_room()
+            with driver.starting():
+                if driver.alive or (record := self.load(record.id)).phase.final:
+                    return
+                if not driver.has_environment:
+                    with suppress(Conflict):
+                        self._records.save(record.with_warning(driver.LOST_ENVIRONMENT))
+                driver.launch(self.home, record, self._env)
+        except OSError as error:
+            raise self._records.unwritable(error) from error
 
     def locate(self, workspace: str | None, path: str) -> str:
         return str(self._root(workspace) / path)
@@ -127,19 +134,21 @@ class LocalBackend:
             Path(task.workspace).mkdir(parents=True, exist_ok=True)
             return self._tasks(record).task(name, task)
         except OSError as error:
-            return TaskState.failed(f"Cannot write {error.filename}: {error.strerror}. Choose another folder.")
+            advice = "Free space on its disk." if is_full(error) else "Choose another folder."
+            return TaskState.failed(f"Cannot write {error.filename or self.home}: {error.strerror}. {advice}")
 
     def drop_task(self, name: str, record: Record | None) -> bool:
         return self._tasks(record).drop(name)
 
     def start(self, record: Record) -> None:
         job, root = record.job, self._root(record.job.workspace)
-        supervisor = Detached(self._attempt(record))
+        supervisor, files = Detached(self._attempt(record)), rank_files(job)
+        self._reserve.make_room(sum(map(len, files.values())))
         with supervisor.starting():
             if supervisor.started or (supervisor.folder / "stop").exists():
                 return
             (supervisor.folder / "ranks").mkdir(exist_ok=True)
-            for name, text in rank_files(job).items():
+            for name, text in files.items():
                 (supervisor.folder / "ranks" / name).write_bytes(os.fsencode(text))
             (script := supervisor.folder / "mpirun.sh").write_text(mpirun_script())
             plan = {
@@ -151,6 +160,10 @@ class LocalBackend:
                 "grace_period": job.grace_period.total_seconds(),
                 "workspace": str(root),
                 "staged_code": str(root / record.inputs["code"].path) if job.code else None,
+                "home": str(self.home),
+                "record": str(self._records.folder(record.id) / "record.json"),
+                "timeout": record.attempt.timeout,
+                "stall_timeout": job.stall_timeout.total_seconds() if job.stall_timeout else None,
             }
             (supervisor.folder / "plan.json").write_text(json.dumps(plan))
             env = rank_environment(record, root, self.home / "secrets")
@@ -178,8 +191,10 @@ class LocalBackend:
         if not self._records.folder(record.id).exists():
             return True
         supervisor = Detached(self._attempt(record))
-        with supervisor.starting():
-            (supervisor.folder / "stop").touch()
+        if not (supervisor.folder / "stop").exists():
+            self._reserve.make_room()
+            with supervisor.starting():
+                (supervisor.folder / "stop").touch()
         if supervisor.alive:
             return False
         return (supervisor.folder / "outcome").exists() or kill_survivors(supervisor.folder)
@@ -207,7 +222,30 @@ class LocalBackend:
         return self._records.folder(record.id) / "attempts" / str(number or record.attempt.number)
 
     def _tasks(self, record: Record | None) -> ProcessTasks:
-        return ProcessTasks((self._records.folder(record.id) if record else self.home) / "tasks", self._env)
+        folder = self._records.folder(record.id) if record else self.home
+        return ProcessTasks(folder / "tasks", self._env, self._reserve.make_room)
+
+    def _driver(self, record: Record) -> Driver:
+        return Driver(self._records.folder(record.id) / "drivers" / record.context["submission"])
+
+    @contextmanager
+    def _submitting(self, record: Record) -> Iterator[None]:
+        """The environment is in place before the record, from which any other process may start the run's driver."""
+        if record.context["submission"] not in self._submissions:
+            yield
+            return
+        driver = self._driver(record)
+        try:
+            driver.keep_environment(self._env)
+        except OSError as error:
+            shutil.rmtree(driver.folder, ignore_errors=True)
+            raise self._records.unwritable(error) from error
+        try:
+            yield
+        except BaseException:
+            shutil.rmtree(driver.folder, ignore_errors=True)
+            raise
+        self._submissions.discard(record.context["submission"])
 
 
 def _user() -> str:

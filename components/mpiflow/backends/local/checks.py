@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpiflow.backends.local.environment import find_mpirun, refuse_manifest, search_path
+from mpiflow.backends.local.environment import find_mpirun, refuse_unfit, search_path
 from mpiflow.check import Check
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
@@ -14,13 +14,13 @@ from mpiflow.job import MPIJob
 
 def examine(job: MPIJob, secrets: Path) -> Iterator[Check]:
     try:
-        refuse_manifest(job)
+        refuse_unfit(job)
     except InvalidJob as error:
         yield Check.failed("job", str(error))
         return
     yield _mpirun()
     program = job.command[0]
-    if "/" not in program and "$(" not in program and "PATH" not in job.env:
+    if "/" not in program and "$" not in program and "PATH" not in job.env:
         found = shutil.which(program, path=search_path(sys.executable))
         missing = Check.failed("command", f"There is no {program} on PATH.", "Install it, or give its path.")
         yield Check.ok("command", f"{program} is {found}.") if found else missing

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.launch.command import SECRET_PREFIX, names_secrets
+from mpiflow.launch.command import SECRET_PREFIX, names_secrets, plain_env
 from mpiflow.record import Record
 from mpiflow_initializers import workspace
 
@@ -19,6 +19,7 @@ MPI_DEFAULTS = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
 }
+MAX_RANKS = 1024
 _FOR_MPIRUN = ("OMPI_", "PRTE_", "PMIX_", "HYDRA_", "I_MPI_")
 
 
@@ -37,7 +38,12 @@ def find_mpirun(python: str) -> str:
     raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put an MPI on PATH.")
 
 
-def refuse_manifest(job: MPIJob) -> None:
+def refuse_unfit(job: MPIJob) -> None:
+    if not job.manifest and job.world_size > (most := max(MAX_RANKS, 2 * (os.cpu_count() or 1))):
+        raise InvalidJob(
+            f"The job has {job.world_size:,} ranks, and one machine runs at most {most:,}. "
+            "To try it here, add `--set workers=2`."
+        )
     if job.manifest:
         raise InvalidJob(
             f"This is a Kubernetes manifest, and its {job.manifest['kind']} runs only on a cluster. Name a namespace, "
@@ -59,7 +65,7 @@ def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str
         "OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // job.world_size, 1)),
         "HOME": str(root / workspace.RUNS / record.id),  # Open MPI needs one, and a service may have none.
         **os.environ,
-        **{name: value for name, value in job.env.items() if name.startswith(_FOR_MPIRUN)},
+        **{name: value for name, value in plain_env(job).items() if name.startswith(_FOR_MPIRUN)},
         **values,
         **({SECRET_PREFIX + name: value for name, value in values.items()} if names_secrets(job) else {}),
         "PATH": search_path(record.context["python"]),

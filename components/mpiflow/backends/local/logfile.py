@@ -4,14 +4,19 @@ Each line is `TIME<tab>RANK<tab>TEXT`, with no rank for mpirun's and the wrapper
 segments, of which the first and the last few are kept.
 """
 
+import errno
+import os
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from mpiflow.backends.local.reserve import is_full
 
 SEGMENT_BYTES = 8 << 20
 LAST_SEGMENTS = 3
 LONGEST_LINE = 1 << 20
 REDRAW_SECONDS = 10.0
+MOST_WAITING = 128 << 10
 
 
 class Lines:
@@ -42,20 +47,42 @@ def _last_drawn(line: bytes) -> bytes:
 
 
 class LogWriter:
+    """On a full disk the newest lines wait in memory, and the training goes on."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._segment = 0
         self._file = (folder / "log.0").open("ab", buffering=0)
+        self._waiting = b""
 
     def write(self, rank: int | None, lines: Iterable[bytes]) -> None:
         head = f"{time.time():.3f}\t{'' if rank is None else rank}\t".encode()
-        self._file.write(b"".join([head + line + b"\n" for line in lines]))
+        self._waiting += b"".join([head + line + b"\n" for line in lines])
+        try:
+            self._flush()
+        except OSError as error:
+            if not is_full(error):
+                raise
+            if len(self._waiting) > MOST_WAITING:
+                when = self._waiting.partition(b"\t")[0]
+                newest = self._waiting[-MOST_WAITING // 2 :].partition(b"\n")[2]
+                self._waiting = when + b"\t\t[... the disk was full: lines are left out ...]\n" + newest
+
+    def _flush(self) -> None:
         if self._file.tell() > SEGMENT_BYTES:
+            following = (self._folder / f"log.{self._segment + 1}").open("ab", buffering=0)
             self._file.close()
-            self._segment += 1
-            self._file = (self._folder / f"log.{self._segment}").open("ab", buffering=0)
+            self._file, self._segment = following, self._segment + 1
             if self._segment > LAST_SEGMENTS:
                 (self._folder / f"log.{self._segment - LAST_SEGMENTS}").unlink()
+        while self._waiting:
+            written = self._file.write(self._waiting)
+            whole = self._waiting.rfind(b"\n", 0, written) + 1
+            if whole < written:
+                self._file.seek(self._file.truncate(self._file.tell() - written + whole))
+            if not whole:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._waiting = self._waiting[whole:]
 
 
 def read_log(folder: Path, segment: int = 0, offset: int = 0) -> Iterator[tuple[float, int | None, str, int, int]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from mpiflow.backends.local.reserve import Reserve, is_full
 from mpiflow.backends.processes import locked
 from mpiflow.errors import Conflict, MpiflowError, RunNotFound
 from mpiflow.record import Record
@@ -18,6 +19,7 @@ from mpiflow.record import Record
 class Records:
     def __init__(self, home: Path) -> None:
         self._runs = home / "runs"
+        self._reserve = Reserve(home)
         self._parsed: dict[str, Record] = {}
 
     def folder(self, run: str) -> Path:
@@ -34,9 +36,7 @@ class Records:
                     raise Conflict(f"Run {record.id} exists.")
                 return self._write(record)
         except OSError as error:
-            raise MpiflowError(
-                f"Cannot keep runs in {self._runs}: {error.strerror}. Set MPIFLOW_HOME to a folder that you can write."
-            ) from error
+            raise self.unwritable(error) from error
 
     def load(self, run: str) -> Record:
         path = self.folder(run) / "record.json"
@@ -60,11 +60,25 @@ class Records:
             with locked(self.folder(record.id) / "lock"):
                 if self.load(record.id).revision != record.revision:
                     raise Conflict(f"The record of {record.id} has changed.")
-                return self._write(record)
+                try:
+                    return self._write(record)
+                except OSError as error:
+                    if not is_full(error):
+                        raise
+                with self._reserve.lent():
+                    return self._write(record)
         except FileNotFoundError:
             raise self._not_found(record.id) from None
         except OSError as error:
-            raise MpiflowError(f"Cannot save the record of {record.id} in {self._runs}: {error.strerror}.") from error
+            raise self.unwritable(error) from error
+
+    def unwritable(self, error: OSError) -> MpiflowError:
+        advice = (
+            "Its disk is full (disk-full): free space with `mpiflow prune --local` or `mpiflow delete`."
+            if is_full(error)
+            else "Set MPIFLOW_HOME to a folder that you can write."
+        )
+        return MpiflowError(f"Cannot keep runs in {self._runs}: {error.strerror}. {advice}")
 
     def all(self) -> list[Record]:
         """One damaged record does not hide the others."""
@@ -81,11 +95,14 @@ class Records:
     def _write(self, record: Record) -> Record:
         text = record.model_dump_json(indent=1).encode()
         draft = self.folder(record.id) / "record.tmp"
-        with draft.open("wb") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(draft.with_suffix(".json"))
+        try:
+            with draft.open("wb") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(draft.with_suffix(".json"))
+        finally:
+            draft.unlink(missing_ok=True)
         return _stamped(record, text)
 
     def _not_found(self, run: str) -> RunNotFound:

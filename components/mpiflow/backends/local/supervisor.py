@@ -17,8 +17,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpiflow.backends.local.logfile import Lines, LogWriter, read_log
-from mpiflow.backends.local.survivors import MARKER, kill_survivors
+from mpiflow.backends.local.limits import Limits
+from mpiflow.backends.local.logfile import MOST_WAITING, Lines, LogWriter, read_log
+from mpiflow.backends.local.reserve import Reserve, has_room, is_full
+from mpiflow.backends.local.survivors import MARKER, adopt_orphans, kill_survivors, reap_orphans
 from mpiflow.launch.events import PREFIX, Event, read_event
 from mpiflow_initializers import workspace
 from mpiflow_initializers.checkpoints import run_task
@@ -39,6 +41,10 @@ class Plan:
     grace_period: float
     workspace: str
     staged_code: str | None
+    home: str
+    record: str
+    timeout: float | None
+    stall_timeout: float | None
 
 
 class Supervisor:
@@ -55,6 +61,8 @@ class Supervisor:
         self._spoiled = False
         self._stopping = False
         self._give_up_at = float("inf")
+        self._limits = Limits(Path(plan.record), plan.timeout, plan.stall_timeout)
+        self._full_disk: Path | None = None
 
     def run(self) -> None:
         code = None
@@ -62,13 +70,21 @@ class Supervisor:
             code = self._watch(self._launch())
         except MpiflowError as error:
             self._note(f"fault kind=staging-failed -- {' '.join(str(error).split())}")
+        except OSError as error:
+            if not is_full(error) and all(map(has_room, self._disks())):
+                raise
         finally:
-            while not kill_survivors(self._folder, os.getsid(0)):
+            self._full_disk = next((path for path in self._disks() if not has_room(path)), None)
+            while not kill_survivors(self._folder, as_supervisor=True):
                 time.sleep(0.05)
+        Reserve(Path(self._plan.home)).make_room(MOST_WAITING)
         self._read_events()
         for rank in self._streams:
             self._drain(rank)
         self._conclude(code)
+
+    def _disks(self) -> tuple[Path, Path]:
+        return Path(self._plan.workspace), self._folder
 
     def _launch(self) -> "subprocess.Popen[bytes]":
         for rank in range(self._plan.world_size):
@@ -109,6 +125,10 @@ class Supervisor:
             self._read_events()
             for key, _ in ready:
                 self._read(key.data)
+            reap_orphans(mpirun.pid)
+            if not self._spoiled and (passed := self._limits.passed()):
+                self._note(f"fault kind={passed}")
+                self._stop_ranks()
             if not self._stopping and ((self._folder / "stop").exists() or not self._ranks.exists()):
                 self._stop_ranks()
             if self._stopping and self._started <= self._exits.keys():
@@ -126,8 +146,9 @@ class Supervisor:
         self._stopping = self._spoiled = True
         self._note("stopping")
         self._give_up_at = time.monotonic()
-        with suppress(FileNotFoundError):  # With its folder deleted, there is nothing left to save for.
+        with suppress(OSError):
             (self._ranks / "stopping").touch()
+        if self._ranks.exists():  # With its folder deleted, there is nothing left to save for.
             self._give_up_at += self._plan.grace_period
         for file in self._ranks.glob("*.pid"):
             with suppress(ValueError, OSError):
@@ -142,7 +163,8 @@ class Supervisor:
             return False
         self._log.write(rank, lines.feed(data))
         if rank is not None:
-            with suppress(FileNotFoundError):
+            self._limits.printed()
+            with suppress(OSError):
                 (self._folder / "printed").touch()
         return bool(data)
 
@@ -169,7 +191,9 @@ class Supervisor:
                 told = f"rank {rank} of {event.number('size')}"
                 self._note(f"fault kind=wrong-world-size -- {size} ranks were asked for, but mpirun started {told}")
             self._started.add(rank)
-            (self._folder / "running").touch()
+            self._limits.started()
+            with suppress(OSError):
+                (self._folder / "running").touch()
         elif event.name == "exit":
             self._exits[rank] = event.number("code")
         if (event.name == "fault" or (event.name == "exit" and event.number("code"))) and not self._spoiled:
@@ -183,6 +207,10 @@ class Supervisor:
 
     def _conclude(self, code: int | None) -> None:
         plan, root = self._plan, Path(self._plan.workspace)
+        all_well = code == 0 and not self._spoiled and len(self._exits) == plan.world_size
+        if self._full_disk and not (all_well or self._stopping):
+            first = next((f" rank={rank}" for rank, ended in self._exits.items() if ended), "")
+            self._note(f"fault kind=disk-full{first} -- No space left on the device that holds {self._full_disk}")
         if code == 0 and not self._spoiled and len(self._exits) != plan.world_size:
             self._note(f"fault kind=wrong-world-size -- only {len(self._exits)} of {plan.world_size} ranks ran")
         if code is not None and code < 0 and not self._spoiled:
@@ -191,6 +219,8 @@ class Supervisor:
         self._note(f"end outcome={outcome} code={1 if code is None else 128 - code if code < 0 else code}")
         with suppress(OSError):  # A full workspace must not hide how the ranks ended.
             self._export_log(root / workspace.logs(plan.run) / f"attempt-{plan.attempt}.log")
+        Reserve(Path(plan.home)).make_room()
+        with suppress(OSError):
             _write(root / workspace.outcome_file(plan.run, plan.attempt, plan.series), outcome)
         _write(self._folder / "outcome", outcome)
 
@@ -230,6 +260,7 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * plan.world_size + 256)), hard))
+    adopt_orphans()
     Supervisor(folder, plan).run()
 
 
