@@ -66,9 +66,9 @@ class Run:
             return self.step()
         except (RunNotFound, Unavailable):
             raise
-        except MpiflowError:
+        except MpiflowError as error:
             self._last = self.record()
-            return self._last.status()
+            return (self._last if isinstance(error, BadInput) else self._last.with_warning(str(error))).status()
 
     def poll(self, cursor: str = "") -> Update:
         """One step, and the lines since `cursor`. An outage is a line, not an error."""

@@ -168,10 +168,11 @@ class _Composer:
         return node
 
     def _fill(self, node: _Node, depth: int, *, flow: bool) -> None:
+        event: Any
         end = None
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             child = self._node(event, depth + 1)
-            if flow and isinstance(event, yaml.ScalarEvent) and end is not None:
+            if flow and end is not None and not isinstance(event, yaml.AliasEvent):
                 child.gap = self._text[end : event.start_mark.index]
             end = event.end_mark.index
             node.children.append(child)
