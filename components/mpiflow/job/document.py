@@ -168,13 +168,12 @@ class _Composer:
         return node
 
     def _fill(self, node: _Node, depth: int, *, flow: bool) -> None:
-        event: Any
         end = None
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             child = self._node(event, depth + 1)
-            if flow and end is not None and not isinstance(event, yaml.AliasEvent):
-                child.gap = self._text[end : event.start_mark.index]
-            end = event.end_mark.index
+            if flow and end and event.start_mark and isinstance(event, yaml.ScalarEvent):
+                child.gap = self._text[end.index : event.start_mark.index]
+            end = event.end_mark
             node.children.append(child)
             node.values += child.values
             node.characters += child.characters
