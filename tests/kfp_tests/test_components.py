@@ -16,6 +16,7 @@ from mpiflow.kfp import (
     run_mpi_job,
     training_steps,
 )
+from mpiflow.kfp.artifacts import job_with
 from support.kfp_runs import REPOSITORY
 
 AWKWARD = f"python3 {sys.executable} \"double\" 'single' \\n $HOME `id` é\nsecond line"
@@ -119,6 +120,16 @@ def test_the_jobs_globs_hold_for_data_that_was_staged_without_them_and_a_missing
     [status] = client.list()
     assert printed(client, status.run) == ["file"]
     assert f"{status.run} left no model" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("dataset", "secret"), [("", "mpiflow-kfp-store"), ("{secret: own}", "own")])
+def test_on_a_server_an_artifact_in_kfps_store_is_never_looked_for_at_aws(monkeypatch, dataset, secret):
+    monkeypatch.setenv("KFP_POD_NAME", "a-step")
+    rows = dsl.Dataset(uri="minio://mlpipeline/v2/rows?region=minio")
+
+    job = job_with({"name": "a", "command": "true", "dataset": dataset}, dataset=rows)
+
+    assert (job.dataset.uri, job.dataset.secret) == ("s3://mlpipeline/v2/rows", secret)
 
 
 def test_values_from_the_form_and_from_other_tasks_reach_the_ranks_unchanged(client):

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from mpiflow.demo import write_demo
-from mpiflow.kfp import collect_checkpoints, run_mpi_job
+from mpiflow.kfp import collect_checkpoints, initialize_dataset, run_mpi_job
 from support.kfp_runs import REPOSITORY, task_command
 from support.own_manifests import ALL_REDUCE, train_job
 from support.side_by_side import side_by_side, started  # noqa: F401
@@ -182,6 +182,22 @@ def test_each_platforms_account_may_start_jobs(space, platform, account):
 
     user = f"--as=system:serviceaccount:{account.format(space.namespace)}"
     assert space.kubectl("auth", "can-i", "create", "trainjobs.trainer.kubeflow.org", user).strip() == "yes"
+
+
+@side_by_side
+def test_staging_as_a_step_runs_under_the_jobs_account_and_uid(space, tmp_path):
+    space.s3.put_object(Bucket=space.bucket, Key="identity/rows", Body=b"staged as a step")
+    dataset = {"uri": f"s3://{space.bucket}/identity/", "secret": space.secret}
+    job = {"name": "who", "command": "true", "dataset": dataset, "service_account": "stager", "run_as_user": 4321}
+    command = task_command(initialize_dataset, tmp_path, job=json.dumps(job), backend="kubernetes")
+    env = {"KUBECONFIG": str(space.kubeconfig), "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+
+    assert "stager" in subprocess.run(command, env=os.environ | env, text=True, capture_output=True).stdout
+    space.kubectl("create", "serviceaccount", "stager")
+    subprocess.run(command, env=os.environ | env, check=True)
+
+    uri = json.loads((tmp_path / "dataset").read_text())["uri"]
+    assert (space.volume / uri.removeprefix(f"{space.workspace}/") / "rows").stat().st_uid == 4321
 
 
 @side_by_side
