@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
@@ -73,6 +73,13 @@ def slips(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[Fiel
     except CycleError as error:
         circle = error.args[1][:-1]
         yield ("env", circle[0]), f"{' and '.join(circle[:5])} refer to each other. Write one of them out."
+
+
+def unexpanded(texts: Iterable[tuple[FieldPath, str | None]]) -> Iterator[tuple[FieldPath, str]]:
+    """For the fields in which nothing expands."""
+    for path, text in texts:
+        if found := re.search(r"(?:^|[/:=])\$[({]?([A-Z][A-Z0-9_]+)[)}]?(?:[/:]|$)", text or ""):
+            yield path, f"Variables expand only in command and env. Write out the value of ${found[1]}."
 
 
 def _slip(mention: re.Match[str], env: Mapping[str, str], *, in_script: bool) -> str | None:

@@ -164,6 +164,16 @@ class MPIJob(Part, frozen=True):
                 yield (field,), f"This is over the limit of {most:,}. Check the number."
         yield from ((("command",), slip) for slip in commands.slips(self.command))
         yield from references.slips(self.command, self.env)
+        yield from references.unexpanded(
+            [
+                *(((name, "uri"), source.uri) for name, source in self.inputs.items()),
+                (("checkpoints", "to"), self.checkpoints.to),
+                (("workspace",), self.workspace),
+                (("resume_from",), self.resume_from),
+                *((("mpirun_flags",), flag) for flag in self.mpirun_flags),
+                *((("rdma", "env", name), value) for name, value in (self.rdma.env if self.rdma else {}).items()),
+            ]
+        )
         texts: list[tuple[FieldPath, str]] = [(("env", name), f"{name}={value}") for name, value in self.env.items()]
         for path, text in (*texts, *((("command",), word) for word in self.command)):
             if len(text.encode()) > MAX_WORD_BYTES:

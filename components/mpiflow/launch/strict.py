@@ -6,7 +6,6 @@ nothing. Not every sh has it either. The checks call the functions of shell.sh, 
 
 import itertools
 import re
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from mpiflow.job import script
@@ -48,7 +47,7 @@ class _Checks:
         words = {token.text for token in read.tokens}
         self._waits = "wait" in words
         self._harmless = 143 if words & {"trap", "kill", "pkill"} else 0
-        self._checks_its_pipes = "PIPESTATUS" in text
+        self._reads_pipestatus = "PIPESTATUS" in text
 
     def added(self) -> str:
         *leading, last = self._read.statements or [Statement([])]
@@ -79,7 +78,8 @@ class _Checks:
     def _pipeline(self, pipeline: Pipeline, leave: str | None, *, check: bool) -> None:
         *leading, last = pipeline.commands
         number, leave = next(self._numbers), leave if self._on else None
-        if leading and self._checks_its_pipes:
+        keeps_its_codes = bool(leading) and self._reads_pipestatus
+        if keeps_its_codes and (not leave or any(map(self._asks, pipeline.commands))):
             return
         asks, waits = self._asks(last), [word.text for word in last.words[:1]] == ["wait"]
         noted = [] if asks and leave is None else [command for command in leading if not self._asks(command)]
@@ -89,6 +89,8 @@ class _Checks:
             end = f'{{ mpiflow_check {number} {line} "${{_-}}"; }} 2>/dev/null || {leave}'
             if asks or waits:
                 end = f'mpiflow_last=$?; {end}; (exit "$mpiflow_last")'
+            elif keeps_its_codes:  # They were all 0.
+                end += "; " + " | ".join(":" * len(pipeline.commands))
         else:
             end = f"{{ mpiflow_status {number}; }} 2>/dev/null" if noted or waits else ""
         if end:
@@ -142,4 +144,4 @@ def _from_program(words: list[str]) -> list[str]:
 
 def _program(command: Command) -> str:
     words = _from_program([word.text for word in command.words])
-    return (words[0] if words[0].startswith("((") else PurePosixPath(words[0]).name or words[0]) if words else ""
+    return re.sub("^(/usr)?/bin/", "", words[0]) if words else ""
