@@ -1,6 +1,7 @@
 """Staging: fill a folder with exactly one version of a source, verified, from the first place that can give it."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -285,9 +286,23 @@ def choose(listing: Listing, selection: Selection) -> list[Remote]:
     for pattern in selection.unused([file.path for file in listing.files]):
         note(f"Warning: the include pattern {pattern!r} matches no file in {listing.uri}")
     for pattern in selection.exclude:
-        if "," in pattern:
-            note(f"Warning: the comma in the exclude pattern {pattern!r} is part of one glob. Give each on its own.")
+        _require_one_glob(pattern, listing, chosen)
     return list(chosen.values())
+
+
+def _require_one_glob(exclude: str, listing: Listing, chosen: Iterable[str]) -> None:
+    """A comma is an ordinary character, so `a,b` and `*.{a,b}` would let through what they were meant to keep out."""
+    braces = re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", exclude)
+    before, listed, after = braces.groups() if braces else ("", exclude, "")
+    meant = [before + part.strip() + after for part in re.split(r",(?![^\[]*\])", listed)]
+    if len(meant) == 1 or any(map(Selection(exclude=[exclude]).rules_out, (file.path for file in listing.files))):
+        return
+    meant = [glob for glob in meant if glob.strip("./")]
+    if let_through := list(filter(Selection(exclude=meant).rules_out, chosen)):
+        raise BadInput(
+            f"The exclude pattern {exclude!r} is one glob, and does not leave out {some(let_through)}. "
+            f"Give each on its own: {', '.join(map(repr, meant))}."
+        )
 
 
 def _nothing(listing: Listing) -> NotFound:

@@ -126,10 +126,14 @@ def refusing_conditions(request, answer):
 
 
 def like_ceph(request, answer):
-    """A write's If-Match is compared with the bare ETag, and a missing key is denied to a user of one prefix."""
+    """A write's If-Match is compared with the bare ETag, a missing key is denied to a user of one prefix, and the
+    answer to a completed upload has an empty ETag."""
     if request.method in ("PUT", "POST") and '"' in request.headers.get("if-match", ""):
         return s3_error(412, "PreconditionFailed")
     reply = answer(request)
+    if request.method == "POST":
+        reply.body = re.sub(rb"<ETag>.*</ETag>", b"<ETag></ETag>", reply.body)
+        reply.headers.pop("content-length", None)
     return s3_error(403, "AccessDenied") if reply.status == 404 and not request.query else reply
 
 

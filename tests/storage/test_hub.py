@@ -152,9 +152,9 @@ def test_a_spent_quota_is_waited_for_without_further_requests(hub, dest, capsys,
     assert "is limiting requests. Waiting 2 s" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("link", "most"), [("lasts", 1), ("expires", 2), ("is for one range", 2), ("works once", 8)])
+@pytest.mark.parametrize(("link", "most"), [("lasts", 1), ("expires", 2), ("is for one range", 2), ("works once", 5)])
 def test_the_parts_of_a_file_share_one_request_to_the_hub(hub, serve, dest, link, most):
-    files, serials, used = {"model.bin": bytes(49 * MIB)}, itertools.count(), set()
+    files, serials, used = {"model.bin": bytes(33 * MIB)}, itertools.count(), set()
 
     def download(request):
         serial, signed = request.query["serial"], request.query["range"]

@@ -9,7 +9,7 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 
 from mpiflow_initializers import manifest
-from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound
+from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFound
 from mpiflow_initializers.staging import stage
 from storage.folders import MIB, checked, contents, noise, start, write
 from storage.servers import flipped, s3_error
@@ -33,6 +33,15 @@ def test_a_prefix_never_takes_its_sibling(put, bucket, dest, form):
 def test_one_object_is_staged_under_its_name(put, dest):
     stage(put({"a.csv": b"1", "a.csv.bak": b"2"}) + "a.csv", dest)
     assert contents(dest) == {"a.csv": b"1"}
+
+
+@pytest.mark.parametrize("pattern", ["*.tmp, test.*", "{test,valid}.csv"])
+def test_several_globs_in_one_exclude_never_let_a_file_through(put, dest, pattern):
+    uri = put({"train.csv": b"1", "test.csv": b"2", "old,train.csv": b"3"})
+    with pytest.raises(BadInput, match=r"does not leave out test\.csv\. Give each on its own"):
+        stage(uri, dest, exclude=[pattern])
+    stage(uri, dest, exclude=["old,train.csv", "test.*"])
+    assert contents(dest) == {"train.csv": b"1"}
 
 
 def test_an_empty_prefix_is_an_error(put, dest):

@@ -76,6 +76,7 @@ def test_a_store_that_takes_checksums_but_no_conditions_takes_large_files(proxy,
         ("complete", b"<CompleteMultipartUploadResult><ETag>1", False),
         ("complete", b"<CompleteMultipartUploadResult/>", False),
         ("complete", PROLOGUE + b"<Error><Code>InternalError</Code></Error>", False),
+        ("complete", b"<CompleteMultipartUploadResult><ETag/></CompleteMultipartUploadResult>", False),
         ("complete", PROLOGUE, True),
         ("create", PROLOGUE, False),
         ("part", b"", False),
@@ -88,9 +89,10 @@ def test_a_200_that_does_not_tell_of_success_is_no_success(proxy, round_trip, ca
     seen = set()
 
     def cut_once(request, answer):
-        if call_of(request) != call or request.target in seen:
+        what = request.path, request.query.get("partNumber")
+        if call_of(request) != call or what in seen:
             return answer(request)
-        seen.add(request.target)
+        seen.add(what)
         if done:
             answer(request)
         return Reply(body=body)
@@ -169,6 +171,30 @@ def test_a_bucket_that_demands_encryption_needs_no_setting(proxy, round_trip, mi
     proxy.fault = demanding(headers)
     round_trip(FILES)
     assert encryption_in(minio, bucket) == {headers[SSE]}
+
+
+def test_parts_ask_for_encryption_where_a_policy_demands_it_of_them(proxy, round_trip, minio, bucket):
+    proxy.fault = lambda request, answer: (
+        s3_error(403, "AccessDenied")
+        if request.method in ("PUT", "POST") and SSE not in request.headers
+        else answer(request)
+    )
+    round_trip(LARGE)
+    assert encryption_in(minio, bucket) == {"AES256"}
+
+
+def test_a_store_that_does_not_confirm_the_encryption_is_reported(proxy, uri, capsys):
+    def silent(request, answer):
+        reply = answer(request)
+        reply.headers.pop(SSE)
+        return reply
+
+    store = open_store(uri, Access({"MPIFLOW_S3_ENCRYPTION": "AES256"}))
+    store.put("a", b"1")
+    assert capsys.readouterr().err == ""
+    proxy.fault = silent
+    store.put("a", b"1")
+    assert "does not confirm the encryption" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("key_is", ["set", "the bucket's", "denied"])

@@ -63,6 +63,9 @@ class Bucket:
         self._settings = settings(access)
         self.web = Web(access, options=self._settings.connection)
         self._encryption = s3_encryption.configured(access)
+        self._encrypts_parts = False
+        """AWS refuses a part that asks for encryption. Set once a policy turns out to demand it of parts too."""
+        self._unconfirmed = False
         self._payer = {"x-amz-request-payer": "requester"} if access.flag("MPIFLOW_S3_REQUESTER_PAYS") else {}
         self._aim(self._settings.region)
         self.checksums = access.get("AWS_REQUEST_CHECKSUM_CALCULATION") != "when_required"
@@ -91,12 +94,16 @@ class Bucket:
     ) -> Response:
         """One try, with the body of a success left unread."""
         check_key(key or query.get("prefix", ""))
-        encrypted = bool(self._encryption)
+        encrypted = bool(self._encryption_for(method, query))
         try:
             return self._send(method, key, query, headers, body)
         except Refused as refusal:
             if _creates(method, query) and not encrypted and _may_demand_encryption(refusal):
                 return self._send_encrypted(method, key, query, headers, body, refusal)
+            if refusal.status == 403 and self._encryption and not encrypted and method in ("PUT", "POST"):
+                response = self._send(method, key, query, {**headers, **self._encryption}, body)
+                self._encrypts_parts = True
+                return response
             if refusal.status == 403 and method != "PUT" and key and not query and self._lacks(key):
                 raise Refused(f"There is no s3://{self.name}/{key} at {self.endpoint}.", 404, "NoSuchKey") from None
             if refusal.status == 403 and method == "GET" and key and not query:  # It may have been written just now.
@@ -156,13 +163,17 @@ class Bucket:
                 break
         raise self._refusal(method, key or query.get("prefix", ""), response.status, error)
 
+    def _encryption_for(self, method: str, query: Strings) -> Strings:
+        asks = _creates(method, query) or (self._encrypts_parts and method in ("PUT", "POST"))
+        return self._encryption if asks else _NONE
+
     def _signed(
         self, method: str, key: str, query: Strings, headers: Strings, body: bool
     ) -> tuple[str, dict[str, str]]:
         _, host, base, region = self._target
         path = f"{base}/{quote(key)}" if key else base or "/"
         text = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
-        encryption = self._encryption if _creates(method, query) and s3_encryption.ALGORITHM not in headers else _NONE
+        encryption = _NONE if s3_encryption.ALGORITHM in headers else self._encryption_for(method, query)
         sent = {"host": host, **self._payer, **encryption, **headers}
         if self._settings.keys:
             _sign(method, path, text, sent, self._settings.keys(), region, unsigned=body)
@@ -194,6 +205,10 @@ class Bucket:
             raise self._refusal(method, key, 400, error)
         if method == "PUT" and not reply.headers.get("etag"):
             raise self._not_s3() if "html" in reply.headers.get("content-type", "") else self.incomplete(key)
+        if method == "PUT" and not query and self._encryption and s3_encryption.ALGORITHM not in reply.headers:
+            if not self._unconfirmed:  # No proof of the opposite: some stores encrypt everything and never say so.
+                note(f"Warning: {self.endpoint} does not confirm the encryption that was asked of it")
+            self._unconfirmed = True
         return reply
 
     def incomplete(self, key: str) -> Transient:
@@ -236,8 +251,9 @@ class Bucket:
         if code == "NoSuchBucket":
             return NotFound(f"The bucket {self.name!r} does not exist at {at}. Check its name and the endpoint.")
         keys = _KEYS
-        if self.access.secret and not self.access.secret.keys() & {"AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID"}:
-            keys = f"The secret has no AWS_ACCESS_KEY_ID, only {some(sorted(self.access.secret))}. Rename its keys."
+        names = sorted(name for name in self.access.secret if not name.startswith("MPIFLOW_"))
+        if names and not {"AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID"}.intersection(names):
+            keys = f"The secret has no AWS_ACCESS_KEY_ID, only {some(names)}. Rename its keys."
         messages = {
             "InvalidAccessKeyId": f"{at} does not know the access key. {keys}",
             "SignatureDoesNotMatch": f"{at} rejected the signature: the secret key is wrong. {keys}",
@@ -248,7 +264,8 @@ class Bucket:
         detail = f"{code or f'HTTP {status}'}: {error.findtext('Message', 'no reason given').rstrip('.')}"
         reason = error.findtext("Message", "")
         verb = "read" if method in ("GET", "HEAD") else "write"
-        if code in messages:
+        no_kms_key = code == "InvalidAccessKeyId" and "kms" in reason  # As Ceph puts it.
+        if code in messages and not no_kms_key:
             return Refused(messages[code], status, code)
         if code in _PASSING:
             return self.web.fault(f"{at} could not {verb} {uri} ({detail}). Try again later.")
@@ -270,7 +287,7 @@ class Bucket:
 
 
 def _creates(method: str, query: Strings) -> bool:
-    """Whether a request begins an object. Only those may ask for encryption: S3 refuses a part that does."""
+    """Whether a request begins an object."""
     return (method == "PUT" and not query) or (method == "POST" and "uploads" in query)
 
 

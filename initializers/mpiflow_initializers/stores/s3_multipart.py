@@ -39,9 +39,12 @@ def stored_parts(bucket: Bucket, key: str, upload_id: str) -> dict[int, tuple[st
 
 
 def complete(bucket: Bucket, key: str, upload_id: str, condition: Strings, **parameters: Any) -> str:
-    """The object's ETag. S3 sends its 200 before it has done the work, so only the body tells of success."""
-    result = _call(bucket, "CompleteMultipartUpload", key, "ETag", condition, Key=key, UploadId=upload_id, **parameters)
-    return etag_of(result["ETag"])
+    """S3 sends its 200 before it has done the work, so only the body tells of success.
+
+    Gives the object's ETag, which Ceph leaves empty.
+    """
+    parameters |= {"Key": key, "UploadId": upload_id}
+    return etag_of(_call(bucket, "CompleteMultipartUpload", key, "ETag", condition, **parameters)["ETag"])
 
 
 def abort(bucket: Bucket, key: str, upload_id: str) -> None:
@@ -69,7 +72,7 @@ def _call(
         response = {"status_code": 200, "headers": dict(reply.headers), "body": reply.data.strip()}
         with suppress(parsers.ResponseParserError):
             result = parsers.create_parser("rest-xml").parse(response, operation.output_shape)
-            if required is None or result.get(required):
+            if required is None or required in result:
                 return dict(result)
         raise bucket.incomplete(key)
 

@@ -265,10 +265,18 @@ class _Multipart:
             return s3_multipart.complete(bucket, key, self._id, condition, MultipartUpload=parts, **checksum)
 
         try:
-            return _write(bucket, key, expect, complete)
+            version = _write(bucket, key, expect, complete)
         except (Preempted, Refused, Corrupt):
             s3_multipart.abort(bucket, key, self._id)
             raise
+        if version:
+            return version
+        headers = _head(bucket, key) or {}
+        version = etag_of(headers.get("etag"))
+        if headers.get("content-length") != str(self._file.size) or version == expect:
+            s3_multipart.abort(bucket, key, self._id)
+            raise _Dropped
+        return version
 
     def _create(self) -> str:
         if self._algorithm == _CRC:
