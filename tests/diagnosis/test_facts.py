@@ -146,6 +146,16 @@ def test_a_start_timeout_says_why_the_pods_waited(record):
     assert "Insufficient nvidia.com/gpu" in found.evidence[0]
 
 
+@pytest.mark.parametrize("kind", ["staging-failed", "collect-failed"])
+def test_a_store_that_cannot_be_reached_is_named(record, kind):
+    message = "Cannot reach https://s3.example:9000 (timed out). Check the address."
+
+    found = diagnose(record(Fact(source="mpiflow", reason=kind, message=message)), [])
+
+    assert found.kind == kind
+    assert "the store at https://s3.example:9000 cannot be reached" in found.summary
+
+
 def test_a_mesh_sidecar_is_blamed_only_when_ssh_fails(record, log):
     meshed = record(on_worker("MeshSidecar", "istio-proxy"))
 

@@ -24,6 +24,7 @@ GPU_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 Gi
 PEER_GONE = raised("RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.7]:4100")
 COMPLETION = nccl("WARN", "NET/IB : Got completion from peer 10.0.0.7<4100> with status=12 opcode=0 len=0")
 WATCHDOG = "[E ProcessGroupNCCL.cpp:616] Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"
+OLD_DRIVER = "cuda/__init__.py:182: UserWarning: CUDA initialization: The NVIDIA driver on your system is too old"
 BANNER = "Primary job  terminated normally, but 1 process returned\na non-zero exit code."
 
 
@@ -33,6 +34,17 @@ BANNER = "Primary job  terminated normally, but 1 process returned\na non-zero e
         ("gpu-oom", GPU_OOM, None, False),
         ("gpu-oom", "RuntimeError: CUDA error: out of memory", None, False),
         ("bad-gpu", "RuntimeError: CUDA error: uncorrectable ECC error encountered", None, True),
+        ("gpu-driver", "RuntimeError: The NVIDIA driver on your system is too old (found version 12080).", None, False),
+        (
+            "gpu-driver",
+            "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+            None,
+            False,
+        ),
+        ("gpu-driver", "RuntimeError: Found no NVIDIA driver on your system.", None, False),
+        ("gpu-driver", OLD_DRIVER, raised("ValueError: ProcessGroupNCCL is only supported with GPUs"), False),
+        ("program-missing", "RuntimeError: Failed to find C compiler. Please specify via CC", None, False),
+        ("rdma-missing", "ImportError: libibverbs.so.1: cannot open shared object file", None, False),
         ("gpu-shared", "RuntimeError: CUDA error: invalid device ordinal", None, False),
         ("bad-checkpoint", "FileNotFoundError: [Errno 2] No such file: 'c/trainer_state.json'", None, False),
         ("shm-full", "RuntimeError: unable to write to file </torch_1_2>: No space left on device (28)", None, False),

@@ -59,6 +59,18 @@ STORE_UNREADABLE = replace(
     summary="the checkpoints to start from could not be read",
     fix="Correct `checkpoints.to`, `checkpoints.secret` or `resume_from`, as the evidence says.",
 )
+STORE_UNREACHABLE = replace(
+    STAGING_FAILED,
+    summary="the store at {name} cannot be reached",
+    fix="Check its address. If the namespace restricts egress, ask an admin to let the job's pods reach it, in a "
+    "NetworkPolicy or under `egress` in the ConfigMap mpiflow-config. `mpiflow doctor` tries it from a pod.",
+    local_fix="Check its address, the network and the proxy variables.",
+)
+HELPER_QUEUED = replace(
+    STAGING_FAILED,
+    summary="Kueue did not admit the Job that stages the inputs",
+    fix="Ask an admin to give that queue CPU and memory for helpers, or to keep Kueue off this namespace's plain Jobs.",
+)
 NO_HELPER = replace(
     STAGING_FAILED,
     summary="the helper image could not be run",
@@ -126,9 +138,14 @@ PODS_REFUSED = Cause("pods-refused", "the cluster refused the job's pods", "Crea
 START_TIMEOUT = Cause(
     "start-timeout",
     "the workers did not all start in time",
-    "Ask for fewer or smaller workers, check `scheduling.node_selector` and `scheduling.tolerations`, or raise "
-    "`scheduling.start_timeout` if nodes are being added or the image is slow to pull.",
+    "Ask for fewer or smaller workers, check `scheduling.node_selector` and `scheduling.tolerations`, or wait for "
+    "other jobs to end by naming a `scheduling.queue` or raising `scheduling.start_timeout`.",
     "Check that this machine is not overloaded, or raise `scheduling.start_timeout`.",
+)
+NEVER_READY = replace(
+    START_TIMEOUT,
+    summary="the pods were not ready within the time that Kueue allows",
+    fix="Use a smaller image or have it pulled ahead, or ask an admin to raise Kueue's waitForPodsReady.timeout.",
 )
 IMAGE_PULL = Cause(
     "image-pull",
@@ -151,6 +168,12 @@ VOLUME_UNAVAILABLE = Cause(
     "{who} could not get one of its volumes",
     "Check the claims in `workspace` and `volumes` with `kubectl describe pvc`. One that workers share must be "
     "bound and ReadWriteMany.",
+)
+FOLDER_NOT_MADE = Cause(
+    "volume-unavailable",
+    "the kubelet could not make a folder on one of the job's volumes",
+    "If the claim is NFS with root_squash, ask an admin to set `root_squash: true` in the ConfigMap mpiflow-config. "
+    "On a read-only claim, correct the path.",
 )
 
 SETUP_FAILED = Cause(
@@ -235,6 +258,19 @@ RDMA_MISSING = Cause(
     "{who} has no usable RDMA device",
     "Check `rdma.resource`, `rdma.networks` and NCCL_IB_HCA, and that the image has the verbs libraries.",
     "Check NCCL_NET and NCCL_IB_HCA against `ibv_devices`, or take `rdma` out of the job.",
+)
+NO_VERBS = Cause(
+    "rdma-missing",
+    "the image lacks the RDMA libraries",
+    "Install libibverbs and its providers in it (ibverbs-providers and librdmacm1 on Debian, rdma-core on RHEL).",
+    "Install libibverbs and its providers, or take `rdma` out of the job.",
+)
+NO_UCX = Cause(
+    "rdma-missing",
+    "Open MPI could not start the transport that it was told to use",
+    "`rdma` asks for UCX, which needs an Open MPI built with it, libibverbs and a working device. Use such an image, "
+    "or keep MPI itself on TCP with `mpirun_flags: --mca pml ob1`.",
+    "Correct or unset `--mca pml` and OMPI_MCA_pml; `ompi_info` lists what this Open MPI has.",
 )
 LOCKED_MEMORY = Cause(
     "locked-memory",
@@ -345,6 +381,25 @@ GPU_SHARED = Cause(
     "gpu-shared",
     "{who} has no GPU of its own",
     "Choose each rank's GPU by LOCAL_RANK, and keep `slots_per_worker` at or below the GPUs of one worker.",
+)
+GPU_DRIVER = Cause(
+    "gpu-driver",
+    "{who} runs a CUDA build that does not suit its machine's driver or GPU",
+    "Use an image whose framework is built for this GPU, and for a CUDA no newer than `nvidia-smi` shows on the node, "
+    "or have an admin upgrade the driver.",
+    "Install a build of the framework for this GPU, and for a CUDA no newer than `nvidia-smi` shows.",
+)
+NO_GPU_DRIVER = Cause(
+    "gpu-driver",
+    "{who} found no GPU driver",
+    "Set `resources.gpus`. If it is set, ask an admin whether the runtime needs a runtimeClassName.",
+    "Run on a machine where `nvidia-smi` works, or train on the CPU.",
+)
+NO_COMPILER = Cause(
+    "program-missing",
+    "{who} needs a compiler and Python's headers, as torch.compile and Triton do",
+    "Install g++ and python3-dev in the job's image.",
+    "Install g++ and python3-dev.",
 )
 BAD_GPU = Cause(
     "bad-gpu",

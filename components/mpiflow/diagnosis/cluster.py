@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from mpiflow.diagnosis import causes
+from mpiflow.diagnosis import causes, phrases
 from mpiflow.diagnosis.causes import Cause, Finding
 from mpiflow.status import Fact
 
@@ -23,6 +23,7 @@ _UNPLACED = "Unschedulable|FailedScheduling"
 _MAY_CLEAR = re.compile(r"insufficient unused quota|allows to fit only|doesn't allow to fit any|[Pp]ending preemption")
 # Trainer makes the key and the hostfile beside the pods, so a pod may look for them a moment too early.
 _NAME = r'"(?![^"]*-mpi-(?:ssh-auth|hostfile)")(?P<name>[^"]+)"'
+_NO_SUB_PATH = "failed to create subPath directory"
 
 _FATAL = (
     Rule("TrainingRuntimeNotSupported", _ANY, causes.RUNTIME_MISSING),
@@ -73,6 +74,7 @@ _FATAL = (
         f"(?P<what>persistentvolumeclaim|configmap) {_NAME} not found",
         causes.VOLUME_MISSING,
     ),
+    Rule("CreateContainerConfigError", _NO_SUB_PATH, causes.FOLDER_NOT_MADE),
     Rule("CreateContainerConfigError", "runAsNonRoot|non-root", causes.POLICY_REFUSED),
     Rule("FailedAttachVolume", "Multi-Attach error.*already used by", causes.VOLUME_UNAVAILABLE),
     Rule(
@@ -93,7 +95,8 @@ _DELAYS = (
     ),
     Rule(_UNPLACED, "unbound .*PersistentVolumeClaims|volume node affinity conflict", causes.VOLUME_UNAVAILABLE),
     Rule(_UNPLACED, _ANY, causes.START_TIMEOUT.saying("no node had room for {who} in time")),
-    Rule("FailedCreatePodSandBox|FailedCreate|CreateContainer.*|PodsReadyTimeout", _ANY, causes.START_TIMEOUT),
+    Rule("FailedCreatePodSandBox|FailedCreate|CreateContainer.*", _ANY, causes.START_TIMEOUT),
+    Rule("PodsReadyTimeout", _ANY, causes.NEVER_READY),
 )
 """These are the cause only of an attempt that ended before any rank started."""
 
@@ -119,10 +122,13 @@ _BLOWS = (
 IN_A_HELPER = (
     (f"cannot start: .*secret {_NAME} not found", causes.SECRET_MISSING),
     (r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers", causes.NO_HELPER),
+    (f"cannot start: .*{_NO_SUB_PATH}", causes.FOLDER_NOT_MADE),
+    ("cannot start: Kueue", causes.HELPER_QUEUED),
+    (phrases.CANNOT_REACH, causes.STORE_UNREACHABLE),
     (r"ended with no result\. .*OOMKilled", causes.STAGER_OOM),
     (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", causes.STAGER_LOST),
 )
-"""Why a staging task never got to its work, or to the end of it."""
+"""Why a staging task never got to its work or its store, or to the end of it."""
 
 
 def hopeless(fact: Fact) -> bool:

@@ -5,6 +5,13 @@ import re
 from mpiflow.diagnosis import causes
 from mpiflow.diagnosis.causes import Phrases
 
+NO_PML = (
+    r"No components were able to be opened in the pml framework|PML ucx cannot be selected"
+    r"|Framework: +pml +Component: +ucx"
+)
+CANNOT_REACH = r"Cannot reach (?P<name>\w+://[^\s(]*[^\s(.,])"
+"""What a helper says of a store that has never answered it."""
+
 IN_A_RANK: Phrases = (
     (
         r"uncorrectable (?:ECC|NVLink) error|GPU is lost|has fallen off the bus|cudaErrorECCUncorrectable",
@@ -15,6 +22,14 @@ IN_A_RANK: Phrases = (
         r"|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor.*GPU|cudaErrorMemoryAllocation",
         causes.GPU_OOM,
     ),
+    (
+        r"NVIDIA driver on your system is too old|CUDA driver version is insufficient|cudaErrorInsufficientDriver"
+        r"|no kernel image is available for execution|PTX was compiled with an unsupported toolchain"
+        r"|unsupported display driver / cuda driver combination|forward compatibility was attempted on non supported",
+        causes.GPU_DRIVER,
+    ),
+    (r"Found no NVIDIA driver on your system|libcuda\.so\.1: cannot open shared", causes.NO_GPU_DRIVER),
+    (r"Failed to find C compiler|No working C\+\+ compiler found|Python\.h: No such file", causes.NO_COMPILER),
     (
         r"Error while creating shared memory segment|failed to extend /dev/shm/|out of shared memory"
         r"|insufficient shared memory|unable to write to file </torch_|No space left on device: '/dev/shm",
@@ -30,6 +45,8 @@ IN_A_RANK: Phrases = (
         r"|gloo.*Unable to find address for",
         causes.WRONG_INTERFACE,
     ),
+    (r"libibverbs\.so[.\d]*: cannot open shared", causes.NO_VERBS),
+    (NO_PML, causes.NO_UCX),
     (r"network IB not found|Failed to initialize any NET plugin", causes.RDMA_MISSING),
     (
         r"^(?!.*NCCL INFO).*(?:Got completion (?:with error|from peer .* with (?:status=|error))"
@@ -101,8 +118,8 @@ WAITED_TOO_LONG = re.compile(
     r"Watchdog caught collective operation timeout|Stalled ranks:|Timed out waiting \d+ms for (?:recv|send) operation"
 )
 
-WARNING_OF_A_LIBRARY = re.compile(r"NCCL WARN|UCX +ERROR")
-"""NCCL and UCX print the cause in a line of their own, and raise something vague."""
+WARNING_OF_A_LIBRARY = re.compile(r"NCCL WARN|UCX +ERROR|UserWarning: CUDA initialization:")
+"""NCCL, UCX and PyTorch print the cause in a line of their own, and raise something vague."""
 
 HARMLESS = re.compile(
     r"(?i)\b(?:retrying|will retry|trying again|falling back|recover(?:ed|ing)|ignor(?:ed|ing)|skipping|continuing"

@@ -1,5 +1,6 @@
 """Weighs all the evidence of an attempt and names one cause."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -65,6 +66,9 @@ def _decision(record: Record, facts: list[Fact], trail: Trail) -> Finding | None
             restoring = any((fact.reason, fact.subject) == ("staging-failed", "restore") for fact in facts)
             plain = replace(finding, cause=causes.STORE_UNREADABLE) if restoring else finding
             return recognise(cluster.IN_A_HELPER, finding.evidence) or plain
+        case "collect-failed" if store := re.search(phrases.CANNOT_REACH, finding.evidence[0]):
+            summary = f"{finding.cause.summary}: {causes.STORE_UNREACHABLE.summary}"
+            return replace(finding, cause=finding.cause.saying(summary), values=store.groupdict())
         case "refused":
             return cluster.obstacle(facts) or finding
         case "start-timeout":
@@ -87,6 +91,7 @@ def _failure(record: Record, facts: list[Fact], trail: Trail) -> Finding | None:
     inside = ranks.first_failure(trail, record.job.world_size)
     if inside is None or inside.cause in _FOLLOW_ON:
         inside = ranks.stuck_on_an_error(trail) or inside
+    inside = _no_transport(trail, inside) or inside
     outside = (
         cluster.blow(facts)
         or cluster.obstacle(facts)
@@ -102,6 +107,13 @@ def _failure(record: Record, facts: list[Fact], trail: Trail) -> Finding | None:
     if same_place and inside.cause is causes.KILLED and outside.cause is causes.HOST_OOM:
         return replace(outside, rank=inside.rank)
     return outside
+
+
+def _no_transport(trail: Trail, inside: Finding | None) -> Finding | None:
+    """Open MPI says this through mpirun. The ranks that it aborts say nothing, or only that MPI_Init failed."""
+    if trail.stopping or not (banner := re.search(phrases.NO_PML, ranks.launcher_text(trail))):
+        return None
+    return Finding(causes.NO_UCX, (f"mpirun: {banner[0]}",), time=inside.time if inside else None)
 
 
 def _of_a_manifest(facts: list[Fact], trail: Trail) -> Finding | None:
@@ -136,6 +148,8 @@ def _fault(facts: list[Fact], trail: Trail) -> Finding | None:
         )
         if kind == "program-missing" and (missing := phrases.NOT_FOUND.search(event.message)):
             return replace(finding, cause=causes.COMMAND_MISSING, values=missing.groupdict())
+        if kind == "rdma-missing" and "libibverbs" in event.message:
+            return replace(finding, cause=causes.NO_VERBS)
         if kind == "ssh-failed" and (closer := _ssh_trouble(facts, trail, event.message)):
             return replace(closer, evidence=(*closer.evidence, event.message), worker=finding.worker)
         return finding
