@@ -79,12 +79,16 @@ spec:
                   - -c
                   - |
                     # The init container of every training pod: it lets SSH work for any UID, and writes the files given as NAME TEXT pairs.
+                    # A long file comes as several pairs in a row.
                     set -eu
                     PATH=$$PATH:/usr/bin:/bin
                     mkdir -p /run/mpiflow/home/.ssh
                     cd /run/mpiflow
+                    last=
                     while [ $$# -gt 0 ]; do
-                      printf %s "$$2" > "$$1"
+                      [ "$$1" = "$$last" ] || : > "$$1"
+                      printf %s "$$2" >> "$$1"
+                      last=$$1
                       shift 2
                     done
 
@@ -204,6 +208,11 @@ spec:
                     requests:
                       cpu: 50m
                       memory: 256Mi
+                  env:
+                  - name: MPIFLOW_POD_IP
+                    valueFrom:
+                      fieldRef:
+                        fieldPath: status.podIP
                 restartPolicy: Never
                 automountServiceAccountToken: false
                 enableServiceLinks: false
@@ -215,12 +224,16 @@ spec:
                   - -c
                   - |
                     # The init container of every training pod: it lets SSH work for any UID, and writes the files given as NAME TEXT pairs.
+                    # A long file comes as several pairs in a row.
                     set -eu
                     PATH=$$PATH:/usr/bin:/bin
                     mkdir -p /run/mpiflow/home/.ssh
                     cd /run/mpiflow
+                    last=
                     while [ $$# -gt 0 ]; do
-                      printf %s "$$2" > "$$1"
+                      [ "$$1" = "$$last" ] || : > "$$1"
+                      printf %s "$$2" >> "$$1"
+                      last=$$1
                       shift 2
                     done
 
@@ -282,18 +295,30 @@ spec:
                     mpiflow_mpirun=$$1 mpiflow_hosts=$$2
                     shift 2
 
+                    # The interface that has the pod's address: the one with the narrowest route to it. The kernel lists them in reversed hex.
+                    mpiflow_interface() {
+                      IFS=. read -r a b c d <<END
+                    $$MPIFLOW_POD_IP
+                    END
+                      best=-1
+                      { read -r _ && while read -r name destination _ _ _ _ _ mask _; do
+                        if [ $$(((d << 24 | c << 16 | b << 8 | a) & 0x$$mask)) = $$((0x$$destination)) ] && [ $$((0x$$mask)) -gt $$best ]; then
+                          best=$$((0x$$mask)) found=$$name
+                        fi
+                      done; } < /proc/net/route
+                      echo "$$found"
+                    }
+
                     case $$("$$mpiflow_mpirun" --version 2>&1) in
                       *"Intel(R) MPI"*)
                         export I_MPI_PIN="$${I_MPI_PIN-off}"
                         set -- -genv I_MPI_PIN "$$I_MPI_PIN" "$$@"
-                        # Hydra's proxies call back to the launcher, whose name they cannot resolve. This gives them its address.
-                        if [ -n "$$mpiflow_hosts" ]; then export I_MPI_HYDRA_IFACE="$${I_MPI_HYDRA_IFACE-eth0}"; fi
                         ;;
                       *HYDRA*)
-                        # As above. A pod's ranks may not read each other's memory, and UCX would try to share memory between two pods on
+                        # A pod's ranks may not read each other's memory, and UCX would try to share memory between two pods on
                         # one machine. MPICH has shared memory of its own.
                         if [ -n "$$mpiflow_hosts" ]; then
-                          set -- -iface eth0 -genv MPIR_CVAR_CH4_CMA_ENABLE 0 -genv UCX_TLS ^sm "$$@"
+                          set -- -genv MPIR_CVAR_CH4_CMA_ENABLE 0 -genv UCX_TLS ^sm "$$@"
                         fi
                         ;;
                       *)
@@ -307,6 +332,11 @@ spec:
                       sed 's/ slots=/:/' "$$mpiflow_hosts" > /run/mpiflow/machines
                       # Hydra would hand the launcher's environment to the ranks, which have their worker's.
                       set -- -machinefile /run/mpiflow/machines -genvnone "$$@"
+                      # Its proxies call back to the launcher, whose name they cannot resolve. This gives them its address.
+                      case " $$* $${HYDRA_IFACE:+-iface }$${I_MPI_HYDRA_IFACE:+-iface }" in
+                        *"-iface "*) ;;
+                        *) set -- -iface "$$(mpiflow_interface)" "$$@" ;;
+                      esac
                     fi
                     exec "$$mpiflow_mpirun" "$$@"
                   volumeMounts:

@@ -7,7 +7,7 @@ metadata:
   name: mpiflow-viewer
 rules:
   - {apiGroups: [""], resources: [configmaps, pods], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
@@ -27,7 +27,7 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, delete]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, create, delete]}
   - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch, create, delete]}
@@ -69,6 +69,8 @@ metadata:
 rules:
   - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes], verbs: [get, list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list]}
+  # Trainer 2.1 to 2.3 watch these for a Volcano job that has a priority, and their own role does not allow it.
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -22,7 +22,7 @@ def number_in_store(space, prefix, number):
 @pytest.mark.thorough
 @side_by_side
 def test_a_site_with_only_a_volume_promotes_a_model_and_stages_it_by_its_pointer(space):
-    pointer, base = "pvc://training/models/current", number_in_store(space, "base", 100)
+    pointer, base = "pvc://training/pointers/current", number_in_store(space, "base", 100)
     job = shell_job(space, "on-volume", ADD_ONE, model=base, dataset=base, checkpoints="pvc://training/models")
     plan = retraining.plan(space.client(), job, pointer, score_command=SCORE, metric="points", compare_with_base=False)
 

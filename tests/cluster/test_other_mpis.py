@@ -36,6 +36,20 @@ def test_ranks_spread_over_the_workers_and_get_their_environment(bare, image, li
     ]
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("image", ["mpich", "intel"])
+@side_by_side
+def test_the_launcher_needs_no_interface_named_eth0(cluster, image):
+    space = cluster.new_space(config=NO_WORKSPACE)
+    space.enforce("privileged")
+    on_the_node = {"launcher": {"spec": {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}}}
+
+    run = space.client().submit(python_job(cluster.images[image], REPORT, workers=2, pod_patch=on_the_node))
+    run.wait(timeout=PATIENCE)
+
+    assert [rank["total"] for rank in reports(run)] == [2, 2]
+
+
 @side_by_side
 def test_a_failed_rank_ends_the_run_though_hydra_would_wait_for_the_others(bare):
     script = 'if [ "$RANK" = 1 ]; then echo "no such shard"; exit 3; fi; sleep 600'

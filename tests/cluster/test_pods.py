@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 
 import pytest
 
@@ -44,7 +45,8 @@ def test_ranks_are_spread_over_the_workers_under_any_uid(cluster, space, image, 
         socket.gethostbyname(os.environ["MASTER_ADDR"])
         report(host=socket.gethostname(), total=MPI.COMM_WORLD.allreduce(1), uid=os.getuid(),
                mpi=MPI.Get_library_version(), local=os.environ["LOCAL_RANK"],
-               home=os.access(os.environ["HOME"], os.W_OK))
+               home=os.access(os.environ["HOME"], os.W_OK), threads=os.environ["OMP_NUM_THREADS"],
+               cores=len(os.sched_getaffinity(0)), hidden=os.environ.get("NVIDIA_VISIBLE_DEVICES"))
     """
     job = python_job(cluster.images[image], program, workers=3, slots_per_worker=2, run_as_user=1000740000)
     run = space.client().submit(job)
@@ -54,6 +56,7 @@ def test_ranks_are_spread_over_the_workers_under_any_uid(cluster, space, image, 
     assert [rank["host"] for rank in ranks] == [f"{run.id}-1-node-0-{worker}" for worker in (0, 0, 1, 1, 2, 2)]
     assert [rank["local"] for rank in ranks] == ["0", "1"] * 3
     assert {(rank["total"], rank["uid"], rank["home"]) for rank in ranks} == {(6, 1000740000, True)}
+    assert {(rank["threads"], rank["hidden"]) for rank in ranks} == {(str(max(ranks[0]["cores"] // 2, 1)), None)}
     assert version in ranks[0]["mpi"]
 
 
@@ -87,7 +90,8 @@ def test_settings_reach_the_workers_and_the_launcher_holds_no_gpu(space):
     program = """
         import shutil, time
         report(note=open("/notes/note").read(), token=os.path.exists("/var/run/secrets/kubernetes.io"),
-               shm=shutil.disk_usage("/dev/shm").total, other_claim=os.path.isdir("/claim/work"))
+               shm=shutil.disk_usage("/dev/shm").total, other_claim=os.path.isdir("/claim/work"),
+               threads=os.environ["OMP_NUM_THREADS"])
         time.sleep(600)
     """
     toleration = {"key": "example.com/pool", "operator": "Exists"}
@@ -111,7 +115,7 @@ def test_settings_reach_the_workers_and_the_launcher_holds_no_gpu(space):
 
     [rank] = reports(run)
     assert rank.pop("shm") > 64 * 2**20
-    assert rank == {"note": "hello", "token": False, "other_claim": True}
+    assert rank == {"note": "hello", "token": False, "other_claim": True, "threads": "1"}
     assert worker["spec"]["containers"][0]["resources"] == {
         "requests": {"cpu": "20m", "memory": "300Mi", "nvidia.com/gpu": "2"},
         "limits": {"memory": "300Mi", "nvidia.com/gpu": "2"},
@@ -263,6 +267,52 @@ def test_a_job_that_asked_for_rdma_fails_with_too_little_locked_memory(space):
 
     assert failure.value.diagnosis.kind == "locked-memory"
     assert re.search(r"ulimit -l is \d+ KiB", str(failure.value))
+
+
+@pytest.mark.parametrize("image", ["openmpi4", pytest.param("openmpi5", marks=pytest.mark.thorough)])
+@side_by_side
+def test_a_flag_of_mpirun_outranks_the_workers_environment(cluster, space, image):
+    program = """
+        from mpi4py import MPI
+        report(total=MPI.COMM_WORLD.allreduce(1), pml=os.environ["OMPI_MCA_pml"])
+    """
+    patch = {"worker": {"spec": {"containers": [{"name": "node", "env": [{"name": "OMPI_MCA_pml", "value": "ucx"}]}]}}}
+    job = python_job(cluster.images[image], program, workers=2, pod_patch=patch, mpirun_flags="--mca pml ob1")
+    run = space.client().submit(job)
+    run.wait()
+
+    assert reports(run) == [{"total": 2, "pml": "ob1"}] * 2
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("image", ["openmpi4", "openmpi5"])
+@side_by_side
+def test_an_open_mpi_that_cannot_start_ucx_is_not_the_programs_fault(cluster, space, image):
+    job = python_job(cluster.images[image], "from mpi4py import MPI", workers=2, env={"OMPI_MCA_pml": "ucx"})
+
+    with pytest.raises(JobFailed, match="pml") as failure:
+        space.client().submit(job).wait()
+
+    assert failure.value.diagnosis.kind == "rdma-missing"
+
+
+@pytest.mark.thorough
+@side_by_side
+def test_a_job_of_250_kib_trains_and_is_collected(space):
+    env = {f"V{index}": secrets.token_hex(12_500) for index in range(10)}
+    program = """
+        report(size=sum(len(os.environ[f"V{index}"]) for index in range(10)))
+        open(os.environ["MPIFLOW_OUTPUT"] + "/weights", "w").write("trained")
+    """
+    store = {"to": f"s3://{space.bucket}/large", "secret": space.secret}
+    run = space.client().submit(python_job(space.image, program, env=env, checkpoints=store))
+
+    model = run.wait().model
+
+    assert reports(run) == [{"size": 250_000}]
+    assert (
+        space.s3.get_object(Bucket=space.bucket, Key=f"{model.split('/', 3)[3]}/weights")["Body"].read() == b"trained"
+    )
 
 
 @side_by_side

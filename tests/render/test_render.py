@@ -19,6 +19,7 @@ from mpiflow.backends.kubernetes.render_task import render_task, restore_uris
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.record import Attempt, Record, run_name
+from mpiflow.status import Diagnosis
 from mpiflow_initializers.tasks import Task
 
 REPOSITORY = Path(__file__).parents[2]
@@ -41,10 +42,11 @@ def template_of(runtime, role):
 
 
 class Rendered:
-    def __init__(self, base=None, site=SITE, openshift=False, **fields):
+    def __init__(self, base=None, site=SITE, openshift=False, policies=(), **fields):
         self.record = record(**fields)
-        self.objects = render_attempt(self.record, site, base, namespace="ml", openshift=openshift)
-        self.policy, self.runtime, self.trainjob = self.objects
+        self.objects = render_attempt(self.record, site, base, namespace="ml", openshift=openshift, policies=policies)
+        *self.policies, self.runtime, self.trainjob = self.objects
+        self.policy = self.policies[0]
         self.worker, self.launcher = template_of(self.runtime, "node"), template_of(self.runtime, "launcher")
 
 
@@ -240,6 +242,135 @@ def test_the_network_policy_covers_every_pod_of_the_run_and_admits_only_those():
     assert {"protocol": "UDP", "port": 53} in dns["ports"]
 
 
+def egress_policy(**selector):
+    return {"metadata": {"name": "deny"}, "spec": {"podSelector": selector, "policyTypes": ["Egress"]}}
+
+
+def is_task(operator):
+    return {"matchExpressions": [{"key": "mpiflow.dev/task", "operator": operator}]}
+
+
+@pytest.mark.parametrize(
+    "existing",
+    [
+        [],
+        [egress_policy(matchLabels={"app": "database"})],
+        [{"metadata": {}, "spec": {"podSelector": {}, "policyTypes": ["Ingress"]}}],
+    ],
+)
+def test_egress_that_the_namespace_leaves_open_is_not_cut(existing):
+    [policy] = Rendered(policies=existing).policies
+
+    assert policy["spec"]["policyTypes"] == ["Ingress"]
+    assert "egress" not in policy["spec"]
+
+
+@pytest.mark.parametrize("selector", [{}, {"matchLabels": {"team": "vision"}}])
+def test_restricted_egress_gains_only_the_runs_own_pods_and_dns(selector):
+    [policy] = Rendered(policies=[egress_policy(**selector)], labels={"team": "vision"}).policies
+
+    peers, dns = policy["spec"]["egress"]
+    assert policy["spec"]["policyTypes"] == ["Ingress", "Egress"]
+    assert peers == {"to": [{"podSelector": policy["spec"]["podSelector"]}]}
+    assert {port["port"] for port in dns["ports"]} == {53, 5353}
+
+
+@pytest.mark.parametrize(("restricted", "operator"), [("DoesNotExist", "In"), ("Exists", "NotIn")])
+def test_where_only_some_pods_are_restricted_the_others_stay_open(restricted, operator):
+    for_all, for_some = Rendered(policies=[egress_policy(**is_task(restricted))]).policies
+
+    assert (for_all["spec"]["policyTypes"], for_some["spec"]["policyTypes"]) == (["Ingress"], ["Egress"])
+    [rule] = for_some["spec"]["podSelector"]["matchExpressions"]
+    assert (rule["operator"], rule["values"]) == (operator, ["launcher", "node"])
+
+
+def test_the_shipped_policy_for_tasks_opens_nothing():
+    spec = yaml.safe_load((REPOSITORY / "runtimes/namespace/tasks.yaml").read_text())["spec"]
+
+    assert spec.keys() == {"podSelector", "policyTypes"}
+    assert spec["policyTypes"] == ["Ingress"]
+
+
+def claim_mounts(pod):
+    claims = {volume["name"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume}
+    mounts = (mount for each in (*pod.get("initContainers", ()), *pod["containers"]) for mount in each["volumeMounts"])
+    return {mount.get("subPath", "/") for mount in mounts if mount["name"] in claims}
+
+
+def test_training_pods_mount_only_the_runs_folder_unless_root_may_not_make_it():
+    rendered, squashed = Rendered(), Rendered(site=SITE.model_copy(update={"root_squash": True}))
+
+    for template in (rendered.worker, rendered.launcher):
+        assert claim_mounts(template["spec"]) == {f"team/runs/{rendered.record.id}"}
+    assert "/" in claim_mounts(squashed.worker["spec"])
+
+
+@pytest.mark.parametrize(
+    ("task", "folders"),
+    [
+        (Task("stage", "a", uri="s3://b/c"), {"team/inputs", "team/runs/a"}),
+        (Task("stage", uri="pvc://shared/team/inputs/sha256-0"), {"team/inputs"}),
+        (Task("stage", uri="pvc://shared/data/typo"), {"team/inputs", "data"}),
+        (Task("restore", "a", resume_from="b"), {"team/runs"}),
+        (Task("follow", "a", to="pvc://shared/results/x"), {"team/runs/a", "results/x"}),
+        (Task("collect", "a", to="pvc://shared/team"), {"team"}),
+        (Task("call", operation="prune"), {"/"}),
+        (Task("call", operation="webhook", secret="hook"), set()),
+    ],
+)
+def test_a_task_mounts_only_the_folders_that_it_works_on(task, folders):
+    job = render_task("task", task, "pvc://shared/team", SITE, None, namespace="ml")
+
+    assert claim_mounts(job["spec"]["template"]["spec"]) == folders
+
+
+def test_a_task_with_no_run_has_the_identity_of_the_job_that_it_is_given():
+    toleration = {"key": "pool", "operator": "Exists"}
+    fields = {"service_account": "irsa", "run_as_user": 1234, "pull_secrets": ["own"], "labels": {"team": "vision"}}
+    job = record(**fields, scheduling={"tolerations": [toleration]}).job
+
+    template = render_task("a", Task("stage"), "pvc://shared", SITE, None, namespace="ml", job=job)["spec"]["template"]
+
+    pod = template["spec"]
+    assert (pod["serviceAccountName"], pod["securityContext"]["runAsUser"]) == ("irsa", 1234)
+    assert (pod["tolerations"], pod["imagePullSecrets"][-1]) == ([toleration], {"name": "own"})
+    assert template["metadata"]["labels"]["team"] == "vision"
+
+
+@pytest.mark.parametrize(
+    ("queue", "followed"), [("research", ["kubernetes.io/arch", "pool"]), (None, ["kubernetes.io/arch"])]
+)
+def test_the_launcher_may_go_wherever_the_workers_do_and_prefers_their_nodes(queue, followed):
+    scheduling = {"queue": queue, "node_selector": {"kubernetes.io/arch": "arm64", "pool": "mi300"}}
+    patch = {"worker": {"spec": {"tolerations": [{"key": "reserved", "operator": "Exists"}]}}}
+    rendered = Rendered(resources={"gpus": 8, "gpu_resource": "amd.com/gpu"}, scheduling=scheduling, pod_patch=patch)
+
+    launcher = rendered.launcher["spec"]
+    assert {"amd.com/gpu", "reserved"} <= {toleration["key"] for toleration in launcher["tolerations"]}
+    assert list(launcher["nodeSelector"]) == followed
+    [term] = launcher["affinity"]["podAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert set(term["podAffinityTerm"]["labelSelector"]["matchLabels"].values()) == {f"{rendered.record.id}-1", "node"}
+
+
+@pytest.mark.parametrize(("kind", "ruled_out"), [("bad-gpu", True), ("worker-lost", False)])
+def test_with_a_topology_a_node_with_faulty_hardware_is_ruled_out(kind, ruled_out):
+    first = record(scheduling={"queue": "research", "topology": {"required": "example.com/rack"}})
+    first = first.with_attempt(diagnosis=Diagnosis(kind=kind, summary="", next_step="", suspect_node="gpu-7"))
+    again = first.changed(attempts=(*first.attempts, Attempt(number=2, not_before=NOW, avoid_nodes=("gpu-7",))))
+
+    _, runtime, _ = render_attempt(again, SITE, None, namespace="ml")
+
+    affinity = template_of(runtime, "node")["spec"]["affinity"]["nodeAffinity"]
+    assert ("gpu-7" in json.dumps(affinity.get("requiredDuringSchedulingIgnoredDuringExecution"))) == ruled_out
+
+
+def test_a_pod_groups_time_in_its_queue_does_not_count_towards_its_deadline():
+    rendered = Rendered(scheduling={"gang": "volcano"}, timeout="1h", attempt={"timeout": 3600})
+
+    assert "activeDeadlineSeconds" not in jobs_of(rendered.runtime)["node"]["template"]["spec"]
+    assert rendered.worker["spec"]["activeDeadlineSeconds"] > 3600
+
+
 def test_a_task_sees_each_claim_and_its_secret_as_folders():
     site = SITE.model_copy(update={"mirrors": "offline: true"})
     task = Task("stage", uri="pvc://archive/a $(b)", to="pvc://shared/out", secret="s3")
@@ -255,7 +386,8 @@ def test_a_task_sees_each_claim_and_its_secret_as_folders():
         "/pvc/shared/out",
     )
     mounted = [mount["mountPath"] for mount in container["volumeMounts"]]
-    assert mounted == ["/pvc/shared", "/pvc/archive", f"{sent['secrets']}/s3", "/mpiflow/site"]
+    claims = ["/pvc/shared/team/inputs", "/pvc/archive/a $(b)", "/pvc/shared/out"]
+    assert mounted == [*claims, f"{sent['secrets']}/s3", "/mpiflow/site"]
     assert container["env"] == [{"name": "MPIFLOW_MIRRORS", "value": "/mpiflow/site/mirrors"}]
     assert pod["imagePullSecrets"] == [{"name": "site-registry"}]
     assert restore_uris({"all": [{"uri": "/pvc/shared/out/x"}], "n": 1}) == {

@@ -6,6 +6,7 @@ A passing fault raises `Unavailable`.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, Protocol
 
 from mpiflow.check import Check
@@ -13,6 +14,11 @@ from mpiflow.job import MPIJob
 from mpiflow.record import Record
 from mpiflow.status import Fact, LogLine, WorkerState
 from mpiflow_initializers.tasks import Task, TaskResult
+
+MAKING_ROOM = "MakingRoom"
+"""The reason of a fact about another job's pod that holds what this one needs. Its time is that pod's deadline."""
+WAITING_FOR_GANG = "WaitingForGang"
+"""The reason of a fact about a job that is queued by its pods' scheduler."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,15 @@ class Observation:
     workers: tuple[WorkerState, ...] = ()
     facts: tuple[Fact, ...] = ()
     placed: bool = True
-    """False while a pod is still without a node; `start_timeout` counts this time."""
+    """False while a pod is still without a node."""
     last_output: float | None = None
     """When a rank last printed, in seconds since the epoch; `stall_timeout` counts from here."""
     image_digest: str | None = None
+    progressed: datetime | None = None
+    """When the pods last came nearer to being placed; `start_timeout` counts from here.
+
+    It lies ahead while something, such as a new node, is known to be on its way.
+    """
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,20 @@
 # What mpirun starts as each rank. It runs the job's command, and reports its start and end in the file `events`.
 # Variables here start with mpiflow_, so that none overwrites one from the rank's environment.
 mpiflow_folder=${0%/*}
-if [ -f "$mpiflow_folder/env" ]; then . "$mpiflow_folder/env"; fi
+
+# The worker's environment outranks the launcher's, but not the settings that mpirun's flags have made.
+if [ -f "$mpiflow_folder/env" ]; then
+  mpiflow_settings=$(command -p env | command -p sed -nE 's/^(OMPI_MCA_[A-Za-z0-9_]*|UCX_TLS)=.*/\1/p')
+  for mpiflow_name in $mpiflow_settings; do eval "mpiflow_given_$mpiflow_name=\${$mpiflow_name-}"; done
+  . "$mpiflow_folder/env"
+  # ^sm is mpirun.sh's default for MPICH. It joins the worker's exclusions, and gives way to a list of transports.
+  case ${mpiflow_given_UCX_TLS-}:${UCX_TLS-} in
+    "^sm:^sm") ;;
+    "^sm:^"*) mpiflow_given_UCX_TLS=$UCX_TLS,sm ;;
+    "^sm:"*) mpiflow_given_UCX_TLS=$UCX_TLS ;;
+  esac
+  for mpiflow_name in $mpiflow_settings; do eval "export $mpiflow_name=\"\$mpiflow_given_$mpiflow_name\""; done
+fi
 
 export RANK="${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"
 export WORLD_SIZE="${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-1}}"

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from mpiflow.backends.base import Observation
+from mpiflow.backends.base import MAKING_ROOM, WAITING_FOR_GANG, Observation
 from mpiflow.job.units import format_duration
 from mpiflow.record import Outcome, Record
 from mpiflow.status import Fact, Phase
@@ -40,7 +40,9 @@ def observed(record: Record, seen: Observation, now: datetime) -> Record:
     if seen.state == "failed":
         return ended(record, "failed", now)
 
-    if seen.state == "queued" and attempt.admitted:
+    if seen.state == "queued" and not attempt.started and any(fact.reason == WAITING_FOR_GANG for fact in seen.facts):
+        record = record.with_attempt(admitted=None)  # Until its pods exist, a gang may pass for one that is starting.
+    elif seen.state == "queued" and attempt.admitted:
         record = record.with_attempt(
             admitted=None, started=None, seconds_run=attempt.seconds(now), preemptions=attempt.preemptions + 1
         )
@@ -62,8 +64,11 @@ def _past_a_limit(record: Record, seen: Observation, now: datetime) -> Record | 
     if limit and seen.state == "queued" and not attempt.preemptions and past(attempt.launched, limit):
         return failed(record, "queue-timeout", f"Not admitted within {format_duration(limit)}.{why}", now)
     limit = job.scheduling.start_timeout
-    if seen.state == "starting" and not seen.placed and not attempt.started and past(attempt.admitted, limit):
-        return failed(record, "start-timeout", f"Not every pod was placed within {format_duration(limit)}.{why}", now)
+    signs = (attempt.admitted, seen.progressed, *(fact.time for fact in attempt.facts if fact.reason == MAKING_ROOM))
+    progressed = max(filter(None, signs), default=None)
+    if seen.state == "starting" and not seen.placed and not attempt.started and past(progressed, limit):
+        message = f"For {format_duration(limit)} no pod was placed, and no node or room was on its way.{why}"
+        return failed(record, "start-timeout", message, now)
     if job.timeout and attempt.timeout is not None and attempt.seconds(now) > attempt.timeout:
         return failed(record, "timeout", f"It ran for its timeout of {format_duration(job.timeout)}.", now)
     if job.stall_timeout and attempt.started and seen.state == "running":

@@ -1,4 +1,5 @@
 # No origin is contacted, and mpiflow's pods may reach only the cluster and private addresses.
+# These rules add to the namespace's own: where that denies egress, narrow them to your stores.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -3,6 +3,7 @@ kind: NetworkPolicy
 metadata:
   name: mpiflow-tasks
 spec:
+  policyTypes: [Ingress, Egress]
   egress:
     - to:
         - namespaceSelector: {}

@@ -45,6 +45,9 @@ def ensure(api: Api, body: Object) -> Object:
     owners = body["metadata"].get("ownerReferences", ())
     if stored is None or is_going(stored) or not all(is_owned_by(stored, owner["uid"]) for owner in owners):
         raise Unavailable(f"An earlier {kind.name} named {name} is still being deleted.")
+    if kind == NETWORK_POLICY and stored["spec"]["policyTypes"] != body["spec"]["policyTypes"]:
+        api.delete(kind, name)  # The namespace has begun, or ceased, to restrict egress.
+        return ensure(api, body)
     return stored
 
 

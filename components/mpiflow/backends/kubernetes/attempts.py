@@ -133,9 +133,10 @@ class Attempts:
         queued = owner is not None and is_suspended(owner)
         starting = not queued and self._is_starting(record, pods)
         workloads = watcher.workloads(owner, fresh=fresh) if owner and queued else ()
-        events = watcher.events(fresh=fresh) if workloads is None or starting else ()
-        departed = (self._of_attempt(mirror.departures(), number) for mirror in mirrors)
-        return Snapshot(self._api.now(), owner, workloads, jobs, pods, events, *departed)
+        events = watcher.events(pods, fresh=fresh) if workloads is None or starting else ()
+        gone_jobs, gone_pods = (self._of_attempt(mirror.departures(), number) for mirror in mirrors)
+        leaving = watcher.leaving(pods, events) if starting else ()
+        return Snapshot(self._api.now(), owner, workloads, jobs, pods, events, gone_jobs, gone_pods, leaving)
 
     def _wind_down(self, record: Record, *, fresh: bool) -> bool:
         number = record.attempt.number

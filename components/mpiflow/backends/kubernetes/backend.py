@@ -14,23 +14,25 @@ from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
 from mpiflow.backends.kubernetes import events, records, tasks
-from mpiflow.backends.kubernetes.api import Api, ApiError
+from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.attempts import Attempts
 from mpiflow.backends.kubernetes.connection import connect
 from mpiflow.backends.kubernetes.logs import Position
-from mpiflow.backends.kubernetes.objects import CONFIG_MAP, NETWORK_POLICY, Object, label
+from mpiflow.backends.kubernetes.network import policy_names
+from mpiflow.backends.kubernetes.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, Object, label
 from mpiflow.backends.kubernetes.own.attempts import OwnAttempts
 from mpiflow.backends.kubernetes.preflight import Preflight
-from mpiflow.backends.kubernetes.render import render_network_policy
 from mpiflow.backends.kubernetes.render_parts import TASK_LABEL
 from mpiflow.backends.kubernetes.render_task import render_task
+from mpiflow.backends.kubernetes.site import uses_kueue
 from mpiflow.backends.kubernetes.sweep import sweep
 from mpiflow.backends.kubernetes.tasks import Tasks
 from mpiflow.backends.kubernetes.watcher import Watcher
 from mpiflow.backends.processes import ProcessTasks
 from mpiflow.check import Check
-from mpiflow.errors import Conflict, MpiflowError, RunNotFound
+from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob
+from mpiflow.job.parts import Scheduling
 from mpiflow.record import Record
 from mpiflow.status import LogLine
 from mpiflow_initializers.tasks import Task
@@ -107,6 +109,9 @@ class KubernetesBackend:
                 found.append(records.parse_record(item))
             except MpiflowError as error:
                 log.warning("%s", error)
+        with contextlib.suppress(Forbidden):  # Then the account's rights are the namespace's own, so that exists.
+            if not found and self._api.get(NAMESPACE, self.namespace) is None:
+                raise BadInput(f"The namespace {self.namespace} does not exist. Name another with -n.")
         return found
 
     def delete(self, run: str) -> None:
@@ -133,15 +138,28 @@ class KubernetesBackend:
             self._tasks_here.add(name)
             return self._processes.task(name, replace(task, workspace=(workspace or "").removeprefix("file://")))
 
-        def render() -> Iterator[Object]:
-            site, openshift = self._preflight.site(), self._preflight.openshift
-            if record:
-                yield render_network_policy(record, site, namespace=self.namespace)
-            volume = workspace or (None if record else site.workspace)
-            yield render_task(name, task, volume, site, record, namespace=self.namespace, openshift=openshift, job=job)
+        scheduling = job.scheduling if job else Scheduling()
+        if not record and not scheduling.queue:
+            scheduling = scheduling.model_copy(update={"queue": self._preflight.site().queue, "gang": None})
 
-        limit = max(job.scheduling.start_timeout, tasks.START_TIMEOUT) if job else tasks.START_TIMEOUT
-        return self._tasks(name, record).state(name, render, limit, with_progress=task.kind != "follow")
+        def render(needs: tasks.Needs) -> Iterator[Object]:
+            site = self._preflight.site()
+            if record:
+                yield from self._preflight.policies(record)
+            yield render_task(
+                name,
+                task,
+                workspace or (None if record else site.workspace),
+                site,
+                record,
+                namespace=self.namespace,
+                openshift=self._preflight.openshift,
+                job=job,
+                queue=scheduling.queue if needs.queue and uses_kueue(scheduling) else None,
+                whole_claims=needs.whole_claims,
+            )
+
+        return self._tasks(name, record).state(name, render, scheduling, with_progress=task.kind != "follow")
 
     def drop_task(self, name: str, record: Record | None) -> bool:
         if name in self._tasks_here:
@@ -206,7 +224,8 @@ class KubernetesBackend:
         if workspace:
             return not workspace.startswith("pvc://")
         needs_volume = task.kind != "call" or task.operation == "prune" or "pvc://" in str(task.arguments)
-        return not (needs_volume or task.secret or (job and job.service_account))
+        needs_a_pod = task.operation == "reach" or task.secret or (job and job.service_account)
+        return not (needs_volume or needs_a_pod)
 
     @cached_property
     def _processes(self) -> ProcessTasks:
@@ -216,4 +235,5 @@ class KubernetesBackend:
     def _drop_policy_if_over(self, record: Record) -> None:
         if record.phase.final and not record.job.manifest:
             with contextlib.suppress(ApiError):  # It selects no live pod, and goes with the record in any case.
-                self._api.delete(NETWORK_POLICY, record.id)
+                for name in policy_names(record.id):
+                    self._api.delete(NETWORK_POLICY, name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from mpiflow.backends.base import Observation
-from mpiflow.backends.kubernetes import pod_facts
+from mpiflow.backends.kubernetes import placing, pod_facts
 from mpiflow.backends.kubernetes.objects import (
     Object,
     condition,
@@ -54,6 +54,8 @@ class Snapshot:
     events: Sequence[Object] = ()
     departed_jobs: Sequence[Object] = ()
     departed_pods: Sequence[Object] = ()
+    leaving: Sequence[Object] = ()
+    """Any job's pods in the namespace that are being deleted, or lately were."""
 
     @property
     def all_pods(self) -> list[Object]:
@@ -170,15 +172,24 @@ def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, p
     """An attempt whose ranks have not started. It has failed if one of these obstacles will not pass."""
     facts += pod_facts.refused_jobs(owner, seen.jobs, seen.events)
     fatal = [fact for fact in facts if pod_facts.is_fatal(fact, seen.now, job.scheduling.start_timeout)]
+    fatal = [fact for fact in fatal if not placing.quota_may_clear(fact, seen.leaving, seen.now)]
     if not seen.jobs and (event := pod_facts.latest_event(seen.events, owner, "TrainJobResourcesCreationFailed")):
         facts.append(pod_facts.event_fact(event))
         fatal += facts[-1:] if pod_facts.last_seen(event) - created(event) >= NO_JOBS_AFTER else []
     if fatal:
         return Observation("failed", fatal[0].message, facts=tuple(fatal))
+    if gang := placing.waiting_for_gang(owner, seen.pods, asked=job.scheduling.gang in ("coscheduling", "volcano")):
+        return Observation("queued", f"waiting for room for all its pods: {gang.message}", facts=(gang,))
+    progress, room = placing.latest_progress(seen.pods, seen.events), placing.making_room(seen.pods, seen.leaving)
     running = sum(1 for pod in seen.pods if role(pod) == WORKERS and is_running(pod))
     rest = f"{job.workers - running} pending" if running < job.workers else "starting the launcher"
+    if awaited := placing.awaited(progress, room, seen.now):
+        rest += f", {awaited}"
     detail = f"{running}/{job.workers} workers running, {rest}" + (f": {facts[0].message}" if facts else "")
-    return Observation("starting", detail, facts=tuple(facts), placed=placed)
+    facts += [room] if room else []
+    return Observation(
+        "starting", detail, facts=tuple(facts), placed=placed, progressed=progress.time if progress else None
+    )
 
 
 def _workers(job: MPIJob, seen: Snapshot, observation: Observation) -> Iterator[WorkerState]:

@@ -17,12 +17,11 @@ from mpiflow.backends.kubernetes.objects import (
     name_of,
     uid_of,
 )
-from mpiflow.backends.kubernetes.render_parts import LAUNCHER, MAIN, WORKERS
+from mpiflow.backends.kubernetes.render_parts import LAUNCHER, MAIN, ROLE_LABEL, WORKERS
 from mpiflow.diagnosis import hopeless
 from mpiflow.launch.events import parse_event
 from mpiflow.status import Fact, LogLine
 
-JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 OPERATOR_JOB_LABEL = "training.kubeflow.org/job-name"
 _OPERATOR_ROLE = "training.kubeflow.org/job-role"
 _OPERATOR_ROLES: dict[str | None, str] = {"launcher": LAUNCHER, "worker": WORKERS}
@@ -43,7 +42,7 @@ _BY_THE_KUBELET = (137, 143)
 
 
 def role(item: Object) -> str | None:
-    return label(item, "jobset.sigs.k8s.io/replicatedjob-name") or _OPERATOR_ROLES.get(label(item, _OPERATOR_ROLE))
+    return label(item, ROLE_LABEL) or _OPERATOR_ROLES.get(label(item, _OPERATOR_ROLE))
 
 
 def of_operator(pod: Object) -> bool:

@@ -2,16 +2,18 @@
 
 import getpass
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 from mpiflow.backends.base import Prepared
-from mpiflow.backends.kubernetes import checks
+from mpiflow.backends.kubernetes import checks, network
 from mpiflow.backends.kubernetes.api import Api, Forbidden
 from mpiflow.backends.kubernetes.checks.access import review
 from mpiflow.backends.kubernetes.checks.subject import SharedReads, Subject, View, forbidden
-from mpiflow.backends.kubernetes.objects import CLUSTER_RUNTIME, CONFIG_MAP, SELF_REVIEW, Object, dig
+from mpiflow.backends.kubernetes.objects import CLUSTER_RUNTIME, CONFIG_MAP, NETWORK_POLICY, SELF_REVIEW, Object, dig
 from mpiflow.backends.kubernetes.render import base_runtime_name, render_attempt
+from mpiflow.backends.kubernetes.render_parts import RUN_LABEL, run_labels
 from mpiflow.backends.kubernetes.render_task import render_task
 from mpiflow.backends.kubernetes.site import CONFIG_MAP as SITE_CONFIG
 from mpiflow.backends.kubernetes.site import Site
@@ -62,8 +64,29 @@ class Preflight:
     def attempt_objects(self, record: Record, site: Site | None = None) -> list[Object]:
         base = None if record.job.manifest else self._base(record.job)
         return render_attempt(
-            record, site or self.site(), base, namespace=self._api.namespace, openshift=self.openshift
+            record,
+            site or self.site(),
+            base,
+            namespace=self._api.namespace,
+            openshift=self.openshift,
+            policies=() if record.job.manifest else self._namespace_policies(),
         )
+
+    def policies(self, record: Record) -> list[Object]:
+        """For a run's tasks. A run whose attempt can no longer be rendered must still be collected."""
+        try:
+            return [item for item in self.attempt_objects(record) if item["kind"] == NETWORK_POLICY.name]
+        except InvalidJob:
+            pods = {network.HELPER: network.helper_labels(run_labels(record))}
+            place = self._api.namespace
+            return network.render_policies(record, self.site(), pods, self._namespace_policies(), namespace=place)
+
+    def _namespace_policies(self) -> list[Object]:
+        """If they cannot be read, no egress rule is written: that neither opens nor cuts off anything."""
+        with suppress(Forbidden):
+            view = self._recent()
+            return view.once(NETWORK_POLICY, lambda: self._api.find(NETWORK_POLICY, f"!{RUN_LABEL}"))
+        return []
 
     def _cheaply(self, job: MPIJob) -> tuple[Subject, list[Check]]:
         view, site, found = View(self._api, self._shared), Site(), []

@@ -14,6 +14,8 @@ NO_WORKLOAD_AFTER = timedelta(minutes=2)
 """Long enough for Kueue to restart."""
 NEWLY_QUEUED = timedelta(minutes=2)
 """A job sent to a stopped queue fails. One that was already in line when the queue was stopped keeps its place."""
+MOST_REQUEUES = 3
+"""Kueue's waitForPodsReady evicts a job whose pods are slow to be ready, and by default requeues it for ever."""
 
 
 def observe_queue(
@@ -24,6 +26,11 @@ def observe_queue(
         workload = max(workloads, key=created)
         eviction, wait = _condition_fact(workload, "Evicted", "True"), _wait(workload)
         deactivated = dig(workload, "spec", "active") is False
+        requeues = dig(workload, "status", "requeueState", "count") or 0
+        if eviction and eviction.reason == "PodsReadyTimeout" and requeues >= MOST_REQUEUES:
+            message = f"Kueue has evicted the job {requeues} times, its pods not being ready: {eviction.message}"
+            fact = Fact(source="mpiflow", reason="start-timeout", message=message, time=now)
+            return Observation("failed", message, facts=(eviction, fact))
     else:
         eviction, wait = _from_events(owner, events)
         deactivated = eviction is not None and eviction.reason == "Deactivated"

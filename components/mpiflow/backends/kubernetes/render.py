@@ -6,7 +6,9 @@ own that holds the whole pod design, and its TrainJob only points at that.
 
 import copy
 import math
+from collections.abc import Sequence
 
+from mpiflow.backends.kubernetes import network, render_placement
 from mpiflow.backends.kubernetes import render_base as bases
 from mpiflow.backends.kubernetes import render_parts as parts
 from mpiflow.backends.kubernetes.own.render import render_own
@@ -20,16 +22,25 @@ from mpiflow.job.parts import Scheduling
 from mpiflow.job.trees import patched
 from mpiflow.record import Record
 
-__all__ = ["base_runtime_name", "render_attempt", "render_network_policy"]
+__all__ = ["base_runtime_name", "render_attempt"]
 
 _KUEUE = "kueue.x-k8s.io"
 _SCHEDULERS = {"coscheduling": "scheduler-plugins-scheduler", "volcano": "volcano"}
 
 
 def render_attempt(
-    record: Record, site: Site, base: Manifest | None, *, namespace: str, openshift: bool = False
+    record: Record,
+    site: Site,
+    base: Manifest | None,
+    *,
+    namespace: str,
+    openshift: bool = False,
+    policies: Sequence[Manifest] = (),
 ) -> list[Manifest]:
-    """The NetworkPolicy, TrainingRuntime and TrainJob, in the order to send. `base` defaults to a packaged one."""
+    """The NetworkPolicies, TrainingRuntime and TrainJob, in the order to send.
+
+    `base` defaults to a packaged one, and `policies` are the namespace's NetworkPolicies.
+    """
     name, job = record.attempt_name, record.job
     if job.manifest:
         return [render_own(record, namespace)]
@@ -49,28 +60,8 @@ def render_attempt(
             "trainer": {"numNodes": job.workers, "numProcPerNode": job.slots_per_worker},
         },
     }
-    return [render_network_policy(record, site, namespace=namespace), runtime, trainjob]
-
-
-def render_network_policy(record: Record, site: Site, *, namespace: str) -> Manifest:
-    """Only a run's own pods may reach its pods. They may reach each other, DNS, and what the site's `egress` allows."""
-
-    def own() -> Manifest:
-        return {"podSelector": {"matchLabels": {parts.RUN_LABEL: record.id}}}
-
-    # OpenShift's DNS pods listen on 5353.
-    dns = [{"protocol": protocol, "port": port} for port in (53, 5353) for protocol in ("UDP", "TCP")]
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": parts.metadata(record.id, namespace, parts.run_labels(record), record),
-        "spec": {
-            **own(),
-            "policyTypes": ["Ingress", "Egress"],
-            "ingress": [{"from": [own()]}],
-            "egress": [{"to": [own()]}, {"ports": dns}, *copy.deepcopy(site.egress)],
-        },
-    }
+    pods = network.pod_labels(record, runtime)
+    return [*network.render_policies(record, site, pods, policies, namespace=namespace), runtime, trainjob]
 
 
 def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, str], openshift: bool) -> Manifest:
@@ -88,6 +79,7 @@ def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, 
     pods.fill_worker(_pod(workers))
     pods.fill_launcher(_pod(launcher))
     _patch(_pod(workers), record.job.pod_patch.worker, "worker")
+    render_placement.place(record, _pod(workers), _pod(launcher), beside_workers=not pods.start_together)
     _patch(_pod(launcher), record.job.pod_patch.launcher, "launcher")
     for replicated in (workers, launcher):
         section(replicated, "template", "metadata", "labels").update(labels)
@@ -96,7 +88,9 @@ def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, 
             # The launcher keeps the timeout. This is for one that hangs, so it allows for a slow start.
             slack = site.launcher_timeout + record.job.scheduling.start_timeout + record.job.grace_period
             deadline = math.ceil(record.attempt.timeout + slack.total_seconds())
-            replicated["template"]["spec"]["activeDeadlineSeconds"] = deadline
+            # A Job's deadline would count a pod group's time in its scheduler's queue, and a pod's does not.
+            limited = _pod(replicated) if pods.start_together else replicated["template"]
+            limited["spec"]["activeDeadlineSeconds"] = deadline
     launcher["template"]["metadata"]["labels"][bases.ANCESTOR_LABEL] = "trainer"
     return spec
 

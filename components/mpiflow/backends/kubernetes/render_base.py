@@ -38,10 +38,12 @@ def packaged_runtime(name: str) -> Manifest:
     add_ssh(worker, {})
     add_ssh(launcher, {"mpirun.sh": mpirun_script()})
     main_container(launcher)["resources"] = {"requests": {"cpu": "50m", "memory": "256Mi"}}
+    main_container(launcher)["env"] = [pod_address()]
     main_container(worker)["startupProbe"] = sshd_probe()
     if name in (GPU, GPU_RDMA):
         main_container(worker)["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
-        worker["spec"]["tolerations"] = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
+        for template in (worker, launcher):  # Kueue may send the launcher to the workers' pool.
+            parts.tolerate(template["spec"], [parts.gpu_toleration("nvidia.com/gpu")])
     if name == GPU_RDMA:
         main_container(worker)["resources"]["limits"]["rdma/ib"] = "1"
         main_container(worker)["env"] = parts.variables(NO_TCP_FALLBACK)
@@ -84,6 +86,11 @@ def main_container(template: Manifest) -> Manifest:
     return next(container for container in containers if container["name"] == MAIN)
 
 
+def pod_address() -> Manifest:
+    """For mpirun.sh."""
+    return {"name": "MPIFLOW_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+
+
 def sshd_probe() -> Manifest:
     """sshd writes this file once it listens. A probe of the port would put an error in its log."""
     command = ["/bin/sh", "-c", f"test -s {POD_FOLDER}/sshd.pid"]
@@ -98,7 +105,7 @@ def add_ssh(template: Manifest, files: Mapping[str, str], then: str = "") -> Man
         "name": PREPARE,
         "image": main["image"],
         "command": ["/bin/sh", "-c", parts.literal(parts.script("prepare.sh") + then), PREPARE],
-        "args": [parts.literal(word) for pair in files.items() for word in pair],
+        "args": [word for name, text in files.items() for piece in parts.pieces(text) for word in (name, piece)],
         "volumeMounts": [{"name": "mpiflow", "mountPath": POD_FOLDER}],
     }
     parts.put(pod, "initContainers", [parts.lock_down(prepare)])

@@ -18,6 +18,9 @@ TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 RUN_LABEL = "mpiflow.dev/run"
 ATTEMPT_LABEL = "mpiflow.dev/attempt"
 TASK_LABEL = "mpiflow.dev/task"
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+ROLE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
+NO_MESH = {"sidecar.istio.io/inject": "false"}
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 MANAGED_BY = {"app.kubernetes.io/managed-by": "mpiflow"}
 _ORIGIN_LABELS = {name: f"mpiflow.dev/{name.replace('_', '-')}" for name in ("dag", "dag_run", "task", "pipeline_run")}
@@ -31,6 +34,8 @@ RESUME = "resume"
 
 CLAIMS = PurePosixPath("/pvc")
 """Helpers mount each claim in a folder of its name here."""
+_ARGUMENT_CHARACTERS = 30_000
+"""Linux takes 128 KiB in one argument, and a character may have four bytes."""
 
 
 def script(name: str) -> str:
@@ -40,6 +45,11 @@ def script(name: str) -> str:
 def literal(text: str) -> str:
     """What reaches a process as `text`, once the kubelet has expanded `$(NAME)` and `$$` in it."""
     return text.replace("$", "$$")
+
+
+def pieces(text: str) -> list[str]:
+    """Arguments that reach a process as the parts of `text`, however long that is."""
+    return [literal(text[at : at + _ARGUMENT_CHARACTERS]) for at in range(0, len(text), _ARGUMENT_CHARACTERS)]
 
 
 def variables(values: Mapping[str, str]) -> list[Manifest]:
@@ -96,6 +106,17 @@ def claim_volume(name: str, claim: str) -> Manifest:
     return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
 
 
+def tolerate(pod: Manifest, tolerations: Iterable[Manifest]) -> None:
+    for toleration in tolerations:
+        if toleration not in pod.get("tolerations", ()):
+            pod.setdefault("tolerations", []).append(dict(toleration))
+
+
+def gpu_toleration(resource: str) -> Manifest:
+    """GPU nodes are tainted with their resource's name."""
+    return {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
+
+
 def lock_down(container: Manifest) -> Manifest:
     """Gives a container what the restricted Pod Security Standard asks for, where it says nothing itself."""
     security = section(container, "securityContext")
@@ -107,7 +128,7 @@ def lock_down(container: Manifest) -> Manifest:
 
 def isolate(template: Manifest) -> None:
     """No token, no restart in place, and no mesh proxy, which would break SSH and outlive the job."""
-    section(template, "metadata", "labels")["sidecar.istio.io/inject"] = "false"
+    section(template, "metadata", "labels").update(NO_MESH)
     section(template, "metadata", "annotations")["linkerd.io/inject"] = "disabled"
     section(template, "spec").update(
         restartPolicy="Never", automountServiceAccountToken=False, enableServiceLinks=False
@@ -134,5 +155,4 @@ def set_identity(pod: Manifest, site: Site, job: MPIJob | None, *, openshift: bo
         security["runAsUser"] = job.run_as_user
     if job.service_account:
         pod["serviceAccountName"] = job.service_account
-    for toleration in job.scheduling.tolerations:
-        pod.setdefault("tolerations", []).append(toleration.manifest())
+    tolerate(pod, (toleration.manifest() for toleration in job.scheduling.tolerations))

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from mpiflow.backends.kubernetes import render_parts as parts
+from mpiflow.backends.kubernetes.objects import dig
 from mpiflow.backends.kubernetes.render_base import (
     NO_TCP_FALLBACK,
     POD_FOLDER,
     SSH_FOLDER,
     add_ssh,
     main_container,
+    pod_address,
     sshd_probe,
 )
 from mpiflow.backends.kubernetes.render_parts import Manifest, put, section
@@ -76,9 +78,10 @@ class Pods:
         pod.pop("resourceClaims", None)
         main.get("resources", {}).pop("claims", None)
         _set_size(main, job.launcher.cpu, job.launcher.memory)
-        fabric = _fabric_variables(job.rdma) if job.rdma else {}
+        # mpirun would pass our defaults on, and they would outrank what the workers' base sets.
+        fabric = _fabric_variables(job.rdma.model_copy(update={"allow_tcp": True})) if job.rdma else {}
         # CUDA images ask for every GPU of the machine unless they are told otherwise.
-        put(main, "env", parts.variables(fabric | job.env | {"NVIDIA_VISIBLE_DEVICES": "void"}))
+        put(main, "env", [*parts.variables(fabric | job.env | {"NVIDIA_VISIBLE_DEVICES": "void"}), pod_address()])
 
         self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh"), "mpirun.sh": mpirun_script()})
         main["args"] = [parts.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
@@ -89,7 +92,7 @@ class Pods:
             task = Task(
                 "resume", self.record.id, self.record.attempt.number, self.record.series, world_size=job.world_size
             )
-            resume = task_container(parts.RESUME, task, job.workspace, self.site, pod)
+            resume = task_container(parts.RESUME, task, job.workspace, self.site, pod, sub_paths=True)
             put(pod, "initContainers", [resume | _same_size(main)])
 
     def _fill(self, template: Manifest, first_process: str, files: Mapping[str, str]) -> None:
@@ -102,22 +105,24 @@ class Pods:
         parts.isolate(template)
         parts.set_identity(pod, self.site, job, openshift=self.openshift)
         pod["terminationGracePeriodSeconds"] = math.ceil(job.grace_period.total_seconds()) + _SECONDS_TO_WIND_UP
-        _avoid(pod, self.record.attempt.avoid_nodes)
 
-        # The init container makes the run's folders. The kubelet would make missing ones as root.
         volume, root = self._workspace_volume()
         run = self.record.id
+        own = {"name": volume["name"], "mountPath": _seen(layout.RUNS / run), "subPath": str(root / layout.RUNS / run)}
+        # The kubelet makes the run's folder if it is missing. Where root may not, the init container has to.
+        by_kubelet = job.workspace and not self.site.root_squash
+        mount = dict(own) if by_kubelet else {"name": volume["name"], "mountPath": str(parts.CLAIMS)}
+        top = _WORKSPACE if by_kubelet else parts.CLAIMS / root
         folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
-        make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(parts.CLAIMS / root / folder) for folder in folders)])}\n"
+        make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(top / folder) for folder in folders)])}\n"
         prepare = add_ssh(
-            template, {"settings.sh": self._settings(), "common.sh": parts.script("common.sh"), **files}, make
+            template, {"settings.sh": self._settings(main), "common.sh": parts.script("common.sh"), **files}, make
         )
-        prepare["volumeMounts"].append({"name": volume["name"], "mountPath": str(parts.CLAIMS)})
+        prepare["volumeMounts"].append(mount)
         prepare.update(_same_size(main))
         if "imagePullPolicy" in main:
             prepare["imagePullPolicy"] = main["imagePullPolicy"]
         put(pod, "volumes", [volume])
-        own = {"name": volume["name"], "mountPath": _seen(layout.RUNS / run), "subPath": str(root / layout.RUNS / run)}
         put(main, "volumeMounts", [own], by="mountPath")
 
     def _workspace_volume(self) -> tuple[Manifest, PurePosixPath]:
@@ -157,13 +162,14 @@ class Pods:
     def _outcome_file(self) -> PurePosixPath:
         return layout.outcome_file(self.record.id, self.record.attempt.number, self.record.series)
 
-    def _settings(self) -> str:
+    def _settings(self, main: Manifest) -> str:
         job, run, attempt = self.job, self.record.id, self.record.attempt
         patience = math.ceil(self.site.launcher_timeout.total_seconds())
         values = {
             "ATTEMPT": attempt.number,
             "WORKERS": job.workers,
             "SLOTS": job.slots_per_worker,
+            "CORES": _cores(main) or "",
             "RDMA": "none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
             "LEAST_LOCKED_KIB": LEAST_LOCKED_KIB,
             "GRACE_PERIOD": math.ceil(job.grace_period.total_seconds()),
@@ -184,6 +190,16 @@ class Pods:
 
 def _seen(path: PurePosixPath) -> str:
     return str(_WORKSPACE / path)
+
+
+def _cores(container: Manifest) -> int | None:
+    """The whole cores that a container is sure of, and at least one. None if it asks for no CPU."""
+    cpu = dig(container, "resources", "requests", "cpu") or dig(container, "resources", "limits", "cpu")
+    if not cpu:
+        return None
+    from kubernetes.utils import parse_quantity  # Slow to import.
+
+    return max(int(parse_quantity(cpu)), 1)
 
 
 def _set_size(container: Manifest, cpu: str | None, memory: str | None) -> None:
@@ -281,12 +297,3 @@ def _add_volume(template: Manifest, name: str, volume: Volume) -> None:
     mount = {"name": name, "mountPath": str(path)} | {key: value for key, value in options.items() if value}
     put(template["spec"], "volumes", [source])
     put(main_container(template), "volumeMounts", [mount], by="mountPath")
-
-
-def _avoid(pod: Manifest, nodes: tuple[str, ...]) -> None:
-    """A preference, so that a cluster with nowhere else to go still tries."""
-    if not nodes:
-        return
-    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
-    terms = section(pod, "affinity", "nodeAffinity").setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
-    terms.append({"weight": 100, "preference": {"matchFields": fields}})

@@ -1,5 +1,7 @@
 """The Job that runs a task next to the data, and the same container for use in the launcher's pod."""
 
+import base64
+import gzip
 import json
 from dataclasses import asdict, replace
 from datetime import timedelta
@@ -8,7 +10,9 @@ from typing import Any
 from mpiflow.backends.kubernetes import render_parts as parts
 from mpiflow.backends.kubernetes.render_parts import CLAIMS, Manifest
 from mpiflow.backends.kubernetes.site import CONFIG_MAP, Site
+from mpiflow.backends.kubernetes.task_mounts import WHOLE, folders_of
 from mpiflow.job import MPIJob
+from mpiflow.job.manifest import QUEUE_LABEL
 from mpiflow.record import Record
 from mpiflow_initializers.tasks import Task
 
@@ -16,6 +20,9 @@ CONTAINER = "task"
 _SECRETS = "/mpiflow/secrets"
 _SITE = "/mpiflow/site"
 _UNOWNED_LIFETIME = timedelta(days=1)
+# Runs with different UIDs share a workspace through their group.
+_RUN = 'umask 002 && exec python -m mpiflow_initializers "$@"'
+_UNPACK = 'printf %s "$@" | base64 -d | gzip -d > /tmp/task && set -- task @/tmp/task --result /dev/termination-log'
 
 
 def render_task(
@@ -28,14 +35,18 @@ def render_task(
     namespace: str,
     openshift: bool = False,
     job: MPIJob | None = None,
+    queue: str | None = None,
+    whole_claims: bool = False,
 ) -> Manifest:
-    """A Job that holds no GPU and joins no queue. Its result is its container's termination message.
+    """A Job that holds no GPU, and joins no queue but `queue`. Its result is its container's termination message.
 
     Its pod runs as the record's job does, or else as `job` does.
     """
-    labels = (parts.run_labels(record) if record else parts.MANAGED_BY) | {parts.TASK_LABEL: name}
+    job = record.job if record else job
+    labels = parts.run_labels(record) if record else (job.labels if job else {}) | parts.MANAGED_BY
+    labels[parts.TASK_LABEL] = name
     pod: Manifest = {}
-    container = task_container(CONTAINER, task, workspace, site, pod)
+    container = task_container(CONTAINER, task, workspace, site, pod, sub_paths=not whole_claims)
     container["resources"] = {
         "requests": {"cpu": site.helper_cpu, "memory": site.helper_memory},
         "limits": {"memory": site.helper_memory},
@@ -43,33 +54,31 @@ def render_task(
     pod["containers"] = [container]
     template = {"metadata": {"labels": dict(labels)}, "spec": pod}
     parts.isolate(template)
-    parts.set_identity(pod, site, record.job if record else job, openshift=openshift)
+    parts.set_identity(pod, site, job, openshift=openshift)
     spec = {"backoffLimit": 0, "template": template}
     if record is None:
         spec["ttlSecondsAfterFinished"] = int(_UNOWNED_LIFETIME.total_seconds())
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": parts.metadata(name, namespace, labels, record),
+        "metadata": parts.metadata(name, namespace, labels | ({QUEUE_LABEL: queue} if queue else {}), record),
         "spec": spec,
     }
 
 
-def task_container(name: str, task: Task, workspace: str | None, site: Site, pod: Manifest) -> Manifest:
-    """The container for a task. The volumes that it mounts are added to `pod`."""
-    claims: list[str] = []
+def task_container(
+    name: str, task: Task, workspace: str | None, site: Site, pod: Manifest, *, sub_paths: bool = False
+) -> Manifest:
+    """The container for a task. Its volumes are added to `pod`; with `sub_paths` it mounts only parts of them."""
+    folders = folders_of(task, workspace, whole=not sub_paths or site.root_squash)
     places = {"uri": task.uri, "to": task.to, "resume_from": task.resume_from, "arguments": task.arguments}
-    task = replace(task, workspace=_mounted(workspace or "", claims), secrets=_SECRETS, **_mounted(places, claims))
-    task = replace(task, volumes={claim: str(CLAIMS / claim) for claim in claims})
-    container: Manifest = {
-        "name": name,
-        "image": site.require_helper_image(),
-        # Runs with different UIDs share a workspace through their group.
-        "command": ["/bin/sh", "-c", 'umask 002 && exec python -m mpiflow_initializers "$@"', name],
-        "args": ["task", parts.literal(json.dumps(asdict(task))), "--result", "/dev/termination-log"],
-    }
-    for claim in claims:
-        _mount(container, pod, parts.claim_volume(claim_volume_name(claims.index(claim)), claim), str(CLAIMS / claim))
+    task = replace(task, workspace=_mounted(workspace or ""), secrets=_SECRETS, **_mounted(places))
+    task = replace(task, volumes={claim: str(CLAIMS / claim) for claim, path in folders if path == WHOLE})
+    container: Manifest = {"name": name, "image": site.require_helper_image(), **_command(name, task)}
+    claims = list(dict.fromkeys(claim for claim, _ in folders))
+    for claim, path in folders:
+        volume = parts.claim_volume(claim_volume_name(claims.index(claim)), claim)
+        _mount(container, pod, volume, str(CLAIMS / claim / path), "" if path == WHOLE else str(path))
     if task.secret:
         volume = {"name": "mpiflow-secret", "secret": {"secretName": task.secret, "defaultMode": 0o440}}
         _mount(container, pod, volume, f"{_SECRETS}/{task.secret}")
@@ -96,20 +105,28 @@ def restore_uris(value: Any) -> Any:
     return value
 
 
-def _mounted(value: Any, claims: list[str]) -> Any:
-    """The value with a path in place of each pvc:// URI; their claims are added to `claims`."""
+def _command(name: str, task: Task) -> Manifest:
+    """A task that is too long for one argument goes packed, in several, and is read from a file."""
+    text = json.dumps(asdict(task))
+    if len(whole := parts.pieces(text)) == 1:
+        return {"command": ["/bin/sh", "-c", _RUN, name], "args": ["task", *whole, "--result", "/dev/termination-log"]}
+    packed = base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
+    return {"command": ["/bin/sh", "-c", f"{_UNPACK} && {_RUN}", name], "args": parts.pieces(packed)}
+
+
+def _mounted(value: Any) -> Any:
+    """The value with a path in place of each pvc:// URI."""
     if isinstance(value, dict):
-        return {key: _mounted(item, claims) for key, item in value.items()}
+        return {key: _mounted(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_mounted(item, claims) for item in value]
+        return [_mounted(item) for item in value]
     if not isinstance(value, str) or not value.startswith("pvc://"):
         return value
     claim, folder = parts.split_claim(value)
-    if claim not in claims:
-        claims.append(claim)
     return str(CLAIMS / claim / folder)
 
 
-def _mount(container: Manifest, pod: Manifest, volume: Manifest, path: str) -> None:
+def _mount(container: Manifest, pod: Manifest, volume: Manifest, path: str, sub_path: str = "") -> None:
     parts.put(pod, "volumes", [volume])
-    parts.put(container, "volumeMounts", [{"name": volume["name"], "mountPath": path}], by="mountPath")
+    mount = {"name": volume["name"], "mountPath": path} | ({"subPath": sub_path} if sub_path else {})
+    parts.put(container, "volumeMounts", [mount], by="mountPath")

@@ -51,7 +51,8 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     ca_bundle: str | None = None
     run_as_user: v.PositiveCount = 1000
     fs_group: v.Count = 1000
-    egress: Annotated[tuple[dict[str, Any], ...], _YAML] = ({},)
+    root_squash: bool = False
+    egress: Annotated[tuple[dict[str, Any], ...] | None, _YAML] = None
     launcher_timeout: v.Limit = timedelta(minutes=30)
     config_delay: v.Duration = timedelta(minutes=2)
     keep_pods: v.Duration = timedelta(days=1)

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from mpiflow.backends.kubernetes.api import Api, ApiError
 from mpiflow.backends.kubernetes.attempts import remove_attempt
+from mpiflow.backends.kubernetes.network import policy_names
 from mpiflow.backends.kubernetes.objects import (
     CONFIG_MAP,
     JOB,
@@ -43,7 +44,8 @@ def sweep(api: Api, keep_pods: timedelta, keep_records: timedelta) -> None:
     for task in tasks:  # A finished run can be collected again, so a task's own age counts too.
         if (run := label(task, RUN_LABEL)) in stale and now - created(task) > max(keep_pods, timedelta(days=1)):
             api.delete(JOB, name_of(task))
-            api.delete(NETWORK_POLICY, run)
+            for name in policy_names(run):
+                api.delete(NETWORK_POLICY, name)
 
 
 def _attempts(api: Api, kind: Kind) -> list[Object]:

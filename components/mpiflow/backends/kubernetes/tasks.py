@@ -1,12 +1,15 @@
 """Staging, collecting and other work next to the data, each as a small Job."""
 
 import json
+import re
 import time
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
 
 from mpiflow.backends.base import TaskState
-from mpiflow.backends.kubernetes import actions, pod_facts
+from mpiflow.backends.kubernetes import actions, placing, pod_facts
 from mpiflow.backends.kubernetes.api import Api, ApiError
 from mpiflow.backends.kubernetes.objects import (
     JOB,
@@ -14,24 +17,47 @@ from mpiflow.backends.kubernetes.objects import (
     Object,
     condition,
     containers,
+    created,
     dig,
     has_ended,
     is_going,
     is_owned_by,
     label,
+    moment,
     name_of,
     uid_of,
 )
+from mpiflow.backends.kubernetes.queueing import observe_queue
 from mpiflow.backends.kubernetes.render_parts import TASK_LABEL
 from mpiflow.backends.kubernetes.render_task import restore_uris
+from mpiflow.backends.kubernetes.site import uses_kueue
 from mpiflow.backends.kubernetes.watcher import Watcher
 from mpiflow.errors import BadInput
+from mpiflow.job.manifest import QUEUE_LABEL
+from mpiflow.job.parts import Scheduling
+from mpiflow.job.units import format_duration
 from mpiflow.status import Fact
 from mpiflow_initializers.tasks import TaskResult
 
 PROGRESS_SECONDS = 20
 START_TIMEOUT = timedelta(minutes=5)
-"""For a task with no job to say otherwise."""
+"""The least time that a task may go without progress, whatever its job says."""
+QUEUE_TIMEOUT = timedelta(hours=1)
+"""For a task that Kueue holds, unless its job has a `queue_timeout`."""
+_OUTSIDE_ITS_MOUNTS = re.compile(r"pvc://\S+ is not mounted here|/pvc/.* is a broken link")
+_WHOLE_CLAIMS = "mpiflow.dev/whole-claims"
+
+
+class Needs(NamedTuple):
+    """What a task's first Job has shown that its second must have."""
+
+    queue: bool = False
+    """Kueue holds every Job in the namespace, and admits none that names no queue."""
+    whole_claims: bool = False
+    """A model pointer or a link leads out of the folders that were mounted."""
+
+
+Render = Callable[[Needs], Iterable[Object]]
 
 
 class Tasks:
@@ -40,25 +66,31 @@ class Tasks:
     def __init__(self, api: Api, watcher: Watcher, owner: str | None) -> None:
         self._api, self.watcher, self._owner = api, watcher, owner
         self._progress: dict[str, tuple[float, str]] = {}
+        self._needs: dict[str, Needs] = {}
 
-    def state(
-        self, name: str, render: Callable[[], Iterable[Object]], start_timeout: timedelta, *, with_progress: bool
-    ) -> TaskState:
+    def state(self, name: str, render: Render, scheduling: Scheduling, *, with_progress: bool) -> TaskState:
         job = self._job(name, fresh=False)
         if job is None:
             return self._start(name, render)
         pods = self._pods(job, fresh=False)
         if is_going(job) or (self._owner and not is_owned_by(job, self._owner)):
             return TaskState(detail="waiting for an earlier task to stop")
-        if condition(job, "Complete", "Failed", "FailureTarget"):
-            return self._ended(job, pods if any(map(has_ended, pods)) else self._pods(job, fresh=True))
+        over = condition(job, "Complete", "Failed", "FailureTarget")
+        if over and not any(map(has_ended, pods)):
+            pods = self._pods(job, fresh=True)
         if result := _reported(pods):
+            if _OUTSIDE_ITS_MOUNTS.search(result.error or "") and not _needs_of(job).whole_claims:
+                return self._again(job, render, _needs_of(job)._replace(whole_claims=True))
             return TaskState(result)
+        if over:
+            return self._ended(job, pods)
+        if job["spec"].get("suspend"):
+            return self._queued(job, render, scheduling)
         if running := next((pod for pod in pods if dig(pod, "status", "phase") == "Running"), None):
             if silent := pod_facts.unreachable(running, self._api.now()):
                 return _failure(name, [silent])
             return TaskState(detail=self._last_line(running) if with_progress else "")
-        return _waiting(job, pods, self.watcher.events(), self._api.now(), start_timeout)
+        return self._waiting(job, pods, max(scheduling.start_timeout, START_TIMEOUT))
 
     def drop(self, name: str) -> bool:
         for fresh in (False, True):
@@ -72,9 +104,12 @@ class Tasks:
                 return False
         return True
 
-    def _start(self, name: str, render: Callable[[], Iterable[Object]]) -> TaskState:
+    def _start(self, name: str, render: Render) -> TaskState:
+        needs = self._needs.get(name, Needs())
         try:
-            for body in render():
+            for body in render(needs):
+                if needs.whole_claims and body["kind"] == JOB.name:
+                    body["metadata"]["labels"][_WHOLE_CLAIMS] = "true"
                 stored = actions.ensure(self._api, body)
                 if body["kind"] == JOB.name:
                     self.watcher.jobs.note(stored)
@@ -82,9 +117,48 @@ class Tasks:
             return TaskState(TaskResult(error=str(error), bad_input=True))
         return TaskState()
 
+    def _again(self, job: Object, render: Render, needs: Needs) -> TaskState:
+        self._needs[name_of(job)] = needs
+        with suppress(ApiError):  # Another client has already replaced it.
+            self._api.delete(JOB, name_of(job), preconditions={"uid": uid_of(job)})
+        return self._start(name_of(job), render)
+
+    def _queued(self, job: Object, render: Render, scheduling: Scheduling) -> TaskState:
+        """Kueue takes a Job that names no queue if the namespace has a LocalQueue `default`, or if it takes all."""
+        if not label(job, QUEUE_LABEL) and uses_kueue(scheduling):
+            return self._again(job, render, _needs_of(job)._replace(queue=True))
+        now, limit, workloads = self._api.now(), scheduling.queue_timeout or QUEUE_TIMEOUT, self.watcher.workloads(job)
+        seen = observe_queue(job, workloads, self.watcher.events() if workloads is None else (), now)
+        since = moment(dig(condition(job, "Suspended"), "lastTransitionTime")) or created(job)
+        if not label(job, QUEUE_LABEL):
+            why = "Kueue holds every Job here, and neither the job nor mpiflow-config names a queue."
+        elif seen.state == "failed":
+            why = f"Kueue holds it in the queue {label(job, QUEUE_LABEL)}: {seen.detail}"
+        elif now - since > limit:
+            why = (
+                f"Kueue has held it in the queue {label(job, QUEUE_LABEL)} for {format_duration(limit)}; {seen.detail}"
+            )
+        else:
+            return TaskState(detail=seen.detail)
+        return _cannot_start(job, why, bad_input=True)
+
+    def _waiting(self, job: Object, pods: list[Object], limit: timedelta) -> TaskState:
+        events, now = self.watcher.events(pods), self._api.now()
+        leaving = self.watcher.leaving(pods, events)
+        facts = [fact for pod in pods for fact in pod_facts.obstacles(pod, events)]
+        facts += pod_facts.refusals(job, pods, events)
+        progress, room = placing.latest_progress(pods, events), placing.making_room(pods, leaving)
+        for fact in facts:
+            if fact.reason == "Unschedulable":
+                since = max(filter(None, (fact.time, progress.time if progress else None, room.time if room else None)))
+                if now - since > limit:
+                    return _cannot_start(job, fact.message, bad_input=False)
+            elif pod_facts.is_fatal(fact, now, limit) and not placing.quota_may_clear(fact, leaving, now):
+                return _cannot_start(job, fact.message, bad_input=True)
+        words = (placing.awaited(progress, room, now), facts[0].message if facts else "")
+        return TaskState(detail=": ".join(filter(None, words)))
+
     def _ended(self, job: Object, pods: list[Object]) -> TaskState:
-        if result := _reported(pods):
-            return TaskState(result)
         if not pods and condition(job, "Complete"):  # The result went with its pod, and any task may be repeated.
             self._api.delete(JOB, name_of(job))
             return TaskState()
@@ -121,16 +195,12 @@ def _reported(pods: list[Object]) -> TaskResult | None:
     return None
 
 
-def _waiting(job: Object, pods: list[Object], events: list[Object], now: datetime, limit: timedelta) -> TaskState:
-    if job["spec"].get("suspend"):
-        return TaskState(detail="waiting in the namespace's default queue")
-    facts = [fact for pod in pods for fact in pod_facts.obstacles(pod, events)]
-    facts += pod_facts.refusals(job, pods, events)
-    fatal = [fact for fact in facts if pod_facts.is_fatal(fact, now, limit) or (fact.time and now - fact.time > limit)]
-    if fatal:
-        error = f"The task {name_of(job)} cannot start: {fatal[0].message}"
-        return TaskState(TaskResult(error=error, bad_input=fatal[0].reason != "Unschedulable"))
-    return TaskState(detail=facts[0].message if facts else "")
+def _needs_of(job: Object) -> Needs:
+    return Needs(bool(label(job, QUEUE_LABEL)), bool(label(job, _WHOLE_CLAIMS)))
+
+
+def _cannot_start(job: Object, why: str, *, bad_input: bool) -> TaskState:
+    return TaskState(TaskResult(error=f"The task {name_of(job)} cannot start: {why}", bad_input=bad_input))
 
 
 def _failure(name: str, facts: list[Fact]) -> TaskState:

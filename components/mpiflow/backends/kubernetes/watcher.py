@@ -1,5 +1,8 @@
 """The mirrors through which one process sees one run, or one task that belongs to no run."""
 
+from collections.abc import Sequence
+
+from mpiflow.backends.kubernetes import placing
 from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.mirror import Mirror
 from mpiflow.backends.kubernetes.objects import (
@@ -23,6 +26,9 @@ class Watcher:
         def concerns_us(event: Object) -> bool:
             return name in event["involvedObject"].get("name", "")
 
+        def from_an_autoscaler(event: Object) -> bool:
+            return concerns_us(event) and event.get("reason") in (*placing.SCALING_UP, *placing.NOT_SCALING_UP)
+
         stopped = f"involvedObject.kind={kind.name},reason=Stopped"
         self._api = api
         self.record = Mirror(api, CONFIG_MAP, fieldSelector=f"metadata.name={name}")
@@ -31,18 +37,28 @@ class Watcher:
         self.pods = Mirror(api, POD, labelSelector=f"{label}={name}")
         self._warnings = Mirror(api, EVENT, concerns_us, fieldSelector="type=Warning")
         self._evictions = Mirror(api, EVENT, concerns_us, fieldSelector=stopped)
+        self._scaling = Mirror(api, EVENT, from_an_autoscaler, fieldSelector="involvedObject.kind=Pod,type=Normal")
+        self._leaving = Mirror(api, POD, placing.is_leaving)
         self._workloads: dict[str, Mirror] = {}
         self._workload_kinds = [WORKLOAD, OLD_WORKLOAD]
         self._may_read_events = True
 
-    def events(self, *, fresh: bool = False) -> list[Object]:
-        """Warnings, and Kueue's evictions if its Workloads cannot be read."""
+    def events(self, pods: Sequence[Object] = (), *, fresh: bool = False) -> list[Object]:
+        """Warnings, Kueue's evictions if its Workloads cannot be read, and an autoscaler's if a pod fits no node."""
         mirrors = [self._warnings] if self._workload_kinds else [self._warnings, self._evictions]
+        mirrors += [self._scaling] if any(map(placing.unschedulable, pods)) else []
         try:
             return [event for mirror in mirrors if self._may_read_events for event in mirror.items(fresh=fresh)]
         except Forbidden:
             self._may_read_events = False
             return []
+
+    def leaving(self, pods: Sequence[Object], events: Sequence[Object]) -> list[Object]:
+        """The namespace's pods that are being deleted, or lately were. Watched only while ours lack room or quota."""
+        if not placing.lacks_room(pods) and not any("exceeded quota" in event.get("message", "") for event in events):
+            return []
+        self._leaving.items()
+        return self._leaving.departures()
 
     def workloads(self, owner: Object, *, fresh: bool = False) -> list[Object] | None:
         """None if they cannot be read: Kubeflow's own user roles do not allow it."""
@@ -60,6 +76,6 @@ class Watcher:
         return None
 
     def close(self) -> None:
-        events = (self._warnings, self._evictions)
-        for mirror in (self.record, self.owners, self.jobs, self.pods, *events, *self._workloads.values()):
+        others = (self._warnings, self._evictions, self._scaling, self._leaving)
+        for mirror in (self.record, self.owners, self.jobs, self.pods, *others, *self._workloads.values()):
             mirror.close()

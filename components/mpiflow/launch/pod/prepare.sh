@@ -1,10 +1,14 @@
 # The init container of every training pod: it lets SSH work for any UID, and writes the files given as NAME TEXT pairs.
+# A long file comes as several pairs in a row.
 set -eu
 PATH=$PATH:/usr/bin:/bin
 mkdir -p /run/mpiflow/home/.ssh
 cd /run/mpiflow
+last=
 while [ $# -gt 0 ]; do
-  printf %s "$2" > "$1"
+  [ "$1" = "$last" ] || : > "$1"
+  printf %s "$2" >> "$1"
+  last=$1
   shift 2
 done
 

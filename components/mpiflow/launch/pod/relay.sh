@@ -25,6 +25,16 @@ may_lock_memory() {
   [ "$limit" = unlimited ] || [ "$limit" -ge $LEAST_LOCKED_KIB ] || [ $((capabilities >> 14 & 1)) = 1 ]
 }
 
+# NCCL, UCX and libfabric all load it when they start. A conda environment has it beside mpirun.
+has_verbs_library() {
+  ldconfig -p 2> /dev/null | grep -q 'libibverbs\.so' && return 0
+  mpirun=$(command -v mpirun)
+  for folder in $(echo "${LD_LIBRARY_PATH-}" | tr : ' ') "${mpirun%/*}/../lib" /usr/lib /usr/lib64 /usr/lib/*-linux-gnu; do
+    [ ! -e "$folder/libibverbs.so.1" ] || return 0
+  done
+  return 1
+}
+
 rdma_problem() {
   if [ "$RDMA" = required ]; then
     say "[mpiflow] fault kind=$1 worker=$worker -- $2"
@@ -37,6 +47,8 @@ check_rdma() {
   set -- /dev/infiniband/uverbs*
   if [ ! -e "$1" ]; then
     rdma_problem rdma-missing "no device in /dev/infiniband"
+  elif ! has_verbs_library; then
+    rdma_problem rdma-missing "the image has no libibverbs"
   elif ! may_lock_memory; then
     rdma_problem locked-memory "ulimit -l is $(ulimit -l) KiB, and RDMA needs at least $LEAST_LOCKED_KIB"
   fi
@@ -94,6 +106,10 @@ finish_rank() {
 
 [ "$RDMA" = none ] || check_rdma
 echo "export MPIFLOW_RESUME_FROM=$(quoted "${2:+$CHECKPOINTS_FOLDER/$2}")" >> $D/env
+if [ -z "${OMP_NUM_THREADS-}" ]; then # Each rank would start a thread for every core of the node.
+  threads=$((${CORES:-$(nproc || echo 1)} / SLOTS))
+  echo "export OMP_NUM_THREADS=$((threads ? threads : 1))" >> $D/env
+fi
 readers=
 each_rank read_rank
 mkfifo $D/events

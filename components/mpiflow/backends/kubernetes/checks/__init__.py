@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from mpiflow.backends.kubernetes.api import ApiError, Forbidden
-from mpiflow.backends.kubernetes.checks import access, capacity, controllers, pods, references
+from mpiflow.backends.kubernetes.checks import access, capacity, controllers, pods, references, stores
 from mpiflow.backends.kubernetes.checks.subject import Subject, forbidden
 from mpiflow.check import Check
 from mpiflow.errors import Unavailable
@@ -29,6 +29,7 @@ THOROUGH: Checks = {
     "accepted": controllers.accepted,
     "pods": pods.admitted,
     "references": references.others,
+    "egress": stores.egress,
     "cluster-queue": capacity.cluster_queue,
     "quota": capacity.quotas,
     "limit-range": capacity.limit_ranges,

@@ -47,7 +47,7 @@ def helpful(job: MPIJob) -> list[Right]:
     rights = [*_rights(kind_of(job), "get watch"), *_rights(CONFIG_MAP, "watch delete"), *_rights(JOB, "get watch")]
     rights += [*_rights(POD, "watch delete"), Right("get", "", "pods/log"), *_rights(EVENT, "list watch create")]
     rights += _rights(WORKLOAD, "list watch") if job.queue else []
-    return rights if job.manifest else [*rights, *_rights(RUNTIME, "get"), *_rights(NETWORK_POLICY, "get delete")]
+    return rights if job.manifest else [*rights, *_rights(RUNTIME, "get"), *_rights(NETWORK_POLICY, "get list delete")]
 
 
 def rights(subject: Subject) -> Iterator[Check]:
@@ -58,6 +58,8 @@ def rights(subject: Subject) -> Iterator[Check]:
         yield Check.failed("rights", f"{who} may not {_listed(lacking)} {where}.", _FIX)
     elif lacking:
         summary = f"{who} may not {_listed(lacking)} {where}, so logs, reasons or clearing up may be missing."
+        if "networkpolicies" in _listed(lacking):
+            summary += " If the namespace restricts egress, the job's pods will not reach each other."
         yield Check.warning("rights", summary, _FIX)
     elif None in verdicts.values():
         yield Check.not_checked("rights", f"The cluster does not say what {who} may do.")

@@ -14,6 +14,7 @@ from mpiflow.backends.kubernetes.objects import (
     CLUSTER_RUNTIME,
     CONFIG_MAP,
     NETWORK,
+    PRIORITY_CLASS,
     RUNTIME,
     SECRET,
     SERVICE_ACCOUNT,
@@ -80,6 +81,8 @@ def priority(subject: Subject) -> Iterator[Check]:
     name = job.scheduling.priority or dig(job.manifest, "metadata", "labels", PRIORITY_LABEL)
     if name and kueue_queue(job) and (kind := subject.view.kueue("WorkloadPriorityClass")):
         yield _exists(subject, "priority", kind, name, "metadata.labels" if job.manifest else "scheduling.priority")
+    elif job.scheduling.priority and not kueue_queue(job):
+        yield _exists(subject, "priority", PRIORITY_CLASS, job.scheduling.priority, "scheduling.priority")
 
 
 def claims(subject: Subject) -> Iterator[Check]:

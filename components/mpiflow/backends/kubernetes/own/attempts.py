@@ -19,7 +19,8 @@ from mpiflow.backends.kubernetes.objects import (
 )
 from mpiflow.backends.kubernetes.observe import Snapshot
 from mpiflow.backends.kubernetes.own.observe import observe_own, speakers
-from mpiflow.backends.kubernetes.pod_facts import JOB_SET_LABEL, OPERATOR_JOB_LABEL
+from mpiflow.backends.kubernetes.pod_facts import OPERATOR_JOB_LABEL
+from mpiflow.backends.kubernetes.render_parts import JOB_SET_LABEL
 from mpiflow.record import Record
 
 
