@@ -1,18 +1,36 @@
-"""A short real job in the shape of a user's, which reports what its ranks would see."""
+"""Checks that take real pods: a short job in the shape of a user's, and a helper that tries its stores."""
 
+import re
 from collections.abc import Iterator
 from importlib.resources import files
 
+from mpiflow.backends.kubernetes.checks.stores import ALLOW_IT, remote_stores
 from mpiflow.check import Check
 from mpiflow.client import Client
+from mpiflow.diagnosis import causes
+from mpiflow.diagnosis.phrases import CANNOT_REACH, IN_A_RANK
 from mpiflow.diagnosis.text import count
-from mpiflow.errors import BadInput, JobFailed
+from mpiflow.errors import BadInput, JobFailed, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import LEAST_LOCKED_KIB
+from mpiflow.lifecycle.errands import run_errand
 from mpiflow.run import OnLog, Run
 from mpiflow.status import Data
+from mpiflow_initializers.locations import shown
+from mpiflow_initializers.tasks import Task
 
 _LEFT_OUT = ("code", "dataset", "model", "checkpoints", "resume_from", "webhook", "stall_timeout")
+_STORE_SECONDS = 120
+_KERNEL = """
+import os, torch
+try:
+    gpu = int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1)
+    ones = torch.ones(8, 8, device="cuda:%d" % gpu)
+    total = (ones @ ones).sum().item()
+    print("kernel", "ok" if total == 512 else "gave %r in place of 512" % total)
+except Exception as error:
+    print("kernel", type(error).__name__ + ":", *str(error).split())
+"""
 _PING_PONG = """
 from mpi4py import MPI
 world = MPI.COMM_WORLD
@@ -74,11 +92,33 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
         return Probe(run=run.id, checks=(Check.failed("probe", summary, diagnosis.next_step),))
     hosts = _hosts(_reported(run, "probe"))
     link = {name: float(text) for name, text in _reported(run, "link").get(0, {}).items()}
+    kernels = {
+        line.rank or 0: line.text.removeprefix("kernel ") for line in run.logs() if line.text.startswith("kernel ")
+    }
     local = run.record().context["backend"] == "local"
     run.delete()
     result = Probe(run=run.id, hosts=hosts, latency_us=link.get("latency"), bandwidth_mb_s=link.get("bandwidth"))
     wanted = job.merged({"resources.gpus": 0, "rdma": None}) if local else job
-    return result.model_copy(update={"checks": (*_host_checks(hosts, wanted), _link_check(result))})
+    on_gpus = [_kernel_check(kernels)] if wanted.resources.gpus else []
+    return result.model_copy(update={"checks": (*_host_checks(hosts, wanted), *on_gpus, _link_check(result))})
+
+
+def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
+    """Tries each remote input and `checkpoints.to` from a helper's pod, with the job's credentials and account."""
+    for field, uri, secret in remote_stores(job):
+        arguments = {"uri": uri, "written": field == "checkpoints.to"}
+        task = Task("call", operation="reach", arguments=arguments, secret=secret)
+        try:
+            problem = run_errand(client.backend, task, None, limit=_STORE_SECONDS, job=job)["problem"]
+        except MpiflowError as error:
+            yield Check.not_checked("store", f"{field}: No helper could try {shown(uri)}. {error}")
+            continue
+        if problem is None:
+            yield Check.ok("store", f"{field}: A pod can read {shown(uri)}.")
+        else:
+            unreachable = re.search(CANNOT_REACH, problem)
+            fix = f"Check the address. {ALLOW_IT}" if unreachable else "Correct the URI or its Secret."
+            yield Check.failed("store", f"{field}: A pod cannot read {shown(uri)}. {problem}", fix)
 
 
 def _probing(job: MPIJob, workers: int) -> MPIJob:
@@ -86,7 +126,7 @@ def _probing(job: MPIJob, workers: int) -> MPIJob:
     changes = {
         **dict.fromkeys(_LEFT_OUT),
         "name": "mpiflow-probe",
-        "command": ["sh", "-c", script, "probe", _PING_PONG],
+        "command": ["sh", "-c", script, "probe", _PING_PONG, *([_KERNEL] if job.resources.gpus else [])],
         "workers": min(job.workers, workers),
         "max_restarts": 0,
         "timeout": "5m",
@@ -134,6 +174,18 @@ def _host_checks(hosts: tuple[Host, ...], job: MPIJob) -> Iterator[Check]:
         if job.rdma and not job.rdma.ipc_lock and host.locked_kib is not None and host.locked_kib < LEAST_LOCKED_KIB:
             fix = "Ask an admin to lift the container runtime's memlock limit; see docs/cluster.md."
             yield lacking("probe", f"{host.name} may lock only {locked}, too little for RDMA.", fix)
+
+
+def _kernel_check(kernels: dict[int, str]) -> Check:
+    """Counting devices says nothing of whether the image's CUDA suits the driver and the GPU."""
+    for rank, outcome in sorted(kernels.items()):
+        if outcome != "ok":
+            known = causes.recognise(IN_A_RANK, [outcome])
+            fix = (known.cause if known else causes.GPU_DRIVER).fix
+            return Check.failed("probe", f"Rank {rank} could not run a kernel on its GPU: {outcome[:400]}", fix)
+    if not kernels:
+        return Check.not_checked("probe", "A kernel on the GPUs: the image's Python has no PyTorch.")
+    return Check.ok("probe", f"PyTorch ran a kernel on the GPU of {count(len(kernels), 'rank')}.")
 
 
 def _link_check(result: Probe) -> Check:

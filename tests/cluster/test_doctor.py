@@ -132,7 +132,10 @@ def test_submit_names_every_cheap_problem_and_the_account(bare):
 
 @side_by_side
 def test_a_probe_reports_what_the_ranks_see_and_leaves_nothing(bare, tmp_path):
-    job = shell_job(bare, "big", "false", workers=4, resources={"gpus": 2}, rdma="rdma/ib")
+    too_old = "def __getattr__(name): raise RuntimeError('The NVIDIA driver on your system is too old')"
+    bare.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "torch"}, "data": {"torch.py": too_old}})
+    torch = {"volumes": [{"mount": "/faulty", "config_map": "torch"}], "env": {"PYTHONPATH": "/faulty"}}
+    job = shell_job(bare, "big", "false", workers=4, resources={"gpus": 2}, rdma="rdma/ib", **torch)
     (tmp_path / "job.yaml").write_text(job.to_yaml())
 
     result = json.loads(mpiflow(bare, "doctor", tmp_path / "job.yaml", "--probe", "-o", "json", code=1).stdout)
@@ -145,6 +148,7 @@ def test_a_probe_reports_what_the_ranks_see_and_leaves_nothing(bare, tmp_path):
     failures = " ".join(check["summary"] for check in result["checks"] if check["state"] == "failed")
     for words in ("sees 0 of its 2 GPUs", "has no RDMA device", f"may lock only {probe['hosts'][0]['locked_kib']} KiB"):
         assert words in failures
+    assert "could not run a kernel on its GPU: RuntimeError: The NVIDIA driver" in failures
     assert probe["run"] not in [status.run for status in bare.client().list()]
 
 

@@ -29,12 +29,15 @@ def doctor(
     """List all that would stop a job, each with its fix. Exits 1 if anything would."""
     from mpiflow.job import MPIJob
     from mpiflow.probe import probe as run_probe
+    from mpiflow.probe import reach_stores
 
     job = MPIJob.from_file(file, overrides or ()) if file else MPIJob.from_text(_ANY_JOB, overrides or ())
     if probe and not local and job.image == "unnamed":
         raise BadInput("A probe needs an image. Give a job file, or --set image=IMAGE.")
     client = client_for(job, local, namespace)
     checks, probed = client.doctor(job), None
+    if not local and not _count(checks)["failed"]:
+        checks += reach_stores(client, job)
     if probe and _count(checks)["failed"]:
         note("The probe was not run, since it would fail for the reasons below.")
     elif probe:
