@@ -84,7 +84,7 @@ def _flattened(section: Any, conn_id: str, prefix: str = "") -> dict[str, Any]:
     """The fields that are set, by their dotted paths."""
     if not isinstance(section, Mapping):
         raise BadInput(f"In the connection {conn_id}, {prefix[:-1] or 'the extra'} is not a JSON object. Correct it.")
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in section.items():
         if value not in (None, ""):
             path = f"{prefix}{name}"
