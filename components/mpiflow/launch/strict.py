@@ -19,6 +19,8 @@ _QUESTION = (
     r"|break|continue|return|exit)(?=[\s)`]|$)"
 )
 """Commands whose code is an answer, or the script's own business, and no crash."""
+_CHORES = ("mkdir", "rmdir", "rm", "ulimit")
+"""These fail where the work is done already, as after a restart or by another rank, or is not allowed in a pod."""
 _ASKS = re.compile(_QUESTION, re.DOTALL)
 _CAPTURES_AN_ANSWER = re.compile(rf"(?:\$\(|`|\|)\s*{_QUESTION}[^|]*$")
 _OF_BASH = re.compile(r"source|\[\[|function|pipefail|shopt|declare|pushd|\|&|&>.*|\d*<<<.*|[<>(]\(.*|\w+\+?=\(.*")
@@ -83,7 +85,8 @@ class _Checks:
             return
         asks, waits = self._asks(last), [word.text for word in last.words[:1]] == ["wait"]
         noted = [] if asks and leave is None else [command for command in leading if not self._asks(command)]
-        can_crash = last.kind in ("simple", "(") and not asks and not waits
+        is_a_chore = _program(last) in _CHORES and not pipeline.followed_by
+        can_crash = last.kind in ("simple", "(") and not (asks or waits or is_a_chore)
         if leave and check and (can_crash or noted or waits or (leading and not asks)):
             line = self._text.count("\n", 0, pipeline.start) + 1
             end = f'{{ mpiflow_check {number} {line} "${{_-}}"; }} 2>/dev/null || {leave}'
