@@ -146,6 +146,7 @@ def test_ordinary_commands_do_what_they_say(worker):
         ("mkdir d && cd $_ && echo ${PWD##*/}", "d"),
         ("set +e; crash | cat; echo ${PIPESTATUS[0]}", "partial 7"),
         ("echo a | cat; echo ${PIPESTATUS[0]},${PIPESTATUS[1]}", "a 0,0"),
+        pytest.param("true\n" * 5000 + "echo a", "a", id="long"),
         ("echo $(case a in a) echo b;; esac)", "b"),
     ],
 )

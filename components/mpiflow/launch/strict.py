@@ -6,11 +6,13 @@ nothing. Not every sh has it either. The checks call the functions of shell.sh, 
 
 import itertools
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from mpiflow.job import script
 from mpiflow.job.command import script_index
 from mpiflow.job.script import ASSIGNMENT, Command, Pipeline, Statement
+from mpiflow.job.spec import MAX_WORD_BYTES
 
 PRELUDE = '. "$MPIFLOW_SHELL"; '
 
@@ -32,12 +34,13 @@ class Strict(NamedTuple):
 
 
 def strict(text: str) -> Strict:
-    try:
+    """A script that cannot be read, or would outgrow one argument, gets the shell's own, coarser checks."""
+    with suppress(script.Unreadable):
         read = script.read(text)
-    except script.Unreadable:
-        return Strict(f"set -eo pipefail; {text}", needs_bash=True)
-    needs_bash = any(_OF_BASH.fullmatch(token.text) for token in read.tokens)
-    return Strict(PRELUDE + _Checks(text, read).added(), needs_bash)
+        checked = PRELUDE + _Checks(text, read).added()
+        if len(checked.encode()) <= MAX_WORD_BYTES:
+            return Strict(checked, needs_bash=any(_OF_BASH.fullmatch(token.text) for token in read.tokens))
+    return Strict(f"set -eo pipefail; {text}", needs_bash=True)
 
 
 class _Checks:
