@@ -53,7 +53,11 @@ def names_secrets(job: MPIJob) -> bool:
 def plain_env(job: MPIJob) -> dict[str, str]:
     """The variables that a backend may set ahead of the ranks. Any other must find the worker's own value in place."""
     texts = references.in_env(job.env)
-    return {name: value for name, value in job.env.items() if texts[name] == [value]}
+
+    def as_text(part: str | Reference) -> str:
+        return part if isinstance(part, str) else "" if part.known or part.if_unset or job.secrets else part.typed
+
+    return {name: value for name, value in job.env.items() if "".join(map(as_text, texts[name])) == value}
 
 
 def _command_script(job: MPIJob) -> str:
