@@ -14,6 +14,9 @@ from mpiflow.status import Phase
 from mpiflow_initializers.progress import some
 from mpiflow_initializers.prune import RUN_NAME, Request
 
+BATCH = 1000
+"""Runs to a task, whose result has a character for each and must fit a termination message."""
+
 
 @dataclass
 class Pruned:
@@ -43,10 +46,15 @@ def prune(
         ours = [record for record in records if _same(record.job.workspace, workspace)]
         # A task holds one secret, and needs each run's own to see that its checkpoints are in the store.
         secrets = dict.fromkeys(record.job.checkpoints.secret for record in ours if record.phase.final) or {None: None}
-        for number, secret in enumerate(secrets, 1):
-            subjects = [record for record in ours if record.job.checkpoints.secret == secret]
+        groups = {secret: [record for record in ours if record.job.checkpoints.secret == secret] for secret in secrets}
+        batches = [
+            (secret, group[start : start + BATCH])
+            for secret, group in groups.items()
+            for start in range(0, len(group) or 1, BATCH)
+        ]
+        for number, (secret, subjects) in enumerate(batches, 1):
             request = _request(records, subjects, datetime.now(UTC) - older_than)
-            arguments = asdict(request) | options | {"shared_too": number == len(secrets)}
+            arguments = asdict(request) | options | {"shared_too": number == len(batches)}
             try:
                 gone = _call(client, subjects, arguments, workspace, secret, pruned)
             except MpiflowError as error:

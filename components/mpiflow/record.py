@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from mpiflow.job import MPIJob
-from mpiflow.status import Collection, Data, Diagnosis, Fact, Phase, RunStatus, StagedInput, WorkerState
+from mpiflow.status import Collection, Data, Diagnosis, Fact, LogLine, Phase, RunStatus, StagedInput, WorkerState
 
 RECORD_VERSION = 1
 
@@ -17,6 +17,9 @@ MAX_HISTORY = 200
 MAX_FACTS = 40
 MAX_MESSAGE = 2000
 MAX_WARNINGS = 20
+
+NOT_COLLECTED = "Checkpoints were not collected"
+UPLOADS_FAIL = "Uploads to the store are failing, and are being tried again: "
 
 Step = Literal["staging", "launching", "training", "stopping", "collecting", "over"]
 Outcome = Literal["succeeded", "failed", "cancelled"]
@@ -35,6 +38,17 @@ class Change(Data, frozen=True):
     attempt: int
     phase: Phase
     detail: str = ""
+
+
+class Note(Data, frozen=True):
+    """A line that mpiflow adds to a run's log."""
+
+    time: datetime
+    attempt: int
+    text: str
+
+    def line(self) -> LogLine:
+        return LogLine(self.time.timestamp(), self.attempt, None, f"[mpiflow] note -- {self.text}")
 
 
 class Attempt(Data, frozen=True):
@@ -60,6 +74,8 @@ class Attempt(Data, frozen=True):
     facts: tuple[Fact, ...] = ()
     image_digest: str | None = None
     diagnosis: Diagnosis | None = None
+    upload_error: str | None = None
+    """Why uploads fail, while they do."""
     collect_failures: int = 0
     announced: datetime | None = None
     """When a waiter took on the posting of the webhook."""
@@ -94,6 +110,9 @@ class Record(Data, frozen=True):
     collection: Collection = Collection()
     diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    collect_error: str | None = None
+    """Why the last collection left something out of the store."""
 
     revision: str = Field(default="", exclude=True)
     """The backend's token for compare-and-swap; never stored in the record itself."""
@@ -123,6 +142,18 @@ class Record(Data, frozen=True):
         """What tells this run from a deleted one with the same key, whose files may still be in the workspace."""
         return f"{self.created:%Y%m%dT%H%M%S.%f}"
 
+    @property
+    def uncollected(self) -> str | None:
+        """Why the workspace holds the only copy of something that was meant for a store."""
+        if self.diagnosis and self.diagnosis.kind == "collect-failed":
+            return self.collect_error or self.diagnosis.summary
+        return self.collect_error or next((text for text in self.warnings if text.startswith(NOT_COLLECTED)), None)
+
+    @property
+    def collect_command(self) -> str:
+        namespace = self.context.get("namespace")
+        return f"`mpiflow collect {self.id} {f'-n {namespace}' if namespace else '--local'}`"
+
     def changed(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)
 
@@ -149,7 +180,12 @@ class Record(Data, frozen=True):
     def with_warning(self, *warnings: str) -> Self:
         return self.changed(warnings=tuple(dict.fromkeys((*self.warnings, *warnings)))[:MAX_WARNINGS])
 
+    def with_note(self, text: str, now: datetime) -> Self:
+        note = Note(time=now, attempt=self.attempt.number, text=text[:MAX_MESSAGE])
+        return self.changed(notes=(*self.notes, note)[-MAX_WARNINGS:])
+
     def status(self) -> RunStatus:
+        failing = self.attempt.upload_error if self.attempt.step != "over" else None
         return RunStatus(
             run=self.id,
             name=self.job.name,
@@ -166,5 +202,5 @@ class Record(Data, frozen=True):
             checkpoint=self.collection.checkpoint,
             model=self.collection.model,
             diagnosis=self.diagnosis,
-            warnings=self.warnings,
+            warnings=(*self.warnings, *([UPLOADS_FAIL + failing] if failing else [])),
         )

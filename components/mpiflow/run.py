@@ -1,6 +1,7 @@
 """A handle on one run. It holds no state that matters: another process can get the same run and carry on."""
 
 import asyncio
+import heapq
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -20,7 +21,7 @@ from mpiflow.errors import (
     Unavailable,
     WaitTimeout,
 )
-from mpiflow.lifecycle import tasks
+from mpiflow.lifecycle import ending, tasks
 from mpiflow.lifecycle.errands import run_errand
 from mpiflow.lifecycle.step import Lifecycle, now
 from mpiflow.record import Record
@@ -159,11 +160,15 @@ class Run:
         for name, number, count in (("worker", worker, job.workers), ("rank", rank, job.world_size)):
             if number is not None and not 0 <= number < count:
                 raise BadInput(f"Run {self.id} has no {name} {number}. Choose one from 0 to {count - 1}.")
-        cursor = ""
+        cursor, noted = "", 0.0
         while True:
             with suppress(*([Unavailable] if follow else [])):
                 final = self.status().phase.final
-                for line, cursor in self._backend.logs(self._last, cursor):  # noqa: B020, B007
+                notes = [(line, "") for note in self._last.notes if (line := note.line()).time > noted]
+                noted = notes[-1][0].time if notes else noted
+                lines = self._backend.logs(self._last, cursor)
+                for line, after in heapq.merge(lines, notes, key=lambda pair: pair[0].time):
+                    cursor = after or cursor
                     on_worker = None if line.rank is None else line.rank // job.slots_per_worker
                     if rank in (None, line.rank) and worker in (None, on_worker) and first <= line.time <= last:
                         yield line
@@ -190,24 +195,44 @@ class Run:
             status = self.step()
         return status
 
-    def delete(self) -> None:
-        """Cancel the run if it is live, then remove it. What is in its checkpoint store stays."""
+    def delete(self, *, force: bool = False) -> None:
+        """Cancel the run if it is live, then remove it. What is in its checkpoint store stays.
+
+        Without `force`, a run is kept if the workspace has the only copy of something that was meant for its store.
+        """
         self.cancel("Deleted on request.")
+        if not force and (why := (record := self.record()).uncollected):
+            raise MpiflowError(
+                f"Run {self.id} has ended, but was not deleted: its workspace holds the only copy of results that "
+                f"were not collected ({why.rstrip('.')}). Once the store works, run {record.collect_command}. "
+                "To lose them, delete it with --force."
+            )
         self._backend.delete(self.id)
         self._backend.release(self.id)
 
-    def collect(self, to: str | None = None, *, keep: int | None = None, secret: str | None = None) -> Collection:
-        """Wait for the run's end, and say what it left. With `to`, copy its checkpoints, model and logs there."""
+    def collect(
+        self, to: str | None = None, *, keep: int | None = None, secret: str | None = None, on_log: OnLog | None = None
+    ) -> Collection:
+        """Wait for the run's end, finish a collection that failed, and say what the run left.
+
+        With `to`, copy its checkpoints, model and logs there.
+        """
         for _ in self.follow():
             pass
         record = self._last
         given = {"to": to, "keep": keep, "secret": secret}
         store = record.job.merged({"checkpoints": {k: v for k, v in given.items() if v is not None}}).checkpoints
-        collected = store == record.job.checkpoints and record.collection != Collection()
+        collected = store == record.job.checkpoints and record.collection != Collection() and not record.uncollected
         if collected or not store.to or not record.ever_launched:
             return record.collection
-        value = run_errand(self._backend, tasks.collect(record, store), record.job.workspace, job=record.job)
-        return self._lifecycle.amend(lambda newest: tasks.with_collection(newest, self._backend, value)).collection
+        value = run_errand(self._backend, tasks.collect(record, store), record.job.workspace, on_log, job=record.job)
+        if error := value.get("error"):
+            raise MpiflowError(f"The results of {self.id} could not be collected, and stay in its workspace. {error}")
+
+        def amended(newest: Record) -> Record:
+            return ending.collected_later(tasks.with_collection(newest, self._backend, value), now())
+
+        return self._lifecycle.amend(amended).collection
 
     def report_html(self) -> str:
         self.status()

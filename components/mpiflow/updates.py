@@ -48,7 +48,8 @@ def next_update(backend: Backend, record: Record, cursor: str) -> Update:
     found = list(islice(backend.logs(record, at.log), None if record.phase.final else LINES_PER_UPDATE))
     log = [(line.time, text) for line, _ in found if (text := _shown(line)) is not None]
     changes = list(_changes(record, at.change))
-    lines = [text for _, text in heapq.merge(changes, log, key=lambda pair: pair[0])]
+    notes = [(when, f"{record.id}: {n.text}") for n in record.notes if (when := n.time.timestamp()) > at.change]
+    lines = [text for _, text in heapq.merge(changes, notes, log, key=lambda pair: pair[0])]
     if not cursor and "checks" in record.context:
         lines.insert(0, f"{record.id}: {record.context['checks']}")
     lines += [f"{record.id}: warning: {warning}" for warning in record.warnings[at.warnings :]]
@@ -59,7 +60,8 @@ def next_update(backend: Backend, record: Record, cursor: str) -> Update:
         lines.append(f"{record.id}: {phase}{record.detail}")
         said, detail = time.time(), _checksum(record.detail)
     log_cursor = found[-1][1] if found else at.log
-    at = _Cursor(record.history[-1].time.timestamp(), len(record.warnings), detail, round(said, 1), log_cursor)
+    last = max([record.history[-1].time, *(note.time for note in record.notes)])
+    at = _Cursor(last.timestamp(), len(record.warnings), detail, round(said, 1), log_cursor)
     return Update(record.status(), lines, str(at))
 
 

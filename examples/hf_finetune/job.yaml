@@ -4,9 +4,8 @@ command:
   - train.py
   - --model=$(MPIFLOW_MODEL)
   - --data=$(MPIFLOW_DATASET)
-  - --checkpoints=$(MPIFLOW_CHECKPOINTS)
+  - --output=$(MPIFLOW_CHECKPOINTS)
   - --resume-from=$(MPIFLOW_RESUME_FROM)
-  - --output=$(MPIFLOW_OUTPUT)
   - --cpu
 workers: 2
 env:

@@ -16,13 +16,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from mpiflow_initializers import files, publishing, workspace
+from mpiflow_initializers import files, workspace
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.checkpoints import shelf
-from mpiflow_initializers.checkpoints.state import Seal
-from mpiflow_initializers.checkpoints.volume import Volume, stamps_of
+from mpiflow_initializers.checkpoints.copies import Copies
+from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.errors import MpiflowError
-from mpiflow_initializers.stores import open_store
 from mpiflow_initializers.tasks import Task
 
 DAY = 24 * 3600
@@ -95,20 +93,20 @@ class _Pruner:
         if last_attempt is None and (run in request.untouched or not self._is_forgotten(folder)):
             return
         volume = Volume(self._root / workspace.checkpoints(run))
-        with files.locked(volume.state.lock, wait=False):
+        with files.locked(volume.journal.lock, wait=False):
             attempts = (path for path in folder.glob("attempts/*/*") if path.name.isdecimal())
             if last_attempt and any((path.parent.name, int(path.name)) > tuple(last_attempt) for path in attempts):
                 return
             expired = run not in request.ended
-            collected, others = ([], []) if expired and request.uncollected else self._sort_checkpoints(volume)
-            if expired and (request.uncollected or (not others and self._output_is_safe(run, volume))):
+            copies = None if expired and request.uncollected else Copies(self._root, run, volume, self._access)
+            if copies is None or (expired and copies.hold_everything(has_model=run not in request.without_model)):
                 self._remove(folder, "runs")
                 self._gone.add(run)
                 return
             if expired:
                 self._notes.append(f"Kept {run}: its results are in no store. Collect them, or pass --uncollected.")
-            for path in collected:
-                self._remove(path, "checkpoints")
+            for path in copies.safe_parts:
+                self._remove(volume.folder / path, "checkpoints")
 
     def _is_forgotten(self, folder: Path) -> bool:
         """The folder of a run whose record was deleted. A workspace may hold other people's folders too."""
@@ -117,32 +115,6 @@ class _Pruner:
             return False
         still = min(_still_for(path) for path in _children(folder) if path.name != "state")  # Our own lock is there.
         return still > max(self._request.older_than, DAY)
-
-    def _sort_checkpoints(self, volume: Volume) -> tuple[list[Path], list[Path]]:
-        """Those that the store has or has replaced by newer ones, and those that would be lost."""
-        collected: list[Path] = []
-        others: list[Path] = []
-        for checkpoint in volume.scan():
-            seal = volume.seal_of(checkpoint)
-            if seal and (self._is_in_store(seal) or (seal.dropped and collected)):
-                collected.append(checkpoint.path)
-            elif not checkpoint.problem or (checkpoint.layout == "unknown" and not collected):
-                others.append(checkpoint.path)
-        return collected, others
-
-    def _output_is_safe(self, run: str, volume: Volume) -> bool:
-        if run in self._request.without_model:
-            return True
-        stamps, seal = stamps_of(self._root / workspace.output(run)), volume.state.output_seal()
-        return not stamps or bool(seal and seal.stamps == stamps and self._is_in_store(seal))
-
-    def _is_in_store(self, seal: Seal) -> bool:
-        """Ask the store, which may have been emptied since the upload."""
-        if not (seal.published and seal.manifest):
-            return False
-        store = open_store(seal.published, self._access)
-        there = publishing.published(store)
-        return there is not None and there.digest == seal.manifest.digest and not shelf.missing(store, there)
 
     def _prune_inputs(self) -> None:
         request, inputs = self._request, self._root / workspace.INPUTS

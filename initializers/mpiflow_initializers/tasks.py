@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 VERSION = 1
+UPLOADS_FAIL = "Cannot upload now, and will try again. "
+"""How the last line of a running `follow` or `collect` task begins while its store fails. The cause follows."""
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,15 @@ class Task:
              there, or a `uri` inside the workspace's inputs, nothing is fetched.
              Gives `path` (relative to the workspace), `digest`, `source` (pinned), `files`, `bytes`,
              `bytes_transferred`.
-    restore  If the run has no checkpoint on the volume, fetch its newest good one from `to`, else from `resume_from`
-             (a run's name or a checkpoint's URI). Gives `checkpoint`: a name, or null.
+    restore  See that the volume holds the run's newest good checkpoint, from `to`, or else the one that `resume_from`
+             names (a run or a URI). Gives `checkpoint`: a path below the checkpoints' folder, or null.
     resume   Choose the newest checkpoint that verifies, set newer damaged ones aside, and write the resume file.
-    follow   Upload checkpoints as they appear. Once the outcome file appears, do what `collect` does, and exit.
-    collect  Upload what is left, the logs and, if `succeeded`, the output with `provenance`. With no `to` it only
+    follow   Note the digests of checkpoints as they appear, and upload them if there is a `to`. Once the outcome file
+             appears, do what `collect` does, and exit.
+    collect  Upload what is left, the logs and, if `succeeded`, the model with `provenance`. With no `to` it only
              looks. Gives `checkpoint` and `model` (URIs, or paths relative to the workspace), `model_digest`,
-             `checkpoints` (the newest few, as `name`, `step`, `uri`), `skipped`, `metrics`, `logs`.
+             `checkpoints` (the newest few, as `name`, `step`, `uri`), `skipped`, `warnings`, `metrics`, `logs`, and
+             in `error` why something is not in the store.
     call     Run the named `operation` (promotion, mirroring, pruning) with `arguments`.
     """
 
@@ -54,6 +58,8 @@ class Task:
 
     # The backend fills these in with the folders as the task's process sees them.
     workspace: str = ""
+    ranks_workspace: str = ""
+    """The workspace as the ranks see it, if that differs."""
     secrets: str = ""
     volumes: dict[str, str] = field(default_factory=dict)
     """Where each claim is mounted, for pvc:// URIs that the task comes across, as in a model pointer."""

@@ -1,7 +1,11 @@
 """Small checkpoints in each framework's layout. `frameworks.py` holds some of them against the real thing."""
 
+import io
 import json
+import os
 import pickle
+import shutil
+import time
 import zipfile
 
 from mpiflow_initializers import workspace
@@ -17,13 +21,33 @@ def write(path, content=b""):
     return path
 
 
-def archive(path, **state):
+def zipped(**state):
     """Like torch.save: a zip that holds a pickle and raw data."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as file:
-        file.writestr("archive/data.pkl", pickle.dumps(state, protocol=2))
-        file.writestr("archive/data/0", bytes(2000))
-    return path
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as file:
+        file.writestr(zipfile.ZipInfo("archive/data.pkl"), pickle.dumps(state, protocol=2))
+        file.writestr(zipfile.ZipInfo("archive/data/0"), bytes(2000))
+    return data.getvalue()
+
+
+def archive(path, **state):
+    return write(path, zipped(**state))
+
+
+def tensors(word):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [len(word)], "data_offsets": [0, len(word)]}}).encode()
+    return len(header).to_bytes(8, "little") + header + word.encode()
+
+
+def content_for(name):
+    """A whole file of the format that its name suggests, which no other name has."""
+    if name.endswith(".safetensors"):
+        return tensors(name)
+    if name.endswith(".json"):
+        return json.dumps({"name": name}).encode()
+    if name.endswith((".pt", ".pth", ".ckpt", ".tar", ".bin", ".npz", ".zip")):
+        return zipped(name=name, **({"param_groups": []} if "optim" in name else {}))
+    return name.encode().ljust(2000, b".")
 
 
 def safetensors(path):
@@ -120,6 +144,8 @@ class Workspace:
         self.checkpoints = self.run / "checkpoints"
         self.outcome_file = root / workspace.outcome_file(run, 1)
         self.checkpoints.mkdir(parents=True)
+        self.output = self.run / "output"
+        self.clock = 0
         self.fields = {"run": run, "attempt": 1, "workspace": str(root), "world_size": 2, **fields}
 
     def task(self, kind, **fields):
@@ -131,3 +157,32 @@ class Workspace:
     def resume(self, **fields):
         self.do("resume", **fields)
         return (self.root / workspace.resume_file(self.run.name, 1)).read_text().splitlines()[0]
+
+    def put(self, name, content=None, *, into=None, after=0.01):
+        """Write a file later than all before it, whatever the resolution of the file system's clock."""
+        path = write((into or self.checkpoints) / name, content_for(name) if content is None else content)
+        self.clock = max(self.clock + int(after * 1e9), time.time_ns())
+        os.utime(path, ns=(self.clock, self.clock))
+        return path
+
+    def save(self, names, into=None):
+        """Each name in turn. One that ends in `!` is cut short."""
+        for name in names.split():
+            content = content_for(name.rstrip("!"))
+            self.put(name.rstrip("!"), content[: len(content) // 2] if name.endswith("!") else content, into=into)
+
+    def lose_volume(self):
+        shutil.rmtree(self.run)
+
+    def restart(self, **fields):
+        """What the next start resumes from, once the store has been asked."""
+        self.do("restore", **fields)
+        return self.resume(**fields)
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def stored_contents(store):
+    return {path.read_bytes() for path in store.rglob("*") if path.is_file()}

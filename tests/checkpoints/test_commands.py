@@ -95,7 +95,7 @@ def test_a_jobs_store_lists_every_run_and_restores_only_from_one(mpiflow, tmp_pa
         ("checkpoints collect nowhere store", 2, "is not a folder"),
         ("checkpoints collect out out", 2, "Give another place"),
         ("checkpoints collect out/step-1 store", 2, "is itself a checkpoint"),
-        ("checkpoints collect unmarked store", 1, "step-1: it has no _SUCCESS"),
+        ("checkpoints collect unfinished store", 1, "step-1.pt: it is cut short"),
         ("checkpoints restore store back", 1, "There is no checkpoint"),
         ("prune --local --older-than soon", 2, "is not a duration"),
         ("prune --local --older-than 3", 2, "Write it like 3d"),
@@ -103,7 +103,7 @@ def test_a_jobs_store_lists_every_run_and_restores_only_from_one(mpiflow, tmp_pa
 )
 def test_a_mistake_is_explained(mpiflow, tmp_path, arguments, status, message):
     marked(tmp_path / "out", 1)
-    write(tmp_path / "unmarked/step-1/weights", "x")
+    saves.cut(saves.archive(tmp_path / "unfinished/step-1.pt"))
 
     assert message in mpiflow(*arguments.split(), status=status)
 

@@ -2,52 +2,15 @@
 
 import random
 import shutil
-import socket
-import threading
-from contextlib import suppress
-from urllib.parse import urlsplit
 
 import pytest
 
+from checkpoints.gate import Gate
 from checkpoints.saves import RUN, Workspace, marked, write
 from support.waiting import until
 
 MIB = 1 << 20
 WEIGHTS = random.Random(0).randbytes(40 * MIB)
-
-
-class Gate:
-    """A relay on the loopback that holds all requests once `allowed` bytes have passed, until it is opened."""
-
-    def __init__(self, endpoint, allowed):
-        self.passed, self.holding, self.opened = 0, threading.Event(), threading.Event()
-        self._allowed, self._upstream = allowed, ("127.0.0.1", urlsplit(endpoint).port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._listener.getsockname()[1]}"}
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def close(self):
-        self.opened.set()
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                client, server = self._listener.accept()[0], socket.create_connection(self._upstream)
-                threading.Thread(target=self._relay, args=(client, server, True), daemon=True).start()
-                threading.Thread(target=self._relay, args=(server, client, False), daemon=True).start()
-
-    def _relay(self, source, target, counted):
-        with source, suppress(OSError):
-            while data := source.recv(65536):
-                self.passed += len(data) * counted
-                if counted and self.passed > self._allowed:
-                    self.holding.set()
-                    self.opened.wait()
-                target.sendall(data)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture

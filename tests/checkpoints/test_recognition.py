@@ -125,9 +125,9 @@ def test_a_checkpoint_of_fewer_ranks_still_counts_after_the_job_has_grown(run):
 
 def test_lightnings_step_is_read_from_a_file_whose_name_has_none(run):
     saves.lightning(run.checkpoints, 20)
+    archive(run.checkpoints / "hpc_ckpt_99.ckpt", global_step=25)
     archive(run.checkpoints / "last.ckpt", global_step=30)
     archive(run.checkpoints / "last-v1.ckpt", global_step=40)
-    archive(run.checkpoints / "hpc_ckpt_99.ckpt", global_step=25)
 
     assert [found["step"] for found in run.do("collect")["checkpoints"]] == [40, 30, 25, 20]
     assert run.resume() == "last-v1.ckpt"
@@ -138,8 +138,8 @@ def test_no_pickle_is_ever_loaded(run, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "loaded"),)
 
-    archive(run.checkpoints / "last.ckpt", tripwire=Tripwire(), global_step=3)
     write(saves.dcp(run.checkpoints, 2) / ".metadata", pickle.dumps(Tripwire()))
+    archive(run.checkpoints / "last.ckpt", tripwire=Tripwire(), global_step=3)
 
     assert run.resume() == "last.ckpt"
     assert not (tmp_path / "loaded").exists()

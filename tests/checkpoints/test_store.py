@@ -148,8 +148,9 @@ def test_silent_damage_on_the_volume_is_mended_from_the_store(run):
     flip(weights)
     os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    assert run.resume() == "step-1"
-    assert run.do("restore", attempt=2) == {"checkpoint": "step-2"}
+    restored = run.do("restore", attempt=2)
+
+    assert restored == {"checkpoint": "step-2", "damaged": ["step-2 on the volume: weights: content differs"]}
     assert weights.read_text() == "weights of step 2"
 
 
@@ -273,3 +274,12 @@ def test_a_second_model_under_the_same_run_name_leaves_the_first_as_it_is(run, s
 
     assert found["model"] == f"{store.uri}/{RUN}/model.v2"
     assert store.get(f"{RUN}/model/model.bin") == b"first"
+
+
+def test_the_logs_of_a_lost_workspace_stay_in_the_store(run, store):
+    for attempt in (1, 2):
+        write(run.run / "logs" / f"{attempt}.log", f"attempt {attempt}")
+        run.do("collect")
+        run.lose_volume()
+
+    assert [store.get(f"{RUN}/logs/{attempt}.log") for attempt in (1, 2)] == [b"attempt 1", b"attempt 2"]

@@ -10,7 +10,7 @@ from mpiflow import Client, MPIJob
 from mpiflow.backends.kubernetes.logs import _decode
 from mpiflow.backends.kubernetes.records import parse_record
 from mpiflow_initializers.__main__ import parse_task
-from mpiflow_initializers.checkpoints.state import State
+from mpiflow_initializers.checkpoints.journal import Journal
 from mpiflow_initializers.pointer import Pointer
 from support.local_runs import mpiflow_json
 
@@ -73,10 +73,10 @@ def test_manifests_verify_and_a_checkpoint_restores(samples, tmp_path):
 
 def test_upload_state(samples):
     [folder] = samples.glob("workspace/runs/*/checkpoints")
-    state = State(folder)
+    journal = Journal(folder)
 
-    assert state.seal("step-2").published.endswith("step-2")
-    assert (state.output_seal().stamps.keys(), state.world_size()) == ({"metrics.json", "model.txt"}, 2)
+    assert journal.entries()["step-2"].published.endswith("step-2")
+    assert (journal.model().stats.keys(), journal.start().world_size) == ({"metrics.json", "model.txt"}, 2)
 
 
 def test_a_model_pointer(samples):

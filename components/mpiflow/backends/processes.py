@@ -110,7 +110,7 @@ class ProcessTasks:
         except FileNotFoundError:  # Dropped by another process just now.
             return TaskState()
         if process.alive:
-            return TaskState(detail=process.last_words()[:200])
+            return TaskState(detail=process.last_words()[:400])
         with suppress(FileNotFoundError, ValueError):
             return TaskState(TaskResult(**json.loads(result.read_text())))
         if not process.started:

@@ -50,17 +50,19 @@ def collect(
     ] = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Upload the complete checkpoints in DIR, each as URI/<name>."""
-    from mpiflow_initializers.checkpoints import commands, order
+    """Upload all that is in DIR, with each complete checkpoint as URI/<name>."""
+    from mpiflow_initializers.checkpoints import choice, commands
 
-    retention = order.Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
+    retention = choice.Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
     with _explained():
         done = commands.collect(folder, uri, retention, world_size)
     for reason in done["skipped"]:
         note(f"Skipped {reason}")
     if not done["uploaded"]:
-        note("Nothing was uploaded.")
+        note("No new checkpoint was uploaded.")
     show(output, done, _table(done["checkpoints"]))
+    if done["unsaved"]:
+        raise MpiflowError("Some files could not be uploaded:\n  " + "\n  ".join(done["unsaved"][:10]))
     if not done["checkpoints"]:
         raise MpiflowError(f"None of the checkpoints in {folder} could be uploaded.")
 
@@ -81,7 +83,7 @@ def restore(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that training looks for checkpoints in.")],
     output: Output = Format.TEXT,
 ) -> None:
-    """Fetch the newest checkpoint at URI that verifies, as DIR/<name>, and print that path."""
+    """Fetch the newest checkpoint at URI that verifies, and its best, into DIR. Prints the path to load."""
     from mpiflow_initializers.checkpoints import commands
 
     with _explained():

@@ -12,7 +12,7 @@ import typer
 
 from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client, client_for, note, show, table
 from mpiflow.cli.waiting import progress, show_status, wait_and_show, watch_status
-from mpiflow.errors import BadInput, RunNotFound
+from mpiflow.errors import BadInput, MpiflowError, RunNotFound
 
 if TYPE_CHECKING:
     from mpiflow.client import Client
@@ -167,10 +167,36 @@ def cancel(name: RunName, local: Local = False, namespace: Namespace = None, out
     show_status(found.cancel(), output)
 
 
-def delete(name: RunName, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
+def collect(
+    name: RunName,
+    to: Annotated[str | None, typer.Option(metavar="URI", help="Another store than the job's own.")] = None,
+    secret: Annotated[str | None, typer.Option(metavar="NAME", help="The Secret with its credentials.")] = None,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Upload what an ended run still has only in its workspace, as after a failure of its store."""
+    found = _find(name, local, namespace)
+    if not (to or found.record().job.checkpoints.to):
+        raise BadInput(f"The job of {found.id} has no `checkpoints.to`. Give a store with --to.")
+    if not found.record().phase.final:
+        note(f"{found.id} has not ended yet. Waiting for it ...")
+    found.collect(to, secret=secret, on_log=note)
+    show_status(found.status(), output)
+    if why := found.record().uncollected:
+        raise MpiflowError(f"Some of its results are still only in the workspace: {why}")
+
+
+def delete(
+    name: RunName,
+    force: Annotated[bool, typer.Option("--force", help="Also if results that were not collected are lost.")] = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
     """Cancel a run if it is live, and remove it. What was collected to its store stays."""
     found = _find(name, local, namespace)
-    found.delete()
+    found.delete(force=force)
     show(output, {"run": found.id, "deleted": True}, f"Deleted {found.id}.")
 
 
@@ -235,5 +261,5 @@ def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | 
 def register(app: typer.Typer) -> None:
     app.command()(run)
     app.command("list")(list_runs)
-    for command in (status, logs, report, cancel, delete):
+    for command in (status, logs, report, cancel, collect, delete):
         app.command()(command)

@@ -3,9 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from mpiflow.diagnosis.text import printable
+from mpiflow.launch.events import parse_event
 from mpiflow.status import LogLine
 
 MAX_METRICS = 100
@@ -13,6 +14,20 @@ _MAX_NAME = 80
 _MAX_LINE = 16_384
 _BOOKKEEPING = frozenset({"rank", "local_rank", "world_size", "pid", "lineno", "timestamp", "ts"})
 _PYTHON_PAIR = re.compile(r"[{ ]'([^']+)': '?(-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf|nan))'?(?=[,}])")
+_PROGRESS_BAR = re.compile(r"(?=[^{]*?(?:\d%|\d/[\d?]|it/s|s/it|\dit \[))(?:.*?\](?=\s*\{)|[^{]*)\s*(?=\{)")
+"""A bar ends with no newline, so what is printed next shares its line."""
+_BRACKET = re.compile(r"""'[^']*'|"[^"]*"|[][{}()]""")
+
+
+def _top_level(text: str) -> str:
+    """A printed dict without what is nested in it."""
+    kept, depth, start = [], 0, 0
+    for found in _BRACKET.finditer(text):
+        if found[0] in ("{", "[", "(") and (depth := depth + 1) == 2:
+            kept.append(text[start : found.start()])
+        elif found[0] in ("}", "]", ")") and (depth := depth - 1) == 1:
+            start = found.end()
+    return "?".join([*kept, text[start:]] if depth < 2 else kept)
 
 
 def parse_metrics(text: str) -> dict[str, float | None]:
@@ -20,8 +35,10 @@ def parse_metrics(text: str) -> dict[str, float | None]:
     if "}" not in text[-8:]:
         return {}
     text = printable(text[-_MAX_LINE:]).strip()
+    if not text.startswith("{") and (bar := _PROGRESS_BAR.match(text)):
+        text = text[bar.end() :]
     if text.startswith("{'"):
-        values = {name: float(value) for name, value in _PYTHON_PAIR.findall(text)}
+        values = {name: float(value) for name, value in _PYTHON_PAIR.findall(_top_level(text))}
     elif text.startswith("{"):
         try:
             values = json.loads(text, parse_int=float)
@@ -36,12 +53,19 @@ def parse_metrics(text: str) -> dict[str, float | None]:
     }
 
 
-def last_metrics(lines: Iterable[LogLine]) -> dict[str, float | None]:
-    """Each metric's latest value, from the lowest rank that prints it, so that it does not depend on a race."""
-    values: dict[str, float | None] = {}
+def last_metrics(
+    lines: Iterable[LogLine], earlier: Mapping[str, float | None] | None = None
+) -> dict[str, float | None]:
+    """Each metric's latest value, from the lowest rank that prints it, so that it does not depend on a race.
+
+    What was printed before a start that resumed from nothing describes a training that was thrown away.
+    """
+    values = dict(earlier or {})
     sources: dict[str, tuple[int, int]] = {}
     for line in lines:
         if line.rank is None:
+            if (event := parse_event(line)) and event.name == "resume" and not event.fields.get("checkpoint"):
+                values, sources = {}, {}
             continue
         source = (line.attempt, -line.rank)
         for name, value in parse_metrics(line.text).items():

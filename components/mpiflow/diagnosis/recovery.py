@@ -9,7 +9,9 @@ from mpiflow.status import Diagnosis
 
 _FIRST_DELAY = {"local": timedelta(seconds=1), "kubernetes": timedelta(seconds=5)}
 _LONGEST_DELAY = timedelta(minutes=5)
-_ADVICE = re.compile(r" ?(?:To go on from |This run left no complete checkpoint|Its checkpoints are still).*")
+_ADVICE = re.compile(
+    r" ?(?:To go on from |This run left no complete checkpoint|(Its checkpoints|The results) are still).*"
+)
 
 
 def costs_restart(diagnosis: Diagnosis) -> bool:
@@ -32,10 +34,12 @@ def should_restart(record: Record, diagnosis: Diagnosis) -> timedelta | None:
 def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
     """Add the last safe checkpoint, and how to go on from it. Repeating this changes nothing."""
     checkpoint = record.collection.checkpoint
-    if checkpoint:
+    if diagnosis.kind == COLLECT_FAILED.kind:
+        advice = f"The results are still in the workspace; {record.collect_command} then finishes the collection."
+    elif checkpoint:
         name = checkpoint.rstrip("/").rpartition("/")[2]
         advice = f"To go on from {name}, run the job with `resume_from: {record.id}`."
-    elif diagnosis.kind == COLLECT_FAILED.kind or any("not collected" in text for text in record.warnings):
+    elif record.uncollected:
         advice = f"Its checkpoints are still in the workspace; to go on, run the job with `resume_from: {record.id}`."
     elif not record.ever_launched or record.job.manifest:
         advice = ""

@@ -1,12 +1,13 @@
 """The lines that mpiflow's wrappers put in a run's log, beside the ranks' own output.
 
     [mpiflow] launch                                  mpirun is about to start; again after each preemption
-    [mpiflow] skipped -- step-50: it has no _SUCCESS  a newer checkpoint that cannot be used
+    [mpiflow] skipped -- step-50: it is cut short     a newer checkpoint that cannot be used
     [mpiflow] resume checkpoint=step-40               what this start resumes from; the value may be empty
     [mpiflow] start rank=3 size=8 host=worker-1       a rank's wrapper is running
     [mpiflow] exit rank=3 code=1                      its command ended; above 128 means a signal
     [mpiflow] stopping                                ranks are being told to stop, so later exits are no cause
     [mpiflow] fault kind=rdma-missing worker=1 -- no device in /dev/infiniband
+    [mpiflow] note -- warning: Uploads to the ...     from the run's record, and not from a wrapper
     [mpiflow] end outcome=failed code=1               the launcher's verdict, and mpirun's exit code
 
 A fault's `kind` is a diagnosis kind. These lines carry no rank, so nothing that a rank prints can pass for one.

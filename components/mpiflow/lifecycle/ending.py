@@ -7,7 +7,7 @@ from mpiflow.diagnosis import costs_restart, diagnose, should_restart, with_chec
 from mpiflow.job.units import format_duration
 from mpiflow.launch.events import parse_event
 from mpiflow.lifecycle.keys import new_attempt
-from mpiflow.record import Record
+from mpiflow.record import NOT_COLLECTED, Record
 from mpiflow.status import Fact, LogLine, Phase
 
 _FINAL = {"succeeded": Phase.SUCCEEDED, "failed": Phase.FAILED, "cancelled": Phase.CANCELLED}
@@ -46,9 +46,29 @@ def collecting(record: Record, progress: str = "") -> Record:
 def not_collected(record: Record, error: str, now: datetime) -> Record:
     """A training whose results are not in its store has not succeeded. A failed one keeps its first cause."""
     if record.attempt.outcome != "succeeded":
-        return record.with_warning(f"Checkpoints were not collected, and are still in the workspace: {error}")
+        return partly_collected(record, error)
     record = record.with_facts(Fact(source="mpiflow", reason="collect-failed", message=error, time=now))
-    return record.with_attempt(diagnosis=diagnose(record, ()))
+    return record.with_attempt(diagnosis=diagnose(record, ())).changed(collect_error=_for_a_store(record, error))
+
+
+def partly_collected(record: Record, error: str) -> Record:
+    if not record.job.checkpoints.to:
+        return record.with_warning(f"Not all of the run's results were collected: {error}")
+    warning = f"{NOT_COLLECTED} in full, and are still in the workspace: {error.rstrip('.')}."
+    return record.changed(collect_error=error).with_warning(f"{warning} {record.collect_command} tries again.")
+
+
+def _for_a_store(record: Record, error: str) -> str | None:
+    return error if record.job.checkpoints.to else None
+
+
+def collected_later(record: Record, now: datetime) -> Record:
+    """A run that is over, after a further collection has stored all of it."""
+    if record.diagnosis is None or not record.phase.final:
+        return record
+    if record.diagnosis.kind != "collect-failed":
+        return record.changed(diagnosis=with_checkpoint(record.diagnosis, record))
+    return record.with_attempt(diagnosis=None).changed(diagnosis=None).in_phase(Phase.SUCCEEDED, now)
 
 
 def finished(record: Record, now: datetime) -> Record:

@@ -17,7 +17,8 @@ from mpiflow import webhook
 from mpiflow.backends.base import Backend, TaskState
 from mpiflow.diagnosis import keep, last_metrics
 from mpiflow.errors import BadInput, Conflict, RunNotFound
-from mpiflow.lifecycle import ending, progress, tasks
+from mpiflow.launch.events import Event, parse_event
+from mpiflow.lifecycle import ending, progress, tasks, uploads
 from mpiflow.lifecycle.errands import run_errand
 from mpiflow.record import Record
 from mpiflow.status import LogLine, Phase
@@ -25,7 +26,8 @@ from mpiflow_initializers.tasks import Task
 
 COLLECT_TRIES = 3
 EVIDENCE_BYTES = 1 << 20
-CHORES_INTERVAL = 30.0
+LOG_INTERVAL = 30.0
+FOLLOWER_INTERVAL = 1.0
 WEBHOOK_PATIENCE = timedelta(minutes=2)
 
 
@@ -39,8 +41,9 @@ class Lifecycle:
     def __init__(self, backend: Backend, run: str) -> None:
         self._backend = backend
         self._run = run
-        self._metrics_cursor = ""
-        self._chores_due = 0.0
+        self._log_cursor = ""
+        self._log_due = self._follower_due = 0.0
+        self._deaths: list[float] = []
         self._announced: dict[int, str | None] = {}
 
     def amend(self, change: Callable[[Record], Record]) -> Record:
@@ -127,7 +130,7 @@ class Lifecycle:
             raise Conflict(f"The record of {self._run} has changed.")
         try:
             self._backend.start(record)
-            if record.job.checkpoints.to:
+            if self._is_followed(record):
                 self._task(record, "follow", tasks.follow(record))
         except BadInput as error:
             return progress.failed(record, "refused", str(error), now())
@@ -150,34 +153,50 @@ class Lifecycle:
     def _train(self, record: Record) -> Record:
         seen = self._backend.observe(record)
         record = progress.observed(record, seen, now())
-        if record.attempt.step == "training" and time.monotonic() >= self._chores_due:
-            self._chores_due = time.monotonic() + CHORES_INTERVAL
-            record = self._keep_uploading(self._with_metrics(record))
-        return record
+        if record.attempt.step != "training":
+            return record
+        if time.monotonic() >= self._log_due:
+            self._log_due = time.monotonic() + LOG_INTERVAL
+            record = self._with_log(record)
+        return self._keep_following(record) if time.monotonic() >= self._follower_due else record
 
-    def _with_metrics(self, record: Record) -> Record:
+    def _with_log(self, record: Record) -> Record:
+        """What the lines since the last look say: metrics, and whether a start resumed."""
+        events: list[Event] = []
+
         def new_lines() -> Iterator[LogLine]:
-            for line, cursor in self._backend.logs(record, self._metrics_cursor):
-                self._metrics_cursor = cursor
+            for line, cursor in self._backend.logs(record, self._log_cursor):
+                self._log_cursor = cursor
+                if (event := parse_event(line)) and event.name in ("skipped", "resume"):
+                    events.append(event)
                 yield line._replace(rank=line.rank or 0) if record.job.manifest else line  # Its lines may have no tag.
 
-        return record.changed(metrics={**record.metrics, **last_metrics(new_lines())})
+        return uploads.with_fresh_starts(record.changed(metrics=last_metrics(new_lines(), record.metrics)), events)
 
-    def _keep_uploading(self, record: Record) -> Record:
-        """An uploader that has died is dropped, and the next round starts another."""
-        if not record.job.checkpoints.to:
+    def _is_followed(self, record: Record) -> bool:
+        """With no store too, since the digests of checkpoints are noted as they appear."""
+        job = record.job
+        return bool(job.checkpoints.to) or (self._backend.can_run_tasks(job) and not job.manifest)
+
+    def _keep_following(self, record: Record) -> Record:
+        """An uploader that has died is dropped, and the next look starts another: later if it keeps dying."""
+        self._follower_due = time.monotonic() + FOLLOWER_INTERVAL
+        if not self._is_followed(record):
             return record
-        result = self._task(record, "follow", tasks.follow(record)).result
-        if result is None or result.error is None:
-            return record
-        self._drop(record, "follow")
-        return record.with_warning(f"Uploading checkpoints stopped, and is being started again: {result.error}")
+        state = self._task(record, "follow", tasks.follow(record))
+        if state.result is None or state.result.error is None:
+            return uploads.heard(record, state.detail, now())
+        if self._drop(record, "follow"):
+            self._deaths = [*(when for when in self._deaths if time.monotonic() - when < 300), time.monotonic()]
+            self._follower_due += min(2 ** (len(self._deaths) - 1) - 1, 60)
+        what = "Uploading" if record.job.checkpoints.to else "Noting the digests of"
+        return record.with_warning(f"{what} checkpoints stopped, and is being started again: {state.result.error}")
 
     def _stop(self, record: Record) -> Record:
         if not self._backend.stop(record) or not self._drop(record, *tasks.before_launch(record), "follow"):
             return record
-        self._metrics_cursor = ""
-        record = self._with_metrics(record)
+        self._log_cursor = ""
+        record = self._with_log(record)
         number = record.attempt.number
         lines = keep((line for line, _ in self._backend.logs(record) if line.attempt == number), EVIDENCE_BYTES)
         return ending.concluded(record, lines, now())
@@ -191,9 +210,15 @@ class Lifecycle:
             except BadInput as error:
                 return self._finish(ending.not_collected(record, str(error), now()))
             if state.result is None:
-                return ending.collecting(record, state.detail)
-            if state.result.error is None:
+                failure = uploads.failure_in(state.detail)
+                if not (failure and record.cancel is not None):
+                    progress_line = "the store is failing" if failure else state.detail
+                    return ending.collecting(uploads.heard(record, state.detail, now()), progress_line)
+                record = ending.not_collected(record, failure, now())  # Whoever cancelled is waiting.
+            elif state.result.error is None:
                 record = tasks.with_collection(record, self._backend, state.result.value)
+                if failure := state.result.value.get("error"):
+                    record = ending.not_collected(record, failure, now())
             elif state.result.bad_input or attempt.collect_failures + 1 >= COLLECT_TRIES:
                 record = ending.not_collected(record, state.result.error, now())
             else:

@@ -4,7 +4,8 @@ from typing import Any
 
 from mpiflow.backends.base import Backend
 from mpiflow.job import Checkpoints, Source
-from mpiflow.record import Record
+from mpiflow.lifecycle import ending
+from mpiflow.record import NOT_COLLECTED, Record
 from mpiflow.status import Collection, StagedInput
 from mpiflow_initializers.tasks import Task
 
@@ -52,9 +53,16 @@ def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> 
     places = {name: located(value.get(name)) for name in ("checkpoint", "model", "logs")}
     checkpoints = [{**saved, "uri": located(saved["uri"])} for saved in value.get("checkpoints", ())]
     collection = Collection.model_validate({**value, **places, "checkpoints": checkpoints, "metrics": metrics})
+    warnings = [*value.get("warnings", ())]
     if not collection.checkpoint:
-        record = record.with_warning(*(f"Not a complete checkpoint: {why}" for why in collection.skipped[:3]))
-    return record.changed(collection=collection, metrics=collection.metrics)
+        warnings += [f"Not a complete checkpoint: {why}" for why in collection.skipped[:3]]
+    if record.attempt.outcome == "succeeded" and not collection.model and not record.job.manifest:
+        newest = f" Its newest checkpoint is {collection.checkpoints[0].name}." if collection.checkpoints else ""
+        warnings.append(f"The run left no model: nothing in $MPIFLOW_OUTPUT, and none beside its checkpoints.{newest}")
+    standing = tuple(warning for warning in record.warnings if not warning.startswith(NOT_COLLECTED))
+    record = record.changed(collection=collection, metrics=collection.metrics, collect_error=None, warnings=standing)
+    record = record.with_warning(*warnings)
+    return ending.partly_collected(record, value["unsaved"]) if value.get("unsaved") else record
 
 
 def _store(record: Record, checkpoints: Checkpoints) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def blocks(folder, tokenizer):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("--model", "--data", "--checkpoints", "--output"):
+    for name in ("--model", "--data", "--output"):
         parser.add_argument(name, required=True)
     parser.add_argument("--resume-from", default="")
     parser.add_argument("--steps", type=int, default=12)
@@ -35,7 +35,7 @@ def main():
         train_dataset=data[:-held_out],
         eval_dataset=data[-held_out:],
         args=TrainingArguments(
-            output_dir=options.checkpoints,
+            output_dir=options.output,
             max_steps=options.steps,
             per_device_train_batch_size=2,
             learning_rate=1e-4,
@@ -51,7 +51,7 @@ def main():
         ),
     )
     trainer.train(resume_from_checkpoint=options.resume_from or None)
-    trainer.save_model(options.output)
+    trainer.save_model()
 
 
 if __name__ == "__main__":

@@ -1,72 +1,76 @@
 """Collect, list and restore for any folder and any store, with no run involved."""
 
-from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from mpiflow_initializers import files
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.checkpoints import order, restoring, shelf
-from mpiflow_initializers.checkpoints.saving import Saver
-from mpiflow_initializers.checkpoints.volume import Volume, reasons
+from mpiflow_initializers.checkpoints import choice, listing, origins, store
+from mpiflow_initializers.checkpoints.restore import Origin, Restorer
+from mpiflow_initializers.checkpoints.series import Save, series_of
+from mpiflow_initializers.checkpoints.upload import Uploader
+from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.progress import some
 from mpiflow_initializers.stores import open_store
 
 
-def collect(folder: Path, uri: str, retention: order.Retention, world_size: int | None = None) -> dict[str, Any]:
-    """Publish the complete checkpoints of a folder, each as `<uri>/<name>`."""
+def collect(folder: Path, uri: str, retention: choice.Retention, world_size: int | None = None) -> dict[str, Any]:
+    """Mirror a folder, with each part of a whole save as `<uri>/<path>`."""
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder. Give the folder that holds the checkpoints.")
-    folder, stored = folder.resolve(), shelf.Shelf(open_store(uri))
-    if "://" not in stored.store.uri and Path(stored.store.uri).resolve() == folder:
+    folder, there = folder.resolve(), open_store(uri)
+    target = None if "://" in there.uri else Path(there.uri).resolve()
+    if target == folder:
         raise BadInput(f"{uri} is the folder that holds the checkpoints. Give another place to copy them to.")
-    volume = Volume(folder, world_size)
-    found = volume.scan()
-    itself = Volume(folder.parent).look(folder.name)
-    if itself and itself.commit and not itself.problem:
+    if listing.is_save(folder) and (itself := Volume(folder.parent).look_at(folder.name)) and itself.facts.commit:
         raise BadInput(f"{folder} is itself a checkpoint. Give the folder that holds it: {folder.parent}")
-    if all(checkpoint.problem for checkpoint in found):
-        why = "".join(f"\n  {reason}" for reason in reasons(found))
+    volume = Volume(folder, world_size, wanted=lambda path: path != target)
+    contents = volume.scan()
+    if not choice.listed(found := series_of(contents.parts)):
+        why = "".join(f"\n  {reason}" for reason in choice.reasons(choice.newest_first(found)))
         raise MpiflowError(f"{folder} holds no complete checkpoint, so nothing was uploaded.{why}")
-    saved = Saver(volume, stored, retention).save(found)
-    return {"checkpoints": [checkpoint.summary() for checkpoint in stored.checkpoints()], **asdict(saved)}
+    uploader = Uploader(volume, there, retention)
+    done = uploader.upload(contents)
+    return {"checkpoints": [store.summary(save) for save in choice.listed(uploader.stored())], **asdict(done)}
+
+
+def _saves(origin: Origin) -> list[Save]:
+    saves = choice.listed(series_of(origin.parts))
+    return [save for save in saves if not origin.wanted or any(part.is_at(origin.wanted) for part in save.fresh)]
 
 
 def listed(uri: str) -> list[dict[str, Any]]:
     """Newest first. Below a job's `checkpoints.to`, those of each run in turn, with its name as `run`."""
-    store = open_store(uri)
-    if "://" not in store.uri and not Path(store.uri).exists():
+    there = open_store(uri)
+    if "://" not in there.uri and not Path(there.uri).exists():
         raise BadInput(f"There is no folder {uri}. Give a store's URI or folder; `mpiflow status RUN` shows a run's.")
-    runs: dict[str | None, list[shelf.Stored]] = {None: shelf.checkpoints_at(store)}
-    if not runs[None]:
-        runs.update(shelf.runs_at(store).items())
     return [
-        stored.summary() | {"bytes": stored.manifest.bytes, "metrics": stored.metrics} | ({"run": run} if run else {})
-        for run, checkpoints in runs.items()
-        for stored in checkpoints
+        store.summary(save)
+        | {"bytes": sum(size for part in save.parts for size in part.sizes.values()), "metrics": save.metrics}
+        | ({"run": run} if run else {})
+        for run, origin in origins.published_at(there, Access()).items()
+        for save in _saves(origin)
     ]
 
 
 def restore(uri: str, folder: Path) -> dict[str, Any]:
-    """Fetch the newest checkpoint at `uri` that verifies, as `<folder>/<name>`."""
-    store, folder = open_store(uri), folder.absolute()
+    """Fetch the newest save at `uri` that verifies, and what its framework expects beside it."""
+    there, folder = open_store(uri), folder.absolute()
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file. Give a folder to restore the checkpoint into.")
-    sources = shelf.checkpoints_at(store)
-    if not sources:
-        runs = shelf.runs_at(store)
-        if len(runs) > 1:
-            raise BadInput(f"{store.uri} holds several runs ({some(list(runs))}). Add the name of one to the URI.")
-        sources = next(iter(runs.values()), [])
-    if not sources:
-        raise NotFound(f"There is no checkpoint at {store.uri}. Check the address with `mpiflow checkpoints list`.")
+    runs = origins.published_at(there, Access())
+    if len(runs) > 1:
+        raise BadInput(f"{there.uri} holds several runs ({some(list(runs))}). Add the name of one to the URI.")
+    if not runs:
+        raise NotFound(f"There is no checkpoint at {there.uri}. Check the address with `mpiflow checkpoints list`.")
     files.make_folder(folder)
-    result = restoring.restore(sources, Volume(folder), Access())
-    with suppress(MpiflowError, OSError):  # Restoring needs no right to write.
-        result.mark_damaged()
-    if not isinstance(result.checkpoint, shelf.Stored):
-        raise MpiflowError(f"Every checkpoint at {store.uri} is damaged, so nothing was restored.")
-    skipped = [f"{source.name}: {problem}" for source, problem in result.damaged]
-    return result.checkpoint.summary() | {"path": str(folder / result.checkpoint.name), "skipped": skipped}
+    [origin], volume = runs.values(), Volume(folder)
+    in_both = [part for part in store.merged(volume.scan().parts, origin.parts, folder) if part.stored]
+    done = Restorer(volume, Access(), choice.Retention(), str(folder)).restore(
+        replace(origin, parts=in_both, volume=volume)
+    )
+    if done.save is None:
+        raise MpiflowError(f"Every checkpoint at {there.uri} is damaged, so nothing was restored.")
+    return store.summary(done.save) | {"path": str(folder / done.save.path), "skipped": done.damaged}

@@ -1,12 +1,12 @@
-"""When each framework's checkpoint is complete. A rule names the file that commits it, or raises `Incomplete`."""
+"""When each framework's folder is complete. A rule names the file that commits it, or says what is wrong."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mpiflow_initializers.checkpoints import names
 from mpiflow_initializers.checkpoints.formats import dcp_shard_sizes, read_json
-from mpiflow_initializers.checkpoints.order import step_in
 
 MARKER = "_SUCCESS"
 RENAMED = "_RENAMED"
@@ -16,11 +16,16 @@ MEGATRON_POINTER = "latest_checkpointed_iteration.txt"
 _HF_STATE = "trainer_state.json"
 _HF_UNFINISHED = "checkpoint-is-incomplete.txt"
 _HF_WEIGHTS = r"[^/]*model[^/]*\.(safetensors|bin)|.*\.distcp|.*_model_states\.pt"
+_PRETRAINED_WEIGHTS = r"(adapter_|pytorch_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)"
 _ZERO_SHARD = r"(?:bf16_|fp16_)?zero_pp_rank_(\d+)_mp_rank_(\d+)_optim_states\.pt"
 
 
 class Incomplete(Exception):
     """Why a checkpoint cannot be used."""
+
+
+class Lacking(Incomplete):
+    """It lacks what its framework writes as a rule, but another version or setting may not."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,9 @@ class Folder:
         sizes = {file.removeprefix(prefix): size for file, size in self.sizes.items() if file.startswith(prefix)}
         return replace(self, path=self.path / name, sizes=sizes)
 
-    def need(self, name: str) -> str:
+    def need(self, name: str, fault: type[Incomplete] = Incomplete) -> str:
         if name not in self.sizes:
-            raise Incomplete(f"{name} is missing")
+            raise fault(f"{name} is missing")
         return name
 
     def pointer(self, name: str) -> str | None:
@@ -60,16 +65,16 @@ def _need_every_rank(what: str, ranks: Iterable[int], world_size: int | None) ->
     present = set(ranks)
     expected = max(max(present, default=-1) + 1, world_size or 0)
     if len(present) < expected:
-        raise Incomplete(f"it has {what} of {len(present)} ranks out of {expected}")
+        raise Lacking(f"it has {what} of {len(present)} ranks out of {expected}")
 
 
 def _hugging_face(folder: Folder) -> str:
     if _HF_UNFINISHED in folder.sizes:
         raise Incomplete(f"it holds {_HF_UNFINISHED}")
-    if not isinstance(read_json(folder.path / folder.need(_HF_STATE)), dict):
+    if not isinstance(read_json(folder.path / folder.need(_HF_STATE, Lacking)), dict):
         raise Incomplete(f"{_HF_STATE} does not parse")
     if not folder.matching(f"(.*/)?({_HF_WEIGHTS})"):
-        raise Incomplete("the model's weights are missing")
+        raise Lacking("the model's weights are missing")
     if states := folder.matching(r"rng_state_(\d+)\.pth"):
         _need_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
     for tag in {found[1] for found in folder.matching(r"([^/]+)/[^/]*_(?:model|optim)_states\.pt")}:
@@ -88,17 +93,21 @@ def _deepspeed(folder: Folder) -> str:
             width = max(column for _, column in grid) + 1
             _need_every_rank(f"the {what} shards", (row * width + column for row, column in grid), folder.world_size)
     if partitions and len(partitions) != len(shards):
-        raise Incomplete(f"it has {len(partitions)} model shards and {len(shards)} optimizer shards")
+        raise Lacking(f"it has {len(partitions)} model shards and {len(shards)} optimizer shards")
     if not (folder.vouched or (shards and folder.world_size) or _pointer_reached(folder)):
-        raise Incomplete(f"the file `{DEEPSPEED_POINTER}` beside it has not reached it")
+        raise Lacking(f"the file `{DEEPSPEED_POINTER}` beside it has not reached it")
     return min(model[0] for model in models)
+
+
+def _step(name: str) -> int | None:
+    return next((number.value for number in reversed(names.parse(name, True).numbers)), None)
 
 
 def _pointer_reached(folder: Folder) -> bool:
     latest = folder.pointer(DEEPSPEED_POINTER)
     if not latest:
         return False
-    ours, theirs = step_in(folder.path.name), step_in(latest)
+    ours, theirs = _step(folder.path.name), _step(latest)
     return latest == folder.path.name or (ours is not None and theirs is not None and ours < theirs)
 
 
@@ -124,64 +133,70 @@ def _lightning(folder: Folder) -> str:
     if folder.matching(r"checkpoint/.*"):
         return "checkpoint/" + _deepspeed(folder.inner("checkpoint"))
     _dcp(folder)
-    return folder.need("meta.pt")
+    return folder.need("meta.pt", Lacking)
 
 
 def _megatron(folder: Folder) -> str:
     name, latest = folder.path.name, folder.pointer(MEGATRON_POINTER) or ""
-    reached = latest == name or (latest.isdecimal() and int(latest[:18]) >= (step_in(name) or 0))
+    reached = latest == name or (latest.isdecimal() and int(latest[:18]) >= (_step(name) or 0))
     if not (reached or folder.vouched):
-        raise Incomplete(f"{MEGATRON_POINTER} beside it has not reached it")
+        raise Lacking(f"{MEGATRON_POINTER} beside it has not reached it")
     parts = {part.name for part in folder.path.glob("mp_rank_*")}
     if parts:
-        return min(folder.need(f"{part}/model_optim_rng.pt") for part in parts)
-    if not isinstance(read_json(folder.path / folder.need("metadata.json")), dict):
+        return min(folder.need(f"{part}/model_optim_rng.pt", Lacking) for part in parts)
+    if "metadata.json" not in folder.sizes and "common.pt" not in folder.sizes and folder.matching(r"[^/]*\.distcp"):
+        return _dcp(folder)
+    if not isinstance(read_json(folder.path / folder.need("metadata.json", Lacking)), dict):
         raise Incomplete("metadata.json does not parse")
     return "metadata.json"
 
 
 def _orbax(folder: Folder) -> str:
-    if "commit_success.txt" not in folder.sizes and folder.pointer(RENAMED) is not None:
-        return ""
-    return folder.need("commit_success.txt")
+    """On a file system the rename commits it, and only some releases write a file as well."""
+    return "commit_success.txt" if "commit_success.txt" in folder.sizes else ""
 
 
-def _unknown(folder: Folder) -> str:
-    if not folder.vouched and folder.pointer(RENAMED) is None:
-        if re.fullmatch(r"checkpoint-\d+", folder.path.name):
-            raise Incomplete(f"it has neither {_HF_STATE} nor {MARKER}")
-        raise Incomplete(f"it has no {MARKER}; write that file last to mark a checkpoint as complete")
-    return ""
+def _accelerate(folder: Folder) -> str:
+    states = folder.matching(r"random_states_(\d+)\.pkl")
+    _need_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
+    return min(state[0] for state in states)
 
 
 _RULES: dict[str, Callable[[Folder], str]] = {
     "huggingface": _hugging_face,
+    "accelerate": _accelerate,
     "lightning": _lightning,
     "megatron": _megatron,
     "deepspeed": _deepspeed,
     "orbax": _orbax,
     "dcp": _dcp,
-    "unknown": _unknown,
 }
 
 
-def layout_of(folder: Folder) -> str:
-    """The framework that wrote the folder, by its name and by the files that come first."""
-    name = folder.path.name
-    if folder.matching(rf"{_HF_STATE}|{_HF_UNFINISHED}|training_args\.bin"):
-        return "huggingface"
-    if name.endswith(".ckpt") and folder.matching(r"meta\.pt|.*\.distcp|checkpoint/.*_states\.pt"):
-        return "lightning"
-    if re.fullmatch(r"iter_\d{7,}|release", name) and (
-        folder.pointer(MEGATRON_POINTER) is not None or folder.matching(r"mp_rank_.*|common\.pt|metadata\.json")
+def layout_of(name: str, inside: Collection[str]) -> str:
+    """The framework that wrote a folder, by its name and the names directly in it."""
+
+    def has(pattern: str) -> bool:
+        return any(map(re.compile(pattern).fullmatch, inside))
+
+    if has(rf"{_HF_STATE}|{_HF_UNFINISHED}") or (
+        re.fullmatch(r"checkpoint-\d+", name) and "training_args.bin" in inside
     ):
+        return "huggingface"
+    if has(r"random_states_\d+\.pkl"):
+        return "accelerate"
+    if name.endswith(".ckpt") and has(r"meta\.pt|.*\.distcp|checkpoint"):
+        return "lightning"
+    if re.fullmatch(r"iter_\d{7,}|release", name) and has(r"mp_rank_.*|common\.pt|metadata\.json|.*\.distcp"):
         return "megatron"
-    if folder.matching(r"[^/]*_(model|optim)_states\.pt"):
+    if has(r".*_(model|optim)_states\.pt"):
         return "deepspeed"
-    if folder.matching(r"_CHECKPOINT_METADATA|commit_success\.txt"):
+    if has(r"_CHECKPOINT_METADATA|commit_success\.txt"):
         return "orbax"
-    if folder.matching(r"\.metadata(\.tmp)?|[^/]*\.distcp"):
+    if has(r"\.metadata(\.tmp)?|.*\.distcp"):
         return "dcp"
+    if has(r"saved_model\.pb|model_index\.json") or (has(r"(adapter_)?config\.json") and has(_PRETRAINED_WEIGHTS)):
+        return "pretrained"
     return "unknown"
 
 
@@ -189,15 +204,16 @@ def commit_file(folder: Folder, layout: str) -> str:
     """The file whose writing completed the checkpoint, or "" if none did. Raises `Incomplete`."""
     if not folder.sizes.keys() - {MARKER}:
         raise Incomplete("it is empty")
-    commit = MARKER if MARKER in folder.sizes else _RULES[layout](folder)
     _need_indexed_shards(folder)
     for inner in {found[1] for found in folder.matching(r"(?:(.+)/)?[^/]*\.distcp")}:
-        if inner or layout not in ("dcp", "lightning") or commit == MARKER:
+        if inner or layout not in ("dcp", "lightning") or MARKER in folder.sizes:
             try:
                 _dcp(folder.inner(inner) if inner else folder)
             except Incomplete as error:
                 raise Incomplete(f"in {inner}, {error}" if inner else str(error)) from None
-    return commit
+    if MARKER in folder.sizes:
+        return MARKER
+    return _RULES[layout](folder) if layout in _RULES else ""
 
 
 def _need_indexed_shards(folder: Folder) -> None:
@@ -213,12 +229,3 @@ def _need_indexed_shards(folder: Folder) -> None:
             folder.need(f"{part[1]}-{number:05}-of-{part[2]}{part[3]}")
         if f"{part[1]}-00000-of-{part[2]}{part[3]}" not in folder.sizes:
             folder.need(f"{part[1]}-{part[2]}-of-{part[2]}{part[3]}")
-
-
-def pointer_for(layout: str, name: str) -> tuple[str, str] | None:
-    """The file beside a checkpoint, and its text, by which the framework itself finds what to load."""
-    if layout == "deepspeed":
-        return DEEPSPEED_POINTER, name
-    if layout == "megatron":
-        return MEGATRON_POINTER, name if name == "release" else str(step_in(name))
-    return None

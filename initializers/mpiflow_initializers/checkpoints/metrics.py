@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mpiflow_initializers.checkpoints.formats import read_json
 
+_IN_A_NAME = re.compile(r"([A-Za-z]\w*)=(-?\d{1,18}(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?)")
 _MAX_DEPTH = 8
 _MAX_PER_CHECKPOINT = 200
 
@@ -28,9 +29,7 @@ def _numbers(value: object, name: str, depth: int) -> Iterator[tuple[str, float 
 
 def of_checkpoint(path: Path, step: int | None) -> dict[str, float]:
     """What a checkpoint says of itself: in its name (Lightning), its Trainer state, or a JSON file inside it."""
-    found: dict[str, float | None] = {
-        name: float(number) for name, number in re.findall(r"([A-Za-z]\w*)=(-?\d{1,18}(?:\.\d+)?)", path.name)
-    }
+    found = flatten({name: float(number) for name, number in _IN_A_NAME.findall(path.name)})
     state = read_json(path / "trainer_state.json")
     history = state.get("log_history") if isinstance(state, dict) else None
     for entry in history if isinstance(history, list) else ():

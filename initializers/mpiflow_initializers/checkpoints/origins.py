@@ -1,106 +1,119 @@
-"""The `restore` task: where a run's first checkpoint on a volume comes from."""
+"""Where a run's checkpoints come from: its own store, or what `resume_from` names."""
 
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from mpiflow_initializers import files, locations, publishing, staging, workspace
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.checkpoints import order, shelf
-from mpiflow_initializers.checkpoints.restoring import Restored, Source, restore, where
-from mpiflow_initializers.checkpoints.volume import Checkpoint, Volume
+from mpiflow_initializers.checkpoints import choice, listing, store
+from mpiflow_initializers.checkpoints.restore import Origin, Restored, Restorer
+from mpiflow_initializers.checkpoints.series import series_of
+from mpiflow_initializers.checkpoints.side_files import SideFiles
+from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.progress import note
-from mpiflow_initializers.stores import open_store
+from mpiflow_initializers.stores import Store, open_store
 from mpiflow_initializers.tasks import Task
 
 
-def bring_back(task: Task, volume: Volume) -> tuple[str | None, list[str]]:
-    """See that the volume holds the newest good checkpoint of the run, or else the one that `resume_from` names.
-
-    Gives its name, and the damage that was met on the way.
-    """
+def restore(task: Task, volume: Volume) -> Restored:
+    """See that the volume holds the newest good checkpoint of the run, or else the one that `resume_from` names."""
     access = Access.for_task(task)
-    with volume.state.locked():  # Tells `prune` that the run lives again, before we rely on what is on the volume.
+    with volume.journal.locked():  # Tells `prune` that the run lives again, before we rely on what is on the volume.
         files.make_folder(Path(task.workspace, workspace.resume_file(task.run, task.attempt, task.series)).parent)
-    here, passed = volume.newest_good()
-    found = Restored()
-    if task.to:
-        try:
-            found = _newer_from_store(task, task.to, volume, here, access)
-        except MpiflowError as error:
-            if here is None:
-                raise
-            note(f"Going on with {here.name} from the volume, since the store cannot be read. {error}")
-    chosen, damaged = found.checkpoint or here, found.damaged
-    if chosen is None and task.resume_from:
-        found = _continue(task, task.resume_from, volume, access)
-        chosen, damaged = found.checkpoint, damaged + found.damaged
-    name = chosen.name if chosen else None
-    damaged += [(mended, mended.problem) for mended in passed if mended.name == name and mended.problem]
-    return name, [f"{_place(source)}: {problem}" for source, problem in damaged]
+    retention = choice.Retention(task.keep, task.best_metric, task.best_mode)
+    seen_at = str(Path(task.ranks_workspace or task.workspace, workspace.checkpoints(task.run)))
+    restorer = Restorer(volume, access, retention, seen_at)
+    try:
+        own = restorer.restore(_of_run(task, task.run, volume, access))
+    except MpiflowError as error:
+        own = restorer.restore(Origin(volume.scan().parts, volume))
+        if own.save is None:
+            raise
+        note(f"Going on with {own.save.path} from the volume, since the store cannot be read. {error}")
+    if own.save or not task.resume_from:
+        return own
 
-
-def _place(source: Source) -> str:
-    return f"{source.name} on the volume" if isinstance(source, Checkpoint) else where(source)
-
-
-def _newer_from_store(task: Task, to: str, volume: Volume, here: Checkpoint | None, access: Access) -> Restored:
-    stored = shelf.Shelf(open_store(to, access).child(task.run).child(shelf.CHECKPOINTS)).refresh().checkpoints()
-    result = restore([c for c in stored if here is None or order.rank(c) > order.rank(here)], volume, access)
-    result.mark_damaged()
-    return result
-
-
-def _continue(task: Task, origin: str, volume: Volume, access: Access) -> Restored:
-    if re.fullmatch(r"[a-z0-9][a-z0-9-]*", origin):
-        sources, place = _of_run(task, origin, access)
+    if re.fullmatch(r"[a-z0-9][a-z0-9-]*", run := task.resume_from):
+        origin = _of_run(task, run, Volume(Path(task.workspace, workspace.checkpoints(run))), access)
+        place = f"the workspace's {workspace.checkpoints(run)}" + (f" or {task.to}/{run}" if task.to else "")
     else:
-        sources, place = _at(origin, volume, access), locations.shown(origin)
-    result = restore(sources, volume, access)
-    if result.checkpoint is None:
-        found = "".join(f"{source.name}: {problem.rstrip('.')}. " for source, problem in result.damaged[:3])
+        origin, place = _at(run, volume, access), locations.shown(run)
+    other = Restorer(volume, access, retention, seen_at, inherit=True).restore(origin)
+    if other.save is None:
+        unusable = other.damaged or choice.reasons(choice.newest_first(series_of(origin.parts)))
+        found = "".join(f"{problem.rstrip('.')}. " for problem in unusable[:3])
         raise BadInput(
             f"resume_from: there is no good checkpoint in {place}. {found}"
             "Name a run with the same workspace or checkpoints.to, or give a URI from `mpiflow checkpoints list`."
         )
-    return result
+    return Restored(other.save, own.damaged + other.damaged)
 
 
-def _of_run(task: Task, run: str, access: Access) -> tuple[list[Source], str]:
-    """The volume's come first, so that of two equals the nearer one is taken."""
-    folder = Path(task.workspace, workspace.checkpoints(run))
-    on_volume: list[Source] = [checkpoint for checkpoint in Volume(folder).scan() if not checkpoint.problem]
-    place = f"the workspace's {workspace.checkpoints(run)}"
+def _of_run(task: Task, run: str, volume: Volume, access: Access) -> Origin:
     if not task.to:
-        return on_volume, place
-    store = open_store(task.to, access).child(run)
-    return [*on_volume, *shelf.checkpoints_at(store)], f"{place} or {store.uri}"
+        return Origin(volume.scan().parts, volume)
+    there = open_store(task.to, access).child(run).child(store.CHECKPOINTS)
+    parts = store.merged(volume.scan().parts, store.CheckpointStore(there).refresh().parts(), volume.folder)
+    return Origin(parts, volume, SideFiles(there).refresh())
 
 
-def _at(uri: str, volume: Volume, access: Access) -> list[Source]:
-    """What we published there, or else one checkpoint that somebody else put there."""
+def published_at(there: Store, access: Access) -> dict[str, Origin]:
+    """What a URI holds: under "" if it is a checkpoint's, a folder's of them or a run's, else by the runs below it."""
+    if (one := store.one_at(there)) and one.stored:
+        parts = [one]
+        own = f"/{store.revised(one.path, one.stored.revision)}"
+        if there.uri.endswith(own):
+            with suppress(MpiflowError):  # The rest of its save, and its best, unless we may read only this one.
+                around = store.CheckpointStore(open_store(there.uri.removesuffix(own) or "/", access))
+                parts = [
+                    *(part for part in around.refresh().parts() if part.stored and part.stored.store.uri != there.uri),
+                    one,
+                ]
+        return {"": Origin(parts, wanted=there.uri)}
+    found = {}
+    for folder, parts in store.CheckpointStore(there).refresh().by_folder().items():
+        run, _, last = folder.rpartition("/")
+        if not folder or (last == store.CHECKPOINTS and "/" not in run):
+            found[run] = Origin(parts, side_files=SideFiles(there.child(folder) if folder else there).refresh())
+    return {"": found[""]} if "" in found else found
+
+
+def _at(uri: str, volume: Volume, access: Access) -> Origin:
+    """What we published there, or else a checkpoint that somebody else put there."""
     location = locations.parse(uri, access)
     if isinstance(location, Path | locations.S3Location):
-        store = open_store(uri, access)
-        if published := shelf.checkpoints_at(store):
-            return [*published]
+        there = open_store(uri, access)
+        if origin := published_at(there, access).get(""):
+            return origin
         if isinstance(location, Path):
-            return [] if publishing.unfinished(store) else _in_folder(location)
-        if any(files.is_ours(item.path) for item in store.list()):
-            return []
+            return Origin([]) if publishing.unfinished(there) else _in_folder(location)
+        if any(files.is_ours(item.path) for item in there.list()):
+            return Origin([])
     name = PurePosixPath(locations.shown(uri)).name
-    folder = volume.state.arriving / files.OURS / name
+    folder = volume.journal.arriving / "downloaded" / name
     try:
         staging.stage(uri, folder, access=access)
     except NotFound:
-        return []
+        return Origin([])
     return _in_folder(folder / name if (folder / name).is_file() else folder)
 
 
-def _in_folder(path: Path) -> list[Source]:
-    """A checkpoint, or a folder of them."""
-    named = Volume(path.parent).look(path.name, vouched=True)
-    if named and (named.layout != "unknown" or named.commit):
-        return [named]
-    inside = [found for found in Volume(path).scan() if found.step is not None] if path.is_dir() else []
-    return [*inside] if inside or not named else [named]
+def _in_folder(path: Path) -> Origin:
+    """A folder of checkpoints, or one checkpoint with what lies beside it."""
+    if path.is_dir() and not listing.is_save(path):
+        inside = Volume(path)
+        parts = inside.scan().parts
+        if any(part.name.counted or part.name.rolling or "/" in part.path for part in parts):
+            return Origin(parts, inside)
+    around = Volume(path.parent, wanted=lambda other: other.parent == path.parent and _is_near(other, path))
+    parts = {part.path: part for part in around.scan().parts if not part.gone}
+    seen = parts.pop(path.name, None)
+    named = seen if seen and not (seen.problem or seen.lack) else around.look_at(path.name)
+    return Origin([*parts.values(), named], around, wanted=path.name) if named else Origin([])
+
+
+def _is_near(other: Path, path: Path) -> bool:
+    """Whether it may be a part of the same save, or the best that the save names."""
+    return other.is_file() if path.is_file() else bool(re.fullmatch(r"checkpoint-\d+", other.name))

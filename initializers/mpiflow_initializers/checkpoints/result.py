@@ -16,6 +16,11 @@ def brief(notes: list[str]) -> list[str]:
     return _first(lines, 3)
 
 
+def _valid(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, and a record may not."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _first(notes: list[str], most: int) -> list[str]:
     return notes[:most] + ([f"and {len(notes) - most} more"] if len(notes) > most else [])
 
@@ -23,7 +28,16 @@ def _first(notes: list[str], most: int) -> list[str]:
 def fitted(found: dict[str, Any], first_metric: str | None = None) -> dict[str, Any]:
     """Older checkpoints give way first, then notes, then the most deeply nested metrics. A note says how many."""
     names = sorted(found["metrics"], key=lambda name: (name != first_metric, len(name) > 100, name.count(".")))
-    notes = [note[:_MAX_NOTE_LENGTH] for note in found["skipped"]]
+    notes = [_valid(note)[:_MAX_NOTE_LENGTH] for note in found["skipped"]]
+    found = found | {
+        "warnings": [_valid(warning)[: 2 * _MAX_NOTE_LENGTH] for warning in found["warnings"][:2]],
+        "checkpoint": found["checkpoint"] and _valid(found["checkpoint"]),
+        "checkpoints": [
+            each | {"name": _valid(each["name"]), "uri": _valid(each["uri"])}
+            for each in found["checkpoints"][:_MAX_CHECKPOINTS]
+        ],
+    }
+    found |= {name: _valid(found[name]) for name in ("error", "unsaved") if name in found}
     counts = {"checkpoints": _MAX_CHECKPOINTS, "notes": _MAX_NOTES, "metrics": min(len(names), _BUDGET // 10)}
 
     def cut() -> dict[str, Any]:

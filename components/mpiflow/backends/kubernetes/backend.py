@@ -159,7 +159,8 @@ class KubernetesBackend:
                 whole_claims=needs.whole_claims,
             )
 
-        return self._tasks(name, record).state(name, render, scheduling, with_progress=task.kind != "follow")
+        has_news = task.kind != "follow" or bool(task.to)
+        return self._tasks(name, record).state(name, render, scheduling, with_progress=has_news)
 
     def drop_task(self, name: str, record: Record | None) -> bool:
         if name in self._tasks_here:

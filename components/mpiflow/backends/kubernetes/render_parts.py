@@ -32,6 +32,8 @@ MAIN = MAIN_CONTAINER
 PREPARE = "prepare"
 RESUME = "resume"
 
+RANKS_WORKSPACE = PurePosixPath("/mpiflow")
+"""Training pods see only their own part of the workspace, laid out as the workspace is."""
 CLAIMS = PurePosixPath("/pvc")
 """Helpers mount each claim in a folder of its name here."""
 _ARGUMENT_CHARACTERS = 30_000

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from mpiflow.backends.kubernetes import render_parts as parts
@@ -28,8 +28,6 @@ from mpiflow.record import Record
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks import Task
 
-# Training pods see only their own part of the workspace, laid out as the workspace is.
-_WORKSPACE = PurePosixPath("/mpiflow")
 _RECORD_FOLDER = "/mpiflow/record"
 _MASTER_PORT = "29500"
 _CONNECT_SECONDS = 180
@@ -92,6 +90,8 @@ class Pods:
             task = Task(
                 "resume", self.record.id, self.record.attempt.number, self.record.series, world_size=job.world_size
             )
+            if (store := job.checkpoints).to and not store.to.startswith("pvc://"):  # For a save torn by a preemption.
+                task = replace(task, to=store.to, secret=store.secret)
             resume = task_container(parts.RESUME, task, job.workspace, self.site, pod, sub_paths=True)
             put(pod, "initContainers", [resume | _same_size(main)])
 
@@ -112,7 +112,7 @@ class Pods:
         # The kubelet makes the run's folder if it is missing. Where root may not, the init container has to.
         by_kubelet = job.workspace and not self.site.root_squash
         mount = dict(own) if by_kubelet else {"name": volume["name"], "mountPath": str(parts.CLAIMS)}
-        top = _WORKSPACE if by_kubelet else parts.CLAIMS / root
+        top = parts.RANKS_WORKSPACE if by_kubelet else parts.CLAIMS / root
         folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
         make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(top / folder) for folder in folders)])}\n"
         prepare = add_ssh(
@@ -189,7 +189,7 @@ class Pods:
 
 
 def _seen(path: PurePosixPath) -> str:
-    return str(_WORKSPACE / path)
+    return str(parts.RANKS_WORKSPACE / path)
 
 
 def _cores(container: Manifest) -> int | None:
@@ -277,7 +277,7 @@ def _add_rdma(template: Manifest, rdma: Rdma) -> None:
 
 def _add_volume(template: Manifest, name: str, volume: Volume) -> None:
     path = PurePosixPath(volume.mount)
-    for reserved in map(PurePosixPath, (str(_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
+    for reserved in map(PurePosixPath, (str(parts.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
         if path.is_relative_to(reserved) or reserved.is_relative_to(path):
             raise InvalidJob(
                 f"A volume at {path} would get in the way of {reserved}, which mpiflow uses. Mount it elsewhere."

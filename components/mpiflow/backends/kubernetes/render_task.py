@@ -72,7 +72,13 @@ def task_container(
     """The container for a task. Its volumes are added to `pod`; with `sub_paths` it mounts only parts of them."""
     folders = folders_of(task, workspace, whole=not sub_paths or site.root_squash)
     places = {"uri": task.uri, "to": task.to, "resume_from": task.resume_from, "arguments": task.arguments}
-    task = replace(task, workspace=_mounted(workspace or ""), secrets=_SECRETS, **_mounted(places))
+    task = replace(
+        task,
+        workspace=_mounted(workspace or ""),
+        ranks_workspace=str(parts.RANKS_WORKSPACE),
+        secrets=_SECRETS,
+        **_mounted(places),
+    )
     task = replace(task, volumes={claim: str(CLAIMS / claim) for claim, path in folders if path == WHOLE})
     container: Manifest = {"name": name, "image": site.require_helper_image(), **_command(name, task)}
     claims = list(dict.fromkeys(claim for claim, _ in folders))
@@ -83,7 +89,7 @@ def task_container(
         volume = {"name": "mpiflow-secret", "secret": {"secretName": task.secret, "defaultMode": 0o440}}
         _mount(container, pod, volume, f"{_SECRETS}/{task.secret}")
     files = {"mirrors": site.mirrors, "ca_bundle": site.ca_bundle}
-    if task.kind != "resume" and any(files.values()):
+    if (task.kind != "resume" or task.to) and any(files.values()):
         _mount(container, pod, {"name": "mpiflow-site", "configMap": {"name": CONFIG_MAP}}, _SITE)
         container["env"] = parts.variables({f"MPIFLOW_{key.upper()}": f"{_SITE}/{key}" for key in files if files[key]})
     return parts.lock_down(container)

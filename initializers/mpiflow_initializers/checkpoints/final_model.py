@@ -1,0 +1,76 @@
+"""Finds the final model that a script with one output folder saved beside its checkpoints, and makes it the output."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from mpiflow_initializers import files
+from mpiflow_initializers.checkpoints import choice, names, output
+from mpiflow_initializers.checkpoints.listing import stats_of
+from mpiflow_initializers.checkpoints.names import Role
+from mpiflow_initializers.checkpoints.series import Save, Series
+from mpiflow_initializers.checkpoints.volume import Contents, Volume
+
+_STARTING_POINTS = {"init", "initial", "base", "pretrained", "teacher"}
+_NOT_OF_A_MODEL = {"runs", "logs", "wandb", "lightning_logs", "tensorboard", "samples", "checkpoints", "metadata"}
+
+
+def adopt(volume: Volume, contents: Contents, found: Sequence[Series], outputs: Path) -> None:
+    """Link the model's files into `outputs`, unless that holds more than results and logs. A repeat continues."""
+    start = volume.journal.start()
+    begun = volume.journal.read("adopted.json").get("start") == start.time
+    if not begun and not all(output.is_result(path) or output.is_log(path) for path in stats_of(outputs)):
+        return
+    if not (saves := _final_saves(found, start.time, start.resumed)):
+        return
+    volume.journal.write("adopted.json", {"start": start.time})
+    for name, path in _files_of(saves, contents, start.time).items():
+        if not (target := outputs / name).exists():
+            files.make_folder(target.parent)
+            _link(volume.folder / path, target, volume.journal.path / "copying")
+
+
+def _link(source: Path, target: Path, draft: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError:  # The volume has no links, or the file is another user's.
+        shutil.copy2(source, draft)
+        draft.rename(target)
+
+
+def _final_saves(found: Sequence[Series], started: int, resumed: bool) -> list[Save]:
+    """Those called final, else those saved for use after the last checkpoint, else the best."""
+    newest = {save for series in found if (save := choice.usable(series)) and save.head.role >= Role.POSSIBLE}
+    saves = [save for save in choice.newest_first(found) if save in newest and not save.inherited]
+    checkpoints = [save for save in saves if (save.key or save.head.name.rolling) and not save.head.name.best]
+    last = max((save.written for save in checkpoints if not save.head.name.final), default=0)
+    saves = [
+        save for save in saves if save.written >= started or (resumed and (save.written >= last or save.head.name.best))
+    ]
+    others = [
+        save
+        for save in saves
+        if save not in checkpoints and not save.head.name.best and _STARTING_POINTS.isdisjoint(save.head.name.words)
+    ]
+    final = [save for save in saves if "final" in save.head.name.words]
+    late = [save for save in others if save.written >= last or save.head.name.says_weights or choice.is_export(save)]
+    chosen = final or late or [save for save in saves if save.head.name.best]
+    return [save for save in chosen if save.head.name.parent == chosen[0].head.name.parent]
+
+
+def _files_of(saves: Sequence[Save], contents: Contents, started: int) -> dict[str, str]:
+    """Each name in the model, with its path among the checkpoints. Loose weights take their settings along."""
+    parts = [part for save in saves for part in save.parts]
+    if len(parts) == 1 and parts[0].is_folder:
+        return {name: f"{parts[0].path}/{name}" for name in parts[0].sizes}
+    prefix = f"{parts[0].name.parent}/".lstrip("/")
+    paths = [f"{part.root}/{name}".lstrip("/") for part in parts for name in part.sizes]
+    is_new = saves[0].written >= started
+    for path, (_, time) in contents.listing.side_files.items():
+        inner = path.removeprefix(prefix)
+        name, top = names.parse(inner), inner.partition("/")[0]
+        stale = output.is_result(inner) and is_new and time < started
+        if path.startswith(prefix) and not (name.is_log or name.labelled or stale or top.startswith(".")):
+            paths += [] if top in _NOT_OF_A_MODEL else [path]
+    return {path.removeprefix(prefix): path for path in paths}

@@ -1,0 +1,154 @@
+"""Mirrors the files that are no part of a whole save: logs, samples, pointers, and whatever was left unfinished.
+
+They are plain objects under their own paths, replaced when they change. One index holds their digests.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mpiflow_initializers import files, manifest, staging
+from mpiflow_initializers.access import Access
+from mpiflow_initializers.checkpoints.listing import stats_of
+from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
+from mpiflow_initializers.mirrors import Mirrors
+from mpiflow_initializers.progress import Progress, note
+from mpiflow_initializers.stores import Changed, Store
+from mpiflow_initializers.stores.base import Upload
+from mpiflow_initializers.workers import Crew
+
+VERSION = 1
+INDEX = f"{files.OURS}/side-files.json"
+LEFTOVERS = f"{files.OURS}/leftovers"
+"""Below this go the files that a restore does not bring back, by their paths in the run's folder."""
+_READ_AT_ONCE = 8 << 20
+
+
+class Source(NamedTuple):
+    path: Path
+    size: int
+    time: int
+
+
+class Mirrored(NamedTuple):
+    size: int
+    time: int
+    sha256: str
+    executable: bool = False
+    removed: bool = False
+    """Training code has deleted it since."""
+
+
+def key_for(path: str) -> str:
+    """S3 holds only names in UTF-8, so other bytes are spelt out."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+class SideFiles:
+    """Unless the store is `owned` by one run, only files that the index lists are ours to replace."""
+
+    def __init__(self, store: Store, *, owned: bool = False) -> None:
+        self.store, self._owned = store, owned
+        self.files: dict[str, Mirrored] = {}
+        self.links: dict[str, str] = {}
+        self._written = b""
+
+    def refresh(self) -> "SideFiles":
+        blob = self.store.read(INDEX)
+        self.files, self.links, self._written = {}, {}, blob.data if blob else self._index({}, {})
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # Without it, they are uploaded again.
+            document = json.loads(self._written)
+            self.files = {path: Mirrored(**each) for path, each in document["files"].items() if files.is_plain(path)}
+            self.links = {path: str(to) for path, to in document["links"].items() if files.is_plain(path)}
+        return self
+
+    def holds(self, path: str, size: int, time: int) -> bool:
+        return path in self.files and self.files[path][:2] == (size, time)
+
+    def upload(self, sources: Mapping[str, Source]) -> dict[str, Exception]:
+        """Gives what could not be uploaded. A file that changes meanwhile is left for the next pass."""
+        wanted = {path: source for path, source in sources.items() if not self.holds(path, source.size, source.time)}
+        failures: dict[str, Exception] = {}
+        if not wanted:
+            return failures
+        there = {item.path: item for item in self.store.list()}
+        crew = Crew()
+
+        def send(path: str) -> None:
+            source, key = wanted[path], key_for(path)
+            try:
+                executable = manifest.is_executable(source.path.stat())
+                upload = Upload(
+                    key, source.path, source.size, executable, there.get(key), self._owned or path in self.files
+                )
+                sha256 = self.store.upload(upload, crew, progress).sha256
+                self.files[path] = Mirrored(source.size, source.time, sha256, executable)
+            except (MpiflowError, OSError) as error:
+                if stats_of(source.path).get(source.path.name) != source[1:]:
+                    return
+                if not isinstance(error, BadInput | Changed) and os.access(source.path, os.R_OK):
+                    raise
+                failures[path] = error
+
+        with Progress("Uploading side files", sum(source.size for source in wanted.values())) as progress:
+            crew.each(send, list(wanted), threads=16)
+        return failures
+
+    def remove(self, paths: Iterable[str]) -> None:
+        """For files that a published part now holds."""
+        if paths := [path for path in paths if path in self.files]:
+            self.store.delete(map(key_for, paths))
+            self.files = {path: each for path, each in self.files.items() if path not in paths}
+
+    def commit(self, present: Callable[[str], bool], links: dict[str, str]) -> None:
+        self.files = {path: each._replace(removed=not present(path)) for path, each in self.files.items()}
+        if (index := self._index(self.files, links)) != self._written:
+            self.store.put(INDEX, index)
+            self._written, self.links = index, links
+
+    @staticmethod
+    def _index(mirrored: dict[str, Mirrored], links: dict[str, str]) -> bytes:
+        listed = {path: each._asdict() for path, each in mirrored.items()}
+        return json.dumps({"version": VERSION, "files": listed, "links": links}, sort_keys=True).encode()
+
+    def restore(self, folder: Path, access: Access, wanted: Callable[[str], bool]) -> None:
+        """Put back those that the folder lacks."""
+
+        def lacking(path: str) -> bool:
+            return not files.is_ours(path) and wanted(path) and not os.path.lexists(folder / path)
+
+        def bring(path: str) -> None:
+            each = self.files[path]
+            try:
+                self._fetch(path, folder / path, access)
+            except MpiflowError as error:
+                return note(f"Cannot restore {path}: {error}")
+            files.set_mode(folder / path, files.PROGRAM_MODE if each.executable else files.FILE_MODE)
+            if manifest.sha256_of(folder / path) == each.sha256:
+                os.utime(folder / path, ns=(each.time, each.time))
+            return None
+
+        kept = [path for path, each in self.files.items() if not each.removed and not path.endswith((".lock", ".pid"))]
+        Crew().each(bring, list(filter(lacking, kept)), threads=8)
+        for path in filter(lacking, self.links):
+            if (target := self.links[path]).startswith("/") and "/checkpoints/" in target:
+                target = os.path.relpath(target.partition("/checkpoints/")[2], os.path.dirname(path) or ".")
+            if (folder / path).parent.joinpath(target).resolve().is_relative_to(folder.resolve()):
+                files.make_folder((folder / path).parent)
+                (folder / path).symlink_to(target)
+
+    def _fetch(self, path: str, target: Path, access: Access) -> None:
+        key = key_for(path)
+        if self.files[path].size <= _READ_AT_ONCE:
+            if blob := self.store.read(key):
+                return files.write_atomic(target, blob.data)
+            raise NotFound("it is no longer in the store.")
+        draft = target.parent / files.OURS / target.name
+        staging.stage(f"{self.store.uri}/{key}", draft, access=access, mirrors=Mirrors())
+        (draft / key.rpartition("/")[2]).rename(target)
+        shutil.rmtree(draft, ignore_errors=True)
+        return files.remove_empty_parents(draft, target.parent)

@@ -1,0 +1,107 @@
+"""The `resume` task: choose what a start resumes from, and leave the folder so that its framework agrees."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from mpiflow_initializers import files, workspace
+from mpiflow_initializers.checkpoints import choice, output, pointers, result
+from mpiflow_initializers.checkpoints.journal import Entry, Start
+from mpiflow_initializers.checkpoints.listing import stats_of
+from mpiflow_initializers.checkpoints.parts import Part
+from mpiflow_initializers.checkpoints.series import Save, Series, series_of
+from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume, with_problem
+from mpiflow_initializers.errors import MpiflowError
+from mpiflow_initializers.progress import note, some
+from mpiflow_initializers.tasks import Task
+
+_STILL_NS = 2_000_000_000
+
+
+def resume(task: Task, volume: Volume) -> str | None:
+    contents = volume.scan()
+    found, chosen = _choose(task, volume, contents)
+    if task.to and any(save.problem or save.doubt for save in _passed_over(found, chosen)):
+        _repair(task, volume)
+        found, chosen = _choose(task, volume, contents := volume.scan())
+    passed = _passed_over(found, chosen)
+    said = choice.reasons(passed) + [f"{save.head.path}: {save.doubt}" for save in passed if save.doubt]
+    _clear(volume, contents, found, chosen, passed)
+
+    outputs = Path(task.workspace, workspace.output(task.run))
+    if chosen is None and not said:
+        kept = sorted({*(part.path for part in contents.parts if not part.gone), *contents.listing.side_files})
+        kept = [path for path in kept if not output.is_log(path)]
+        said = [f"{some(kept)}: not recognised as a checkpoint"] if kept else []
+        if weights := sorted(filter(output.is_weights, stats_of(outputs))):
+            said.append(f"{some(weights)}: saved in $MPIFLOW_OUTPUT, and not in $MPIFLOW_CHECKPOINTS")
+
+    name = chosen.path if chosen else None
+    file = Path(task.workspace, workspace.resume_file(task.run, task.attempt, task.series))
+    files.write_atomic(file, os.fsencode("".join(f"{line}\n" for line in (name or "", *result.brief(said)))))
+    output.note_start(outputs)
+    point = (True, chosen.step, chosen.written) if chosen and not chosen.inherited else (False, None, 0)
+    volume.journal.record_start(Start(file.stat().st_mtime_ns, task.world_size, *point))
+    return name
+
+
+def _choose(task: Task, volume: Volume, contents: Contents) -> tuple[list[Series], Save | None]:
+    parts = contents.parts
+    while (chosen := choice.resume_point(found := series_of(parts))) and (fault := _fault(task, volume, chosen, found)):
+        parts = with_problem(parts, *fault)
+    return found, chosen
+
+
+def _fault(task: Task, volume: Volume, save: Save, found: Sequence[Series]) -> tuple[Part, str] | None:
+    head = save.head
+    alone = all(len(series.saves) == 1 for series in found if save in series.saves)
+    if alone and head.is_folder and head.facts.unchecked and not head.facts.save_parts and not head.facts.optimizer:
+        # No marker, format or earlier save can vouch for it, so only the time that it has been left alone can.
+        outcomes = Path(task.workspace, workspace.RUNS, task.run).glob("attempts/**/outcome")
+        ended = max((file.stat().st_mtime_ns for file in outcomes), default=0)
+        if 0 <= ended - save.written < _STILL_NS and not (volume.folder / head.name.parent / "_RENAMED").exists():
+            return head, "it has no _SUCCESS, and was written just as the ranks ended"
+    return next(((part, problem) for part in save.parts if (problem := volume.damage(part))), None)
+
+
+def _repair(task: Task, volume: Volume) -> None:
+    """After a preemption no `restore` task has run, and the store may have a good copy of what is torn here."""
+    from mpiflow_initializers.checkpoints import origins
+
+    try:
+        origins.restore(task, volume)
+    except MpiflowError as error:
+        note(f"The store cannot be read, so only the volume's checkpoints count. {error}")
+
+
+def _passed_over(found: Sequence[Series], chosen: Save | None) -> list[Save]:
+    """In each series, the saves after the newest that can be used."""
+    passed: list[Save] = []
+    for series in found:
+        good = chosen if chosen in series.saves else choice.usable(series)
+        passed += series.saves[series.saves.index(good) + 1 if good else 0 :][::-1]
+    return passed
+
+
+def _clear(volume: Volume, contents: Contents, found: list[Series], chosen: Save | None, passed: list[Save]) -> None:
+    """Set aside what is shown to be unfinished or damaged, and inherited saves that would hide the run's own."""
+    needed = set(chosen.parts) if chosen else set()
+    for save in passed:
+        if save.problem and (save.key or not save.head.name.temporary):
+            pointers.unpoint(volume.folder, save)
+            for part in set(save.fresh) - needed:
+                volume.set_aside(part.path)
+    moved = {part for save in passed if save.problem for part in save.fresh}
+    if chosen and not chosen.inherited:
+        for save in next(series.saves for series in found if chosen in series.saves):
+            if save.inherited and save.key > chosen.key and save.head.name.base != chosen.head.facts.best:
+                for part in save.fresh:
+                    volume.set_aside(part.path, into=volume.journal.path / "inherited")
+                    moved.add(part)
+    for part, save in on_volume(choice.newest_first(found)):  # So that they are not taken for the next start's.
+        entry = contents.entry_of(part)
+        if part not in moved and not save.problem and not (entry and entry.facts):
+            known = (entry.digests, entry.published, entry.given_up) if entry else (None, None, False)
+            volume.journal.record(part.path, Entry(part.stats or {}, part.facts.commit, as_seen(part, save), *known))
+    if chosen:
+        pointers.point_at(volume.folder, contents.listing, chosen)
