@@ -36,12 +36,13 @@ _FILLER = _WEIGHTS | _HELPER | _DESCRIPTION | _SHARD | {"state", "dict", "pytorc
 
 _CONVERTED_SUFFIXES = _words(".onnx .gguf .tflite .engine")
 _WEIGHT_SUFFIXES = _CONVERTED_SUFFIXES | _words(
-    ".pt .pth .ckpt .safetensors .npz .keras .h5 .hdf5 .distcp .index .data .meta .pdparams .nemo"
+    ".pt .pth .ckpt .safetensors .npz .keras .h5 .hdf5 .distcp .index .data .meta .pdparams .nemo .state"
 )
-_DATA_SUFFIXES = _words(".bin .npy .pkl .pickle .joblib .msgpack .tar .zip .gz")
+_ARCHIVE_SUFFIXES = _words(".bin .joblib .msgpack .tar .zip")
+_DATA_SUFFIXES = _ARCHIVE_SUFFIXES | _words(".npy .pkl .pickle .gz")
 _TEXT_SUFFIXES = _words(".json .txt .yaml .yml .toml")
 _LOG_SUFFIXES = _words(
-    ".log .out .err .csv .tsv .jsonl .png .jpg .jpeg .gif .svg .pdf .html .wav .mp3 .mp4 .wandb .lock .pid"
+    ".log .out .err .csv .tsv .jsonl .png .jpg .jpeg .gif .svg .pdf .html .wav .mp3 .mp4 .wandb .lock .pid .sha256 .md5"
 )
 _SOURCE_SUFFIXES = _words(".md .py .sh .jinja")
 
@@ -70,7 +71,7 @@ class Role(IntEnum):
     HELPER = 1
     """Belongs to a save and is no use alone, as an optimizer's state."""
     POSSIBLE = 2
-    """Named like a checkpoint, in a format that is not one of weights."""
+    """May be a checkpoint, as `step-5.json` or `attention_step5.npy` may."""
     WEIGHTS = 3
 
 
@@ -155,6 +156,10 @@ class Name:
         return not self.says_state and (not _SIDE.isdisjoint(telling) or folder in _SIDE_FOLDER)
 
     @property
+    def is_text(self) -> bool:
+        return self.suffix in _TEXT_SUFFIXES or not self.suffix
+
+    @property
     def is_log(self) -> bool:
         return self.suffix in _LOG_SUFFIXES or "tfevents" in self.words
 
@@ -181,16 +186,16 @@ class Name:
         in_helpers_folder = self.parent.rpartition("/")[2].lower() in _HELPER
         leads = self.says_helper and (self.words[0] in _HELPER or not words & {"checkpoint", "ckpt", "snapshot"})
         helps = (leads or in_helpers_folder) and not self.says_weights
-        if self.suffix in _WEIGHT_SUFFIXES or (self.suffix in _DATA_SUFFIXES and (self.labelled or words & _STATE)):
-            return Role.HELPER if helps else Role.WEIGHTS
-        if helps or (self.counted and words & _DESCRIPTION):
+        if helps or (self.counted and words & _DESCRIPTION and self.suffix not in _WEIGHT_SUFFIXES):
             return Role.HELPER
-        if self.suffix in _TEXT_SUFFIXES or not self.suffix:
-            plain = words <= _STATE | _STEP | _EPOCH | _SHARD
+        plain = words <= _STATE | _STEP | _EPOCH | _SHARD
+        if self.is_text:
             holds_state = words & (_WEIGHTS | {"state"}) or (self.suffix == ".json" and words & {"checkpoint", "ckpt"})
             return Role.POSSIBLE if plain and (self.labelled or holds_state) else Role.SIDE
-        hinted = self.labelled or words & _STATE or self.suffix == ".state"
-        return Role.POSSIBLE if hinted or (self.counted and self.suffix in _DATA_SUFFIXES) else Role.SIDE
+        hinted = self.says_state or (self.labelled and (plain or self.suffix in _ARCHIVE_SUFFIXES))
+        if hinted or self.suffix in _WEIGHT_SUFFIXES:
+            return Role.WEIGHTS
+        return Role.POSSIBLE if self.labelled or (self.counted and self.suffix in _DATA_SUFFIXES) else Role.SIDE
 
 
 @lru_cache(maxsize=1 << 15)

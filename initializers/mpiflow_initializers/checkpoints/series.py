@@ -147,8 +147,10 @@ def _families(parts: Sequence[Part], keys: dict[Part, Key]) -> Iterable[list[Par
 
     family = {shape: [shape] for shape in members}
     for one, other in {pair for shapes in sharing.values() for pair in combinations(sorted(shapes, key=str), 2)}:
-        helps = min(members[one][0].role, members[other][0].role) < Role.WEIGHTS
-        if family[one] is not family[other] and (helps or (in_turn(one, other) and in_turn(other, one))):
+        pair = members[one][0], members[other][0]
+        helps = any(part.role == Role.HELPER or (part.name.is_text and not part.is_folder) for part in pair)
+        alike = pair[0].role == pair[1].role and in_turn(one, other) and in_turn(other, one)
+        if family[one] is not family[other] and (helps or alike):
             family.update(dict.fromkeys(joined := family[one] + family[other], joined))
     return [[part for shape in shapes for part in members[shape]] for key, shapes in family.items() if key == shapes[0]]
 
@@ -196,10 +198,11 @@ def _may_join(bursts: list[list[Part]], part: Part, key: Key) -> bool:
 
 def _is_certain(saves: Sequence[Save]) -> bool:
     head = saves[-1].head
-    if not saves[-1].key or head.name.labelled:
-        return True
-    may_be_ranks = max(save.key[-1] for save in saves) < (head.facts.world_size or 0)
-    return not may_be_ranks and (head.role == Role.WEIGHTS or head.name.says_state)
+    if head.role == Role.POSSIBLE and not head.name.is_text:
+        return False
+    return (
+        not saves[-1].key or head.name.labelled or max(save.key[-1] for save in saves) >= (head.facts.world_size or 0)
+    )
 
 
 def _judged(saves: list[Save], finished: bool) -> list[Save]:
