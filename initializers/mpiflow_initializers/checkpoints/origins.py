@@ -108,10 +108,10 @@ def _in_folder(path: Path) -> Origin:
         if any(part.name.counted or part.name.rolling or "/" in part.path for part in parts):
             return Origin(parts, inside)
     around = Volume(path.parent, wanted=lambda other: other.parent == path.parent and _is_near(other, path))
-    parts = {part.path: part for part in around.scan().parts if not part.gone}
-    seen = parts.pop(path.name, None)
+    near = {part.path: part for part in around.scan().parts if not part.gone}
+    seen = near.pop(path.name, None)
     named = seen if seen and not (seen.problem or seen.lack) else around.look_at(path.name)
-    return Origin([*parts.values(), named], around, wanted=path.name) if named else Origin([])
+    return Origin([*near.values(), named], around, wanted=path.name) if named else Origin([])
 
 
 def _is_near(other: Path, path: Path) -> bool:
