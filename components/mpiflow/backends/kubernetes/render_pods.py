@@ -23,7 +23,14 @@ from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.parts import Rdma, Resources, Volume
-from mpiflow.launch.command import LEAST_LOCKED_KIB, mpirun_arguments, mpirun_script, names_secrets, rank_files
+from mpiflow.launch.command import (
+    LEAST_LOCKED_KIB,
+    mpirun_arguments,
+    mpirun_script,
+    names_secrets,
+    plain_env,
+    rank_files,
+)
 from mpiflow.record import Record
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks import Task
@@ -55,7 +62,7 @@ class Pods:
         if job.rdma:
             _add_rdma(template, job.rdma)
         _add_other_resources(template, job.resources)
-        put(main, "env", parts.variables(job.env | self._rank_variables()))
+        put(main, "env", parts.variables(plain_env(job) | self._rank_variables()))
         # $(NAME) in the command tells a secret's keys from other variables by the prefixed copies.
         for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if names_secrets(job) else [{}]:
             for secret in job.secrets:
@@ -79,7 +86,9 @@ class Pods:
         # mpirun would pass our defaults on, and they would outrank what the workers' base sets.
         fabric = _fabric_variables(job.rdma.model_copy(update={"allow_tcp": True})) if job.rdma else {}
         # CUDA images ask for every GPU of the machine unless they are told otherwise.
-        put(main, "env", [*parts.variables(fabric | job.env | {"NVIDIA_VISIBLE_DEVICES": "void"}), pod_address()])
+        put(
+            main, "env", [*parts.variables(fabric | plain_env(job) | {"NVIDIA_VISIBLE_DEVICES": "void"}), pod_address()]
+        )
 
         self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh"), "mpirun.sh": mpirun_script()})
         main["args"] = [parts.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]

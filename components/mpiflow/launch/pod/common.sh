@@ -45,6 +45,11 @@ first_time() {
 stop_ranks() {
   first_time stopping || return 0
   for pid_file in $D/[0-9]*.pid; do
-    if read -r pid < "$pid_file"; then kill -TERM "$pid"; fi
+    read -r pid < "$pid_file" || continue
+    # A shell passes no signal on to its programs, so a script's whole process group gets it.
+    if [ -e $D/shell.sh ] && read -r stat < "/proc/$pid/stat"; then
+      pid=-$(set -- ${stat##*") "} && echo "$3")
+    fi
+    kill -TERM "$pid"
   done 2> /dev/null
 }
