@@ -82,13 +82,8 @@ def _request(records: Sequence[Record], subjects: Sequence[Record], expiry: date
         ended={run: attempt for run, attempt in attempts.items() if run not in expired},
         expired={run: attempts[run] for run in expired},
         done_with_inputs=[record.id for record in records if record.phase == Phase.SUCCEEDED],
-        without_model=[record.id for record in idle if record.id in expired and not _trained(record)],
         wanted_inputs=sorted({f"sha256:{digest}" for digest in re.findall(r"sha256[:-]([0-9a-f]{64})", named)}),
     )
-
-
-def _trained(record: Record) -> bool:
-    return record.phase == Phase.SUCCEEDED or bool(record.diagnosis and record.diagnosis.kind == "collect-failed")
 
 
 def _call(

@@ -40,8 +40,6 @@ class Request:
     expired: dict[str, tuple[str, int]] = field(default_factory=dict)
     done_with_inputs: list[str] = field(default_factory=list)
     """The runs that succeeded. One that failed may be tried again, on the same data."""
-    without_model: list[str] = field(default_factory=list)
-    """The runs whose training did not succeed, so that what is in their output is no result."""
     wanted_inputs: list[str] = field(default_factory=list)
     """The digests that live runs name, and may not have staged yet."""
     older_than: float = 0
@@ -99,7 +97,7 @@ class _Pruner:
                 return
             expired = run not in request.ended
             copies = None if expired and request.uncollected else Copies(self._root, run, volume, self._access)
-            if copies is None or (expired and copies.hold_everything(has_model=run not in request.without_model)):
+            if copies is None or (expired and copies.hold_everything()):
                 self._remove(folder, "runs")
                 self._gone.add(run)
                 return

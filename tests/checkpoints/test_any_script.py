@@ -306,3 +306,14 @@ def test_a_name_that_s3_cannot_hold_blocks_nothing_and_is_stored_spelt_out(tmp_p
     )
     assert "not valid UTF-8" in found["skipped"][0]
     assert f"{RUN}/checkpoints/.mpiflow/leftovers/checkpoints/step-2/caf\\xe9" in minio.keys(bucket)
+
+
+def test_a_restore_does_not_bring_back_what_the_script_had_deleted(run):
+    run.save("warmup.pt notes.txt step-1.pt")
+    run.do("collect")
+    for name in ("warmup.pt", "notes.txt"):
+        (run.checkpoints / name).unlink()
+    run.do("collect")
+    run.lose_volume()
+
+    assert (run.restart(), files_in(run.checkpoints)) == ("step-1.pt", {"step-1.pt"})

@@ -148,7 +148,7 @@ def test_a_model_that_is_the_best_checkpoint_has_that_checkpoints_metrics(run, d
 )
 def test_prune_keeps_a_run_while_any_file_of_it_is_in_no_store(run, name):
     def pruned():
-        arguments = {"expired": {RUN: ["", 1]}, "without_model": [RUN]}
+        arguments = {"expired": {RUN: ["", 1]}}
         return prune.run_task(run.task("call", arguments=arguments))["gone"] == "1"
 
     run.save("step-1.pt step-2.pt step-3.pt! train.log")

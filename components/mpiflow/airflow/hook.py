@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from mpiflow.airflow.aws import aws_environment
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
-from mpiflow_initializers.access import Access, preferred
+from mpiflow_initializers.access import Access
 from mpiflow_initializers.locations import host_of, hub_endpoint
 
 DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
@@ -51,7 +51,7 @@ class MPIFlowHook(BaseHook):
         if self.backend not in ("kubernetes", "local"):
             raise BadInput(f"backend is {self.backend!r}. Set it to 'kubernetes' or 'local'.")
         try:
-            env = preferred(self.environment())
+            env = self.environment()
             return Client.local(env=env) if self.backend == "local" else self._kubernetes_client(env)
         except AirflowNotFoundException as error:
             raise BadInput(f"{error}. Add it under Admin > Connections, or name another.") from None

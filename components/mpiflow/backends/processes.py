@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpiflow.backends.base import TaskState
+from mpiflow_initializers.access import preferred
 from mpiflow_initializers.tasks import Task, TaskResult
 
 
@@ -129,7 +130,7 @@ class ProcessTasks:
 
     def _environment(self) -> dict[str, str]:
         """The task runs in a folder of its own, so settings that name files must not be relative."""
-        env = {**os.environ, **self._env}
+        env = {**os.environ, **preferred(self._env)}
         for name in ("MPIFLOW_MIRRORS", "MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_CERT_FILE"):
             if env.get(name) and os.path.exists(env[name]):
                 env[name] = os.path.abspath(env[name])

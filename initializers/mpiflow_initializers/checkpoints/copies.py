@@ -29,13 +29,12 @@ class Copies:
         given_up = [part for part, entry in entries if entry.given_up and part.name.shape in shapes]
         return [part.path for part in (*stored, *given_up)]
 
-    def hold_everything(self, *, has_model: bool) -> bool:
+    def hold_everything(self) -> bool:
         listing, safe = self._contents.listing, set(self.safe_parts)
         loose = dict(listing.side_files)
         for part in self._contents.parts:
-            if part.path not in safe:
-                loose |= {f"{part.root}/{name}".lstrip("/"): stats for name, stats in (part.stats or {}).items()}
-        left = collect.leftovers(self._root, self._run, self._volume, with_output=not has_model)
+            loose |= {} if part.path in safe else part.files
+        left = collect.leftovers(self._root, self._run, self._volume, with_output=not self._holds_model())
         return (
             not listing.unreadable
             and all(
@@ -43,7 +42,6 @@ class Copies:
                 for path, stats in loose.items()
             )
             and all(self._is_mirrored(path, source[1:]) for path, source in left.items())
-            and (not has_model or self._holds_model())
         )
 
     def _holds_model(self) -> bool:

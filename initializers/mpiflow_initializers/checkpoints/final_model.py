@@ -65,7 +65,7 @@ def _files_of(saves: Sequence[Save], contents: Contents, started: int) -> dict[s
     if len(parts) == 1 and parts[0].is_folder:
         return {name: f"{parts[0].path}/{name}" for name in parts[0].sizes}
     prefix = f"{parts[0].name.parent}/".lstrip("/")
-    paths = [f"{part.root}/{name}".lstrip("/") for part in parts for name in part.sizes]
+    paths = [path for part in parts for path in part.files]
     is_new = saves[0].written >= started
     for path, (_, time) in contents.listing.side_files.items():
         inner = path.removeprefix(prefix)

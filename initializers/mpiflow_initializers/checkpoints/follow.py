@@ -23,7 +23,7 @@ _PROVEN = 0.9
 _UNPROVEN = 3.0
 """No marker and no format shows that it is finished."""
 _UNFINISHED = 60.0
-"""It is no part of a whole save. A side file that keeps changing is also uploaded this often."""
+"""It is no part of a whole save. A large side file that changes again also waits this long."""
 
 
 class Follower:

@@ -112,6 +112,11 @@ class Part:
             return {name: size for name, (size, _) in self.stats.items()}
         return {entry.path: entry.size for entry in self.stored.manifest.files} if self.stored else {}
 
+    @property
+    def files(self) -> Stats:
+        """Those on the volume, by their paths below the checkpoints' folder."""
+        return {f"{self.root}/{name}".lstrip("/"): stats for name, stats in (self.stats or {}).items()}
+
     def is_at(self, place: str) -> bool:
         """`place` is a URI in the store, or else a path."""
         return self.stored.store.uri == place if self.stored else self.path == place

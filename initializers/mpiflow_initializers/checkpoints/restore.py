@@ -81,7 +81,9 @@ class Restorer:
             named |= pointers.named_best(origin.volume.folder, list_folder(origin.volume.folder))
         retention = choice.Retention() if origin.wanted else self._retention
         others = [*retention.bests(found, [chosen], named)]
-        others += [] if origin.wanted else choice.to_restore(found, chosen, retention, everything=refill)
+        removed = origin.side_files.removed_parts if origin.side_files else set()
+        beside = [] if origin.wanted else choice.to_restore(found, chosen, retention, everything=refill)
+        others += [save for save in beside if save.head.name.best or save.head.path not in removed]
         paths = {part.path for part in chosen.parts}
         for save in others:
             if paths.isdisjoint(part.path for part in save.parts) and not (self._inherit and choice.is_export(save)):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mpiflow_initializers import files, manifest, staging
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.checkpoints.listing import stats_of
+from mpiflow_initializers.checkpoints.listing import Listing, stats_of
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.mirrors import Mirrors
 from mpiflow_initializers.progress import Progress, note
@@ -55,15 +55,18 @@ class SideFiles:
         self.store, self._owned = store, owned
         self.files: dict[str, Mirrored] = {}
         self.links: dict[str, str] = {}
+        self.removed_parts: set[str] = set()
         self._written = b""
 
     def refresh(self) -> "SideFiles":
         blob = self.store.read(INDEX)
-        self.files, self.links, self._written = {}, {}, blob.data if blob else self._index({}, {})
+        self.files, self.links, self.removed_parts = {}, {}, set()
+        self._written = blob.data if blob else self._index()
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # Without it, they are uploaded again.
             document = json.loads(self._written)
             self.files = {path: Mirrored(**each) for path, each in document["files"].items() if files.is_plain(path)}
             self.links = {path: str(to) for path, to in document["links"].items() if files.is_plain(path)}
+            self.removed_parts = set(document["removed_parts"])
         return self
 
     def holds(self, path: str, size: int, time: int) -> bool:
@@ -104,16 +107,21 @@ class SideFiles:
             self.store.delete(map(key_for, paths))
             self.files = {path: each for path, each in self.files.items() if path not in paths}
 
-    def commit(self, present: Callable[[str], bool], links: dict[str, str]) -> None:
-        self.files = {path: each._replace(removed=not present(path)) for path, each in self.files.items()}
-        if (index := self._index(self.files, links)) != self._written:
+    def commit(self, listing: Listing, parts: Iterable[str]) -> None:
+        """Note how the folder stands, and which of the published `parts` training code has deleted from it."""
+        self.files = {
+            path: each._replace(removed=not (path in listing.side_files or files.is_ours(path)))
+            for path, each in self.files.items()
+        }
+        self.links, self.removed_parts = listing.links, set(parts) - listing.files.keys() - listing.folders.keys()
+        if (index := self._index()) != self._written:
             self.store.put(INDEX, index)
-            self._written, self.links = index, links
+            self._written = index
 
-    @staticmethod
-    def _index(mirrored: dict[str, Mirrored], links: dict[str, str]) -> bytes:
-        listed = {path: each._asdict() for path, each in mirrored.items()}
-        return json.dumps({"version": VERSION, "files": listed, "links": links}, sort_keys=True).encode()
+    def _index(self) -> bytes:
+        listed = {path: each._asdict() for path, each in self.files.items()}
+        index = {"version": VERSION, "files": listed, "links": self.links, "removed_parts": sorted(self.removed_parts)}
+        return json.dumps(index, sort_keys=True).encode()
 
     def restore(self, folder: Path, access: Access, wanted: Callable[[str], bool]) -> None:
         """Put back those that the folder lacks."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mpiflow_initializers import files, publishing
+from mpiflow_initializers import publishing
 from mpiflow_initializers.checkpoints import choice, pointers, store
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.outages import is_outage
@@ -73,7 +73,10 @@ class Uploader:
 
     def _check_newest(self, done: Uploaded) -> None:
         """Older saves are about to be given up for these, so make sure that they are still there."""
-        for series in self.stored():
+        newest = choice.resume_point(found := self.stored())
+        for series in found:
+            if newest not in series.saves and not (self._retention.keep and len(series.saves) > 1):
+                continue
             sound = 0
             for save in reversed(series.saves):
                 if sound < (self._retention.keep or 1):
@@ -145,8 +148,7 @@ class Uploader:
                 raise BadInput(problem)
 
         self._require_unchanged(part)
-        paths = [f"{part.root}/{name}".lstrip("/") for name in part.sizes]
-        self._side.remove(paths)
+        self._side.remove(part.files)
         place, revision = self._store.place_for(part.path)
         there, facts = self._store.store.child(place), as_seen(part, save)
         extra = store.describe(part.path, facts, revision)
@@ -158,7 +160,7 @@ class Uploader:
             raise MpiflowError(f"Another process published {there.uri} meanwhile. Run again.")
         self._store.add(place, stored)
         self._volume.journal.record(part.path, Entry(part.stats or {}, facts.commit, facts, sent.manifest, there.uri))
-        self._side.remove(path for each in paths if (path := leftover_path(each)) in self._side.files)
+        self._side.remove(map(leftover_path, part.files))
         done.uploaded.append(part.path)
         done.bytes_transferred += sent.bytes_transferred
         note(f"Saved {part.path} ({size_text(sent.manifest.bytes)}) to {there.uri}")
@@ -187,11 +189,9 @@ class Uploader:
             entry = contents.entry_of(part)
             waits = part.problem == _CHANGED or not settled(part.path)
             if save.problem and not (part.stored or waits or (part in given_up and entry and entry.given_up)):
-                for name, stats in (part.stats or {}).items():
-                    path = f"{part.root}/{name}".lstrip("/")
-                    sources[leftover_path(path)] = Source(folder / path, *stats)
+                sources |= {leftover_path(path): Source(folder / path, *stats) for path, stats in part.files.items()}
         failures = self._side.upload(sources)
-        self._side.commit(lambda path: path in listing.side_files or files.is_ours(path), listing.links)
+        self._side.commit(listing, (part.path for part in self._store.parts()))
         done.unsaved += [f"{key_for(path)}: {error}" for path, error in failures.items()]
         done.unsaved += [f"{key_for(path)}: {reason}" for path, reason in listing.unreadable.items()]
 

@@ -10,7 +10,7 @@ from mpiflow_initializers import web
 from mpiflow_initializers.access import Access
 from mpiflow_initializers.checks import Check, base64_to_hex
 from mpiflow_initializers.errors import MpiflowError, NotFound, SourceChanged
-from mpiflow_initializers.locations import host_of, shown
+from mpiflow_initializers.locations import host_of, s3_link, shown
 from mpiflow_initializers.retries import retrying
 from mpiflow_initializers.sources.base import UNKNOWN_SIZE, Body, Listing, Remote, Source, Span
 from mpiflow_initializers.sources.ranges import range_header, require_span
@@ -82,6 +82,8 @@ class UrlSource(Source):
         where = f"{shown(self._url)} (HTTP {response.status})"
         if response.status in (404, 410):
             raise NotFound(f"There is no file at {where}. Check the URL.")
+        if response.status in (401, 403) and "?" not in self._url and (location := s3_link(self._url)):
+            raise MpiflowError(f"Access denied to {where}. To read it with S3 credentials, write it as {location}.")
         if response.status in (401, 403):
             raise MpiflowError(f"Access denied to {where}. Renew the link, or give a secret with MPIFLOW_HTTP_TOKEN.")
         raise MpiflowError(f"Cannot download {where}.")
