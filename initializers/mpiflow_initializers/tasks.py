@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 VERSION = 1
-UPLOADS_FAIL = "Cannot upload now, and will try again. "
+UPLOADS_FAIL = "The store fails, and will be tried again. "
 """How the last line of a running `follow` or `collect` task begins while its store fails. The cause follows."""
 
 

@@ -68,6 +68,7 @@ SCRIPTS = [
     (ACCELERATE.format("."), "."),
     ("step-1/model.pt step-1/optim.pt step-2/model.pt step-2/optim.pt step-3/model.pt", "step-2"),
     ("epoch_1/weights epoch_2/weights epoch_3/weights!", "epoch_2"),
+    ("step-1/weights", "step-1"),
     ("epoch_1/model.pt epoch_2/config.json", "epoch_1"),
     ("exp/2026-12-01/checkpoint-10/model.pt exp/2026-12-01/log.txt", "exp/2026-12-01/checkpoint-10"),
     ("last/model.pt last/optimizer.pt best/model.pt", "last"),
@@ -171,16 +172,6 @@ def test_a_first_save_is_judged_by_its_format(run, suffix, content):
 
     run.put(f"step-1{suffix}", content()[:-300])
     assert run.resume() == ""
-
-
-def test_a_first_folder_that_nothing_vouches_for_counts_only_if_it_was_left_alone(run):
-    weights = run.put("step-1/weights")
-    os.utime(write(run.outcome_file, "failed"), ns=(run.clock + 10**10,) * 2)
-    assert run.resume() == "step-1"
-
-    run.put("step-1/weights", "a part")
-    os.utime(run.outcome_file, ns=(run.clock + 10**8,) * 2)
-    assert (run.resume(), weights.exists()) == ("", False)
 
 
 def test_megatrons_dcp_formats_need_no_metadata_json(run):

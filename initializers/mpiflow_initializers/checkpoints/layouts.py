@@ -144,7 +144,7 @@ def _megatron(folder: Folder) -> str:
     parts = {part.name for part in folder.path.glob("mp_rank_*")}
     if parts:
         return min(folder.need(f"{part}/model_optim_rng.pt", Lacking) for part in parts)
-    if "metadata.json" not in folder.sizes and "common.pt" not in folder.sizes and folder.matching(r"[^/]*\.distcp"):
+    if "metadata.json" not in folder.sizes and folder.matching(r"[^/]*\.distcp"):
         return _dcp(folder)
     if not isinstance(read_json(folder.path / folder.need("metadata.json", Lacking)), dict):
         raise Incomplete("metadata.json does not parse")

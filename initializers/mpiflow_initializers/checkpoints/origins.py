@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from mpiflow_initializers import files, locations, publishing, staging, workspace
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.checkpoints import choice, listing, store
+from mpiflow_initializers.checkpoints import choice, listing, outages, store
 from mpiflow_initializers.checkpoints.restore import Origin, Restored, Restorer
 from mpiflow_initializers.checkpoints.series import series_of
 from mpiflow_initializers.checkpoints.side_files import SideFiles
@@ -15,6 +15,8 @@ from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.stores import Store, open_store
 from mpiflow_initializers.tasks import Task
+
+_PATIENCE = 300.0
 
 
 def restore(task: Task, volume: Volume) -> Restored:
@@ -29,9 +31,12 @@ def restore(task: Task, volume: Volume) -> Restored:
         own = restorer.restore(_of_run(task, task.run, volume, access))
     except MpiflowError as error:
         own = restorer.restore(Origin(volume.scan().parts, volume))
-        if own.save is None:
+        if own.save:
+            note(f"Going on with {own.save.path} from the volume, since the store cannot be read. {error}")
+        elif task.kind == "restore" and task.attempt > 1 and outages.is_outage(error):
+            own = outages.patiently(lambda: restorer.restore(_of_run(task, task.run, volume, access)), _PATIENCE)
+        else:
             raise
-        note(f"Going on with {own.save.path} from the volume, since the store cannot be read. {error}")
     if own.save or not task.resume_from:
         return own
 

@@ -57,7 +57,7 @@ def _frameworks_pointer(save: Save) -> tuple[str, str] | None:
     head = save.head
     if head.facts.layout == "deepspeed":
         return layouts.DEEPSPEED_POINTER, head.name.base
-    if head.facts.layout == "megatron":
+    if head.facts.layout == "megatron" or (head.is_folder and re.fullmatch(r"iter_\d{7,}", head.name.base)):
         return layouts.MEGATRON_POINTER, head.name.base if save.step is None else str(save.step)
     if any(part.name.suffix == ".index" for part in save.parts):
         prefix = save.path.rpartition("/")[2]

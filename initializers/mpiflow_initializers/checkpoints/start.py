@@ -8,22 +8,19 @@ from mpiflow_initializers import files, workspace
 from mpiflow_initializers.checkpoints import choice, output, pointers, result
 from mpiflow_initializers.checkpoints.journal import Entry, Start
 from mpiflow_initializers.checkpoints.listing import stats_of
-from mpiflow_initializers.checkpoints.parts import Part
 from mpiflow_initializers.checkpoints.series import Save, Series, series_of
 from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume, with_problem
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.progress import note, some
 from mpiflow_initializers.tasks import Task
 
-_STILL_NS = 2_000_000_000
-
 
 def resume(task: Task, volume: Volume) -> str | None:
     contents = volume.scan()
-    found, chosen = _choose(task, volume, contents)
+    found, chosen = _choose(volume, contents)
     if task.to and any(save.problem or save.doubt for save in _passed_over(found, chosen)):
         _repair(task, volume)
-        found, chosen = _choose(task, volume, contents := volume.scan())
+        found, chosen = _choose(volume, contents := volume.scan())
     passed = _passed_over(found, chosen)
     said = choice.reasons(passed) + [f"{save.head.path}: {save.doubt}" for save in passed if save.doubt]
     _clear(volume, contents, found, chosen, passed)
@@ -45,23 +42,15 @@ def resume(task: Task, volume: Volume) -> str | None:
     return name
 
 
-def _choose(task: Task, volume: Volume, contents: Contents) -> tuple[list[Series], Save | None]:
+def _choose(volume: Volume, contents: Contents) -> tuple[list[Series], Save | None]:
+    """The newest save that verifies."""
     parts = contents.parts
-    while (chosen := choice.resume_point(found := series_of(parts))) and (fault := _fault(task, volume, chosen, found)):
-        parts = with_problem(parts, *fault)
+    while chosen := choice.resume_point(found := series_of(parts)):
+        damage = next(((part, problem) for part in chosen.parts if (problem := volume.damage(part))), None)
+        if damage is None:
+            break
+        parts = with_problem(parts, *damage)
     return found, chosen
-
-
-def _fault(task: Task, volume: Volume, save: Save, found: Sequence[Series]) -> tuple[Part, str] | None:
-    head = save.head
-    alone = all(len(series.saves) == 1 for series in found if save in series.saves)
-    if alone and head.is_folder and head.facts.unchecked and not head.facts.save_parts and not head.facts.optimizer:
-        # No marker, format or earlier save can vouch for it, so only the time that it has been left alone can.
-        outcomes = Path(task.workspace, workspace.RUNS, task.run).glob("attempts/**/outcome")
-        ended = max((file.stat().st_mtime_ns for file in outcomes), default=0)
-        if 0 <= ended - save.written < _STILL_NS and not (volume.folder / head.name.parent / "_RENAMED").exists():
-            return head, "it has no _SUCCESS, and was written just as the ranks ended"
-    return next(((part, problem) for part in save.parts if (problem := volume.damage(part))), None)
 
 
 def _repair(task: Task, volume: Volume) -> None:
