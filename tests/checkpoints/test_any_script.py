@@ -199,7 +199,7 @@ def test_files_that_are_saved_over_are_never_resumed_from_two_moments(run, folde
             run.put(folder + name, zipped(name=name, epoch=epoch))
         run.do("collect", keep=1)
     model = run.put(f"{folder}model.pt", zipped(name="model.pt", epoch=3))
-    run.do("collect", keep=1)
+    assert len(run.do("collect", keep=1)["checkpoints"]) == 1
 
     run.restart()
     assert model.read_bytes() == zipped(name="model.pt", epoch=2)
@@ -308,3 +308,22 @@ def test_a_restore_does_not_bring_back_what_the_script_had_deleted(run):
     run.lose_volume()
 
     assert (run.restart(), files_in(run.checkpoints)) == ("step-1.pt", {"step-1.pt"})
+
+
+def test_a_best_that_the_kill_tore_is_replaced_too(run):
+    run.save("ckpt_1.pt best.pt")
+    run.do("collect")
+    run.save("ckpt_2.pt best.pt!")
+
+    assert run.restart() == "ckpt_2.pt"
+    assert (run.checkpoints / "best.pt").read_bytes() == content_for("best.pt")
+
+
+def test_slots_that_are_used_in_turn_are_ordered_by_what_they_hold(run):
+    for epoch in range(5):
+        run.put(f"ckpt_{epoch % 3}.pt", zipped(epoch=epoch))
+        run.do("collect", keep=1)
+
+    assert run.resume() == "ckpt_1.pt"
+    run.lose_volume()
+    assert run.restart() == "ckpt_1.pt"

@@ -44,6 +44,9 @@ def model_of(found):
         ("epoch_1.pt best.pt epoch_2.pt model_final.pt samples_epoch_2.txt train.log", "model_final.pt"),
         ("gpt2_init.pt gpt2_100.pt gpt2.pt", "gpt2.pt"),
         ("best.pt last.pt", "best.pt"),
+        ("model.pt checkpoint.pt", "model.pt"),
+        ("one/final.pt two/epoch_1.pt two/best.pt two/epoch_2.pt", "best.pt"),
+        ("frozen/config.json frozen/model.safetensors ckpt_1.pt best_model.pt ckpt_2.pt", "best_model.pt"),
         ("generator_final.pt discriminator_final.pt", "generator_final.pt discriminator_final.pt"),
         ("gpt2_init.pt step-1.pt step-2.pt", None),
         ("last.ckpt", None),
@@ -55,16 +58,59 @@ def test_a_final_model_beside_the_checkpoints_is_the_runs_model(run, written, mo
     assert model_of(run.do("collect", succeeded=True)) == (model and set(model.split()))
 
 
-def test_the_output_wins_over_a_model_beside_the_checkpoints_unless_it_holds_only_results(run):
+def test_the_output_wins_over_a_model_beside_the_checkpoints_unless_it_holds_no_weights(run):
     run.save("final.pt")
-    run.put("metrics.json", '{"f1": 0.5}', into=run.output)
+    run.save("metrics.json config.yaml history.pkl", into=run.output)
     other = Workspace(run.root, "job-b")
     other.save("final.pt")
     other.save("weights.txt", into=other.output)
 
-    assert model_of(run.do("collect", succeeded=True)) == {"final.pt", "metrics.json"}
+    assert model_of(run.do("collect", succeeded=True)) == {"final.pt", "metrics.json", "config.yaml", "history.pkl"}
     other.do("collect", succeeded=True)
     assert files_in(other.output) == {"weights.txt"}
+
+
+@pytest.mark.parametrize("gap", ["", "_", "="])
+def test_with_no_final_model_the_best_checkpoint_is_delivered_and_named(run, gap):
+    run.save(f"epoch1_acc{gap}0.5.pt epoch2_acc{gap}0.9.pt epoch3_acc{gap}0.7.pt")
+
+    found = run.do("collect", succeeded=True, best_metric="acc", best_mode="max")
+
+    assert (model_of(found), found["metrics"]) == ({f"epoch2_acc{gap}0.9.pt"}, {"acc": 0.9})
+    assert f"epoch2_acc{gap}0.9.pt" in found["note"]
+
+
+def test_a_link_may_name_the_best(run):
+    run.save("step-1.pt step-2.pt")
+    (run.checkpoints / "best.pt").symlink_to("step-1.pt")
+
+    assert model_of(run.do("collect", succeeded=True)) == {"step-1.pt"}
+
+
+@pytest.mark.parametrize(
+    ("saved", "output", "fields", "warning"),
+    [
+        ("step-1.pt", "metrics.json tokenizer.json", {}, "The run left no model"),
+        ("best.pt final.pt!", "", {}, "final.pt: it is cut short"),
+        ("epoch=1-val_loss=0.3.ckpt", "model.pt", {"best_metric": "valloss"}, "No checkpoint has the metric valloss"),
+    ],
+)
+def test_a_success_says_what_is_not_as_the_user_expects(run, saved, output, fields, warning):
+    run.save(saved)
+    run.save(output, into=run.output)
+
+    [said] = run.do("collect", succeeded=True, **fields)["warnings"]
+    assert warning in said
+
+
+def test_a_lost_workspace_gets_back_the_output_of_a_run_that_failed(run):
+    run.save("best.pt", into=run.output)
+    run.save("step-1.pt")
+    run.do("collect")
+    run.lose_volume()
+    run.restart()
+
+    assert model_of(run.do("collect", succeeded=True)) == {"best.pt"}
 
 
 # Before the checkpoint (if there is one), after it, after the restart, and the model.

@@ -1,5 +1,6 @@
 """The tasks that an attempt needs, and what their results mean."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from mpiflow.backends.base import Backend
@@ -62,6 +63,8 @@ def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> 
     standing = tuple(warning for warning in record.warnings if not warning.startswith(NOT_COLLECTED))
     record = record.changed(collection=collection, metrics=collection.metrics, collect_error=None, warnings=standing)
     record = record.with_warning(*warnings)
+    if (note := value.get("note")) and note not in (each.text for each in record.notes):
+        record = record.with_note(note, datetime.now(UTC))
     return ending.partly_collected(record, value["unsaved"]) if value.get("unsaved") else record
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from mpiflow_initializers.checkpoints.names import Role
 from mpiflow_initializers.checkpoints.parts import Part
 from mpiflow_initializers.checkpoints.series import Save, Series
+from mpiflow_initializers.progress import some
 
 
 def newest_first(found: Iterable[Series]) -> list[Save]:
@@ -75,7 +76,7 @@ def _ahead(best: Save, other: Save) -> bool:
 def listed(found: Sequence[Series]) -> list[Save]:
     """The saves that can be resumed from, with the one that would be first."""
     first = resume_point(found)
-    saves = [save for save in newest_first(found) if not save.problem and save.head.role >= Role.POSSIBLE]
+    saves = [save for save in newest_first(found) if save is first or (save.whole and save.head.role >= Role.POSSIBLE)]
     strong = any(save.head.role == Role.WEIGHTS for save in saves)
     return sorted(
         (save for save in saves if save is first or save.head.role == Role.WEIGHTS or not strong),
@@ -85,8 +86,8 @@ def listed(found: Sequence[Series]) -> list[Save]:
 
 def reasons(saves: Iterable[Save]) -> list[str]:
     """A temporary name with no counter may be anything, and is not worth a word."""
-    unusable = (save for save in saves if save.problem and (save.key or not save.head.name.temporary))
-    return [f"{save.head.path}: {save.problem}" for save in unusable]
+    unusable = (save for save in saves if not save.whole and (save.key or not save.head.name.temporary))
+    return [f"{save.head.path}: {save.problem or save.doubt}" for save in unusable]
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,12 @@ class Retention:
     def lacks_metric(self, found: Iterable[Series]) -> bool:
         """While no save has the metric, whose name may be mistyped, any of them may be the best."""
         return bool(self.metric) and not any(map(self.best, found))
+
+    def warning(self, found: Sequence[Series]) -> str | None:
+        if not (found and self.lacks_metric(found)):
+            return None
+        known = some(sorted({name for series in found for save in series.saves for name in save.metrics})) or "none"
+        return f"No checkpoint has the metric {self.metric} (they have: {known}), so all are kept."
 
     def bests(self, found: Sequence[Series], beside: Iterable[Save], named: Collection[str]) -> list[Save]:
         """The best by the metric, those that `beside` will load as their best, and those `named` by a pointer."""

@@ -9,14 +9,23 @@ from typing import Any
 
 from mpiflow_initializers import files, manifest, publishing, workspace
 from mpiflow_initializers.access import Access
-from mpiflow_initializers.checkpoints import choice, final_model, model_metrics, outages, output, result, store
+from mpiflow_initializers.checkpoints import (
+    choice,
+    final_model,
+    model_metrics,
+    outages,
+    output,
+    pointers,
+    result,
+    store,
+)
 from mpiflow_initializers.checkpoints.formats import read_json
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.listing import stats_of
-from mpiflow_initializers.checkpoints.series import series_of
+from mpiflow_initializers.checkpoints.series import Series, series_of
 from mpiflow_initializers.checkpoints.side_files import LEFTOVERS, Source
 from mpiflow_initializers.checkpoints.upload import Uploader
-from mpiflow_initializers.checkpoints.volume import Volume
+from mpiflow_initializers.checkpoints.volume import Contents, Volume
 from mpiflow_initializers.errors import MpiflowError, SourceChanged
 from mpiflow_initializers.progress import note, some
 from mpiflow_initializers.stores import ABSENT, Changed, Store, open_store
@@ -71,16 +80,39 @@ def _look(task: Task, volume: Volume) -> dict[str, Any]:
         "logs": str(logs) if stats_of(root / logs) else None,
         "metrics": {},
     }
+    retention = retention_of(task)
+    found["warnings"] += filter(None, [retention.warning(series)])
     if task.succeeded:
-        if moved := output.set_leftovers_aside(root / outputs):
-            found["warnings"].append(f"Left out of the model, and set aside, what a failed start wrote: {some(moved)}.")
-        final_model.adopt(volume, contents, series, root / outputs)
+        _deliver(root / outputs, volume, contents, series, retention, found)
         found["model"] = str(outputs) if stats_of(root / outputs) else None
-        found["metrics"] = model_metrics.of_model(root / outputs, volume, series, retention_of(task))
-        file = root / outputs / output.METRICS_FILE
-        if file.exists() and not isinstance(read_json(file), dict):
-            found["skipped"].insert(0, "metrics.json: it does not hold a JSON object")
     return found
+
+
+def _deliver(
+    outputs: Path,
+    volume: Volume,
+    contents: Contents,
+    series: list[Series],
+    retention: choice.Retention,
+    found: dict[str, Any],
+) -> None:
+    """Make the output the model that the training meant, and say what a user would not expect of it."""
+    warnings, newest = found["warnings"], choice.resume_point(series)
+    if moved := output.set_leftovers_aside(outputs):
+        warnings.append(f"Left out of the model, and set aside, what a failed start wrote: {some(moved)}.")
+    best = retention.bests(series, [newest] if newest else [], pointers.named_best(volume.folder, contents.listing))
+    if taken := final_model.adopt(volume, contents, series, outputs, best):
+        found["note"] = f"The model is {some(taken)}, from among the checkpoints."
+    elif newest and (names := list(stats_of(outputs))) and all(map(output.is_side_file, names)):
+        warnings.append(
+            f"The run left no model: only {some(names)} in $MPIFLOW_OUTPUT, and none beside its checkpoints."
+        )
+    if newest:
+        warnings += [f"Not a complete checkpoint: {why}" for why in found["skipped"][:1]]
+    best += [save for save in choice.listed(series) if save.head.name.best]
+    found["metrics"] = model_metrics.of_model(outputs, volume, newest, best)
+    if (file := outputs / output.METRICS_FILE).exists() and not isinstance(read_json(file), dict):
+        found["skipped"].insert(0, "metrics.json: it does not hold a JSON object")
 
 
 def _upload(task: Task, volume: Volume, found: dict[str, Any]) -> None:

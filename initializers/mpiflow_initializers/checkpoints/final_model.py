@@ -7,28 +7,34 @@ from pathlib import Path
 
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import choice, names, output
+from mpiflow_initializers.checkpoints.journal import Start
 from mpiflow_initializers.checkpoints.listing import stats_of
 from mpiflow_initializers.checkpoints.names import Role
 from mpiflow_initializers.checkpoints.series import Save, Series
 from mpiflow_initializers.checkpoints.volume import Contents, Volume
 
-_STARTING_POINTS = {"init", "initial", "base", "pretrained", "teacher"}
+_STARTING_POINTS = {"init", "initial", "base", "pretrained", "teacher", "ref", "reference"}
+_WINDING_UP_NS = 600 * 10**9
+"""A script may write one more checkpoint this soon after its final model."""
 _NOT_OF_A_MODEL = {"runs", "logs", "wandb", "lightning_logs", "tensorboard", "samples", "checkpoints", "metadata"}
 
 
-def adopt(volume: Volume, contents: Contents, found: Sequence[Series], outputs: Path) -> None:
-    """Link the model's files into `outputs`, unless that holds more than results and logs. A repeat continues."""
+def adopt(
+    volume: Volume, contents: Contents, found: Sequence[Series], outputs: Path, best: Sequence[Save]
+) -> list[str]:
+    """Link the model's files into `outputs`, unless that has weights of its own. Gives the saves that it took."""
     start = volume.journal.start()
-    begun = volume.journal.read("adopted.json").get("start") == start.time
-    if not begun and not all(output.is_result(path) or output.is_log(path) for path in stats_of(outputs)):
-        return
-    if not (saves := _final_saves(found, start.time, start.resumed)):
-        return
+    begun = volume.journal.read("adopted.json").get("start") == start.time  # A repeat continues.
+    if not begun and any(map(output.is_weights, stats_of(outputs))):
+        return []
+    if not (saves := _final_saves(found, start) or [save for save in best if not save.inherited][:1]):
+        return []
     volume.journal.write("adopted.json", {"start": start.time})
     for name, path in _files_of(saves, contents, start.time).items():
         if not (target := outputs / name).exists():
             files.make_folder(target.parent)
             _link(volume.folder / path, target, volume.journal.path / "copying")
+    return [save.head.path for save in saves]
 
 
 def _link(source: Path, target: Path, draft: Path) -> None:
@@ -39,23 +45,22 @@ def _link(source: Path, target: Path, draft: Path) -> None:
         draft.rename(target)
 
 
-def _final_saves(found: Sequence[Series], started: int, resumed: bool) -> list[Save]:
-    """Those called final, else those saved for use after the last checkpoint, else the best."""
-    newest = {save for series in found if (save := choice.usable(series)) and save.head.role >= Role.POSSIBLE}
-    saves = [save for save in choice.newest_first(found) if save in newest and not save.inherited]
-    checkpoints = [save for save in saves if (save.key or save.head.name.rolling) and not save.head.name.best]
-    last = max((save.written for save in checkpoints if not save.head.name.final), default=0)
-    saves = [
-        save for save in saves if save.written >= started or (resumed and (save.written >= last or save.head.name.best))
-    ]
-    others = [
-        save
-        for save in saves
-        if save not in checkpoints and not save.head.name.best and _STARTING_POINTS.isdisjoint(save.head.name.words)
-    ]
-    final = [save for save in saves if "final" in save.head.name.words]
-    late = [save for save in others if save.written >= last or save.head.name.says_weights or choice.is_export(save)]
-    chosen = final or late or [save for save in saves if save.head.name.best]
+def _final_saves(found: Sequence[Series], start: Start) -> list[Save]:
+    """Those called final, else those saved for use, unless training went on after them. Else those called best."""
+    newest = {save for series in found if (save := choice.usable(series))}
+    own = [save for save in choice.newest_first(found) if not save.inherited and save.head.role >= Role.POSSIBLE]
+    checkpoints = [s for s in own if (s.key or s.head.name.rolling) and not (s.head.name.best or s.head.name.final)]
+
+    def is_last(save: Save) -> bool:
+        later = [other.written - save.written for other in checkpoints if other.written > save.written]
+        named = save.head.name.final or save.head.name.says_weights or choice.is_export(save)
+        return not later or (named and len(later) == 1 and later[0] < _WINDING_UP_NS and save.written >= start.time)
+
+    saves = [save for save in own if save in newest and (start.resumed or save.written >= start.time)]
+    for_use = [save for save in saves if save not in checkpoints and not save.head.name.best and is_last(save)]
+    for_use = [save for save in for_use if _STARTING_POINTS.isdisjoint(save.head.name.words)]
+    final = [save for save in for_use if "final" in save.head.name.words]
+    chosen = final or for_use or [save for save in saves if save.head.name.best]
     return [save for save in chosen if save.head.name.parent == chosen[0].head.name.parent]
 
 

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from mpiflow_initializers.checkpoints.formats import read_json
 
-_IN_A_NAME = re.compile(r"([A-Za-z]\w*)=(-?\d{1,18}(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?)")
+_IN_A_NAME = re.compile(
+    r"((?:[A-Za-z]+_)*[A-Za-z]+(?:\d+(?=[-_=]))?)(?:=|[-_]?(?=\d+\.\d))(-?\d{1,18}(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?)"
+)
+"""As in `val_f1=3`, `acc0.93` and `loss_8.0e-04`."""
 _MAX_DEPTH = 8
 _MAX_PER_CHECKPOINT = 200
 

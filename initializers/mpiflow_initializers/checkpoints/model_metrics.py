@@ -5,22 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpiflow_initializers import manifest
-from mpiflow_initializers.checkpoints import choice, metrics, output
+from mpiflow_initializers.checkpoints import metrics, output
 from mpiflow_initializers.checkpoints.formats import read_json
 from mpiflow_initializers.checkpoints.listing import stats_of
-from mpiflow_initializers.checkpoints.series import Save, Series
+from mpiflow_initializers.checkpoints.series import Save
 from mpiflow_initializers.checkpoints.volume import Volume
 
 
-def of_model(
-    outputs: Path, volume: Volume, found: Sequence[Series], retention: choice.Retention
-) -> dict[str, float | None]:
+def of_model(outputs: Path, volume: Volume, newest: Save | None, bests: Sequence[Save]) -> dict[str, float | None]:
     """The best checkpoint's if the model is that one, then the result files', then `metrics.json`. The last wins."""
     values: dict[str, float | None] = {}
-    newest, started = choice.resume_point(found), volume.journal.start().time
-    called_best = {save.head.name.base for save in choice.listed(found) if save.head.name.best}
-    for best in retention.bests(found, [newest] if newest else [], called_best):
-        if best is not newest and best.metrics and _is_the_model(best, volume, outputs):
+    started = volume.journal.start().time
+    for best in dict.fromkeys(bests):
+        if best.metrics and _is_the_model(best, volume, outputs):
             values |= best.metrics
     beside = {volume.folder, volume.folder / newest.head.name.parent} if newest else {volume.folder}
     for folder in (*sorted(beside), outputs):

@@ -29,6 +29,12 @@ def is_weights(path: str) -> bool:
     return name.role >= Role.POSSIBLE or (path.endswith(formats.WEIGHT_SUFFIXES) and not name.says_side)
 
 
+def is_side_file(path: str) -> bool:
+    """Whether it is plainly no model, as settings, results and logs are."""
+    name = names.parse(path)
+    return not is_weights(path) and (name.is_log or name.says_side or name.suffix in (".json", ".yaml", ".yml", ".md"))
+
+
 def is_result(path: str) -> bool:
     return path in (*RESULT_FILES, METRICS_FILE)
 

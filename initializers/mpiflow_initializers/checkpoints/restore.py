@@ -73,6 +73,8 @@ class Restorer:
         refill = (was_empty or self._fetched) and not origin.wanted
         if refill and origin.side_files:
             origin.side_files.restore(folder, self._access, _is_best_pointer if self._inherit else lambda _: True)
+            if self._volume.journal.of_a_run and not self._inherit:
+                origin.side_files.restore_output(folder.with_name("output"), self._access)
         if chosen is None:
             return None
         best = best_of(folder / chosen.head.path)
@@ -84,6 +86,7 @@ class Restorer:
         removed = origin.side_files.removed_parts if origin.side_files else set()
         beside = [] if origin.wanted else choice.to_restore(found, chosen, retention, everything=refill)
         others += [save for save in beside if save.head.name.best or save.head.path not in removed]
+        others += _replacements(found) if origin.volume is self._volume else []
         paths = {part.path for part in chosen.parts}
         for save in others:
             if paths.isdisjoint(part.path for part in save.parts) and not (self._inherit and choice.is_export(save)):
@@ -165,6 +168,16 @@ class Restorer:
         return True
 
 
+def _replacements(found: Sequence[Series]) -> list[Save]:
+    """The good copies of whatever was being saved over, such as the best, when the ranks were killed."""
+    saves = []
+    for series in found:
+        torn = {part.path for save in series.saves if not save.whole for part in save.fresh if part.stats is not None}
+        if (good := choice.usable(series)) and any(part.path in torn and not part.stats for part in good.parts):
+            saves.append(good)
+    return saves
+
+
 def _is_best_pointer(path: str) -> bool:
     return path.rpartition("/")[2].lower() in ("best", "best.txt", "best_checkpoint", "best_checkpoint.txt")
 
@@ -172,7 +185,7 @@ def _is_best_pointer(path: str) -> bool:
 def _choose(found: Sequence[Series], wanted: str | None) -> Save | None:
     if wanted is None:
         return choice.resume_point(found)
-    saves: Iterable[Save] = (save for save in choice.newest_first(found) if not save.problem)
+    saves: Iterable[Save] = (save for save in choice.newest_first(found) if save.whole)
     return next((save for save in saves if any(part.is_at(wanted) for part in save.fresh)), None)
 
 

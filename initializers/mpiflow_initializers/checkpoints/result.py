@@ -30,14 +30,14 @@ def fitted(found: dict[str, Any], first_metric: str | None = None) -> dict[str, 
     names = sorted(found["metrics"], key=lambda name: (name != first_metric, len(name) > 100, name.count(".")))
     notes = [_valid(note)[:_MAX_NOTE_LENGTH] for note in found["skipped"]]
     found = found | {
-        "warnings": [_valid(warning)[: 2 * _MAX_NOTE_LENGTH] for warning in found["warnings"][:2]],
+        "warnings": [_valid(warning)[:300] for warning in found["warnings"][:3]],
         "checkpoint": found["checkpoint"] and _valid(found["checkpoint"]),
         "checkpoints": [
             each | {"name": _valid(each["name"]), "uri": _valid(each["uri"])}
             for each in found["checkpoints"][:_MAX_CHECKPOINTS]
         ],
     }
-    found |= {name: _valid(found[name]) for name in ("error", "unsaved") if name in found}
+    found |= {name: _valid(found[name])[:800] for name in ("error", "unsaved", "note") if name in found}
     counts = {"checkpoints": _MAX_CHECKPOINTS, "notes": _MAX_NOTES, "metrics": min(len(names), _BUDGET // 10)}
 
     def cut() -> dict[str, Any]:

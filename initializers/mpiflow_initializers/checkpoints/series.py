@@ -94,10 +94,20 @@ def series_of(parts: Iterable[Part], *, finished: bool = False) -> list[Series]:
             by_key[part.facts.inherited, keys[part]].append(part)
         saves = [save for (_, key), same in by_key.items() for save in _saves(same, key)]
         saves.sort(key=lambda save: (not save.inherited, save.key, save.written, save.step or 0, _revision(save)))
-        judged = [save for save in _judged(saves, finished) if not save.head.gone]
+        judged = [save for save in _judged(_by_content(saves), finished) if not save.head.gone]
         if judged:
             found.append(Series(tuple(judged), _is_certain(judged)))
     return found
+
+
+def _by_content(saves: list[Save]) -> list[Save]:
+    """Small numbers may be slots that are used in turn, and then only what the saves hold can order them."""
+    whole = [save for save in saves if not (save.head.problem or save.head.gone)]
+    counters = {save: (save.head.facts.epoch, save.head.facts.step) for save in whole}
+    if any(not save.key or max(save.key) >= 10 for save in saves) or (None, None) in counters.values():
+        return saves
+    places = iter(sorted(whole, key=lambda save: (not save.inherited, *(number or 0 for number in counters[save]))))
+    return [next(places) if save in counters else save for save in saves]
 
 
 def _revision(save: Save) -> int:

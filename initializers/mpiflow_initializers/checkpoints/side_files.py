@@ -125,29 +125,39 @@ class SideFiles:
 
     def restore(self, folder: Path, access: Access, wanted: Callable[[str], bool]) -> None:
         """Put back those that the folder lacks."""
-
-        def lacking(path: str) -> bool:
-            return not files.is_ours(path) and wanted(path) and not os.path.lexists(folder / path)
-
-        def bring(path: str) -> None:
-            each = self.files[path]
-            try:
-                self._fetch(path, folder / path, access)
-            except MpiflowError as error:
-                return note(f"Cannot restore {path}: {error}")
-            files.set_mode(folder / path, files.PROGRAM_MODE if each.executable else files.FILE_MODE)
-            if manifest.sha256_of(folder / path) == each.sha256:
-                os.utime(folder / path, ns=(each.time, each.time))
-            return None
-
-        kept = [path for path, each in self.files.items() if not each.removed and not path.endswith((".lock", ".pid"))]
-        Crew().each(bring, list(filter(lacking, kept)), threads=8)
-        for path in filter(lacking, self.links):
-            if (target := self.links[path]).startswith("/") and "/checkpoints/" in target:
+        paths = (path for path, each in self.files.items() if not (each.removed or files.is_ours(path)))
+        self._bring(
+            {path: folder / path for path in paths if wanted(path) and not path.endswith((".lock", ".pid"))}, access
+        )
+        for path, target in self.links.items():
+            if target.startswith("/") and "/checkpoints/" in target:
                 target = os.path.relpath(target.partition("/checkpoints/")[2], os.path.dirname(path) or ".")
-            if (folder / path).parent.joinpath(target).resolve().is_relative_to(folder.resolve()):
+            inside = (folder / path).parent.joinpath(target).resolve().is_relative_to(folder.resolve())
+            if inside and wanted(path) and not os.path.lexists(folder / path):
                 files.make_folder((folder / path).parent)
                 (folder / path).symlink_to(target)
+
+    def restore_output(self, folder: Path, access: Access) -> None:
+        """What the run had written to its output when it failed, for a workspace that has lost it."""
+        prefix = f"{LEFTOVERS}/output/"
+        if not folder.exists():
+            self._bring(
+                {path: folder / path.removeprefix(prefix) for path in self.files if path.startswith(prefix)}, access
+            )
+
+    def _bring(self, targets: Mapping[str, Path], access: Access) -> None:
+        def bring(path: str) -> None:
+            each, target = self.files[path], targets[path]
+            try:
+                self._fetch(path, target, access)
+            except NotFound as error:
+                return note(f"Cannot restore {path}: {error}")
+            files.set_mode(target, files.PROGRAM_MODE if each.executable else files.FILE_MODE)
+            if manifest.sha256_of(target) == each.sha256:  # Else the index lags behind a newer upload.
+                os.utime(target, ns=(each.time, each.time))
+            return None
+
+        Crew().each(bring, [path for path, target in targets.items() if not os.path.lexists(target)], threads=8)
 
     def _fetch(self, path: str, target: Path, access: Access) -> None:
         key = key_for(path)

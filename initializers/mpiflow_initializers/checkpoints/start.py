@@ -18,11 +18,11 @@ from mpiflow_initializers.tasks import Task
 def resume(task: Task, volume: Volume) -> str | None:
     contents = volume.scan()
     found, chosen = _choose(volume, contents)
-    if task.to and any(save.problem or save.doubt for save in _passed_over(found, chosen)):
+    if task.to and any(not save.whole for save in _passed_over(found, chosen)):
         _repair(task, volume)
         found, chosen = _choose(volume, contents := volume.scan())
     passed = _passed_over(found, chosen)
-    said = choice.reasons(passed) + [f"{save.head.path}: {save.doubt}" for save in passed if save.doubt]
+    said = choice.reasons(passed)
     _clear(volume, contents, found, chosen, passed)
 
     outputs = Path(task.workspace, workspace.output(task.run))

@@ -13,7 +13,7 @@ from mpiflow_initializers.checkpoints.side_files import LEFTOVERS, SideFiles, So
 from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume, with_problem
 from mpiflow_initializers.errors import BadInput, MpiflowError, SourceChanged
 from mpiflow_initializers.manifest import Manifest
-from mpiflow_initializers.progress import note, size_text, some
+from mpiflow_initializers.progress import note, size_text
 from mpiflow_initializers.stores import Store
 
 _CHANGED = "it was rewritten or removed during its upload"
@@ -197,10 +197,8 @@ class Uploader:
 
     def _tidy(self, found: Sequence[Series], named: Collection[str], done: Uploaded) -> None:
         retention = self._retention
-        if retention.keep and found and retention.lacks_metric(found):
-            known = some(sorted({name for series in found for save in series.saves for name in save.metrics})) or "none"
-            lacking = f"no checkpoint has the metric {retention.metric} (they have: {known})"
-            done.skipped.append(f"retention: {lacking}, so all are kept")
+        if retention.keep and (warning := retention.warning(found)):
+            done.skipped.append(f"retention: {warning}")
         unwanted = retention.given_up(found, lambda save: all(part.stored for part in save.parts), named)
         for part in sorted(unwanted, key=lambda part: part.path):
             if part.stored:
