@@ -23,7 +23,7 @@ from mpiflow_initializers.progress import note
 from mpiflow_initializers.tasks import Task, TaskResult
 
 RESULT_BYTES = 4096
-_OPERATIONS = {"mirror": "mirroring", "prune": "prune", "pointer": "pointer", "webhook": "webhook"}
+_OPERATIONS = {"mirror": "mirroring", "prune": "prune", "pointer": "pointer", "reach": "reach", "webhook": "webhook"}
 
 
 def run_task(task: Task) -> dict[str, Any]:

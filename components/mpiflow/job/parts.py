@@ -180,7 +180,7 @@ class Scheduling(Part, frozen=True):
     priority: v.ObjectName | None = None
     """The WorkloadPriorityClass with Kueue, else the pods' PriorityClass."""
     start_timeout: v.Limit = timedelta(minutes=5)
-    """The longest time from admission until every pod is placed."""
+    """How long a pod may be without a node while no node or room is on its way."""
     queue_timeout: v.Limit | None = None
     """The longest wait for admission."""
     topology: Topology | None = None
