@@ -41,6 +41,8 @@ SCRIPTS = [
     ("opt-125m_step10.pt", "opt-125m_step10.pt"),
     ("init.pt state_100.dat", "state_100.dat"),
     ("step-1.pt attention_step1.npy step-2.pt mesh_step3.ply", "step-2.pt"),
+    ("model_rank0.pt", "model_rank0.pt"),
+    ("state_1.data documents.index", "state_1.data"),
     ("netG90.pth netG100.pth", "netG100.pth"),
     ("rl_model_900_steps.zip rl_model_1000_steps.zip", "rl_model_1000_steps.zip"),
     ("epoch-1-step-900.pt epoch-2-step-100.pt", "epoch-2-step-100.pt"),
@@ -327,3 +329,17 @@ def test_slots_that_are_used_in_turn_are_ordered_by_what_they_hold(run):
     assert run.resume() == "ckpt_1.pt"
     run.lose_volume()
     assert run.restart() == "ckpt_1.pt"
+
+
+@pytest.mark.parametrize("name", ["ba{}-rank0.pt", "step-{}/random_states_0.pkl", "last/random_states_0.pkl"])
+def test_a_script_whose_saves_all_lack_the_same_is_resumed_though_it_keeps_only_one(tmp_path, start, name):
+    run = Workspace(tmp_path)
+    start(run.task("follow"))
+    first = run.put(name.format(1))
+    until(lambda: list(run.run.glob("state/journal/*.json")), "the first save to be noted")
+    first.unlink()
+    if first.parent.name == "step-1":
+        first.parent.rmdir()
+    run.put(name.format(2))
+
+    assert run.resume() == name.format(2).partition("/")[0]

@@ -110,3 +110,38 @@ def test_a_cancelled_training_goes_on_from_the_store_when_its_volume_is_empty(sp
 
     drive_until_printed(again, f"resume checkpoint={cancelled.checkpoint.rstrip('/').rpartition('/')[2]}")
     assert_resumed_to_the_same_weights(space, again, undisturbed)
+
+
+@pytest.mark.thorough
+@side_by_side
+def test_a_save_that_a_preemption_tears_comes_back_from_the_store_with_no_client(space):
+    """The store is then made to fail, which the status shows."""
+    script = """
+        cd "$MPIFLOW_CHECKPOINTS"
+        if [ -n "$MPIFLOW_RESUME_FROM" ]; then echo "found $(cat last.pt)"; else echo weights > last.pt; fi
+        trap ': > last.pt; exit 143' TERM
+        while :; do [ ! -e ../more ] || date > "step-$(date +%s).pt"; sleep 2; done
+    """
+    space.s3.create_bucket(Bucket=(bucket := f"{space.bucket}-torn"))
+    store = {"to": f"s3://{bucket}", "secret": space.secret}
+    run = space.client().submit(shell_job(space, "torn", script, checkpoints=store))
+
+    def keys():
+        return [item["Key"] for item in space.s3.list_objects_v2(Bucket=bucket).get("Contents", ())]
+
+    drive_until(run, lambda _: any(key.endswith("manifest.json") for key in keys()), "the upload")
+    [workload] = (each["metadata"]["name"] for each in space.get("workloads") if run.id in each["metadata"]["name"])
+    for active in ("false", "true"):
+        space.kubectl("patch", "workload", workload, "--type=merge", "-p", f'{{"spec": {{"active": {active}}}}}')
+        until(lambda: bool(pods_of(space, run, "node")) == (active == "true"), "the workers to go or come")  # noqa: B023
+    drive_until_printed(run, "found weights")
+    assert run.status().attempt == 1
+
+    for key in keys():
+        space.s3.delete_object(Bucket=bucket, Key=key)
+    space.s3.delete_bucket(Bucket=bucket)
+    (space.volume / "runs" / run.id / "more").touch()
+    [warning] = drive_until(run, lambda status: status.warnings, "a warning").warnings
+    assert warning.startswith("Uploads to the store are failing")
+    assert bucket in warning
+    run.delete(force=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from mpiflow_initializers.checkpoints.names import Role
 from mpiflow_initializers.checkpoints.parts import Part
-from mpiflow_initializers.checkpoints.series import Save, Series
+from mpiflow_initializers.checkpoints.saves import Save, Series
 from mpiflow_initializers.progress import some
 
 

@@ -22,7 +22,8 @@ from mpiflow_initializers.checkpoints import (
 from mpiflow_initializers.checkpoints.formats import read_json
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.listing import stats_of
-from mpiflow_initializers.checkpoints.series import Series, series_of
+from mpiflow_initializers.checkpoints.saves import Series
+from mpiflow_initializers.checkpoints.series import series_of
 from mpiflow_initializers.checkpoints.side_files import LEFTOVERS, Source
 from mpiflow_initializers.checkpoints.upload import Uploader
 from mpiflow_initializers.checkpoints.volume import Contents, Volume

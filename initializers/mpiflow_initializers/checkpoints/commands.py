@@ -8,7 +8,8 @@ from mpiflow_initializers import files
 from mpiflow_initializers.access import Access
 from mpiflow_initializers.checkpoints import choice, listing, origins, store
 from mpiflow_initializers.checkpoints.restore import Origin, Restorer
-from mpiflow_initializers.checkpoints.series import Save, series_of
+from mpiflow_initializers.checkpoints.saves import Save
+from mpiflow_initializers.checkpoints.series import series_of
 from mpiflow_initializers.checkpoints.upload import Uploader
 from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound

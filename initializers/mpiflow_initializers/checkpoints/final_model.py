@@ -10,7 +10,7 @@ from mpiflow_initializers.checkpoints import choice, names, output
 from mpiflow_initializers.checkpoints.journal import Start
 from mpiflow_initializers.checkpoints.listing import stats_of
 from mpiflow_initializers.checkpoints.names import Role
-from mpiflow_initializers.checkpoints.series import Save, Series
+from mpiflow_initializers.checkpoints.saves import Save, Series
 from mpiflow_initializers.checkpoints.volume import Contents, Volume
 
 _STARTING_POINTS = {"init", "initial", "base", "pretrained", "teacher", "ref", "reference"}

@@ -67,7 +67,7 @@ class Follower:
 
         parts = [part if is_finished(part) else replace(part, problem=_BUSY) for part in contents.parts]
         state: dict[str, object] = {
-            part.path: (part.stats, part.lack, settled(part.path) and not contents.entry_of(part))
+            part.path: (part.stats, part.facts.lack, settled(part.path) and not part.facts.save_parts)
             for part in parts
             if not part.gone and part.problem != _BUSY
         }
@@ -106,18 +106,20 @@ class Follower:
         return True
 
     def _note_digests(self, contents: Contents) -> None:
-        """Of what was not uploaded, so that damage is found before it is resumed from."""
+        """Of what was not uploaded, so that damage is found before it is resumed from.
+
+        A save that lacks something is noted too: should the next lack the same, neither is unfinished.
+        """
         entries, journal = self._volume.journal.entries(), self._volume.journal
-        for part, save in on_volume(
-            save for save in choice.newest_first(series_of(contents.parts)) if not save.problem
-        ):
-            entry = entries.get(part.path)
+        for part, save in on_volume(choice.newest_first(series_of(contents.parts))):
+            entry, facts = entries.get(part.path), as_seen(part, save)
             if entry is None or entry.stats != part.stats:
                 entry = Entry(part.stats or {}, part.facts.commit)
-            if entry.digests or entry.given_up or self._volume.damage(part):
+            if part.problem or entry.given_up or entry.published or (entry.digests and entry.facts == facts):
                 continue
-            if digests := self._volume.digests_of(part):
-                journal.record(part.path, replace(entry, facts=as_seen(part, save), digests=digests))
+            digests = entry.digests or (None if self._volume.damage(part) else self._volume.digests_of(part))
+            if digests:
+                journal.record(part.path, replace(entry, facts=facts, digests=digests))
 
 
 def follow(task: Task, volume: Volume) -> Task:

@@ -31,7 +31,7 @@ def inspect(path: str, folder: Path, stats: Stats, facts: Facts, *, earlier: Ent
 
 
 def _inspect_folder(part: Part, path: Path, earlier: Entry | None, vouched: bool) -> Part:
-    stats, lack, commit = part.stats or {}, None, ""
+    stats, lack, commit = part.stats or {}, "", ""
     if earlier and earlier.commit and stats.get(earlier.commit) == earlier.stats.get(earlier.commit):
         for name, stat in earlier.stats.items():  # Adding a file is fine. Changing one takes a new commit.
             if stats.get(name) != stat and not names.parse(name).is_log:
@@ -42,7 +42,7 @@ def _inspect_folder(part: Part, path: Path, earlier: Entry | None, vouched: bool
             layouts.Folder(path, part.sizes, part.facts.world_size, vouched), part.facts.layout
         )
     except layouts.Lacking as error:
-        lack = None if vouched else str(error)
+        lack = "" if vouched else str(error)
     if commit:
         return replace(part, facts=replace(part.facts, commit=commit, written=stats[commit][1]))
     state = {name: stat for name, stat in stats.items() if holds_state(names.parse(name))}
@@ -54,7 +54,7 @@ def _inspect_folder(part: Part, path: Path, earlier: Entry | None, vouched: bool
         last = max(before, key=lambda name: before[name][1], default="")
         mixed = bool(last) and state[last] == before[last] and any(state[name] != before[name] for name in before)
     written = max((time for _, time in state.values()), default=part.facts.written)
-    return replace(part, facts=replace(part.facts, written=written, mixed=mixed), lack=lack)
+    return replace(part, facts=replace(part.facts, written=written, mixed=mixed, lack=lack))
 
 
 def _files_to_check(part: Part) -> list[str]:

@@ -1,6 +1,7 @@
 """When each framework's folder is complete. A rule names the file that commits it, or says what is wrong."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -66,6 +67,16 @@ def _need_every_rank(what: str, ranks: Iterable[int], world_size: int | None) ->
     expected = max(max(present, default=-1) + 1, world_size or 0)
     if len(present) < expected:
         raise Lacking(f"it has {what} of {len(present)} ranks out of {expected}")
+
+
+def lacking_ranks(paths: Iterable[str], world_size: int | None) -> str | None:
+    """Of files whose names say that there is one for each rank."""
+    counts = Counter(
+        shape for path in paths if (shape := re.sub(r"rank[-_]?\d+", "/", path)).count("/") == path.count("/") + 1
+    )
+    if (fewest := min(counts.values(), default=0)) and fewest < (world_size or 0):
+        return f"it has the files of {fewest} ranks out of {world_size}"
+    return None
 
 
 def _hugging_face(folder: Folder) -> str:
@@ -213,7 +224,11 @@ def commit_file(folder: Folder, layout: str) -> str:
                 raise Incomplete(f"in {inner}, {error}" if inner else str(error)) from None
     if MARKER in folder.sizes:
         return MARKER
-    return _RULES[layout](folder) if layout in _RULES else ""
+    if layout in _RULES:
+        return _RULES[layout](folder)
+    if lack := lacking_ranks((name for name in folder.sizes if names.parse(name).role), folder.world_size):
+        raise Lacking(lack)
+    return ""
 
 
 def _need_indexed_shards(folder: Folder) -> None:

@@ -8,7 +8,7 @@ from mpiflow_initializers import manifest
 from mpiflow_initializers.checkpoints import metrics, output
 from mpiflow_initializers.checkpoints.formats import read_json
 from mpiflow_initializers.checkpoints.listing import stats_of
-from mpiflow_initializers.checkpoints.series import Save
+from mpiflow_initializers.checkpoints.saves import Save
 from mpiflow_initializers.checkpoints.volume import Volume
 
 

@@ -177,7 +177,7 @@ class Name:
     def role(self) -> Role:
         """Of a file."""
         words = set(self.words)
-        if self.base == ".metadata":
+        if self.base == ".metadata" or self.suffix in (".index", ".meta"):
             return Role.HELPER
         if self.is_log or self.suffix in _SOURCE_SUFFIXES or "/." in f"/{self.path}":
             return Role.SIDE

@@ -115,7 +115,7 @@ def _in_folder(path: Path) -> Origin:
     around = Volume(path.parent, wanted=lambda other: other.parent == path.parent and _is_near(other, path))
     near = {part.path: part for part in around.scan().parts if not part.gone}
     seen = near.pop(path.name, None)
-    named = seen if seen and not (seen.problem or seen.lack) else around.look_at(path.name)
+    named = seen if seen and not (seen.problem or seen.facts.lack) else around.look_at(path.name)
     return Origin([*near.values(), named], around, wanted=path.name) if named else Origin([])
 
 

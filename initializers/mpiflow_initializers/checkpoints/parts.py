@@ -1,6 +1,6 @@
 """A part is what is uploaded as one piece: a folder that is a save, or one file of a save."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,8 @@ class Facts:
     """When the ranks that wrote it were started. Times are the volume's, in nanoseconds."""
     world_size: int | None = None
     inherited: bool = False
+    lack: str = ""
+    """What a rule misses in a folder. Other saves with the same lack overrule that."""
     mixed: bool = False
     """A folder that was being saved over, and may hold files of two moments."""
     save_began: int | None = None
@@ -48,12 +50,12 @@ class Facts:
     def from_json(cls, document: dict[str, Any]) -> "Facts":
         """A value of the wrong type is left out: anybody may have written to a store."""
         known: dict[str, Any] = {}
-        for each in fields(cls):
-            value, default = document.get(each.name), getattr(cls(), each.name)
+        for name, default in vars(cls()).items():
+            value = document.get(name)
             if isinstance(value, dict) and isinstance(default, dict):
-                known[each.name] = {key: number for key, number in value.items() if type(number) in (int, float)}
+                known[name] = {key: number for key, number in value.items() if type(number) in (int, float)}
             elif type(value) is (int if default is None else type(default)):
-                known[each.name] = value
+                known[name] = value
         return cls(**known)
 
 
@@ -77,8 +79,6 @@ class Part:
     digests: Manifest | None = None
     problem: str | None = None
     """Why it is shown to be unfinished or damaged."""
-    lack: str | None = None
-    """What its framework's rule misses. A series in which every save has the same lack overrules that."""
 
     @property
     def is_folder(self) -> bool:

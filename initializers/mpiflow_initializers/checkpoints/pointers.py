@@ -9,7 +9,7 @@ from pathlib import Path
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import layouts, names
 from mpiflow_initializers.checkpoints.listing import Listing
-from mpiflow_initializers.checkpoints.series import Save
+from mpiflow_initializers.checkpoints.saves import Save
 
 _LARGEST = 4096
 

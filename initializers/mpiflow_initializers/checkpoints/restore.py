@@ -16,7 +16,8 @@ from mpiflow_initializers.checkpoints.inspection import best_of
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.listing import list_folder, stats_of
 from mpiflow_initializers.checkpoints.parts import Part
-from mpiflow_initializers.checkpoints.series import Save, Series, series_of
+from mpiflow_initializers.checkpoints.saves import Save, Series
+from mpiflow_initializers.checkpoints.series import series_of
 from mpiflow_initializers.checkpoints.side_files import SideFiles
 from mpiflow_initializers.checkpoints.volume import Volume, as_seen, with_problem
 from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound

@@ -8,7 +8,8 @@ from mpiflow_initializers import files, workspace
 from mpiflow_initializers.checkpoints import choice, output, pointers, result
 from mpiflow_initializers.checkpoints.journal import Entry, Start
 from mpiflow_initializers.checkpoints.listing import stats_of
-from mpiflow_initializers.checkpoints.series import Save, Series, series_of
+from mpiflow_initializers.checkpoints.saves import Save, Series
+from mpiflow_initializers.checkpoints.series import series_of
 from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume, with_problem
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.progress import note, some

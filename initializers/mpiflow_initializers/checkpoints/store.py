@@ -11,7 +11,7 @@ from typing import Any
 from mpiflow_initializers import files, manifest, publishing
 from mpiflow_initializers.checkpoints import names
 from mpiflow_initializers.checkpoints.parts import Facts, Part, Stored
-from mpiflow_initializers.checkpoints.series import Save
+from mpiflow_initializers.checkpoints.saves import Save
 from mpiflow_initializers.errors import Corrupt
 from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.progress import note
@@ -145,7 +145,7 @@ def merged(here: Iterable[Part], there: Iterable[Part], folder: Path) -> list[Pa
         if twin:
             left[part.path].remove(twin)
             facts = twin.facts if twin.facts.written == part.facts.written and not part.facts.save_parts else part.facts
-            parts.append(replace(part, facts=facts, stored=twin.stored, digests=twin.digests, lack=None))
+            parts.append(replace(part, facts=facts, stored=twin.stored, digests=twin.digests))
         elif not (part.gone and left[part.path]):
             parts.append(part)
     return [*parts, *(part for others in left.values() for part in others)]

@@ -8,7 +8,8 @@ from mpiflow_initializers.checkpoints import choice, pointers, store
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.outages import is_outage
 from mpiflow_initializers.checkpoints.parts import Part, Stats
-from mpiflow_initializers.checkpoints.series import Save, Series, series_of
+from mpiflow_initializers.checkpoints.saves import Save, Series
+from mpiflow_initializers.checkpoints.series import series_of
 from mpiflow_initializers.checkpoints.side_files import LEFTOVERS, SideFiles, Source, key_for
 from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume, with_problem
 from mpiflow_initializers.errors import BadInput, MpiflowError, SourceChanged

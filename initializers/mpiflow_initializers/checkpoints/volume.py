@@ -11,7 +11,7 @@ from mpiflow_initializers.checkpoints import inspection
 from mpiflow_initializers.checkpoints.journal import Entry, Journal
 from mpiflow_initializers.checkpoints.listing import Listing, list_folder, stats_of
 from mpiflow_initializers.checkpoints.parts import Facts, Part, Stats
-from mpiflow_initializers.checkpoints.series import Save
+from mpiflow_initializers.checkpoints.saves import Save
 from mpiflow_initializers.manifest import Manifest
 
 _REMEMBERED = 2048
@@ -51,7 +51,7 @@ class Volume:
             for layout, found in (("file", listing.files), ("unknown", listing.folders))
             for path, stats in found.items()
         ]
-        self._inspected = {part.path: part for part in parts if not (part.problem or part.lack)}
+        self._inspected = {part.path: part for part in parts if not (part.problem or part.facts.lack)}
         gone = [
             Part(path, entry.facts)
             for path, entry in entries.items()
@@ -61,9 +61,9 @@ class Volume:
         return Contents([*parts, *(part for part in gone[-_REMEMBERED:] if part.name.counted)], listing, entries)
 
     def _part(self, path: str, stats: Stats, new: Facts, entry: Entry | None) -> Part:
-        if entry and entry.stats == stats and entry.facts:
+        if entry and entry.stats == stats and entry.facts and (entry.facts.save_parts or not entry.facts.lack):
             return Part(path, entry.facts, stats, digests=entry.digests)
-        if entry and entry.stats == stats:
+        if entry and entry.stats == stats and not entry.facts:
             part = inspection.inspect(
                 path, self.folder, stats, replace(new, world_size=None), earlier=None, vouched=True
             )
@@ -74,7 +74,10 @@ class Volume:
         part = inspection.inspect(path, self.folder, stats, new, earlier=entry, vouched=False)
         old = entry.facts if entry else None
         if old and old.written == part.facts.written and part.is_folder:  # Only a side file in it has changed.
-            return replace(part, facts=replace(part.facts, start=old.start, inherited=old.inherited), lack=None)
+            return replace(part, facts=replace(part.facts, start=old.start, inherited=old.inherited))
+        if entry and old and old.lack and old.lack == part.facts.lack and not stats.items() & entry.stats.items():
+            # It has been saved over in full with the same lack, so that is how this script saves.
+            return replace(part, facts=replace(part.facts, save_began=part.facts.written, save_parts=1))
         if old and old.written >= part.facts.written:  # It is seen later, whatever time a copy has kept.
             return replace(part, facts=replace(part.facts, written=old.written + 1))
         return part
