@@ -18,6 +18,8 @@ MAX_FACTS = 40
 MAX_MESSAGE = 2000
 MAX_WARNINGS = 20
 
+SCORING_LABEL = {"app.kubernetes.io/component": "scoring"}
+"""A job with this label is not meant to leave a model."""
 NOT_COLLECTED = "Checkpoints were not collected"
 UPLOADS_FAIL = "Uploads to the store are failing, and are being tried again: "
 

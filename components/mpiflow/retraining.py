@@ -4,6 +4,7 @@ Each step takes and gives data that survives JSON, and may be repeated, so an or
 """
 
 import contextlib
+import glob
 import hashlib
 import json
 import math
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from mpiflow import images
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
 from mpiflow.job import MPIJob, Source, from_form, parse_source, uris
+from mpiflow.record import SCORING_LABEL
 from mpiflow.status import Data, Phase, StagedInput
 from mpiflow_initializers.progress import some
 from mpiflow_initializers.promotion import Candidate, is_new_base
@@ -111,6 +113,7 @@ def plan(
     scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else None)
     _check(job, scoring, metric)
     _check_apart(job, pointer)
+    job = _without_holdout(job, scoring.dataset)
 
     state = client.call("pointer.show", {"pointer": pointer}, secret=secret, job=job)
     # Each source is staged once, so that training and scoring pin the same content even if it changes meanwhile.
@@ -157,7 +160,8 @@ def scoring_jobs(client: "Client", plan: Plan, run_id: str) -> dict[str, MPIJob]
     """The jobs that score the run's model, `candidate`, and the model to beat, `current`, if there is one."""
     models = {"candidate": _trained_model(client, plan, run_id), "current": plan.rival}
     names = {role: f"{plan.job.name[:20].rstrip('-')}-{role}" for role in models}
-    return {role: plan.scoring.merged({"name": names[role], "model": model}) for role, model in models.items() if model}
+    scoring = plan.scoring.merged({"labels": plan.scoring.labels | SCORING_LABEL})
+    return {role: scoring.merged({"name": names[role], "model": model}) for role, model in models.items() if model}
 
 
 def score(
@@ -277,6 +281,17 @@ def _check_apart(job: MPIJob, pointer: str) -> None:
                     f"{what} lies within the job's {name}, which each run would therefore change. "
                     f"Move it out, or leave it out with {name}.exclude."
                 )
+
+
+def _without_holdout(job: MPIJob, holdout: Source | None) -> MPIJob:
+    """A holdout that is a part of the dataset is kept from training."""
+    if not (holdout and job.dataset):
+        return job
+    inner = f"{holdout.uri.rstrip('/')}/".removeprefix(root := f"{job.dataset.uri.rstrip('/')}/").rstrip("/")
+    if not f"{holdout.uri.rstrip('/')}/".startswith(root) or (not inner and holdout.include == job.dataset.include):
+        return job
+    globs = [f"/{glob.escape(inner)}"] if inner else holdout.include
+    return job.merged({"dataset.exclude": list(dict.fromkeys([*job.dataset.exclude, *globs]))}) if globs else job
 
 
 def _holdout_within(client: "Client", job: MPIJob, dataset: StagedInput) -> Source | None:

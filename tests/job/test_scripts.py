@@ -73,6 +73,8 @@ CRASHES = [
     "crash | tee log || exit $?",
     '[ "$RANK" = 1 ] && crash && echo after\necho after',
     "false || crash; echo after",
+    '[ "$RANK" = 1 ] && crash',
+    'main() { [ "$RANK" = 1 ] && crash | cat; }; main; echo after',
     "A=$(crash)\necho after",
     "{ crash; echo after; } | tee log",
     "(crash; echo after); echo after",
@@ -108,6 +110,8 @@ ORDINARY = {
     "found=$(echo a | grep b); echo b": "b",
     '[ "$RANK" = 0 ] && echo a\necho b': "b",
     '[ "$RANK" = 0 ] && crash && crash; echo $?': "1",
+    'echo b; [ "$RANK" = 0 ] && echo a': "b",
+    'log() { [ "$RANK" = 0 ] && echo "$@"; }\nlog a\necho b': "b",
     "command -v none && none; echo b": "b",
     "crash || echo b": "partial b",
     "crash >/dev/null | cat || echo $?; crash >/dev/null && echo a || true": "7",
@@ -247,6 +251,11 @@ def test_a_path_from_a_variable_that_is_not_set_stops_the_rank(worker):
         ("command: a\nrdma: {env: {LD_PRELOAD: 'a:$LD_PRELOAD'}}", "Variables expand only"),
         ("command: nohup a > log &", "ends with `&`"),
         ("command: >\n  a\n    lr=1", "indented line 'lr=1' would run as a command"),
+        ("command: >\n  source a/activate\n  python b.py", "'python b.py' would join the line above"),
+        ("command: >-\n  cd a && echo b\n  python b.py", "'python b.py' would join the line above"),
+        ("command: >\n  # train\n  a", "'a' would join the line above"),
+        ("command: >\n  a --b 1 # small\n  --c 2", "'--c 2' would join the line above"),
+        ("command: [a, '&&', b]", "`&&` is only an argument"),
         ("command: a\nenv: {HCA: mlx5_0,mlx5_1}", "job:3: env: .*'mlx5_1' is not part of 'mlx5_0'"),
         ("command: a\nrdma: {env: {A: b, UCX_TLS: rc, sm}}", "'sm' is not part of 'rc'"),
         ("command: a\nlabels: {a: é,c}", "'c' is not part of 'é'"),
@@ -281,3 +290,10 @@ def test_a_stored_job_opens_though_it_would_now_be_refused():
     stored = MPIJob.model_validate({"name": "a", "command": ["a", "$(MPIFLOW_OUT)"], "workers": 10**9})
 
     assert stored.merged({"checkpoints.keep": 2}).command == ("a", "$(MPIFLOW_OUT)")
+
+
+@pytest.mark.parametrize("first", ["cd a &&", "source a;", "env A='#'", "timeout 5", "echo a | A=1"])
+def test_a_folded_line_may_start_the_program_that_the_line_above_leads_to(first):
+    job = MPIJob.from_text(f"name: a\ncommand: >\n  {first}\n  python b.py\n  --c 1\n")
+
+    assert " ".join(job.command).endswith("python b.py --c 1")

@@ -53,6 +53,8 @@ def test_nights_warm_start_promote_skip_and_refuse(client, plan, tmp_path):
     first = retraining.retrain(client, plan())
     assert (first.promoted, first.version, first.candidate_score, first.current_score) == (True, 1, 110, 100)
 
+    assert [status.warnings for status in client.list()] == [()] * 3
+
     quiet = plan()
     assert (quiet.train, quiet.job.model.uri) == (False, first.model)
     assert retraining.retrain(client, quiet) is None
@@ -119,6 +121,9 @@ def test_scoring_sees_training_data_only_when_that_is_asked_for(client, job, pla
 
     write(tmp_path / "data/holdout.csv", "unseen")
     assert seen(plan(holdout=None)) == ["holdout.csv"]
+    for part in ({"uri": job.dataset.uri, "include": ["holdout.csv"]}, f"{job.dataset.uri}/holdout.csv"):
+        made = plan(holdout=part)
+        assert (seen(made), made.inputs["dataset"].files) == (["holdout.csv"], 1)
 
 
 def test_on_s3_with_a_secret_the_pointer_is_a_valid_model(job, minio, bucket, tmp_path):

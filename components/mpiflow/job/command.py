@@ -3,6 +3,8 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from mpiflow.job import script
@@ -64,6 +66,8 @@ def script_index(command: Sequence[str]) -> int | None:
 def slips(command: Sequence[str]) -> Iterator[str]:
     """What would make a run succeed without its training."""
     statements = _statements(command[index]) if (index := script_index(command)) else []
+    if not index and (operator := next((word for word in command if word in ("&&", "||", "2>&1")), None)):
+        yield f"In a list, `{operator}` is only an argument. Give the command as one string, which a shell then reads."
     if statements and statements[-1].background:
         yield "This ends with `&`, so the rank and its program would end at once. Remove the `&`, or add `wait`."
 
@@ -75,6 +79,31 @@ def stray_line(folded: str) -> str | None:
         if folded[folded.rfind("\n", 0, start) + 1 : start].isspace():
             return folded[start:].partition("\n")[0]
     return None
+
+
+def swallowed_line(typed: str) -> str | None:
+    """The first line that YAML's `>` joins to a comment, or makes an argument though it starts a program."""
+    for above, line in pairwise(typed.splitlines()):
+        indents = {len(each) - len(each.lstrip()) for each in (above, line)}
+        if not (above.strip() and line.strip()) or len(indents) > 1:
+            continue
+        with suppress(script.Unreadable):
+            read = script.read(above)
+            commands = [pipeline.commands[-1] for statement in read.statements for pipeline in statement.pipelines]
+            rest = above[read.tokens[-2].end :] if len(read.tokens) > 1 else above
+            is_open = (
+                commands
+                and commands[-1].end == len(above.rstrip())
+                and _WHOLE_COMMAND.match(above[commands[-1].start :])
+            )
+            if "#" in rest or (is_open and _PROGRAM.match(line.strip())):
+                return line.strip()
+    return None
+
+
+_PROGRAM = re.compile(r"(python[\d.]*|bash|sh|source|export|cd|echo|pip3?|exec)\s")
+_WHOLE_COMMAND = re.compile(r"(python[\d.]*|bash|source|\.|export|cd|echo|pip3?|set|mkdir|ls)\s")
+"""These start no program that their arguments name, as `env` or `timeout` do."""
 
 
 def _statements(text: str) -> list[script.Statement]:

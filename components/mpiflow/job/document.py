@@ -57,8 +57,8 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
     """A list's items, or a mapping's keys and values in turn."""
     mapping: bool = False
-    folded: bool = False
-    """Written under `>`."""
+    folded: str = ""
+    """The lines as they were typed, if under `>`."""
     gap: str | None = None
     """Inside brackets or braces, the text between the node before it and this one."""
     values: int = 1
@@ -155,7 +155,9 @@ class _Composer:
             raise self._refuse(line, f"YAML tags are not supported. {_QUOTE}")
         if isinstance(event, yaml.ScalarEvent):
             node = self._counted(_Node(line, event.value, characters=len(event.value)), line, depth)
-            node.plain, node.folded = not (event.style or event.tag), event.style == ">"
+            node.plain = not (event.style or event.tag)
+            if event.style == ">" and event.start_mark and event.end_mark:
+                node.folded = self._text[event.start_mark.index : event.end_mark.index].partition("\n")[2]
             if event.tag == _NULL_TAG:
                 node.null = "yes"
             elif event.value in NULLS and node.plain:
@@ -211,6 +213,8 @@ def _misread(node: _Node, path: FieldPath) -> Iterator[tuple[_Node, str]]:
         if script.folded and (line := command.stray_line(script.text or "")):
             advice = "Indent all lines alike to join them, or write `|` for several commands."
             yield script, f"Under `>`, the indented line {shown(line)} would run as a command of its own. {advice}"
+        elif line := command.swallowed_line(script.folded):
+            yield script, f"Under `>`, {shown(line)} would join the line above it, and not run. Write `|` in its place."
     if node.mapping and path[:1] != ("manifest",):
         for before, key, value in zip(items[1::2], items[2::2], items[3::2], strict=False):
             if value.gap is not None and ":" not in value.gap and key.text is not None:

@@ -25,6 +25,7 @@ _CHORES = ("mkdir", "rmdir", "rm", "ulimit")
 """These fail where the work is done already, as after a restart or by another rank, or is not allowed in a pod."""
 _ASKS = re.compile(_QUESTION, re.DOTALL)
 _CAPTURES_AN_ANSWER = re.compile(rf"(?:\$\(|`|\|)\s*{_QUESTION}[^|]*$")
+_ASKS_FOR_A_RANK = re.compile(r"(?:\[\[?|test) [^\n(`|]*RANK[^\n(`|]*")
 _OF_BASH = re.compile(r"source|\[\[|function|pipefail|shopt|declare|pushd|\|&|&>.*|\d*<<<.*|[<>(]\(.*|\w+\+?=\(.*")
 
 
@@ -58,6 +59,7 @@ class _Checks:
         *leading, last = self._read.statements or [Statement([])]
         self._list(leading, "exit")
         self._statement(last, "exit", ends_the_script=True)
+        self._excuse_other_ranks(last)
         pieces, position = [], 0
         for start, end, new in sorted(self._edits, key=lambda edit: edit[:2]):
             pieces += [self._text[position:start], new]
@@ -79,6 +81,15 @@ class _Checks:
             self._pipeline(pipeline, None if handled else leave, check=not (statement.background or ends_the_script))
         if statement.background and self._waits:
             self._insert(statement.background.end, ' mpiflow_jobs="$mpiflow_jobs $!"; ')
+
+    def _excuse_other_ranks(self, statement: Statement) -> None:
+        """`[ "$RANK" = 0 ] && save`, at the end of a script or a function, is no failure of the other ranks."""
+        first, *rest = statement.pipelines or [Pipeline(0, [])]
+        if not rest or statement.background or any(each.followed_by == "||" for each in statement.pipelines):
+            return
+        question, last = self._text[first.start : first.commands[-1].end], rest[-1].commands[-1]
+        if _ASKS_FOR_A_RANK.fullmatch(question) and not self._asks(last):
+            self._insert(last.end, f' || {{ mpiflow_last=$?; ! {question} || (exit "$mpiflow_last"); }}')
 
     def _pipeline(self, pipeline: Pipeline, leave: str | None, *, check: bool) -> None:
         *leading, last = pipeline.commands
@@ -133,6 +144,8 @@ class _Checks:
             self._edits.append((command.words[index].start, command.words[index].end, f"'{inner}'"))
         self._list(command.conditions, None)
         self._list(command.body, {"(": "exit", "function": "return"}.get(command.kind, leave))
+        if command.kind == "function" and command.body:
+            self._excuse_other_ranks(command.body[-1])
 
     def _asks(self, command: Command) -> bool:
         words = [word.text for word in command.words]

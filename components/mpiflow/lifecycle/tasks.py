@@ -6,7 +6,7 @@ from typing import Any
 from mpiflow.backends.base import Backend
 from mpiflow.job import Checkpoints, Source
 from mpiflow.lifecycle import ending
-from mpiflow.record import NOT_COLLECTED, Record
+from mpiflow.record import NOT_COLLECTED, SCORING_LABEL, Record
 from mpiflow.status import Collection, StagedInput
 from mpiflow_initializers.tasks import Task
 
@@ -57,7 +57,8 @@ def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> 
     warnings = [*value.get("warnings", ())]
     if not collection.checkpoint:
         warnings += [f"Not a complete checkpoint: {why}" for why in collection.skipped[:3]]
-    if record.attempt.outcome == "succeeded" and not collection.model and not record.job.manifest:
+    trains = not record.job.manifest and not SCORING_LABEL.items() <= record.job.labels.items()
+    if trains and record.attempt.outcome == "succeeded" and not collection.model:
         newest = f" Its newest checkpoint is {collection.checkpoints[0].name}." if collection.checkpoints else ""
         warnings.append(f"The run left no model: nothing in $MPIFLOW_OUTPUT, and none beside its checkpoints.{newest}")
     standing = tuple(warning for warning in record.warnings if not warning.startswith(NOT_COLLECTED))
