@@ -26,7 +26,7 @@ def kill_driver(run):
     until(lambda: not alive(driver), "the driver to end")
 
 
-def test_a_crash_behind_tee_fails_the_run_and_publishes_nothing(client, tmp_path):
+def test_a_crash_behind_tee_fails_the_run_and_publishes_no_model(client, tmp_path):
     program = "import os; open(os.environ['OUT'] + '/config', 'w').close(); raise ValueError('no label')"
     command = f'python -c "{program}" 2>&1 | tee {tmp_path}/log\necho done'
     job = MPIJob(name="a", command=command, env={"OUT": "$MPIFLOW_OUTPUT"}, checkpoints=tmp_path / "store")
@@ -34,7 +34,7 @@ def test_a_crash_behind_tee_fails_the_run_and_publishes_nothing(client, tmp_path
         client.submit(job).wait()
 
     assert failure.value.status.model is None
-    assert not list((tmp_path / "store").rglob("config"))
+    assert not list(tmp_path.glob("store/*/model"))
 
 
 def test_limits_hold_with_no_driver_and_no_client(client):

@@ -122,19 +122,21 @@ class Restorer:
     def _obtain(self, part: Part, origin: Origin) -> Path | None:
         """Gives the draft of a part that was fetched, or None if a good copy is in its place."""
         draft = self._volume.journal.arriving / os.urandom(4).hex() if part.stats else self._draft_for(part)
+        repaired = []
         if part.stats is not None and origin.volume:
             problem = origin.volume.damage(part)
             if not problem:
                 return None if origin.volume is self._volume else _copy(part, origin.volume, draft, self._volume)
             if not part.stored:
                 raise Corrupt(problem)
-            self._damaged.append(f"{part.path} on the volume: {problem}")
+            repaired = [f"{part.path} on the volume: {problem}"]
         assert part.stored
         if problem := store.missing(part.stored.store, part.stored.manifest):
             raise Corrupt(problem)
         digest = part.stored.manifest.digest
         staging.stage(f"{part.stored.store.uri}/", draft, digest=digest, access=self._access, mirrors=Mirrors())
         shutil.rmtree(draft / files.OURS, ignore_errors=True)
+        self._damaged += repaired
         return draft
 
     def _draft_for(self, part: Part) -> Path:
