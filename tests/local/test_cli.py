@@ -94,7 +94,7 @@ def test_a_second_submit_says_what_it_does_with_the_keys_run(job_file, tmp_path)
 
 def test_checkpoints_that_are_passed_over_are_named(job_file, tmp_path):
     script = """
-        [ -z "$MPIFLOW_RESUME_FROM" ] || exit 0
+        [ -z "$MPIFLOW_RESUME_FROM" ] || exec touch "$MPIFLOW_OUTPUT/model"
         cd "$MPIFLOW_CHECKPOINTS"; mkdir step-1 step-2 step-3
         for step in 1 2 3; do echo good > step-$step/weights; done
         touch step-1/_SUCCESS step-2/_SUCCESS; exit 3

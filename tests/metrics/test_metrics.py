@@ -30,7 +30,8 @@ def attempt(number, launched, started, ended, kind=None, **fields):
 
 def record(name, attempts, *changes):
     history = [Change(time=at(seconds), attempt=number, phase=phase) for seconds, number, phase in changes]
-    return Record(id=name, key=name, job=JOB, created=at(0), attempts=attempts, history=history)
+    context = {"submission": "first"}
+    return Record(id=name, key=name, job=JOB, created=at(0), context=context, attempts=attempts, history=history)
 
 
 RESTARTED = record(

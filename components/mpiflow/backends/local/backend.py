@@ -231,7 +231,7 @@ class LocalBackend:
     @contextmanager
     def _submitting(self, record: Record) -> Iterator[None]:
         """The environment is in place before the record, from which any other process may start the run's driver."""
-        if record.context.get("submission") not in self._submissions:
+        if record.context["submission"] not in self._submissions:
             yield
             return
         driver = self._driver(record)
