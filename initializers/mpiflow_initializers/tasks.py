@@ -10,6 +10,7 @@ from typing import Any, Literal
 VERSION = 1
 UPLOADS_FAIL = "The store fails, and will be tried again. "
 """How the last line of a running `follow` or `collect` task begins while its store fails. The cause follows."""
+UPLOADS_WORK = "The store works."
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,6 @@ def break_store(store):
     store.touch()
 
 
-def repair_store(store):
-    store.unlink()
-    store.with_name("away").rename(store)
-
-
 def test_failing_uploads_show_while_they_fail_and_a_dead_uploader_comes_back(submit, client, store, tmp_path):
     run = submit('save 1; cue two; save 2; cue three; save 3; cue end; echo m > "$MPIFLOW_OUTPUT/m"')
     until(lambda: is_stored(store, 1), "the first upload")
@@ -60,13 +55,16 @@ def test_failing_uploads_show_while_they_fail_and_a_dead_uploader_comes_back(sub
     assert any(warning in line.text for line in run.logs())
     assert any(warning in line for line in run.poll().lines)
 
-    repair_store(store)
+    output = client.backend.home / f"runs/{run.id}/tasks/{run.id}-1-follow/output"
+    until(lambda: output.read_text().count("tried again") > 1, "another try")
+    store.unlink()
     until(lambda: is_stored(store, 2) and not run.status().warnings, "the uploads to work again")
-    os.killpg(int((client.backend.home / f"runs/{run.id}/tasks/{run.id}-1-follow/group").read_text()), signal.SIGKILL)
+    os.killpg(int(output.with_name("group").read_text()), signal.SIGKILL)
     (tmp_path / "three").touch()
     until(lambda: is_stored(store, 3), "another uploader")
     (tmp_path / "end").touch()
     assert run.wait().checkpoint.endswith("step-3")
+    assert [note.text for note in run.record().notes] == [f"warning: {warning}", "Uploads to the store work again."]
 
 
 def test_an_outage_at_the_end_is_sat_out(submit, minio, bucket, s3_env, monkeypatch, tmp_path):
@@ -94,7 +92,7 @@ def test_a_failed_collection_names_the_command_that_finishes_it_and_blocks_delet
 
     assert f"`mpiflow {command}`" in caught.value.diagnosis.next_step
     assert "only copy" in mpiflow("delete", run.id, code=1).stderr
-    repair_store(store)
+    store.unlink()
     status = mpiflow_json(*command.split())
     assert (status["phase"], Path(status["model"], "m").read_text()) == ("Succeeded", "m\n")
     mpiflow("delete", run.id)

@@ -18,7 +18,7 @@ def heard(record: Record, last_line: str, now: datetime) -> Record:
     failure, known = failure_in(last_line), record.attempt.upload_error
     if failure and not known:
         return record.with_attempt(upload_error=failure).with_note(f"warning: {UPLOADS_FAIL}{failure}", now)
-    if known and last_line.startswith(("Saved ", "Removed ", "The store ")):
+    if known and last_line.startswith(("Saved ", "Removed ", tasks.UPLOADS_WORK)):
         return record.with_attempt(upload_error=None).with_note("Uploads to the store work again.", now)
     return record
 

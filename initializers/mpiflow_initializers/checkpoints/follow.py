@@ -14,7 +14,7 @@ from mpiflow_initializers.checkpoints.upload import Uploader
 from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.progress import note
-from mpiflow_initializers.tasks import Task
+from mpiflow_initializers.tasks import UPLOADS_WORK, Task
 
 _BUSY = "it is still being written"
 
@@ -100,8 +100,8 @@ class Follower:
                 note(f"Skipped {reason}")
         if done.unsaved:
             outages.report(done.unsaved[0])
-        elif self._retry_at or not done.uploaded:
-            note("The store is up to date.")
+        elif self._retry_at or not done.uploaded:  # As its last line, this ends a warning.
+            note(UPLOADS_WORK)
         self._retry_at, self._pause = 0.0, 1.0
         return True
 

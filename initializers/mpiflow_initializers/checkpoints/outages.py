@@ -11,7 +11,7 @@ from mpiflow_initializers import files
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.retries import Transient
-from mpiflow_initializers.tasks import UPLOADS_FAIL
+from mpiflow_initializers.tasks import UPLOADS_FAIL, UPLOADS_WORK
 
 R = TypeVar("R")
 
@@ -63,7 +63,7 @@ def watched(probe: Callable[[], object]) -> Iterator[None]:
             try:
                 probe()
                 if state.pop("trouble", None) and not over.is_set():
-                    note("The store answers again.")
+                    note(UPLOADS_WORK)
             except (MpiflowError, OSError) as error:
                 state["trouble"] = explained(error)
             del state["asked"]
