@@ -72,7 +72,8 @@ def test_arguments_variables_and_secrets_reach_a_rank_byte_for_byte(space):
 
     [rank] = reports(run)
     assert rank["arguments"] == [*AWKWARD, "two words/0"]
-    assert rank["env"].items() >= (env | {"TOKEN": token}).items()
+    expanded = {"V": AWKWARD[0], f"V{AWKWARD.index('$HOME')}": rank["env"]["HOME"]}
+    assert rank["env"].items() >= (env | expanded | {"TOKEN": token}).items()
     assert rank["same"]
     assert "/opt/venv/bin" in rank["env"]["PATH"].split(":")  # From the image.
     assert rank["env"]["JOB_COMPLETION_INDEX"] == "0"  # From the worker.

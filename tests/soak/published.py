@@ -6,6 +6,7 @@ import json
 from storage.folders import contents
 
 MANIFEST = "/.mpiflow/manifest.json"
+SIDE_FILES = "/.mpiflow/side-files.json"
 
 
 def assert_whole(where, manifest, files, meant):
@@ -51,7 +52,7 @@ class Store:
         keys = self._keys()
         folders = tuple(key.removesuffix(MANIFEST[1:]) for key in keys if key.endswith(MANIFEST))
         uploads = [upload["Key"] for upload in self._s3.list_multipart_uploads(Bucket=self._bucket).get("Uploads", ())]
-        return [key for key in keys if not key.startswith(folders)] + [
+        return [key for key in keys if not key.startswith(folders) and not key.endswith(SIDE_FILES)] + [
             f"parts of {key}" for key in uploads if key.startswith(self._prefix)
         ]
 

@@ -65,6 +65,7 @@ def train(space, plan):
 
 
 @side_by_side
+@pytest.mark.thorough
 def test_a_tag_that_moves_in_a_private_registry_is_noticed_although_the_node_has_the_old_image(space):
     with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as registry:
         threading.Thread(target=registry.serve_forever, daemon=True).start()
@@ -89,6 +90,7 @@ def test_a_tag_that_moves_in_a_private_registry_is_noticed_although_the_node_has
 
 
 @side_by_side
+@pytest.mark.thorough
 def test_with_no_registry_the_nodes_copy_counts_and_helpers_run_as_the_job_does(space):
     plan = planner(space, "preloaded", run_as_user=4321)
 
