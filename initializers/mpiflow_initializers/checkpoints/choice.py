@@ -8,6 +8,7 @@ from mpiflow_initializers.checkpoints.names import Role
 from mpiflow_initializers.checkpoints.parts import Part
 from mpiflow_initializers.checkpoints.saves import Save, Series
 from mpiflow_initializers.progress import some
+from mpiflow_initializers.tasks import Task
 
 
 def newest_first(found: Iterable[Series]) -> list[Save]:
@@ -97,6 +98,10 @@ class Retention:
     keep: int | None = None
     metric: str | None = None
     mode: Literal["min", "max"] = "min"
+
+    @classmethod
+    def of(cls, task: Task) -> "Retention":
+        return cls(task.keep, task.best_metric, task.best_mode)
 
     def best(self, series: Series) -> Save | None:
         """The newer one wins a tie."""

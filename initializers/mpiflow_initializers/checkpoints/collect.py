@@ -42,10 +42,6 @@ def store_of(task: Task) -> Store:
     return open_store(task.to or "", Access.for_task(task)).child(task.run)
 
 
-def retention_of(task: Task) -> choice.Retention:
-    return choice.Retention(task.keep, task.best_metric, task.best_mode)
-
-
 def probe(task: Task) -> None:
     """A new connection, which gives up on a server within seconds."""
     store_of(task).read(manifest.PATH)
@@ -81,7 +77,7 @@ def _look(task: Task, volume: Volume) -> dict[str, Any]:
         "logs": str(logs) if stats_of(root / logs) else None,
         "metrics": {},
     }
-    retention = retention_of(task)
+    retention = choice.Retention.of(task)
     found["warnings"] += filter(None, [retention.warning(series)])
     if task.succeeded:
         _deliver(root / outputs, volume, contents, series, retention, found)
@@ -127,7 +123,7 @@ def _upload(task: Task, volume: Volume, found: dict[str, Any]) -> None:
         if outages.is_outage(error):
             raise
         failure = error
-    uploader = Uploader(volume, run.child(store.CHECKPOINTS), retention_of(task))
+    uploader = Uploader(volume, run.child(store.CHECKPOINTS), choice.Retention.of(task))
     left = leftovers(root, task.run, volume, with_output=not task.succeeded)
     done = uploader.upload(volume.scan(), finished=task.succeeded, leftovers=left)
     found["skipped"] = [why for why in found["skipped"] if why.startswith("metrics.json")] + done.skipped

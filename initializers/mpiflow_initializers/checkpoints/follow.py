@@ -32,7 +32,7 @@ class Follower:
         self._uploader = None
         if task.to:
             self._uploader = Uploader(
-                volume, collect.store_of(task).child(store.CHECKPOINTS), collect.retention_of(task)
+                volume, collect.store_of(task).child(store.CHECKPOINTS), choice.Retention.of(task)
             )
         self._since: dict[str, tuple[object, float]] = {}
         self._sent: dict[str, float] = {}

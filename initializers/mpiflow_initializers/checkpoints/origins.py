@@ -24,7 +24,7 @@ def restore(task: Task, volume: Volume) -> Restored:
     access = Access.for_task(task)
     with volume.journal.locked():  # Tells `prune` that the run lives again, before we rely on what is on the volume.
         files.make_folder(Path(task.workspace, workspace.resume_file(task.run, task.attempt, task.series)).parent)
-    retention = choice.Retention(task.keep, task.best_metric, task.best_mode)
+    retention = choice.Retention.of(task)
     seen_at = str(Path(task.ranks_workspace or task.workspace, workspace.checkpoints(task.run)))
     restorer = Restorer(volume, access, retention, seen_at)
     try:
