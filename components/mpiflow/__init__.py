@@ -17,12 +17,12 @@ from mpiflow.errors import (
 )
 
 if TYPE_CHECKING:
-    from mpiflow.check import Check
     from mpiflow.client import Client
     from mpiflow.job import MPIJob, Source
+    from mpiflow.lifecycle.updates import Update
+    from mpiflow.model.check import Check
+    from mpiflow.model.status import Collection, Diagnosis, LogLine, Phase, RunStatus, StagedInput
     from mpiflow.run import Run
-    from mpiflow.status import Collection, Diagnosis, LogLine, Phase, RunStatus, StagedInput
-    from mpiflow.updates import Update
 
 __all__ = [
     "BadInput",
@@ -49,11 +49,18 @@ __all__ = [
     "WaitTimeout",
 ]
 
-_MODULES = {"Check": "check", "Client": "client", "MPIJob": "job", "Run": "run", "Source": "job", "Update": "updates"}
+_MODULES = {
+    "Check": "model.check",
+    "Client": "client",
+    "MPIJob": "job",
+    "Run": "run",
+    "Source": "job",
+    "Update": "lifecycle.updates",
+}
 
 
 def __getattr__(name: str) -> object:
     """Loads on first use, so that the command line and the helper processes start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'mpiflow' has no attribute {name!r}")
-    return getattr(import_module(f"mpiflow.{_MODULES.get(name, 'status')}"), name)
+    return getattr(import_module(f"mpiflow.{_MODULES.get(name, 'model.status')}"), name)

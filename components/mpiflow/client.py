@@ -10,16 +10,16 @@ from datetime import timedelta
 from typing import Any, Self
 
 from mpiflow.backends.base import Backend, Prepared
-from mpiflow.check import Check
 from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob, Source
-from mpiflow.lifecycle import keys, tasks
-from mpiflow.lifecycle.errands import run_errand
-from mpiflow.lifecycle.step import Lifecycle, now
-from mpiflow.record import Record, run_name
+from mpiflow.lifecycle import submission, tasks
+from mpiflow.lifecycle.reconcile import Reconciler, now
+from mpiflow.lifecycle.standalone_tasks import run_standalone_task
+from mpiflow.model.check import Check
+from mpiflow.model.record import Record, run_name
+from mpiflow.model.status import RunStatus, StagedInput
 from mpiflow.run import OnLog, Run
-from mpiflow.status import RunStatus, StagedInput
-from mpiflow_initializers.tasks import Task
+from mpiflow_initializers.tasks.spec import Task
 
 
 class Client:
@@ -75,32 +75,32 @@ class Client:
             until = now() + lease if lease else None
             return record.changed(owner=owner, lease_until=until, origin={**record.origin, **(origin or {})})
 
-        record = keys.new_record(prepared, key or secrets.token_hex(8), now())
-        lifecycle = Lifecycle(self.backend, record.id)
+        record = submission.new_record(prepared, key or secrets.token_hex(8), now())
+        lifecycle = Reconciler(self.backend, record.id)
         try:
             record = self.backend.create(claimed(record))
         except Conflict:
             while True:
                 self._wind_up(self.get(record.id), prepared.job)
-                record = lifecycle.amend(lambda old: claimed(keys.resubmitted(old, prepared, now())))
-                if record.cancel is None or not keys.is_ending_badly(record):
+                record = lifecycle.amend(lambda old: claimed(submission.resubmitted(old, prepared, now())))
+                if record.cancel is None or not submission.is_ending_badly(record):
                     break
         run = Run(self.backend, record, lease, hand_over)
         with suppress(MpiflowError):  # The run exists, so the caller must get it. Waiting meets the same error.
-            run._set_off()
+            run._launch()
         with suppress(MpiflowError):
-            self.backend.sweep()
+            self.backend.collect_garbage()
         return run
 
     def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
         """What `submit` would send for a new run."""
         _check_types(job, key)
-        return self.backend.render(keys.new_record(self.backend.prepare(job), key or secrets.token_hex(8), now()))
+        return self.backend.render(submission.new_record(self.backend.prepare(job), key or secrets.token_hex(8), now()))
 
     def doctor(self, job: MPIJob) -> builtins.list[Check]:
         """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""
         _check_types(job, None)
-        return self.backend.examine(keys.new_record(Prepared(job, {}, ""), secrets.token_hex(8), now()))
+        return self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), secrets.token_hex(8), now()))
 
     def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
         return Run(self.backend, self.backend.load(run_id, fresh=True), lease)
@@ -139,7 +139,9 @@ class Client:
         fields = source.model_dump(mode="json", exclude_defaults=True) if isinstance(source, Source) else source
         workspace = workspace or (job.workspace if job else None)
         checked = MPIJob.from_dict({"name": "stage", "command": ["true"], "dataset": fields, "workspace": workspace})
-        value = run_errand(self.backend, tasks.stage(checked.inputs["dataset"]), checked.workspace, on_log, job=job)
+        value = run_standalone_task(
+            self.backend, tasks.stage(checked.inputs["dataset"]), checked.workspace, on_log, job=job
+        )
         return tasks.staged_input(self.backend, checked.workspace, value)
 
     def call(
@@ -153,13 +155,13 @@ class Client:
     ) -> dict[str, Any]:
         """Run one of the initializers' operations next to the data. `job` is as for `stage`."""
         task = Task("call", operation=operation, arguments=dict(arguments), secret=secret)
-        return run_errand(self.backend, task, workspace or (job.workspace if job else None), job=job)
+        return run_standalone_task(self.backend, task, workspace or (job.workspace if job else None), job=job)
 
     def _wind_up(self, run: Run, job: MPIJob) -> None:
         """An attempt that has failed or been cancelled must be over before the next can start."""
         run.step()
-        keys.check_changes(run.record(), job)
-        while keys.is_ending_badly(self.backend.load(run.id)):
+        submission.check_changes(run.record(), job)
+        while submission.is_ending_badly(self.backend.load(run.id)):
             time.sleep(self.backend.poll_interval)
             run.step()
 

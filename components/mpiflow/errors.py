@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mpiflow_initializers.errors import BadInput, MpiflowError
 
 if TYPE_CHECKING:
-    from mpiflow.status import Diagnosis, RunStatus
+    from mpiflow.model.status import Diagnosis, RunStatus
 
 __all__ = [
     "BadInput",

@@ -21,26 +21,27 @@ from mpiflow.errors import (
     Unavailable,
     WaitTimeout,
 )
-from mpiflow.lifecycle import ending, tasks
-from mpiflow.lifecycle.errands import run_errand
-from mpiflow.lifecycle.step import Lifecycle, now
-from mpiflow.record import Record
-from mpiflow.status import Collection, LogLine, Phase, RunStatus
-from mpiflow.updates import LINES_PER_UPDATE, Update, next_update
+from mpiflow.lifecycle import completion, tasks
+from mpiflow.lifecycle.reconcile import Reconciler, now
+from mpiflow.lifecycle.standalone_tasks import run_standalone_task
+from mpiflow.lifecycle.updates import LINES_PER_UPDATE, Update, next_update
+from mpiflow.model.record import Record
+from mpiflow.model.status import Collection, LogLine, Phase, RunStatus
+from mpiflow_initializers.retries import Backoff
 
 OnLog = Callable[[str], object]
-MAX_BACKOFF = 30.0
 
 
 class Run:
     def __init__(self, backend: Backend, record: Record, lease: timedelta | None = None, hand_over: bool = True):
         self.id = record.id
         self._backend = backend
-        self._lifecycle = Lifecycle(backend, record.id)
+        self._lifecycle = Reconciler(backend, record.id)
         self._lease = lease
         self._handed_over = hand_over and backend.drives_runs
         self._last = record
-        self._outages = 0
+        self._backoff = Backoff(2, 30)
+        self._outage_delay = 0.0
         self._only_reads = False
 
     def __repr__(self) -> str:
@@ -54,7 +55,7 @@ class Run:
         """Renew the lease, and take the run as far as it can go without waiting."""
         return self._step().status()
 
-    def _set_off(self) -> None:
+    def _launch(self) -> None:
         """Take a run that was just stored as far as its launch. Looking at what became of that is left to a waiter."""
         if self._handed_over:
             self.step()
@@ -76,10 +77,11 @@ class Run:
         try:
             update = next_update(self._backend, self._step_or_read(), cursor)
         except Unavailable as error:
-            self._outages += 1
+            self._outage_delay = self._backoff.delay()
             stale = self._last.changed(history=self._last.history[:-1]) if self._last.phase.final else self._last
             return Update(stale.status(), [f"{self.id}: still waiting: {error}"], cursor)
-        self._outages = 0
+        self._outage_delay = 0.0
+        self._backoff.reset()
         return update
 
     def follow(self, cursor: str = "") -> Iterator[Update]:
@@ -225,12 +227,14 @@ class Run:
         collected = store == record.job.checkpoints and record.collection != Collection() and not record.uncollected
         if collected or not store.to or not record.ever_launched:
             return record.collection
-        value = run_errand(self._backend, tasks.collect(record, store), record.job.workspace, on_log, job=record.job)
+        value = run_standalone_task(
+            self._backend, tasks.collect(record, store), record.job.workspace, on_log, job=record.job
+        )
         if error := value.get("error"):
             raise MpiflowError(f"The results of {self.id} could not be collected, and stay in its workspace. {error}")
 
         def amended(newest: Record) -> Record:
-            return ending.collected_later(tasks.with_collection(newest, self._backend, value), now())
+            return completion.collected_later(tasks.with_collection(newest, self._backend, value), now())
 
         return self._lifecycle.amend(amended).collection
 
@@ -277,8 +281,8 @@ class Run:
         return True
 
     def _pause(self, update: Update) -> float:
-        if self._outages:
-            return min(2.0 ** min(self._outages, 8), MAX_BACKOFF)
+        if self._outage_delay:
+            return self._outage_delay
         return 0 if len(update.lines) > LINES_PER_UPDATE / 2 else self._backend.poll_interval
 
     def _take(self, update: Update, on_log: OnLog | None, began: float, timeout: float | None) -> None:

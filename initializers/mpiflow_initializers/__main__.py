@@ -17,23 +17,30 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mpiflow_initializers import files, tasks
+from mpiflow_initializers import files
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.progress import note
-from mpiflow_initializers.tasks import Task, TaskResult
+from mpiflow_initializers.tasks import spec
+from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 RESULT_BYTES = 4096
-_OPERATIONS = {"mirror": "mirroring", "prune": "prune", "pointer": "pointer", "reach": "reach", "webhook": "webhook"}
+_OPERATIONS = {
+    "mirror": "mirrors.seed",
+    "prune": "tasks.prune",
+    "pointer": "models.pointer",
+    "reach": "tasks.reach",
+    "webhook": "tasks.webhook",
+}
 
 
 def run_task(task: Task) -> dict[str, Any]:
     if task.kind == "stage":
-        from mpiflow_initializers.inputs import stage_input
+        from mpiflow_initializers.tasks.stage import stage_input
 
         staged = stage_input(task)
         note(str(staged))
         return staged._asdict()
-    module = _OPERATIONS.get(task.operation.partition(".")[0]) if task.kind == "call" else "checkpoints"
+    module = _OPERATIONS.get(task.operation.partition(".")[0]) if task.kind == "call" else "tasks.checkpoints"
     if module is None:
         raise BadInput(f"There is no operation {task.operation!r}. Is the helper image as new as the client?")
     return dict(import_module(f"mpiflow_initializers.{module}").run_task(task))
@@ -42,8 +49,10 @@ def run_task(task: Task) -> dict[str, Any]:
 def parse_task(text: str) -> Task:
     try:
         fields = json.loads(Path(text[1:]).read_bytes() if text.startswith("@") else text)
-        if fields.get("version", tasks.VERSION) > tasks.VERSION:
+        if fields.get("version", spec.VERSION) > spec.VERSION:
             raise TypeError(f"version {fields['version']}")
+        if fields.get("version") == 1:
+            fields = spec.from_version_1(fields)
         return Task(**fields | {name: tuple(fields.get(name, ())) for name in ("include", "exclude")})
     except OSError as error:
         raise BadInput(f"Cannot read the task from {text[1:]}: {error.strerror}. Check the path.") from None
@@ -53,7 +62,7 @@ def parse_task(text: str) -> Task:
 
 def stage_for_trainer(kind: str | None) -> dict[str, Any]:
     """Trainer says only what to stage. Its pods' names tell the data set's initializer from the model's."""
-    from mpiflow_initializers.staging import stage
+    from mpiflow_initializers.staging.stage import stage
 
     def patterns(name: str) -> list[str]:
         return [pattern.strip() for pattern in os.environ.get(name, "").split(",") if pattern.strip()]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from mpiflow_initializers.access import Access
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.files import is_plain
 
@@ -50,13 +50,13 @@ class WebLocation(NamedTuple):
     url: str
 
     def __str__(self) -> str:
-        return shown(self.url)
+        return redacted(self.url)
 
 
 Location = S3Location | HubLocation | WebLocation | Path
 
 
-def shown(url: str) -> str:
+def redacted(url: str) -> str:
     """A URL without the parts that may hold a password or a signature."""
     return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", url)[0], count=1)
 
@@ -72,11 +72,11 @@ def with_scheme(endpoint: str) -> str:
     return (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")
 
 
-def hub_endpoint(access: Access) -> str:
-    return with_scheme(access.get("HF_ENDPOINT") or "https://huggingface.co")
+def hub_endpoint(credentials: Credentials) -> str:
+    return with_scheme(credentials.get("HF_ENDPOINT") or "https://huggingface.co")
 
 
-def parse(uri: str | Path, access: Access) -> Location:
+def parse(uri: str | Path, credentials: Credentials) -> Location:
     text = str(uri) if isinstance(uri, Path) else uri.strip()
     if not text:
         raise BadInput(f"The address is empty. {_FORMS}")
@@ -84,27 +84,27 @@ def parse(uri: str | Path, access: Access) -> Location:
         raise BadInput(f"The address holds a zero byte, which no name can. {_FORMS}")
     match = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", text, re.DOTALL)
     if match is None:
-        return _without_scheme(text, access)
+        return _without_scheme(text, credentials)
     scheme, rest = match[1].lower(), match[2]
     if scheme in ("s3", "s3a", "s3n"):
         return _s3(rest)
     if scheme == "hf":
         return _hub(rest)
     if scheme in ("http", "https"):
-        return _web(f"{scheme}://{rest}", access)
+        return _http(f"{scheme}://{rest}", credentials)
     if scheme == "pvc":
-        return _claim(rest, access)
+        return _claim(rest, credentials)
     if scheme == "file":
         return Path(os.path.abspath(unquote(rest.removeprefix("localhost"))))
     raise BadInput(f"{scheme}:// is not supported. {_FORMS}")
 
 
-def _without_scheme(text: str, access: Access) -> Location:
+def _without_scheme(text: str, credentials: Credentials) -> Location:
     if not os.path.lexists(text):
         if text.partition("/")[0] in _HUB_HOSTS:
-            return _web(f"https://{text}", access)
+            return _http(f"https://{text}", credentials)
         if typo := re.match(r"(s3a?|hf|https?|pvc):/?", text):
-            raise BadInput(f"{shown(text)!r} is not an address. Start it with {typo[1]}://.")
+            raise BadInput(f"{redacted(text)!r} is not an address. Start it with {typo[1]}://.")
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
@@ -164,35 +164,35 @@ def s3_link(url: str, endpoint: str | None = None) -> S3Location | None:
     return S3Location(bucket, unquote(key)) if _NAME.fullmatch(bucket) else None
 
 
-def _in_the_store(url: str, access: Access) -> S3Location | None:
+def _in_the_store(url: str, credentials: Credentials) -> S3Location | None:
     """A plain link into the store that the source has keys for. Any other link may be public, or signed."""
-    from mpiflow_initializers.stores.s3_settings import configured_endpoint
+    from mpiflow_initializers.s3.settings import configured_endpoint
 
-    endpoint, parts = configured_endpoint(access), urlsplit(url)
+    endpoint, parts = configured_endpoint(credentials), urlsplit(url)
     other_port = endpoint and parts.hostname == urlsplit(endpoint).hostname and host_of(url) != host_of(endpoint)
     if other_port and (page := re.match(r"/browser/([\w.-]+)", parts.path)):
-        raise BadInput(f"{shown(url)} is a page of the store's console. Write s3://{page[1]}/PREFIX.")
-    holder = access if endpoint else Access(access.secret, {})
+        raise BadInput(f"{redacted(url)} is a page of the store's console. Write s3://{page[1]}/PREFIX.")
+    holder = credentials if endpoint else Credentials(credentials.secret, {})
     has_keys = holder.get("AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID", "AWS_PROFILE")
     return s3_link(url, endpoint) if not parts.query and (has_keys or (endpoint and url.endswith("/"))) else None
 
 
-def _web(url: str, access: Access) -> S3Location | HubLocation | WebLocation:
+def _http(url: str, credentials: Credentials) -> S3Location | HubLocation | WebLocation:
     try:
         parts = urlsplit(url)
         valid = bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
     if not valid:
-        raise BadInput(f"{shown(url)} is not a valid URL. {_FORMS}")
+        raise BadInput(f"{redacted(url)} is not a valid URL. {_FORMS}")
     if parts.username is not None:
-        raise BadInput(f"{shown(url)} was given with a login. Put a token in a secret, as MPIFLOW_HTTP_TOKEN.")
-    endpoint = hub_endpoint(access)
+        raise BadInput(f"{redacted(url)} was given with a login. Put a token in a secret, as MPIFLOW_HTTP_TOKEN.")
+    endpoint = hub_endpoint(credentials)
     if parts.hostname in _HUB_HOSTS:
         return _page(parts.path) or _hub(parts.path)
-    if shown(url).startswith(f"{endpoint}/") and (page := _page(shown(url).removeprefix(endpoint))):
+    if redacted(url).startswith(f"{endpoint}/") and (page := _page(redacted(url).removeprefix(endpoint))):
         return page
-    return s3_page(url) or _in_the_store(url, access) or WebLocation(url.partition("#")[0])
+    return s3_page(url) or _in_the_store(url, credentials) or WebLocation(url.partition("#")[0])
 
 
 def _page(path: str) -> HubLocation | None:
@@ -205,10 +205,10 @@ def _page(path: str) -> HubLocation | None:
     return _hub(f"{kind}/{front[1]}") if front else None
 
 
-def _claim(rest: str, access: Access) -> Path:
+def _claim(rest: str, credentials: Credentials) -> Path:
     claim, _, path = rest.partition("/")
     try:
-        mount = json.loads(access.get("MPIFLOW_VOLUMES") or "{}").get(claim)
+        mount = json.loads(credentials.get("MPIFLOW_VOLUMES") or "{}").get(claim)
     except (ValueError, AttributeError):
         raise BadInput('MPIFLOW_VOLUMES is not a JSON object such as {"claim": "/mount/path"}.') from None
     if mount is None:

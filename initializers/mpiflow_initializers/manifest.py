@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from mpiflow_initializers import files
 from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError
-from mpiflow_initializers.workers import Crew
+from mpiflow_initializers.thread_pool import ThreadPool
 
 VERSION = 1
 PATH = f"{files.OURS}/manifest.json"
@@ -124,7 +124,7 @@ def describe(name: str, path: Path) -> Entry:
 def of_folder(folder: Path, paths: Iterable[str] | None = None) -> Manifest:
     """Hash the files that are there now."""
     names = paths_in(folder) if paths is None else list(paths)
-    return Manifest(tuple(Crew().each(lambda name: describe(name, folder / name), names, threads=4)))
+    return Manifest(tuple(ThreadPool().each(lambda name: describe(name, folder / name), names, threads=4)))
 
 
 def verify(folder: Path, manifest: Manifest | None = None) -> list[str]:
@@ -132,7 +132,7 @@ def verify(folder: Path, manifest: Manifest | None = None) -> list[str]:
     manifest = manifest or read(folder)
     if manifest is None:
         return [f"{PATH}: missing"]
-    problems = Crew().each(lambda entry: _problem(folder / entry.path, entry), manifest.files, threads=4)
+    problems = ThreadPool().each(lambda entry: _problem(folder / entry.path, entry), manifest.files, threads=4)
     return sorted(filter(None, problems))
 
 

@@ -23,11 +23,11 @@ def logs(run: str) -> PurePosixPath:
     return RUNS / run / "logs"
 
 
-def resume_file(run: str, attempt: int, series: str = "") -> PurePosixPath:
+def resume_file(run: str, attempt: int, incarnation: str = "") -> PurePosixPath:
     """The name of the checkpoint that this start resumes from, or an empty line. Then a line on each one skipped."""
-    return RUNS / run / "attempts" / series / str(attempt) / "resume"
+    return RUNS / run / "attempts" / incarnation / str(attempt) / "resume"
 
 
-def outcome_file(run: str, attempt: int, series: str = "") -> PurePosixPath:
+def outcome_file(run: str, attempt: int, incarnation: str = "") -> PurePosixPath:
     """One word, `succeeded` or `failed`, written when the attempt is over for good (a preemption writes none)."""
-    return RUNS / run / "attempts" / series / str(attempt) / "outcome"
+    return RUNS / run / "attempts" / incarnation / str(attempt) / "outcome"

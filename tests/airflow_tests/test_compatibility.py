@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mpiflow.airflow.tries import Try
+from mpiflow.airflow.run_identity import Try
 
 RELEASES = sorted(Path(__file__).parents[1].glob("compatibility/samples/*"))
 

@@ -5,11 +5,12 @@ import socket
 
 import pytest
 
+from initializers.conftest import certs, serve  # noqa: F401
 from mpiflow import MPIJob
 from mpiflow.airflow import MPIFlowHook
 from mpiflow.errors import BadInput, MpiflowError
-from storage.conftest import certs, serve  # noqa: F401
-from storage.servers import Hub, Server, forwarding_to
+from support.fault_servers import Server, forwarding_to
+from support.hub import Hub
 from support.minio import KMS_KEY
 
 

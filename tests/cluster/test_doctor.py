@@ -14,8 +14,8 @@ from support.cluster_runs import (
     shell_job,
     start_mpiflow,
 )
-from support.own_manifests import mpi_job
 from support.side_by_side import side_by_side, started  # noqa: F401
+from support.user_manifests import mpi_job
 from support.waiting import until
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mpiflow import Phase, retraining
+from mpiflow import Phase
+from mpiflow.workflows import retraining
 from support.cluster_runs import NO_WORKSPACE, PATIENCE, failure_of, mpiflow, shell_job
 from support.side_by_side import side_by_side, started  # noqa: F401
 

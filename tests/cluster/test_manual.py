@@ -12,8 +12,8 @@ from cluster.harness.ranks import once_trainer_sees_the_runtime
 from cluster.harness.spaces import RUNTIME_IMAGES
 from manual.samples import REPOSITORY, blocks, commands, newest_run, pages_with_samples, program, run
 from support.cluster_runs import NO_WORKSPACE, shell_job
-from support.own_manifests import mpi_job
 from support.side_by_side import side_by_side, started  # noqa: F401
+from support.user_manifests import mpi_job
 
 
 def copy_the_kit(cluster, folder):

@@ -229,7 +229,7 @@ def test_a_worker_kills_its_ranks_once_a_later_attempt_has_begun(space):
 
     first.with_name("2").mkdir()
 
-    assert "the run has gone on without this worker" in until(lambda: last_words(space, run), "the worker's end")
+    assert "the run has gone on without this worker" in until(lambda: failure_output(space, run), "the worker's end")
     assert saved(space, run) == []
 
 
@@ -239,10 +239,12 @@ def test_workers_give_up_when_no_launcher_comes(cluster):
 
     run = start(space, python_job(space.image, "pass"))
 
-    assert "no launcher came within 5 seconds" in until(lambda: last_words(space, run), "the worker's end", timeout=300)
+    assert "no launcher came within 5 seconds" in until(
+        lambda: failure_output(space, run), "the worker's end", timeout=300
+    )
 
 
-def last_words(space, run):
+def failure_output(space, run):
     statuses = [status for pod in pods(space, run, "node") for status in pod["status"].get("containerStatuses", ())]
     return "".join(status["state"].get("terminated", {}).get("message", "") for status in statuses)
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from cluster.harness.host import REPOSITORY, run
 from cluster.harness.spaces import Cluster
 from mpiflow import Client, MPIJob
-from mpiflow_initializers.pointer import Pointer
-from mpiflow_initializers.promotion import Candidate
-from storage.folders import write
+from mpiflow_initializers.models.pointer import Pointer
+from mpiflow_initializers.models.promotion import Candidate
 from support.cluster_runs import drive_until
+from support.folders import write
 
 SCRATCH = Path("/run/sample")
 """The test cluster has a /run of its own."""

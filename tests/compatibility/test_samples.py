@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from mpiflow import Client, MPIJob
-from mpiflow.backends.kubernetes.logs import _decode
+from mpiflow.backends.kubernetes.logs.attempt_log import _decode
 from mpiflow.backends.kubernetes.records import parse_record
 from mpiflow_initializers.__main__ import parse_task
 from mpiflow_initializers.checkpoints.journal import Journal
-from mpiflow_initializers.pointer import Pointer
+from mpiflow_initializers.models.pointer import Pointer
 from support.local_runs import mpiflow_json
 
 RELEASES = sorted(Path(__file__).with_name("samples").iterdir())
@@ -88,9 +88,14 @@ def test_a_model_pointer(samples):
 def test_tasks(samples):
     texts = {path.stem: path.read_text() for path in samples.glob("tasks/*.json")}
 
-    assert texts.keys() == {"stage", "restore", "follow", "collect"}
+    assert texts.keys() - {"follow", "upload"} == {"stage", "restore", "collect"}
+    assert len(texts) == 4
     for text in texts.values():
-        assert_holds(vars(parse_task(text)), json.loads(text))
+        stored = json.loads(text)
+        if stored["version"] == 1:
+            kind = {"follow": "upload"}.get(stored["kind"], stored["kind"])
+            stored |= {"version": 2, "kind": kind, "incarnation": stored.pop("series")}
+        assert_holds(vars(parse_task(text)), stored)
 
 
 def test_a_kfp_artifact(samples):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from mpiflow.diagnosis import costs_restart, diagnose, hopeless, should_restart, with_checkpoint
+from mpiflow.model.status import Collection, Fact
 from mpiflow.report import failure_text
-from mpiflow.status import Collection, Fact
 
 START = datetime(2026, 3, 1, 3, 0, tzinfo=UTC)
 FLAVORS = "couldn't assign flavors to pod set node: "

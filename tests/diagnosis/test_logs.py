@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mpiflow.diagnosis import causes, diagnose
+from mpiflow.diagnosis import diagnose, failure_kinds
 
 
 def raised(error, source="step(batch)"):
@@ -269,6 +269,6 @@ def test_a_rank_that_finishes_while_its_peers_need_it_is_not_a_lost_worker(recor
 
 def test_every_kind_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
-    kinds = {cause.kind for cause in vars(causes).values() if isinstance(cause, causes.Cause)}
+    kinds = {cause.kind for cause in vars(failure_kinds).values() if isinstance(cause, failure_kinds.Cause)}
 
     assert {kind for kind in kinds if f"`{kind}`" not in manual} == set()

@@ -1,6 +1,6 @@
 import pytest
 
-from mpiflow.diagnosis.metrics import parse_metrics
+from mpiflow.diagnosis.metric_lines import parse_metrics
 
 
 @pytest.mark.parametrize(

@@ -159,22 +159,22 @@ def test_values_from_the_form_and_from_other_tasks_reach_the_ranks_unchanged(cli
 
 def test_loop_iterations_get_a_job_each_even_when_they_are_alike(client):
     @dsl.pipeline
-    def sweep():
+    def collect_garbage():
         with dsl.ParallelFor([{"seed": 1, "rate": 0.5}, {"seed": 1, "rate": 0.5}, {"seed": 2, "rate": 0.25}]) as trial:
             run_mpi_job(name="sweep", command=f"echo {trial.seed} $(RATE)", env={"RATE": trial.rate})
 
-    sweep()
+    collect_garbage()
 
     assert sorted(printed(client, status.run) for status in client.list()) == [["1 0.5"], ["1 0.5"], ["2 0.25"]]
 
 
 def test_a_whole_loop_item_may_stand_inside_a_dict_or_a_list(client):
     @dsl.pipeline
-    def sweep():
+    def collect_garbage():
         with dsl.ParallelFor(["1e-5", "3e-5"]) as rate:
             run_mpi_job(name="sweep", command=["echo", rate, "$(RATE)"], env={"RATE": rate})
 
-    sweep()
+    collect_garbage()
 
     assert sorted(printed(client, status.run) for status in client.list()) == [["1e-5 1e-5"], ["3e-5 3e-5"]]
 

@@ -10,7 +10,7 @@ import yaml
 from manual.samples import FENCED, PAGES, REPOSITORY, blocks, commands, run
 from mpiflow import MPIJob
 from mpiflow.backends.kubernetes.site import Site
-from mpiflow_initializers.mirrors import Mirrors
+from mpiflow_initializers.mirrors.config import Mirrors
 
 ON_THE_CLUSTER = ("patches", "spec")
 """An overlay and a TrainJob, which tests/cluster/test_manual.py gives to kubectl."""

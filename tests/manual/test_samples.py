@@ -8,13 +8,13 @@ import pytest
 from manual.samples import REPOSITORY, blocks, commands, newest_run, pages_with_samples, program, run
 from mpiflow import MPIJob
 from mpiflow.demo import write_demo
-from mpiflow_initializers.pointer import Pointer
-from mpiflow_initializers.promotion import Candidate
-from mpiflow_initializers.publishing import publish
+from mpiflow_initializers.models.pointer import Pointer
+from mpiflow_initializers.models.promotion import Candidate
 from mpiflow_initializers.stores import open_store
-from storage.folders import write
-from storage.servers import Hub
-from support.own_manifests import mpi_job
+from mpiflow_initializers.stores.publish import publish
+from support.folders import write
+from support.hub import Hub
+from support.user_manifests import mpi_job
 
 PRELUDES = {"troubleshooting": "import json\nstep, loss = 1, 0.5\n"}
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from storage.folders import contents
+from support.folders import contents
 
 MANIFEST = "/.mpiflow/manifest.json"
 SIDE_FILES = "/.mpiflow/side-files.json"

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import psutil
 
 from cluster.harness.machine import restart
-from mpiflow.record import run_name
+from mpiflow.model.record import run_name
 from soak.published import Store, verified_inputs
-from storage.folders import MIB
 from support.api_proxy import EXPIRED, ApiProxy
 from support.cluster_runs import PATIENCE, objects_of, shell_job, start_mpiflow
+from support.folders import MIB
 from support.waiting import until
 
 STEPS, KEEP = 4, 2

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 from cluster.harness.host import run
 from soak.published import Store, verified_inputs
-from storage.folders import MIB, contents, write
-from storage.servers import Server, forwarding_to
 from support.cluster_runs import PATIENCE
+from support.fault_servers import Server, forwarding_to
+from support.folders import MIB, contents, write
 from support.minio import Minio
 
 KEEP = 2

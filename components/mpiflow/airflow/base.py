@@ -14,8 +14,8 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, MPIFlowHook
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
-from mpiflow.handover import Reference
 from mpiflow.job import MPIJob, Source, from_form, parse_source
+from mpiflow.workflows.step_inputs import Reference
 
 JobArgument = MPIJob | Mapping[str, Any] | str | Path | XComArg
 """A job, its fields, or the path of its file from the DAG's folder."""

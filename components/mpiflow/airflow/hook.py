@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from mpiflow.airflow.aws import aws_environment
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
-from mpiflow_initializers.access import Access
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.locations import host_of, hub_endpoint
 
 DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
@@ -97,7 +97,7 @@ def _hub_environment(connection: Connection) -> dict[str, str]:
         if connection.port and not address.port:
             address = address._replace(netloc=f"{address.netloc}:{connection.port}")
         env["HF_ENDPOINT"] = address.geturl().rstrip("/")
-        if not connection.password and host_of(env["HF_ENDPOINT"]) != host_of(hub_endpoint(Access())):
+        if not connection.password and host_of(env["HF_ENDPOINT"]) != host_of(hub_endpoint(Credentials())):
             # The worker's own token is for another Hub.
             env |= {"HF_TOKEN": "", "HUGGING_FACE_HUB_TOKEN": "", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
     return env

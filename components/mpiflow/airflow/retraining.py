@@ -7,12 +7,12 @@ from airflow.sdk import Context, XComArg
 from airflow.sdk.exceptions import AirflowSkipException
 from pydantic import ValidationError
 
-from mpiflow import retraining
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
 from mpiflow.airflow.training import MPIJobOperator
 from mpiflow.airflow.waiting import run_of
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
+from mpiflow.workflows import retraining
 
 PlanArgument = Mapping[str, Any] | XComArg
 Score = float | Mapping[str, Any] | XComArg | None

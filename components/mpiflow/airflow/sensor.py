@@ -8,7 +8,7 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, XComArg
 from mpiflow.airflow.trigger import MPIJobTrigger
 from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
 from mpiflow.errors import BadInput, RunNotFound, Unavailable
-from mpiflow.record import run_name
+from mpiflow.model.record import run_name
 
 _STATE_KEY = "mpiflow_log_cursor"
 

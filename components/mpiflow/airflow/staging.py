@@ -7,8 +7,8 @@ from airflow.sdk import Context, XComArg
 
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
 from mpiflow.errors import BadInput
-from mpiflow.handover import globs_of
 from mpiflow.job import MPIJob, Source
+from mpiflow.workflows.step_inputs import globs_of
 
 
 class _InitializerOperator(MPIFlowOperator):

@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import (
 )
 
 from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated, as_source
-from mpiflow.airflow.tries import Try, failed_tasks
+from mpiflow.airflow.run_identity import Try, failed_tasks
 from mpiflow.airflow.trigger import TIMED_OUT, MPIJobTrigger
 from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
 from mpiflow.errors import BadInput, KeyConflict, MpiflowError

@@ -10,7 +10,7 @@ from airflow.sdk.bases.xcom import BaseXCom
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from mpiflow.airflow.hook import MPIFlowHook
-from mpiflow.airflow.tries import TaskIdentity, state_in_airflow
+from mpiflow.airflow.run_identity import TaskIdentity, state_in_airflow
 from mpiflow.errors import RunNotFound, Unavailable
 from mpiflow.run import Run
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
-from mpiflow.check import Check
 from mpiflow.job import MPIJob
-from mpiflow.record import Record
-from mpiflow.status import Fact, LogLine, WorkerState
-from mpiflow_initializers.tasks import Task, TaskResult
+from mpiflow.model.check import Check
+from mpiflow.model.record import Record
+from mpiflow.model.status import Fact, LogLine, WorkerState
+from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 MAKING_ROOM = "MakingRoom"
 """The reason of a fact about another job's pod that holds what this one needs. Its time is that pod's deadline."""
@@ -77,7 +77,7 @@ class Backend(Protocol):
     def prepare(self, job: MPIJob) -> Prepared:
         """Fill in defaults and run the cheap checks; raises `InvalidJob`. Changes nothing outside."""
 
-    def examine(self, record: Record) -> list[Check]:
+    def run_checks(self, record: Record) -> list[Check]:
         """Every check, for a record whose job has not been prepared. Changes nothing outside."""
 
     def render(self, record: Record) -> list[dict[str, Any]]:
@@ -135,5 +135,5 @@ class Backend(Protocol):
     def release(self, run: str) -> None:
         """Close the watches and streams that this process holds for the run."""
 
-    def sweep(self) -> None:
+    def collect_garbage(self) -> None:
         """Remove what finished runs no longer need. Best effort."""

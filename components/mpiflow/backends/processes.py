@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpiflow.backends.base import TaskState
-from mpiflow_initializers.access import preferred
-from mpiflow_initializers.tasks import Task, TaskResult
+from mpiflow_initializers.credentials import preferred
+from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 
 @contextmanager
@@ -78,7 +78,7 @@ class Detached:
             time.sleep(0.01)
         return False
 
-    def last_words(self) -> str:
+    def failure_output(self) -> str:
         with suppress(FileNotFoundError), (self.folder / "output").open("rb") as output:
             output.seek(max(os.fstat(output.fileno()).st_size - 2000, 0))
             return output.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -111,12 +111,12 @@ class ProcessTasks:
         except FileNotFoundError:  # Dropped by another process just now.
             return TaskState()
         if process.alive:
-            return TaskState(detail=process.last_words()[:400])
+            return TaskState(detail=process.failure_output()[:400])
         with suppress(FileNotFoundError, ValueError):
             return TaskState(TaskResult(**json.loads(result.read_text())))
         if not process.started:
             return TaskState()
-        said = process.last_words()
+        said = process.failure_output()
         return TaskState(TaskResult(error=f"Its process was killed{f'. Its last line was: {said}' if said else '.'}"))
 
     def drop(self, name: str) -> bool:

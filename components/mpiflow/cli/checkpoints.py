@@ -51,9 +51,10 @@ def collect(
     output: Output = Format.TEXT,
 ) -> None:
     """Upload all that is in DIR, with each complete checkpoint as URI/<name>."""
-    from mpiflow_initializers.checkpoints import choice, commands
+    from mpiflow_initializers.checkpoints import commands
+    from mpiflow_initializers.checkpoints.saves import selection
 
-    retention = choice.Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
+    retention = selection.Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
     with _explained():
         done = commands.collect(folder, uri, retention, world_size)
     for reason in done["skipped"]:
@@ -115,8 +116,8 @@ def prune(
     """Remove expired runs, checkpoints that are safe in a store, and inputs that no run uses."""
     from dataclasses import asdict
 
-    from mpiflow import pruning
     from mpiflow.job.units import parse_duration
+    from mpiflow.workflows import pruning
     from mpiflow_initializers.progress import size_text
 
     try:

@@ -34,7 +34,7 @@ Overrides = Annotated[
 
 def client_for(job: "MPIJob", local: bool, namespace: str | None) -> "Client":
     """As with kubectl, a manifest's own namespace takes the place of the kubeconfig's."""
-    from mpiflow.job.trees import dig
+    from mpiflow.job.patches import dig
 
     return client(local, namespace or (None if local else dig(job.manifest, "metadata", "namespace")))
 

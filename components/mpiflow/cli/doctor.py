@@ -11,7 +11,7 @@ from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, clie
 from mpiflow.errors import BadInput
 
 if TYPE_CHECKING:
-    from mpiflow.check import Check
+    from mpiflow.model.check import Check
 
 _MARKS = {"ok": "ok", "warning": "WARNING", "failed": "FAILED", "not-checked": "not checked"}
 _ANY_JOB = "{name: doctor, image: unnamed, command: ['true'], workers: 2}"
@@ -28,8 +28,8 @@ def doctor(
 ) -> None:
     """List all that would stop a job, each with its fix. Exits 1 if anything would."""
     from mpiflow.job import MPIJob
-    from mpiflow.probe import probe as run_probe
-    from mpiflow.probe import reach_stores
+    from mpiflow.workflows.probe import probe as run_probe
+    from mpiflow.workflows.probe import reach_stores
 
     job = MPIJob.from_file(file, overrides or ()) if file else MPIJob.from_text(_ANY_JOB, overrides or ())
     if probe and not local and job.image == "unnamed":

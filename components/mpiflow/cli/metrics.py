@@ -25,7 +25,7 @@ def metrics(
     """Serve Prometheus metrics about runs, by namespace and queue. It changes nothing."""
     import prometheus_client as prometheus
 
-    from mpiflow.metrics import Exporter
+    from mpiflow.workflows.exporter import Exporter
 
     chosen = [client(local, namespace) for namespace in namespaces or ()] or [client(local, None)]
     clients = {getattr(each.backend, "namespace", "local"): each for each in chosen}

@@ -78,13 +78,13 @@ def _operate(
 ) -> dict[str, Any]:
     """Runs here, with this shell's credentials, unless it needs a backend's volume or Secret."""
     from mpiflow.job.uris import anchored
-    from mpiflow_initializers.access import Access
-    from mpiflow_initializers.pointer import operate
+    from mpiflow_initializers.credentials import Credentials
+    from mpiflow_initializers.models.pointer import operate
 
     arguments = {"pointer": anchored(pointer, Path()), **arguments}
     on_a_claim = pointer.startswith("pvc://")
     if not (on_a_claim or secret or namespace):
-        return operate(f"pointer.{action}", arguments, Access())
+        return operate(f"pointer.{action}", arguments, Credentials())
     workspace = f"pvc://{pointer.split('/')[2]}" if on_a_claim else None
     return client(local, namespace).call(f"pointer.{action}", arguments, workspace=workspace, secret=secret)
 

@@ -217,7 +217,7 @@ def _moment(option: str, text: str | None) -> datetime | None:
 
 def _cluster(namespace: str | None) -> "Client | None":
     """None if no cluster is configured and none was asked for."""
-    from mpiflow.backends.kubernetes.connection import NoCluster
+    from mpiflow.backends.kubernetes.api.connection import NoCluster
 
     try:
         return client(False, namespace)
@@ -239,13 +239,13 @@ def _find(name: str, local: bool, namespace: str | None) -> "Run":
 def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | None, output: Format) -> None:
     import yaml
 
-    from mpiflow.backends.local.checks import paths
+    from mpiflow.backends.local.preflight import paths
     from mpiflow.client import Client
 
     try:
         chosen = client_for(job, local, namespace)
     except BadInput as error:
-        from mpiflow.backends.kubernetes.connection import NoCluster
+        from mpiflow.backends.kubernetes.api.connection import NoCluster
         from mpiflow.backends.kubernetes.offline import Offline
 
         if not isinstance(error, NoCluster):

@@ -38,22 +38,22 @@ def stage(
 
     Run it again to continue after an interruption, or to fetch what has changed.
     """
-    from mpiflow.handover import Reference
-    from mpiflow_initializers import staging
-    from mpiflow_initializers.access import Access
-    from mpiflow_initializers.mirrors import Mirrors
+    from mpiflow.workflows.step_inputs import Reference
+    from mpiflow_initializers.credentials import Credentials
+    from mpiflow_initializers.mirrors.config import Mirrors
+    from mpiflow_initializers.staging import stage
 
-    access = Access.from_secret(secret)
+    credentials = Credentials.from_secret(secret)
     if reference := Reference.read(Path(source)):
-        source, access = reference.location(), access if secret else reference.access()
+        source, credentials = reference.location(), credentials if secret else reference.credentials()
         digest = digest or (None if include or exclude else reference.digest)
-    staged = staging.stage(
+    staged = stage.stage(
         source,
         dest,
         include=include or (),
         exclude=exclude or (),
         digest=digest,
-        access=access,
+        credentials=credentials,
         mirrors=Mirrors.from_file(mirrors) if mirrors else None,
     )
     show(output, staged._asdict(), f"{staged}\n  path:   {staged.path}\n  digest: {staged.digest}")
@@ -71,15 +71,15 @@ def mirror(
     output: Output = Format.TEXT,
 ) -> None:
     """Copy sources into an internal bucket or a folder, for disconnected sites."""
-    from mpiflow_initializers.access import Access
-    from mpiflow_initializers.mirroring import Mirror, mirrors_file
-    from mpiflow_initializers.mirrors import Mirrors
-    from mpiflow_initializers.selection import Selection
+    from mpiflow_initializers.credentials import Credentials
+    from mpiflow_initializers.mirrors.config import Mirrors
+    from mpiflow_initializers.mirrors.seed import MirrorWriter, mirrors_file
+    from mpiflow_initializers.staging.globs import Globs
 
     rules = Mirrors.from_file(mirrors) if mirrors else None
-    target = Mirror(to, Access.from_secret(secret), Access.from_secret(to_secret), rules, scratch)
+    target = MirrorWriter(to, Credentials.from_secret(secret), Credentials.from_secret(to_secret), rules, scratch)
     copies = []
-    for copy in target.copy(sources, Selection(include or (), exclude or ())):
+    for copy in target.copy(sources, Globs(include or (), exclude or ())):
         (note if output == Format.JSON else print)(f"{copy}\n  digest: {copy.digest}")
         copies.append(copy)
     text = f"\nTo stage from there, put this in the mirrors file:\n{mirrors_file(copies)}"

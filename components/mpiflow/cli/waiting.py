@@ -11,8 +11,8 @@ from mpiflow.cli.common import Format, note, show
 from mpiflow.errors import JobFailed
 
 if TYPE_CHECKING:
+    from mpiflow.model.status import RunStatus
     from mpiflow.run import Run
-    from mpiflow.status import RunStatus
 
 INTERRUPTED = 130
 REMINDER_SECONDS = 60

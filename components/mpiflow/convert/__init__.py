@@ -6,7 +6,7 @@ from mpiflow.convert.mpijob import converted
 from mpiflow.convert.reading import Section
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.job.manifest import documents, is_manifest
+from mpiflow.job.user_manifest import documents, is_manifest
 
 __all__ = ["Conversion", "convert"]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mpiflow.convert import shell
 from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
-from mpiflow.job.units import shown
+from mpiflow.job.units import quoted
 
 _LAUNCHER = re.compile(r"(?:\S*/)?(?:(?:mpirun|mpiexec)(?:\.(?:hydra|openmpi|mpich))?|orterun|prterun|horovodrun)")
 _SHELL = re.compile(r"(?:\S*/)?(?:ba|da|z|k|a)?sh")
@@ -31,7 +31,7 @@ class LaunchLine:
 def find(command: Sequence[str], env: Mapping[str, str], folder: str) -> LaunchLine:
     line = LaunchLine({name: Word(value) for name, value in env.items()}, folder)
     if not _read_command([Word(word) for word in command], line):
-        seen = f"runs {shown(' '.join(command))}, with no mpirun" if command else "has no command, so no mpirun"
+        seen = f"runs {quoted(' '.join(command))}, with no mpirun" if command else "has no command, so no mpirun"
         raise BadInput(
             f"The launcher {seen}, mpiexec or horovodrun line to take a rank's command from. If a script in the image "
             "holds that line, put it in the launcher's command."

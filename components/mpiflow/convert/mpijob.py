@@ -9,8 +9,8 @@ from mpiflow.convert.result import Result
 from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
-from mpiflow.job.manifest import LAST_APPLIED, PRIORITY_LABEL, QUEUE_LABEL, default_fields
-from mpiflow.job.units import shown
+from mpiflow.job.units import quoted
+from mpiflow.job.user_manifest import LAST_APPLIED, PRIORITY_LABEL, QUEUE_LABEL, default_fields
 
 _KUEUE_LABELS = {QUEUE_LABEL: "scheduling.queue", PRIORITY_LABEL: "scheduling.priority"}
 _ADDED_BY_A_CLUSTER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -66,7 +66,7 @@ def _metadata(metadata: Section, result: Result) -> None:
     name = default_fields({"kind": "MPIJob", "metadata": {"name": given}})["name"]
     result.set(metadata.at("name"), "name", name)
     if name != given:
-        result.note(metadata.at("name"), f"{shown(given)} cannot be a job's name, so it is {name}.")
+        result.note(metadata.at("name"), f"{quoted(given)} cannot be a job's name, so it is {name}.")
     if namespace := metadata.text("namespace"):
         result.drop(metadata.at("namespace"), f"Submit with `mpiflow run -n {namespace}`.")
     for key, value in metadata.section("labels").rest().items():

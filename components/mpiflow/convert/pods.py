@@ -6,7 +6,7 @@ from typing import Any
 from mpiflow.convert.reading import Section
 from mpiflow.convert.result import Result
 from mpiflow.errors import BadInput
-from mpiflow.job.parts import MAIN_CONTAINER
+from mpiflow.job.sections import MAIN_CONTAINER
 
 _SSH = "mpiflow starts sshd, and checks it, by itself."
 _NOT_OF_A_CONTAINER = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mpiflow.errors import BadInput
-from mpiflow.job import values
+from mpiflow.job import field_types
 
 
 class Section:
@@ -70,6 +70,6 @@ class Section:
 
 def _text(value: object, path: str) -> str:
     try:
-        return values.text(value)
+        return field_types.text(value)
     except ValueError as error:
         raise BadInput(f"{path}: {error}") from None

@@ -4,7 +4,7 @@ from typing import Any
 
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.job.trees import check_patch, patched
+from mpiflow.job.patches import check_patch, patched
 
 
 class Result:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mpiflow.errors import BadInput
-from mpiflow.job.script import Unreadable, end_of_group
+from mpiflow.job.shell_parser import Unreadable, end_of_group
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _GAP = re.compile(r"(?:[ \t\r]|\\\n|#[^\n]*)*")

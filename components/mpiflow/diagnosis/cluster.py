@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from mpiflow.diagnosis import causes, phrases
-from mpiflow.diagnosis.causes import Cause, Finding
-from mpiflow.status import Fact
+from mpiflow.diagnosis import error_patterns, failure_kinds
+from mpiflow.diagnosis.failure_kinds import Cause, Finding
+from mpiflow.model.status import Fact
 
 
 class Rule(NamedTuple):
@@ -26,107 +26,120 @@ _NAME = r'"(?![^"]*-mpi-(?:ssh-auth|hostfile)")(?P<name>[^"]+)"'
 _NO_SUB_PATH = "failed to create subPath directory"
 
 _FATAL = (
-    Rule("TrainingRuntimeNotSupported", _ANY, causes.RUNTIME_MISSING),
-    Rule("refused", "must be created before the TrainJob", causes.RUNTIME_MISSING),
+    Rule("TrainingRuntimeNotSupported", _ANY, failure_kinds.RUNTIME_MISSING),
+    Rule("refused", "must be created before the TrainJob", failure_kinds.RUNTIME_MISSING),
     Rule(
         "TrainJobResourcesCreationFailed|JobCreationFailed",
         "too long|is invalid|denied the request|forbidden|must be no more than",
-        causes.REFUSED,
+        failure_kinds.REFUSED,
     ),
     Rule(
         _QUEUED,
         r"Queue \S+ (?:doesn't exist|is inactive|is stopped)|doesn't match ClusterQueue selector",
-        causes.QUEUE_INVALID,
+        failure_kinds.QUEUE_INVALID,
     ),
-    Rule(_QUEUED, "unavailable in ClusterQueue|> maximum capacity", causes.NEVER_ADMITTED),
+    Rule(_QUEUED, "unavailable in ClusterQueue|> maximum capacity", failure_kinds.NEVER_ADMITTED),
     Rule(
         _QUEUED,
         "untolerated taint|doesn't match node affinity|does not (?:support|contain the requested)",
-        causes.NO_FLAVOR,
+        failure_kinds.NO_FLAVOR,
     ),
-    Rule("NoWorkload", _ANY, causes.QUEUE_INVALID.saying("Kueue never queued the job")),
-    Rule("ExceedsMaxQuota", _ANY, causes.NEVER_ADMITTED),
-    Rule("NoMatchingFlavor", _ANY, causes.NO_FLAVOR),
-    Rule("Inadmissible", "resources? validation failed|didn't satisfy LimitRange", causes.QUOTA_REFUSED),
-    Rule("DeactivatedDueToMaximumExecutionTimeExceeded", _ANY, causes.TIMEOUT),
-    Rule("Deactivated.*|Stopped", "exceeding the maximum execution time", causes.TIMEOUT),
-    Rule("DeactivatedDueToRequeuingLimitExceeded", _ANY, causes.START_TIMEOUT),
-    Rule("Deactivated.*|Stopped", "maximum number of re-queuing retries", causes.START_TIMEOUT),
-    Rule("Deactivated.*", _ANY, causes.DEACTIVATED),
-    Rule("Stopped", "workload is deactivated", causes.DEACTIVATED),
-    Rule(_NOT_CREATED, "security context constraint|violates PodSecurity", causes.POLICY_REFUSED),
-    Rule(_NOT_CREATED, r"(?:exceeded|failed) quota|(?:max|min)imum \S+ usage per", causes.QUOTA_REFUSED),
+    Rule("NoWorkload", _ANY, failure_kinds.QUEUE_INVALID.saying("Kueue never queued the job")),
+    Rule("ExceedsMaxQuota", _ANY, failure_kinds.NEVER_ADMITTED),
+    Rule("NoMatchingFlavor", _ANY, failure_kinds.NO_FLAVOR),
+    Rule("Inadmissible", "resources? validation failed|didn't satisfy LimitRange", failure_kinds.QUOTA_REFUSED),
+    Rule("DeactivatedDueToMaximumExecutionTimeExceeded", _ANY, failure_kinds.TIMEOUT),
+    Rule("Deactivated.*|Stopped", "exceeding the maximum execution time", failure_kinds.TIMEOUT),
+    Rule("DeactivatedDueToRequeuingLimitExceeded", _ANY, failure_kinds.START_TIMEOUT),
+    Rule("Deactivated.*|Stopped", "maximum number of re-queuing retries", failure_kinds.START_TIMEOUT),
+    Rule("Deactivated.*", _ANY, failure_kinds.DEACTIVATED),
+    Rule("Stopped", "workload is deactivated", failure_kinds.DEACTIVATED),
+    Rule(_NOT_CREATED, "security context constraint|violates PodSecurity", failure_kinds.POLICY_REFUSED),
+    Rule(_NOT_CREATED, r"(?:exceeded|failed) quota|(?:max|min)imum \S+ usage per", failure_kinds.QUOTA_REFUSED),
     Rule(
         _NOT_CREATED,
         "is forbidden(?!.*status unknown for quota)|is invalid|denied (?:the )?request",
-        causes.PODS_REFUSED,
+        failure_kinds.PODS_REFUSED,
     ),
-    Rule("ImagePullBackOff|ErrImageNeverPull|InvalidImageName", _ANY, causes.IMAGE_PULL),
-    Rule("ErrImagePull", "not found|manifest unknown|denied|[Uu]nauthorized", causes.IMAGE_PULL),
-    Rule("CreateContainerConfigError|FailedMount|Failed", f"secrets? {_NAME} not found", causes.SECRET_MISSING),
+    Rule("ImagePullBackOff|ErrImageNeverPull|InvalidImageName", _ANY, failure_kinds.IMAGE_PULL),
+    Rule("ErrImagePull", "not found|manifest unknown|denied|[Uu]nauthorized", failure_kinds.IMAGE_PULL),
+    Rule("CreateContainerConfigError|FailedMount|Failed", f"secrets? {_NAME} not found", failure_kinds.SECRET_MISSING),
     Rule(
         "CreateContainerConfigError|FailedMount|Failed",
         r"(?:couldn't find key|non-existent secret key:) (?P<name>\S+)",
-        replace(causes.SECRET_MISSING, summary="a Secret lacks the key {name}", fix="Add the key to the Secret."),
+        replace(
+            failure_kinds.SECRET_MISSING, summary="a Secret lacks the key {name}", fix="Add the key to the Secret."
+        ),
     ),
     Rule(
         f"CreateContainerConfigError|FailedMount|{_UNPLACED}",
         f"(?P<what>persistentvolumeclaim|configmap) {_NAME} not found",
-        causes.VOLUME_MISSING,
+        failure_kinds.VOLUME_MISSING,
     ),
-    Rule("CreateContainerConfigError", _NO_SUB_PATH, causes.FOLDER_NOT_MADE),
-    Rule("CreateContainerConfigError", "runAsNonRoot|non-root", causes.POLICY_REFUSED),
-    Rule("FailedAttachVolume", "Multi-Attach error.*already used by", causes.VOLUME_UNAVAILABLE),
+    Rule("CreateContainerConfigError", _NO_SUB_PATH, failure_kinds.FOLDER_NOT_MADE),
+    Rule("CreateContainerConfigError", "runAsNonRoot|non-root", failure_kinds.POLICY_REFUSED),
+    Rule("FailedAttachVolume", "Multi-Attach error.*already used by", failure_kinds.VOLUME_UNAVAILABLE),
     Rule(
         "StartError|RunContainerError|CreateContainerError",
         "executable file not found|exec: .*no such file|exec format error",
-        causes.PROGRAM_MISSING,
+        failure_kinds.PROGRAM_MISSING,
     ),
 )
 """The job cannot start, or go on, until somebody changes something."""
 
 _DELAYS = (
-    Rule("Error", "container (?P<name>prepare|resume) exited", causes.SETUP_FAILED),
-    Rule("TrainJobResourcesCreationFailed", _ANY, causes.REFUSED),
-    Rule("ErrImagePull", _ANY, causes.IMAGE_PULL),
-    Rule("FailedAttachVolume", _ANY, causes.VOLUME_UNAVAILABLE),
+    Rule("Error", "container (?P<name>prepare|resume) exited", failure_kinds.SETUP_FAILED),
+    Rule("TrainJobResourcesCreationFailed", _ANY, failure_kinds.REFUSED),
+    Rule("ErrImagePull", _ANY, failure_kinds.IMAGE_PULL),
+    Rule("FailedAttachVolume", _ANY, failure_kinds.VOLUME_UNAVAILABLE),
     Rule(
-        "FailedMount", "^(?!.*(?:failed to sync|not registered|-mpi-(?:ssh-auth|hostfile)))", causes.VOLUME_UNAVAILABLE
+        "FailedMount",
+        "^(?!.*(?:failed to sync|not registered|-mpi-(?:ssh-auth|hostfile)))",
+        failure_kinds.VOLUME_UNAVAILABLE,
     ),
-    Rule(_UNPLACED, "unbound .*PersistentVolumeClaims|volume node affinity conflict", causes.VOLUME_UNAVAILABLE),
-    Rule(_UNPLACED, _ANY, causes.START_TIMEOUT.saying("no node had room for {who} in time")),
-    Rule("FailedCreatePodSandBox|FailedCreate|CreateContainer.*", _ANY, causes.START_TIMEOUT),
-    Rule("PodsReadyTimeout", _ANY, causes.NEVER_READY),
+    Rule(_UNPLACED, "unbound .*PersistentVolumeClaims|volume node affinity conflict", failure_kinds.VOLUME_UNAVAILABLE),
+    Rule(_UNPLACED, _ANY, failure_kinds.START_TIMEOUT.saying("no node had room for {who} in time")),
+    Rule("FailedCreatePodSandBox|FailedCreate|CreateContainer.*", _ANY, failure_kinds.START_TIMEOUT),
+    Rule("PodsReadyTimeout", _ANY, failure_kinds.NEVER_READY),
 )
 """These are the cause only of an attempt that ended before any rank started."""
 
 _BLOWS = (
-    Rule("DeadlineExceeded", _ANY, causes.TIMEOUT),
-    Rule("Deleted", _ANY, causes.DELETED),
-    Rule("OOMKilled", _ANY, causes.HOST_OOM),
-    Rule("UnexpectedAdmissionError", "GPU is lost|unhealthy devices|no healthy devices", causes.BAD_GPU),
-    Rule("Evicted", "exceeds the (?:total )?limit|exceeded its local ephemeral storage limit", causes.SCRATCH_FULL),
-    Rule("Preempted|PreemptionByScheduler|Preempting", _ANY, causes.PREEMPTED),
-    Rule("Stopped|DisruptionTarget|Evicted", "Preempted to accommodate|preempting to accommodate", causes.PREEMPTED),
-    Rule("NodeLost|NodeNotReady|DeletionByPodGC|NodeFailures", _ANY, causes.NODE_UNREACHABLE),
+    Rule("DeadlineExceeded", _ANY, failure_kinds.TIMEOUT),
+    Rule("Deleted", _ANY, failure_kinds.DELETED),
+    Rule("OOMKilled", _ANY, failure_kinds.HOST_OOM),
+    Rule("UnexpectedAdmissionError", "GPU is lost|unhealthy devices|no healthy devices", failure_kinds.BAD_GPU),
+    Rule(
+        "Evicted", "exceeds the (?:total )?limit|exceeded its local ephemeral storage limit", failure_kinds.SCRATCH_FULL
+    ),
+    Rule("Preempted|PreemptionByScheduler|Preempting", _ANY, failure_kinds.PREEMPTED),
+    Rule(
+        "Stopped|DisruptionTarget|Evicted",
+        "Preempted to accommodate|preempting to accommodate",
+        failure_kinds.PREEMPTED,
+    ),
+    Rule("NodeLost|NodeNotReady|DeletionByPodGC|NodeFailures", _ANY, failure_kinds.NODE_UNREACHABLE),
     Rule(
         "Evicted|DisruptionTarget|EvictionByEvictionAPI|DeletionByTaintManager|TerminationByKubelet|NodeShutdown",
         _ANY,
-        causes.EVICTED,
+        failure_kinds.EVICTED,
     ),
-    Rule("UnexpectedAdmissionError|OutOf.*", _ANY, causes.EVICTED.saying("{who} was turned away by its node")),
+    Rule("UnexpectedAdmissionError|OutOf.*", _ANY, failure_kinds.EVICTED.saying("{who} was turned away by its node")),
 )
 """What ends pods from outside."""
 
 
 IN_A_HELPER = (
-    (f"cannot start: .*secret {_NAME} not found", causes.SECRET_MISSING),
-    (r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers", causes.NO_HELPER),
-    (f"cannot start: .*{_NO_SUB_PATH}", causes.FOLDER_NOT_MADE),
-    ("cannot start: Kueue", causes.HELPER_QUEUED),
-    (phrases.CANNOT_REACH, causes.STORE_UNREACHABLE),
-    (r"ended with no result\. .*OOMKilled", causes.STAGER_OOM),
-    (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", causes.STAGER_LOST),
+    (f"cannot start: .*secret {_NAME} not found", failure_kinds.SECRET_MISSING),
+    (
+        r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers",
+        failure_kinds.NO_HELPER,
+    ),
+    (f"cannot start: .*{_NO_SUB_PATH}", failure_kinds.FOLDER_NOT_MADE),
+    ("cannot start: Kueue", failure_kinds.HELPER_QUEUED),
+    (error_patterns.CANNOT_REACH, failure_kinds.STORE_UNREACHABLE),
+    (r"ended with no result\. .*OOMKilled", failure_kinds.STAGER_OOM),
+    (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", failure_kinds.STAGER_LOST),
 )
 """Why a staging task never got to its work or its store, or to the end of it."""
 
@@ -160,7 +173,7 @@ def describe(fact: Fact) -> str:
 def found(cause: Cause, fact: Fact, **values: str) -> Finding:
     if fact.worker is None and fact.source == "pod":
         values["who"] = "the launcher"
-        cause = causes.LAUNCHER_OOM if cause is causes.HOST_OOM else cause
+        cause = failure_kinds.LAUNCHER_OOM if cause is failure_kinds.HOST_OOM else cause
     return Finding(
         cause,
         (describe(fact),),

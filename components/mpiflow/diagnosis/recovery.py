@@ -3,9 +3,9 @@
 import re
 from datetime import timedelta
 
-from mpiflow.diagnosis.causes import COLLECT_FAILED, PREEMPTED
-from mpiflow.record import Record
-from mpiflow.status import Diagnosis
+from mpiflow.diagnosis.failure_kinds import COLLECT_FAILED, PREEMPTED
+from mpiflow.model.record import Record
+from mpiflow.model.status import Diagnosis
 
 _FIRST_DELAY = {"local": timedelta(seconds=1), "kubernetes": timedelta(seconds=5)}
 _LONGEST_DELAY = timedelta(minutes=5)

@@ -1,7 +1,7 @@
 """The description of a job, and reading it from files, overrides and run forms."""
 
 from mpiflow.job.form import from_form, parse_source
-from mpiflow.job.parts import (
+from mpiflow.job.sections import (
     Best,
     Checkpoints,
     Launcher,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from mpiflow.job import script
+from mpiflow.job import shell_parser
 
 _LAUNCHERS = re.compile(r"(mpirun|mpiexec)([.-]\w+)?|orterun|prterun|horovodrun|torchrun|deepspeed")
 _LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
@@ -87,8 +87,8 @@ def swallowed_line(typed: str) -> str | None:
         indents = {len(each) - len(each.lstrip()) for each in (above, line)}
         if not (above.strip() and line.strip()) or len(indents) > 1:
             continue
-        with suppress(script.Unreadable):
-            read = script.read(above)
+        with suppress(shell_parser.Unreadable):
+            read = shell_parser.read(above)
             commands = [pipeline.commands[-1] for statement in read.statements for pipeline in statement.pipelines]
             rest = above[read.tokens[-2].end :] if len(read.tokens) > 1 else above
             is_open = (
@@ -106,10 +106,10 @@ _WHOLE_COMMAND = re.compile(r"(python[\d.]*|bash|source|\.|export|cd|echo|pip3?|
 """These start no program that their arguments name, as `env` or `timeout` do."""
 
 
-def _statements(text: str) -> list[script.Statement]:
+def _statements(text: str) -> list[shell_parser.Statement]:
     try:
-        return script.read(text).statements
-    except script.Unreadable:
+        return shell_parser.read(text).statements
+    except shell_parser.Unreadable:
         return []
 
 

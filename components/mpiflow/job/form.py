@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mpiflow.job.draft import Draft
-from mpiflow.job.parts import Source
+from mpiflow.job.builder import Draft
+from mpiflow.job.sections import Source
 from mpiflow.job.spec import MPIJob
 
 _FIELDS = {

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mpiflow.errors import InvalidJob
-from mpiflow.job.units import shown
+from mpiflow.job.units import quoted
 
 FieldPath = tuple[str | int, ...]
 
@@ -117,9 +117,9 @@ def _message(detail: ErrorDetails, model: type[BaseModel], path: FieldPath) -> s
         case "less_than":
             return f"This must be below {context['lt']}."
         case "literal_error":
-            return f"{shown(value)} is not a choice here. Use {context['expected']}."
+            return f"{quoted(value)} is not a choice here. Use {context['expected']}."
         case "bool_parsing" | "bool_type":
-            return f"{shown(value)} is neither true nor false. Write one of those."
+            return f"{quoted(value)} is neither true nor false. Write one of those."
         case "tuple_type":
             return "This must be a list, such as [a, b]."
         case "dict_type":
@@ -167,4 +167,4 @@ def _meant(model: type[BaseModel], path: FieldPath) -> FieldPath | None:
 
 
 def _printable(key: str) -> str:
-    return key if key.isprintable() and 0 < len(key) <= 60 else shown(key)
+    return key if key.isprintable() and 0 < len(key) <= 60 else quoted(key)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from mpiflow.job import parts
+from mpiflow.job import sections
 from mpiflow.job.spec import MPIJob
 
 _TEXT = {"type": "string"}
@@ -28,7 +28,7 @@ def job_schema() -> dict[str, Any]:
         if name in _ONE_OF:
             choices = [{"required": [key], "properties": {key: _TEXT}} for key in _ONE_OF[name]]
             section |= {"if": {"type": "object"}, "then": {"oneOf": choices}}
-        if getattr(parts, name, MPIJob).shorthand:
+        if getattr(sections, name, MPIJob).shorthand:
             section["type"] = ["object", "string", "boolean"] if name == "Rdma" else ["object", "string"]
     toleration = schema["$defs"]["Toleration"]["properties"]
     toleration["tolerationSeconds"] = toleration["toleration_seconds"]

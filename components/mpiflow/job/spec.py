@@ -10,11 +10,13 @@ import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from mpiflow.job import command as commands
-from mpiflow.job import manifest as manifests
-from mpiflow.job import references
-from mpiflow.job import values as v
-from mpiflow.job.draft import Draft
-from mpiflow.job.parts import (
+from mpiflow.job import field_types as v
+from mpiflow.job import user_manifest as manifests
+from mpiflow.job import variables
+from mpiflow.job.builder import Draft
+from mpiflow.job.patches import dig
+from mpiflow.job.problems import FieldPath
+from mpiflow.job.sections import (
     Checkpoints,
     Launcher,
     Part,
@@ -26,8 +28,6 @@ from mpiflow.job.parts import (
     Volume,
     Webhook,
 )
-from mpiflow.job.problems import FieldPath
-from mpiflow.job.trees import dig
 
 MAX_WORKERS = 10_000
 MAX_SLOTS = 1024
@@ -163,8 +163,8 @@ class MPIJob(Part, frozen=True):
             if getattr(self, field) > most:
                 yield (field,), f"This is over the limit of {most:,}. Check the number."
         yield from ((("command",), slip) for slip in commands.slips(self.command))
-        yield from references.slips(self.command, self.env)
-        yield from references.unexpanded(
+        yield from variables.slips(self.command, self.env)
+        yield from variables.unexpanded(
             [
                 *(((name, "uri"), source.uri) for name, source in self.inputs.items()),
                 (("checkpoints", "to"), self.checkpoints.to),

@@ -26,9 +26,9 @@ def parse_duration(value: object) -> timedelta:
     """Reads `90m`, `1h30m`, `2 days`, `01:30:00` or a number of seconds."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else _seconds(str(value).strip().lower())
     if seconds is None or seconds < 0:
-        raise ValueError(f"{shown(value)} is not a duration. Write it like 45s, 90m, 1h30m or 2d.")
+        raise ValueError(f"{quoted(value)} is not a duration. Write it like 45s, 90m, 1h30m or 2d.")
     if seconds > _LONGEST.total_seconds():
-        raise ValueError(f"{shown(value)} is over ten years. Leave the field out for no limit.")
+        raise ValueError(f"{quoted(value)} is over ten years. Leave the field out for no limit.")
     return timedelta(milliseconds=round(seconds * 1000))
 
 
@@ -56,13 +56,13 @@ def parse_memory(value: object) -> str:
     """Reads `16Gi`, `16 GB` or `16g`, and gives a Kubernetes quantity."""
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgtp]i?)b?)?", str(value).strip(), re.IGNORECASE)
     if not match:
-        raise ValueError(f"{shown(value)} is not a size. Write it like 512Mi, 16Gi or 16 GB.")
+        raise ValueError(f"{quoted(value)} is not a size. Write it like 512Mi, 16Gi or 16 GB.")
     number, unit = Decimal(match[1]), (match[2] or "").capitalize()
     unit = "k" if unit == "K" else unit
     size = number * _BYTES.get(unit, 1)
     if size < _LEAST_MEMORY:
         problem = "is too little to start a process" if unit or not number else "has no unit, so it means bytes"
-        raise ValueError(f"{shown(value)} {problem}. Did you mean {_plain(number or Decimal(1))}{_likely(number)}?")
+        raise ValueError(f"{quoted(value)} {problem}. Did you mean {_plain(number or Decimal(1))}{_likely(number)}?")
     return f"{_plain(number)}{unit}" if size == int(size) else f"{math.ceil(size / _BYTES['Mi'])}Mi"
 
 
@@ -75,7 +75,7 @@ def parse_cpu(value: object) -> str:
     match = re.fullmatch(rf"({_NUMBER}) ?(m|cores?|v?cpus?)?", str(value).strip())
     millicores = math.ceil(Decimal(match[1]) * (1 if match[2] == "m" else 1000)) if match else 0
     if not millicores:
-        raise ValueError(f"{shown(value)} is not a number of cores. Write it like 4, 0.5 or 500m.")
+        raise ValueError(f"{quoted(value)} is not a number of cores. Write it like 4, 0.5 or 500m.")
     return f"{millicores}m" if millicores % 1000 else str(millicores // 1000)
 
 
@@ -83,11 +83,11 @@ def parse_count(value: object) -> int:
     """Reads `4`, `"4"` or `4.0`."""
     match = re.fullmatch(r"([+-]?\d{1,18})(?:\.0*)?", str(value).strip().replace("_", ""))
     if not match:
-        raise ValueError(f"{shown(value)} is not a whole number. Write it like 4.")
+        raise ValueError(f"{quoted(value)} is not a whole number. Write it like 4.")
     return int(match[1])
 
 
-def shown(value: object) -> str:
+def quoted(value: object) -> str:
     """A value as a message quotes it: short, and on one line."""
     if isinstance(value, dict):
         return "A set of keys"

@@ -8,12 +8,12 @@ from typing import Any
 
 from kfp import dsl
 
-from mpiflow.handover import Reference
 from mpiflow.job import MPIJob, Source, from_form, parse_source
 from mpiflow.kfp.runtime import on_server
-from mpiflow.record import Record
+from mpiflow.model.record import Record
+from mpiflow.model.status import Collection
 from mpiflow.run import Run
-from mpiflow.status import Collection
+from mpiflow.workflows.step_inputs import Reference
 
 VERSION = 1
 STORE_SECRET = "mpiflow-kfp-store"

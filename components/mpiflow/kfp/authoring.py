@@ -17,7 +17,7 @@ from kfp.dsl.types import type_utils
 from pydantic import BaseModel
 
 from mpiflow.job import MPIJob
-from mpiflow.kfp import splicing
+from mpiflow.kfp import parameter_substitution
 from mpiflow.kfp.server import RETRIES_VARIABLE
 
 STEP_IMAGE = os.environ.get("MPIFLOW_KFP_IMAGE") or f"localhost/mpiflow-kfp:{version('mpiflow')}"
@@ -163,9 +163,9 @@ def _splice(value: Any, spliced: dict[str, Any], *, in_json: bool) -> str:
         # KFP gives every field of a loop's item the type of the first field, and would round 0.01 to an integer.
         value = copy.copy(value)
         value.channel_type = "String"
-    name = splicing.input_name(len(spliced))
+    name = parameter_substitution.input_name(len(spliced))
     spliced[name] = value
-    return splicing.marker(name, in_json=in_json)
+    return parameter_substitution.marker(name, in_json=in_json)
 
 
 def _loop_items() -> Iterator[Any]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kfp import dsl
 
-from mpiflow.kfp import mirroring, retraining, steps, tries
+from mpiflow.kfp import mirroring, retraining, run_identity, steps
 from mpiflow.kfp.authoring import STEP_IMAGE, Step, outside_pipeline, with_safe_retries
 
 prepare_job = Step(steps.prepare_job)
@@ -37,7 +37,7 @@ def training_steps(
     *,
     backend: Any = "auto",
     namespace: Any = "",
-    lease: Any = tries.LEASE["lease"].default,
+    lease: Any = run_identity.LEASE["lease"].default,
     step_image: Any = STEP_IMAGE,
     configure: Configure = lambda task: None,
     after: tuple[dsl.PipelineTask, ...] = (),

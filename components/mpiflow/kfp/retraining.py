@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 from kfp.dsl import Dataset, Input, Metrics, Model, Output
 from pydantic import ValidationError
 
-from mpiflow import retraining
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
-from mpiflow.kfp import artifacts, tries
+from mpiflow.kfp import artifacts, run_identity
 from mpiflow.kfp.runtime import say, step
 from mpiflow.kfp.steps import FORM
-from mpiflow.status import Data
+from mpiflow.model.status import Data
+from mpiflow.workflows import retraining
 
 Parsed = TypeVar("Parsed", bound=Data)
 
@@ -93,7 +93,7 @@ def plan_retraining(
     return Planned(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())
 
 
-@step(tries.LEASE, tries.ORIGIN)
+@step(run_identity.LEASE, run_identity.ORIGIN)
 def score_models(
     client: Client, plan: str, run: str, metrics: Output[Metrics], *, lease: str, pipeline_run: str
 ) -> Scored:
@@ -104,9 +104,9 @@ def score_models(
         run: The run that trained the candidate.
     """
     planned = _parsed(retraining.Plan, plan, "plan", "plan_retraining")
-    owner, origin = uuid.uuid4().hex, tries.origin(pipeline_run, metrics)
+    owner, origin = uuid.uuid4().hex, run_identity.origin(pipeline_run, metrics)
     scores = retraining.score(
-        client, planned, run, owner=owner, lease=tries.parse_lease(lease), origin=origin, on_log=say
+        client, planned, run, owner=owner, lease=run_identity.parse_lease(lease), origin=origin, on_log=say
     )
     artifacts.log_metrics(metrics, {f"{role}_{planned.metric}": score for role, score in scores})
     return Scored(scores.model_dump_json())

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, MpiflowError
-from mpiflow.kfp import splicing
+from mpiflow.kfp import parameter_substitution
 
 
 class Field(NamedTuple):
@@ -82,7 +82,10 @@ def _spliced(inputs: dict[str, Any]) -> dict[str, Any]:
     # KFP passes a function only the inputs that it declares; the spliced ones differ from task to task.
     sent = json.loads(sys.argv[sys.argv.index("--executor_input") + 1]) if "--executor_input" in sys.argv else {}
     values = sent.get("inputs", {}).get("parameterValues", {})
-    return {name: splicing.fill(value, values) if isinstance(value, str) else value for name, value in inputs.items()}
+    return {
+        name: parameter_substitution.fill(value, values) if isinstance(value, str) else value
+        for name, value in inputs.items()
+    }
 
 
 def _connect(backend: str, namespace: str) -> Client:

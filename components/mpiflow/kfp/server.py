@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from mpiflow.errors import MpiflowError
-from mpiflow.job.trees import dig
+from mpiflow.job.patches import dig
 from mpiflow.kfp.runtime import on_server, say
 
 if TYPE_CHECKING:
-    from mpiflow.backends.kubernetes.mirror import Mirror
+    from mpiflow.backends.kubernetes.api.informer import Informer
 
 RETRIES_VARIABLE = "MPIFLOW_KFP_RETRIES"
 _CHECK_SECONDS = 0.1
@@ -26,7 +26,7 @@ class StepPod:
         index = os.environ.get("KFP_RETRY_INDEX", "")
         self.try_number = int(index) if index.isdecimal() else None
         """Counts from 0."""
-        self._workflow: Mirror | None = None
+        self._workflow: Informer | None = None
         if on_server():
             try:
                 self._look_up()
@@ -58,10 +58,10 @@ class StepPod:
             over.set()
 
     def _look_up(self) -> None:
-        from mpiflow.backends.kubernetes.api import Api
-        from mpiflow.backends.kubernetes.connection import connect
-        from mpiflow.backends.kubernetes.mirror import Mirror
-        from mpiflow.backends.kubernetes.objects import POD, Kind
+        from mpiflow.backends.kubernetes.api.client import Api
+        from mpiflow.backends.kubernetes.api.connection import connect
+        from mpiflow.backends.kubernetes.api.informer import Informer
+        from mpiflow.backends.kubernetes.api.objects import POD, Kind
 
         api = Api(connect(None, None, None, None))
         metadata = dig(api.get(POD, os.environ["KFP_POD_NAME"]), "metadata")
@@ -71,7 +71,7 @@ class StepPod:
             self.try_number = int(numbered[1])
         if name := dig(metadata, "labels", "workflows.argoproj.io/workflow"):
             kind = Kind("argoproj.io/v1alpha1", "Workflow", "workflows")
-            workflow = Mirror(api, kind, fieldSelector=f"metadata.name={name}")
+            workflow = Informer(api, kind, fieldSelector=f"metadata.name={name}")
             workflow.items()
             self._workflow = workflow
 

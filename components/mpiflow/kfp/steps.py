@@ -6,11 +6,11 @@ from kfp.dsl import HTML, Artifact, Dataset, Input, Markdown, Metrics, Model, Ou
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, RunNotFound
-from mpiflow.handover import Reference, globs_of
 from mpiflow.job import MPIJob, Source
-from mpiflow.kfp import artifacts, tries
+from mpiflow.kfp import artifacts, run_identity
 from mpiflow.kfp.runtime import Field, say, step
-from mpiflow.record import run_name
+from mpiflow.model.record import run_name
+from mpiflow.workflows.step_inputs import Reference, globs_of
 from mpiflow_initializers.progress import files_text, size_text
 
 # Each is left as the job has it while it is empty, 0 or false: KFP has no dependable None.
@@ -80,7 +80,10 @@ def prepare_job(
         staged_dataset: A Dataset artifact to use as the job's data set.
         staged_model: A Model artifact to use as the job's starting model.
     """
-    job, key = artifacts.job_with(form, dataset=staged_dataset, model=staged_model), key or tries.task_key(job_file)
+    job, key = (
+        artifacts.job_with(form, dataset=staged_dataset, model=staged_model),
+        key or run_identity.task_key(job_file),
+    )
     client.dry_run(job, key)
     text = job.to_yaml()
     artifacts.write(job_file, text)
@@ -111,7 +114,7 @@ def initialize_model(client: Client, model: Output[Model], staged_source: Input[
     return _initialize(client, "model", model, staged_source, **form)
 
 
-@step(FORM, KEY, tries.LEASE, tries.ORIGIN)
+@step(FORM, KEY, run_identity.LEASE, run_identity.ORIGIN)
 def run_mpi_job(
     client: Client,
     trained_model: Output[Model],
@@ -133,7 +136,9 @@ def run_mpi_job(
         staged_model: A Model artifact to use as the job's starting model.
     """
     job = artifacts.job_with(form, dataset=staged_dataset, model=staged_model)
-    run = tries.run_to_end(client, job, key or tries.task_key(report), lease, report, summary, pipeline_run)
+    run = run_identity.run_to_end(
+        client, job, key or run_identity.task_key(report), lease, report, summary, pipeline_run
+    )
     record = run.record()
     artifacts.point_at_model(trained_model, run, record.collection)
     artifacts.log_metrics(metrics, record.metrics)

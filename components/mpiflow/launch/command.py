@@ -15,10 +15,10 @@ from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import PurePosixPath
 
-from mpiflow.job import MPIJob, references
+from mpiflow.job import MPIJob, variables
 from mpiflow.job.command import script_index
-from mpiflow.job.references import Reference
-from mpiflow.launch.strict import strict
+from mpiflow.job.variables import Reference
+from mpiflow.launch.fail_fast import strict
 
 SECRET_PREFIX = "MPIFLOW_SECRET_"
 LEAST_LOCKED_KIB = 1 << 20
@@ -46,13 +46,13 @@ def mpirun_script() -> str:
 
 def names_secrets(job: MPIJob) -> bool:
     """Whether the job may refer to a key of one of its secrets, whose names only the worker knows."""
-    texts = (*references.in_command(job.command, job.env), *references.in_env(job.env).values())
+    texts = (*variables.in_command(job.command, job.env), *variables.in_env(job.env).values())
     return bool(job.secrets) and any(isinstance(part, Reference) and not part.known for text in texts for part in text)
 
 
 def plain_env(job: MPIJob) -> dict[str, str]:
     """The variables that a backend may set ahead of the ranks. Any other must find the worker's own value in place."""
-    texts = references.in_env(job.env)
+    texts = variables.in_env(job.env)
 
     def as_text(part: str | Reference) -> str:
         return part if isinstance(part, str) else "" if part.known or part.if_unset or job.secrets else part.typed
@@ -61,13 +61,13 @@ def plain_env(job: MPIJob) -> dict[str, str]:
 
 
 def _command_script(job: MPIJob) -> str:
-    lines = [f"export {name}={_word(text, job)}" for name, text in references.in_env(job.env).items()]
+    lines = [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
     command, shell = list(job.command), None
     if index := script_index(command):
         command[index], needs_bash = strict(command[index])
         lines.append('export MPIFLOW_SHELL="$0/shell.sh"')
         shell = _shell(command[0], needs_bash=needs_bash)
-    words = [_word(text, job) for text in references.in_command(command, job.env)]
+    words = [_word(text, job) for text in variables.in_command(command, job.env)]
     return "\n".join([*lines, "set -- " + " ".join(words), *([shell] if shell else [])]) + "\n"
 
 

@@ -16,7 +16,7 @@ A fault's `kind` is a diagnosis kind. These lines carry no rank, so nothing that
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from mpiflow.status import LogLine
+    from mpiflow.model.status import LogLine
 
 PREFIX = "[mpiflow] "
 

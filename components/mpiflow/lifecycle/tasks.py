@@ -5,10 +5,10 @@ from typing import Any
 
 from mpiflow.backends.base import Backend
 from mpiflow.job import Checkpoints, Source
-from mpiflow.lifecycle import ending
-from mpiflow.record import NOT_COLLECTED, SCORING_LABEL, Record
-from mpiflow.status import Collection, StagedInput
-from mpiflow_initializers.tasks import Task
+from mpiflow.lifecycle import completion
+from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Record
+from mpiflow.model.status import Collection, StagedInput
+from mpiflow_initializers.tasks.spec import Task
 
 
 def stage(source: Source, run: str = "", staged: StagedInput | None = None) -> Task:
@@ -32,8 +32,8 @@ def before_launch(record: Record) -> dict[str, Task]:
     return tasks
 
 
-def follow(record: Record) -> Task:
-    return Task("follow", provenance=_provenance(record), **_store(record, record.job.checkpoints))
+def upload(record: Record) -> Task:
+    return Task("upload", provenance=_provenance(record), **_store(record, record.job.checkpoints))
 
 
 def collect(record: Record, checkpoints: Checkpoints) -> Task:
@@ -66,7 +66,7 @@ def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> 
     record = record.with_warning(*warnings)
     if (note := value.get("note")) and note not in (each.text for each in record.notes):
         record = record.with_note(note, datetime.now(UTC))
-    return ending.partly_collected(record, value["unsaved"]) if value.get("unsaved") else record
+    return completion.partly_collected(record, value["unsaved"]) if value.get("unsaved") else record
 
 
 def _store(record: Record, checkpoints: Checkpoints) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _store(record: Record, checkpoints: Checkpoints) -> dict[str, Any]:
     return {
         "run": record.id,
         "attempt": record.attempt.number,
-        "series": record.series,
+        "incarnation": record.incarnation,
         "world_size": record.job.world_size,
         "to": checkpoints.to,
         "keep": checkpoints.keep,

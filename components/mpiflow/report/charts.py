@@ -6,7 +6,7 @@ from itertools import groupby
 
 from mpiflow.diagnosis.text import count
 from mpiflow.report.markup import Html, tag
-from mpiflow.report.story import Curve, Point, number
+from mpiflow.report.view_model import Curve, Point, number
 
 _WIDTH, _HEIGHT = 440, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 420, 12, 170

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from mpiflow.diagnosis.text import one_line
+from mpiflow.model.status import RunStatus
 from mpiflow.report import failure_text
-from mpiflow.status import RunStatus
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
 

@@ -3,7 +3,7 @@
 import re
 
 from mpiflow.diagnosis.text import count, one_line
-from mpiflow.status import Phase, RunStatus
+from mpiflow.model.status import Phase, RunStatus
 
 
 def failure_text(status: RunStatus) -> str:

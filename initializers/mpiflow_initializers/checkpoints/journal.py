@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow_initializers import files, workspace
-from mpiflow_initializers.checkpoints.formats import read_json
-from mpiflow_initializers.checkpoints.parts import Facts, Stats
+from mpiflow_initializers.checkpoints.saves.parts import Facts, Stats
+from mpiflow_initializers.checkpoints.scan.file_formats import read_json
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.progress import note

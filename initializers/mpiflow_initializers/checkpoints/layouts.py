@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mpiflow_initializers.checkpoints import names
-from mpiflow_initializers.checkpoints.formats import dcp_shard_sizes, read_json
+from mpiflow_initializers.checkpoints.scan import names
+from mpiflow_initializers.checkpoints.scan.file_formats import dcp_shard_sizes, read_json
 
 MARKER = "_SUCCESS"
 RENAMED = "_RENAMED"

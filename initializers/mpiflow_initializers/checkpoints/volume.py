@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiflow_initializers import files, manifest
-from mpiflow_initializers.checkpoints import inspection
 from mpiflow_initializers.checkpoints.journal import Entry, Journal
-from mpiflow_initializers.checkpoints.listing import Listing, list_folder, stats_of
-from mpiflow_initializers.checkpoints.parts import Facts, Part, Stats
-from mpiflow_initializers.checkpoints.saves import Save
+from mpiflow_initializers.checkpoints.saves.parts import Facts, Part, Stats
+from mpiflow_initializers.checkpoints.saves.save import Save
+from mpiflow_initializers.checkpoints.scan import inspection
+from mpiflow_initializers.checkpoints.scan.listing import Listing, list_folder, stats_of
 from mpiflow_initializers.manifest import Manifest
 
 _REMEMBERED = 2048

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from mpiflow_initializers.access import Access
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.locations import HubLocation, Location, S3Location
 from mpiflow_initializers.sources.base import Folders, Source
 
 
-def open_source(location: Location, access: Access, enter: Folders = lambda _, __: True) -> Source:
+def open_source(location: Location, credentials: Credentials, enter: Folders = lambda _, __: True) -> Source:
     """The origin itself, with no mirror."""
     if isinstance(location, Path):
         from mpiflow_initializers.sources.folder import FolderSource
@@ -16,11 +16,11 @@ def open_source(location: Location, access: Access, enter: Folders = lambda _, _
     if isinstance(location, S3Location):
         from mpiflow_initializers.sources.s3 import S3Source
 
-        return S3Source(location, access)
+        return S3Source(location, credentials)
     if isinstance(location, HubLocation):
         from mpiflow_initializers.sources.hub import HubSource
 
-        return HubSource.at_origin(location, access)
+        return HubSource.at_origin(location, credentials)
     from mpiflow_initializers.sources.url import UrlSource
 
-    return UrlSource.at_origin(location.url, access)
+    return UrlSource.at_origin(location.url, credentials)

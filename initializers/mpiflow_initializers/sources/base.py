@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from mpiflow_initializers import manifest
-from mpiflow_initializers.checks import Check
+from mpiflow_initializers.checksums import Checksum
 from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound
 from mpiflow_initializers.files import is_ours
 
@@ -24,7 +24,7 @@ class RangesIgnored(MpiflowError):
     """The server sends only whole files."""
 
 
-class Remote(NamedTuple):
+class RemoteFile(NamedTuple):
     path: str
     size: int
     version: str
@@ -33,13 +33,13 @@ class Remote(NamedTuple):
     """What the source calls the file."""
     pin: str = ""
     """What a read must still find, or raise `SourceChanged`."""
-    check: Check | None = None
+    check: Checksum | None = None
     executable: bool = False
 
 
 class Body(NamedTuple):
     chunks: Iterator[bytes]
-    check: Check | None = None
+    check: Checksum | None = None
     """Known only when the whole file was asked for."""
 
 
@@ -47,7 +47,7 @@ class Body(NamedTuple):
 class Listing:
     uri: str
     """Pinned, where the source has revisions."""
-    files: list[Remote]
+    files: list[RemoteFile]
     unusable: dict[str, MpiflowError] = field(default_factory=dict)
     """Paths that cannot be had. Each is an error unless the selection leaves it out."""
     unlisted: tuple[str, ...] = ()
@@ -76,13 +76,13 @@ class Listing:
 class Source(Protocol):
     def listing(self) -> Listing: ...
 
-    def read(self, file: Remote, span: Span | None) -> AbstractContextManager[Body]:
+    def read(self, file: RemoteFile, span: Span | None) -> AbstractContextManager[Body]:
         """One try, of the whole file or of a span. Raises `Transient` for what may pass."""
 
-    def check(self, file: Remote, exact: bool) -> Check | None:
+    def check(self, file: RemoteFile, exact: bool) -> Checksum | None:
         """The digest of a file that is read in spans. `exact` spares no request to get it right."""
 
-    def read_many(self, files: list[Remote]) -> Iterator[tuple[Remote, bytes, Check | None]]:
+    def read_many(self, files: list[RemoteFile]) -> Iterator[tuple[RemoteFile, bytes, Checksum | None]]:
         """Those of the files that a faster way can bring, if the source has one."""
         return iter(())
 
@@ -107,12 +107,12 @@ def as_published(listing: Listing, read_manifest: Callable[[], bytes]) -> Listin
     return replace(listing, files=list(found.values()), unusable=unusable, nested=ours)
 
 
-def _by_manifest(listing: Listing, found: dict[str, Remote], record: manifest.Manifest) -> Listing:
+def _by_manifest(listing: Listing, found: dict[str, RemoteFile], record: manifest.Manifest) -> Listing:
     files, unusable = [], dict[str, MpiflowError]()
     for entry in record.files:
         file = found.pop(entry.path, None)
         if file and file.size == entry.size:
-            check = Check("manifest-sha256", "sha256", entry.sha256)
+            check = Checksum("manifest-sha256", "sha256", entry.sha256)
             files.append(file._replace(version=f"sha256:{entry.sha256}", check=check, executable=entry.executable))
         else:
             problem = f"has {file.size} bytes, not the {entry.size} of" if file else "is missing, although it is in"

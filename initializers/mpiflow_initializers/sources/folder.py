@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mpiflow_initializers import files, manifest
-from mpiflow_initializers.checks import Check
+from mpiflow_initializers.checksums import Checksum
 from mpiflow_initializers.errors import MpiflowError, NotFound, SourceChanged
-from mpiflow_initializers.sources.base import Body, Folders, Listing, Remote, Source, Span, as_published
+from mpiflow_initializers.sources.base import Body, Folders, Listing, RemoteFile, Source, Span, as_published
 
 
 class FolderSource(Source):
@@ -37,7 +37,7 @@ class FolderSource(Source):
         return path == files.OURS or self._enter(self._root, path)
 
     @contextmanager
-    def read(self, file: Remote, span: Span | None) -> Iterator[Body]:
+    def read(self, file: RemoteFile, span: Span | None) -> Iterator[Body]:
         changed = SourceChanged(f"{file.key} changed while it was being copied.")
         try:
             descriptor = os.open(file.key, os.O_RDONLY)
@@ -52,7 +52,7 @@ class FolderSource(Source):
         finally:
             os.close(descriptor)
 
-    def check(self, file: Remote, exact: bool) -> Check | None:
+    def check(self, file: RemoteFile, exact: bool) -> Checksum | None:
         return None
 
 
@@ -60,7 +60,9 @@ def _add(listing: Listing, path: str, key: str, status: os.stat_result) -> None:
     if stat.S_ISREG(status.st_mode):
         stamp = files.stamp(status)
         version = f"{status.st_ino}-{stamp}"
-        listing.files.append(Remote(path, status.st_size, version, key, stamp, None, manifest.is_executable(status)))
+        listing.files.append(
+            RemoteFile(path, status.st_size, version, key, stamp, None, manifest.is_executable(status))
+        )
     elif not files.is_ours(path):
         what = "a broken link" if stat.S_ISLNK(status.st_mode) else "not a regular file"
         listing.unusable[path] = MpiflowError(f"{key} is {what}. Remove it, or leave it out with `exclude`.")

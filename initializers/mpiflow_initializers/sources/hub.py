@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from mpiflow_initializers import web
-from mpiflow_initializers.access import Access
-from mpiflow_initializers.checks import Check
+from mpiflow_initializers.checksums import Checksum
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
-from mpiflow_initializers.locations import COMMIT, HubLocation, host_of, hub_endpoint, shown
+from mpiflow_initializers.http import client
+from mpiflow_initializers.locations import COMMIT, HubLocation, host_of, hub_endpoint, redacted
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.retries import Transient, retrying
-from mpiflow_initializers.sources.base import Body, Listing, Remote, Source, Span
+from mpiflow_initializers.sources.base import Body, Listing, RemoteFile, Source, Span
 from mpiflow_initializers.sources.ranges import range_header, require_span
 
 _NEXT = re.compile(r'<([^>]*)>\s*;\s*rel="?next"?')
@@ -37,12 +37,14 @@ Token = Callable[[], str | None]
 """Gives the token that is valid now."""
 
 
-def origin_token(access: Access) -> Token:
+def origin_token(credentials: Credentials) -> Token:
     """The token that was given for HF_ENDPOINT: in a secret, in the environment, or by `hf auth login`."""
-    trainer = "ACCESS_TOKEN" in access.secret or access.get("STORAGE_URI")
-    token = access.get("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", *(["ACCESS_TOKEN"] if trainer else []))
-    own_hub = hub_endpoint(access) == hub_endpoint(Access({}, access.env))  # A login is not for a secret's Hub.
-    if token or not own_hub or access.flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+    trainer = "ACCESS_TOKEN" in credentials.secret or credentials.get("STORAGE_URI")
+    token = credentials.get("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", *(["ACCESS_TOKEN"] if trainer else []))
+    own_hub = hub_endpoint(credentials) == hub_endpoint(
+        Credentials({}, credentials.env)
+    )  # A login is not for a secret's Hub.
+    if token or not own_hub or credentials.flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return lambda: token
     return _saved_token
 
@@ -73,7 +75,7 @@ class HubSource(Source):
         location: HubLocation,
         endpoint: str,
         token: Token,
-        access: Access,
+        credentials: Credentials,
         allowed: Callable[[str], bool] | None = None,
         token_name: str = "HF_TOKEN",
     ) -> None:
@@ -81,13 +83,13 @@ class HubSource(Source):
         self._token = token
         self._links: dict[str, _Link] = {}
         self._limited_until = 0.0
-        self._web = web.Web(access, allowed, access.seconds("HF_HUB_DOWNLOAD_TIMEOUT") or 0)
+        self._http = client.HttpClient(credentials, allowed, credentials.seconds("HF_HUB_DOWNLOAD_TIMEOUT") or 0)
         self._api = f"{endpoint}/api/{location.kind}/{location.name}"
         self._commit = location.revision if COMMIT.fullmatch(location.revision) else ""
 
     @classmethod
-    def at_origin(cls, location: HubLocation, access: Access) -> "HubSource":
-        return cls(location, hub_endpoint(access), origin_token(access), access)
+    def at_origin(cls, location: HubLocation, credentials: Credentials) -> "HubSource":
+        return cls(location, hub_endpoint(credentials), origin_token(credentials), credentials)
 
     @property
     def _tokens(self) -> dict[str, str]:
@@ -104,7 +106,7 @@ class HubSource(Source):
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise MpiflowError(
-                f"{shown(self._endpoint)} does not answer as the Hub does. Check the address."
+                f"{redacted(self._endpoint)} does not answer as the Hub does. Check the address."
             ) from error
         listing = Listing(str(self._location._replace(revision=self._commit, path="")), files)
         return listing.within(self._location.path)
@@ -138,29 +140,29 @@ class HubSource(Source):
                 return items
             query = urlsplit(following[1]).query
             query += "" if "recursive=" in query else "&recursive=true"
-        raise MpiflowError(f"{shown(self._endpoint)} repeats a page of the listing, so the listing is incomplete.")
+        raise MpiflowError(f"{redacted(self._endpoint)} repeats a page of the listing, so the listing is incomplete.")
 
     def _json(self, url: str) -> tuple[Any, str]:
         def attempt() -> tuple[Any, str]:
             response = self._get(url, {}, "")
-            return json.loads(self._web.content(response, url)), response.headers.get("link", "")
+            return json.loads(self._http.content(response, url)), response.headers.get("link", "")
 
         return retrying(attempt)
 
     @contextmanager
-    def read(self, file: Remote, span: Span | None) -> Iterator[Body]:
+    def read(self, file: RemoteFile, span: Span | None) -> Iterator[Body]:
         url = f"{self._endpoint}/{self._location.repository}/resolve/{self._commit}/{quote(file.key)}"
         response = self._part(url, range_header(span), file.key) if span else self._get(url, {}, file.key)
         try:
             require_span(response, span, file)
-            yield Body(self._web.chunks(response, url))
+            yield Body(self._http.chunks(response, url))
         finally:
-            web.discard(response)
+            client.discard(response)
 
-    def check(self, file: Remote, exact: bool) -> Check | None:
+    def check(self, file: RemoteFile, exact: bool) -> Checksum | None:
         return None
 
-    def _part(self, url: str, headers: dict[str, str], path: str) -> web.Response:
+    def _part(self, url: str, headers: dict[str, str], path: str) -> client.Response:
         """Each request for `url` counts against the Hub's quota, so a file's parts share the link that it gives."""
         link = self._links.setdefault(path, _Link())
         with link.lock:
@@ -175,36 +177,36 @@ class HubSource(Source):
             response = self._follow(target, headers)[1]
             if response.status < 300:
                 return response
-            web.discard(response)
+            client.discard(response)
             with link.lock:
                 if renew and link.url == target:  # It has expired, or was signed for the first part's range alone.
                     link.url, response = self._follow(url, {}, leave_host=False)
-                    web.discard(response)
+                    client.discard(response)
         return self._get(url, headers, path)
 
-    def _get(self, url: str, headers: dict[str, str], path: str) -> web.Response:
+    def _get(self, url: str, headers: dict[str, str], path: str) -> client.Response:
         response = self._follow(url, headers)[1]
         self._require_success(response, path)
         return response
 
-    def _follow(self, url: str, headers: dict[str, str], leave_host: bool = True) -> tuple[str, web.Response]:
+    def _follow(self, url: str, headers: dict[str, str], leave_host: bool = True) -> tuple[str, client.Response]:
         try:
-            return self._web.follow(url, headers, self._tokens, leave_host)
+            return self._http.follow(url, headers, self._tokens, leave_host)
         except Transient as fault:
             if fault.after >= _WORTH_TELLING and time.monotonic() > self._limited_until:
                 self._limited_until = time.monotonic() + fault.after
                 advice = "" if self._tokens else f" The limit is higher with {self._token_name} set."
-                note(f"{shown(self._endpoint)} is limiting requests. Waiting {fault.after:.0f} s.{advice}")
+                note(f"{redacted(self._endpoint)} is limiting requests. Waiting {fault.after:.0f} s.{advice}")
             raise
 
-    def _require_success(self, response: web.Response, path: str) -> None:
+    def _require_success(self, response: client.Response, path: str) -> None:
         if response.status >= 300:
-            web.discard(response)
+            client.discard(response)
             raise self._refusal(response, path)
 
-    def _refusal(self, response: web.Response, path: str) -> MpiflowError:
+    def _refusal(self, response: client.Response, path: str) -> MpiflowError:
         code, status, token = response.headers.get("x-error-code", ""), response.status, self._token_name
-        repository, at = f"hf://{self._location.repository}", shown(self._endpoint)
+        repository, at = f"hf://{self._location.repository}", redacted(self._endpoint)
         if code == "GatedRepo":
             state = f"the account of {token} has no access yet" if self._tokens else f"{token} is not set"
             return Denied(
@@ -229,12 +231,12 @@ class HubSource(Source):
         return MpiflowError(f"{at} answered HTTP {status} for {repository}/{path}.")
 
 
-def _remote(item: dict[str, Any], commit: str) -> Remote:
+def _remote(item: dict[str, Any], commit: str) -> RemoteFile:
     path, lfs = item["path"], item.get("lfs")
     if lfs:
-        check = Check("lfs-sha256", "sha256", str(lfs.get("oid") or lfs.get("sha256")))
+        check = Checksum("lfs-sha256", "sha256", str(lfs.get("oid") or lfs.get("sha256")))
     else:
-        check = Check("git-blob", "git", str(item.get("oid")))
+        check = Checksum("git-blob", "git", str(item.get("oid")))
     if not re.fullmatch(r"[0-9a-f]{64}" if lfs else r"[0-9a-f]{40}", check.value):  # Hidden in gated repositories.
-        return Remote(path, int(item["size"]), commit, path)
-    return Remote(path, int(item["size"]), f"{check.algorithm}:{check.value}", path, check=check)
+        return RemoteFile(path, int(item["size"]), commit, path)
+    return RemoteFile(path, int(item["size"]), f"{check.algorithm}:{check.value}", path, check=check)

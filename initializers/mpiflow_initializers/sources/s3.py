@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from mpiflow_initializers import batch, manifest, web
-from mpiflow_initializers.access import Access
-from mpiflow_initializers.checks import Check
+from mpiflow_initializers import manifest
+from mpiflow_initializers.checksums import Checksum
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import NotFound, SourceChanged
+from mpiflow_initializers.http import batch, client
 from mpiflow_initializers.locations import S3Location
-from mpiflow_initializers.sources.base import Body, Listing, Remote, Source, Span, as_published
+from mpiflow_initializers.s3 import checksums
+from mpiflow_initializers.s3.bucket import Bucket, etag_of
+from mpiflow_initializers.sources.base import Body, Listing, RemoteFile, Source, Span, as_published
 from mpiflow_initializers.sources.ranges import range_header, require_span
-from mpiflow_initializers.stores import s3_checks
 from mpiflow_initializers.stores.base import Refused
 from mpiflow_initializers.stores.s3 import S3Store
-from mpiflow_initializers.stores.s3_client import Bucket, etag_of
 
 
 class S3Source(Source):
-    def __init__(self, location: S3Location, access: Access) -> None:
-        self._location, self._bucket = location, Bucket(location.bucket, access)
+    def __init__(self, location: S3Location, credentials: Credentials) -> None:
+        self._location, self._bucket = location, Bucket(location.bucket, credentials)
 
     def listing(self) -> Listing:
         """The object of this very name if it has content, and else what lies below the name and a slash."""
@@ -27,7 +28,7 @@ class S3Source(Source):
             return Listing(str(self._location), [single])
         store = S3Store(self._bucket, self._location.key)
         files = [
-            Remote(item.path, item.size, item.version, store.prefix + item.path, item.version)
+            RemoteFile(item.path, item.size, item.version, store.prefix + item.path, item.version)
             for item in store.list()
             if item.size or not item.path.endswith("_$folder$")  # Hadoop's marker for a folder.
         ]
@@ -39,7 +40,7 @@ class S3Source(Source):
         hint = "To choose files by a pattern, use `include`." if "*" in store.prefix else "Check the spelling."
         raise NotFound(f"There are no files at {self._location} ({self._bucket.endpoint}). {hint}")
 
-    def _object(self) -> Remote | None:
+    def _object(self) -> RemoteFile | None:
         key = self._location.key
         if not key or key.endswith("/"):
             return None
@@ -50,12 +51,12 @@ class S3Source(Source):
         if "directory" in headers.get("content-type", "") or "content-length" not in headers or "etag" not in headers:
             return None
         etag = etag_of(headers["etag"])
-        return Remote(key.rpartition("/")[2], int(headers["content-length"]), etag, key, etag)
+        return RemoteFile(key.rpartition("/")[2], int(headers["content-length"]), etag, key, etag)
 
     @contextmanager
-    def read(self, file: Remote, span: Span | None) -> Iterator[Body]:
+    def read(self, file: RemoteFile, span: Span | None) -> Iterator[Body]:
         asks = span is None and file.check is None
-        headers = _pinned(file) | (s3_checks.asking(self._bucket) if asks else range_header(span))
+        headers = _pinned(file) | (checksums.asking(self._bucket) if asks else range_header(span))
         try:
             response = self._bucket.send("GET", file.key, headers=headers)
         except Refused as refusal:
@@ -64,31 +65,31 @@ class S3Source(Source):
             if etag_of(response.headers.get("etag", file.pin)) != file.pin:
                 raise self._changed(file)
             require_span(response, span, file)
-            check = s3_checks.offered(self._bucket, file.key, file.size, response.headers) if asks else None
-            yield Body(self._bucket.web.chunks(response, self._bucket.endpoint), check)
+            check = checksums.offered(self._bucket, file.key, file.size, response.headers) if asks else None
+            yield Body(self._bucket.http.chunks(response, self._bucket.endpoint), check)
         finally:
-            web.discard(response)
+            client.discard(response)
 
-    def check(self, file: Remote, exact: bool) -> Check | None:
+    def check(self, file: RemoteFile, exact: bool) -> Checksum | None:
         try:
-            reply = self._bucket.call("HEAD", file.key, headers=_pinned(file) | s3_checks.asking(self._bucket))
+            reply = self._bucket.call("HEAD", file.key, headers=_pinned(file) | checksums.asking(self._bucket))
             if etag_of(reply.headers.get("etag", file.pin)) != file.pin:
                 raise self._changed(file)
-            return s3_checks.offered(self._bucket, file.key, file.size, reply.headers, exact)
+            return checksums.offered(self._bucket, file.key, file.size, reply.headers, exact)
         except Refused as refusal:
             raise self._changed(file) if refusal.status in (404, 412) else refusal from None
 
-    def read_many(self, files: list[Remote]) -> Iterator[tuple[Remote, bytes, Check | None]]:
-        bucket, asking = self._bucket, s3_checks.asking(self._bucket)
+    def read_many(self, files: list[RemoteFile]) -> Iterator[tuple[RemoteFile, bytes, Checksum | None]]:
+        bucket, asking = self._bucket, checksums.asking(self._bucket)
         small = [file for file in files if file.size <= batch.LARGEST]
         for file, (headers, data) in bucket.many("GET", small, lambda file: (file.key, asking, None)):
             if etag_of(headers.get("etag")) == file.pin and len(data) == file.size:
                 with suppress(Refused):
-                    yield file, data, file.check or s3_checks.offered(bucket, file.key, file.size, headers)
+                    yield file, data, file.check or checksums.offered(bucket, file.key, file.size, headers)
 
-    def _changed(self, file: Remote) -> SourceChanged:
+    def _changed(self, file: RemoteFile) -> SourceChanged:
         return SourceChanged(f"s3://{self._bucket.name}/{file.key} was replaced or removed during the download.")
 
 
-def _pinned(file: Remote) -> dict[str, str]:
+def _pinned(file: RemoteFile) -> dict[str, str]:
     return {"if-match": f'"{file.pin}"'} if file.pin else {}

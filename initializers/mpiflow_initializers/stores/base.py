@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.workers import Crew
+from mpiflow_initializers.thread_pool import ThreadPool
 
 ABSENT = ""
 """The version of what does not exist."""
@@ -51,7 +51,7 @@ class Upload(NamedTuple):
     """Whether an earlier upload of ours wrote, or began to write, under this name."""
 
 
-class Sent(NamedTuple):
+class UploadResult(NamedTuple):
     sha256: str
     checked: str
     version: str
@@ -86,10 +86,10 @@ class Store(Protocol):
     def delete(self, names: Iterable[str]) -> None:
         """Names that do not exist are passed over."""
 
-    def upload(self, upload: Upload, crew: Crew, progress: Progress) -> Sent:
+    def upload(self, upload: Upload, pool: ThreadPool, progress: Progress) -> UploadResult:
         """Send what the store lacks of a file. Raises `Changed` rather than replace what is not ours."""
 
-    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, Sent]:
+    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, UploadResult]:
         """Send those of the files that a faster way can take, if the store has one."""
 
     def abandon(self, names: Sequence[str]) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from mpiflow_initializers import files, manifest
 from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Sent, Upload, in_the_way
-from mpiflow_initializers.workers import Crew
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Upload, UploadResult, in_the_way
+from mpiflow_initializers.thread_pool import ThreadPool
 
 
 class FolderStore:
@@ -66,23 +66,23 @@ class FolderStore:
                 path.unlink()
             files.remove_empty_parents(path, self.root.parent)
 
-    def upload(self, upload: Upload, crew: Crew, progress: Progress) -> Sent:
+    def upload(self, upload: Upload, pool: ThreadPool, progress: Progress) -> UploadResult:
         target = self._path(upload.name)
         if upload.there and upload.there.size == upload.size:
             sha256 = manifest.sha256_of(upload.path)
             if sha256 == manifest.sha256_of(target):
                 progress.kept(upload.size)
-                return Sent(sha256, "sha256", upload.there.version)
+                return UploadResult(sha256, "sha256", upload.there.version)
         if upload.there and not upload.ours:
             raise in_the_way(str(target))
         partial = self._partial / hashlib.sha256(os.fsencode(upload.name)).hexdigest()
         files.make_folder(partial.parent)
-        sha256 = _copy(upload, partial, crew, progress)
+        sha256 = _copy(upload, partial, pool, progress)
         files.make_folder(target.parent)
         partial.replace(target)
-        return Sent(sha256, "sha256", files.stamp(target.stat()))
+        return UploadResult(sha256, "sha256", files.stamp(target.stat()))
 
-    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, Sent]:
+    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, UploadResult]:
         return {}
 
     def abandon(self, names: Sequence[str]) -> None:
@@ -111,14 +111,14 @@ def _passing_lock(path: Path) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
-def _copy(upload: Upload, partial: Path, crew: Crew, progress: Progress) -> str:
+def _copy(upload: Upload, partial: Path, pool: ThreadPool, progress: Progress) -> str:
     """Write only the chunks that an earlier try did not leave right."""
     digest, offset = hashlib.sha256(), 0
     mode = files.PROGRAM_MODE if upload.executable else files.FILE_MODE
     with upload.path.open("rb", buffering=0) as source, files.opened(partial, mode=mode) as target:
         left = os.fstat(target).st_size
         for chunk in files.read_span(source.fileno(), 0, upload.size):
-            crew.check()
+            pool.check()
             digest.update(chunk)
             if offset < left and os.pread(target, len(chunk), offset) == chunk:
                 progress.kept(len(chunk))

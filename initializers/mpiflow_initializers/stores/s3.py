@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 from mpiflow_initializers import files
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.stores import s3_multipart, s3_upload
-from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Refused, Sent, Upload
-from mpiflow_initializers.stores.s3_client import Bucket, check_key, etag_of
-from mpiflow_initializers.workers import STREAMS, Crew
+from mpiflow_initializers.s3 import multipart
+from mpiflow_initializers.s3 import upload as s3_upload
+from mpiflow_initializers.s3.bucket import Bucket, check_key, etag_of
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Refused, Upload, UploadResult
+from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
 
 
 class S3Store:
@@ -95,20 +96,20 @@ class S3Store:
                 if refusal.status != 404:
                     raise
 
-        Crew().each(remove, tuple(names), STREAMS * 2)
+        ThreadPool().each(remove, tuple(names), STREAMS * 2)
 
-    def upload(self, upload: Upload, crew: Crew, progress: Progress) -> Sent:
-        return s3_upload.upload(self.bucket, self.prefix + upload.name, upload, crew, progress)
+    def upload(self, upload: Upload, pool: ThreadPool, progress: Progress) -> UploadResult:
+        return s3_upload.upload(self.bucket, self.prefix + upload.name, upload, pool, progress)
 
-    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, Sent]:
+    def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, UploadResult]:
         return s3_upload.upload_many(self.bucket, self.prefix, uploads, progress)
 
     def abandon(self, names: Sequence[str]) -> None:
         def abort(name: str) -> None:
-            for upload_id in s3_multipart.open_uploads(self.bucket, self.prefix + name):
-                s3_multipart.abort(self.bucket, self.prefix + name, upload_id)
+            for upload_id in multipart.open_uploads(self.bucket, self.prefix + name):
+                multipart.abort(self.bucket, self.prefix + name, upload_id)
 
-        Crew().each(abort, names, STREAMS)
+        ThreadPool().each(abort, names, STREAMS)
 
     def writing(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mpiflow.demo import write_demo
-from support.own_manifests import ALL_REDUCE, mpi_job
+from support.user_manifests import ALL_REDUCE, mpi_job
 
 pytestmark = pytest.mark.timeout(1500)
 

@@ -4,7 +4,7 @@ import json
 import textwrap
 
 from mpiflow import MPIJob
-from mpiflow.backends.kubernetes.actions import RUNTIME_UNSEEN
+from mpiflow.backends.kubernetes.api.actions import RUNTIME_UNSEEN
 from support.waiting import until
 
 _PRELUDE = """import json, os, socket, sys

@@ -12,8 +12,8 @@ import yaml
 from mpiflow.demo import write_demo
 from mpiflow.kfp import collect_checkpoints, initialize_dataset, run_mpi_job
 from support.kfp_runs import REPOSITORY, task_command
-from support.own_manifests import ALL_REDUCE, train_job
 from support.side_by_side import side_by_side, started  # noqa: F401
+from support.user_manifests import ALL_REDUCE, train_job
 from support.waiting import until
 
 # A process for each pipeline, since kfp.local keeps its state in globals.

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from mpiflow import retraining
+from mpiflow.workflows import retraining
 from support.cluster_runs import shell_job
 from support.side_by_side import side_by_side, started  # noqa: F401
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 from datetime import timedelta
 
 from mpiflow.backends.base import Observation
-from mpiflow.backends.kubernetes import actions
-from mpiflow.backends.kubernetes.api import Api
-from mpiflow.backends.kubernetes.logs import AttemptLog, Position
-from mpiflow.backends.kubernetes.mirror import Mirror
-from mpiflow.backends.kubernetes.objects import (
+from mpiflow.backends.kubernetes.api import actions
+from mpiflow.backends.kubernetes.api.client import Api
+from mpiflow.backends.kubernetes.api.informer import Informer
+from mpiflow.backends.kubernetes.api.objects import (
     POD,
     RUNTIME,
     TRAIN_JOB,
@@ -19,20 +18,21 @@ from mpiflow.backends.kubernetes.objects import (
     containers,
     dig,
     has_ended,
-    is_going,
     is_owned_by,
+    is_terminating,
     label,
     moment,
     name_of,
 )
-from mpiflow.backends.kubernetes.observe import Snapshot, is_over, is_suspended, observe
-from mpiflow.backends.kubernetes.own.render import kind_of
-from mpiflow.backends.kubernetes.pod_facts import is_running, role
-from mpiflow.backends.kubernetes.render_parts import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
-from mpiflow.backends.kubernetes.watcher import Watcher
+from mpiflow.backends.kubernetes.logs.attempt_log import AttemptLog, Position
+from mpiflow.backends.kubernetes.observe.attempt import Snapshot, is_over, is_suspended, observe
+from mpiflow.backends.kubernetes.observe.informers import Watcher
+from mpiflow.backends.kubernetes.observe.pod_facts import is_running, role
+from mpiflow.backends.kubernetes.render.common import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
+from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.errors import Unavailable
-from mpiflow.record import Record
-from mpiflow.status import LogLine
+from mpiflow.model.record import Record
+from mpiflow.model.status import LogLine
 
 WIND_DOWN = timedelta(seconds=30)
 """How long the controllers get to finish a TrainJob whose launcher has ended, before it is deleted instead."""
@@ -67,7 +67,7 @@ class Attempts:
             seen = self._snapshot(record, fresh=True)
             observation = self._observe(record, seen)
         log = self._log(record, record.attempt.number)
-        log.read(self._speakers(seen.pods))
+        log.read(self._log_pods(seen.pods))
         log.save(now=log.complete)
         return replace(observation, last_output=log.last_output)
 
@@ -91,11 +91,11 @@ class Attempts:
             log = self._log(record, attempt.number)
             if not over:
                 pods = self._mirrors(attempt.number)[1].items()
-                log.read(self._speakers(self._of_attempt(pods, attempt.number)))
+                log.read(self._log_pods(self._of_attempt(pods, attempt.number)))
             elif not log.sealed:
                 if known:
                     log.load()  # Another process may have seen an end that this one missed.
-                log.read(self._speakers(self._api.find(POD, self._selector(attempt.number))))
+                log.read(self._log_pods(self._api.find(POD, self._selector(attempt.number))))
                 log.sealed = log.complete
             yield from log.lines(after)
 
@@ -104,7 +104,7 @@ class Attempts:
         for log in list(self._logs.values()):
             log.close()
 
-    def _mirrors(self, number: int) -> tuple[Mirror, Mirror]:
+    def _mirrors(self, number: int) -> tuple[Informer, Informer]:
         """The mirrors that hold an attempt's Jobs and its pods, perhaps among others."""
         return self.watcher.jobs, self.watcher.pods
 
@@ -114,7 +114,7 @@ class Attempts:
     def _of_attempt(self, items: Iterable[Object], number: int) -> list[Object]:
         return [item for item in items if role(item) and label(item, ATTEMPT_LABEL) == str(number)]
 
-    def _speakers(self, pods: Iterable[Object]) -> list[Object]:
+    def _log_pods(self, pods: Iterable[Object]) -> list[Object]:
         """The pods whose log is the attempt's."""
         return [pod for pod in pods if role(pod) == LAUNCHER]
 
@@ -122,7 +122,7 @@ class Attempts:
         return observe(record.job, seen)
 
     def _is_starting(self, record: Record, pods: list[Object]) -> bool:
-        return not any(is_running(pod) or has_ended(pod) for pod in self._speakers(pods) if not is_going(pod))
+        return not any(is_running(pod) or has_ended(pod) for pod in self._log_pods(pods) if not is_terminating(pod))
 
     def _snapshot(self, record: Record, *, fresh: bool) -> Snapshot:
         """Effects are read before their causes, so that a pod never seems lost when it was preempted."""
@@ -142,10 +142,10 @@ class Attempts:
         number = record.attempt.number
         owner = self._owner(record, fresh=fresh)
         jobs, pods = (self._of_attempt(mirror.items(fresh=fresh), number) for mirror in self._mirrors(number))
-        launchers, log = self._speakers(pods), self._log(record, number)
+        launchers, log = self._log_pods(pods), self._log(record, number)
         log.read(launchers)
         log.save(now=log.complete)
-        if owner and not is_going(owner) and not self._ends_by_itself(record, owner, launchers):
+        if owner and not is_terminating(owner) and not self._ends_by_itself(record, owner, launchers):
             if log.complete or not all(map(has_ended, launchers)):  # An ended pod and its log would go at once.
                 log.save(now=True)
                 remove_attempt(self._api, self._kind, name_of(owner))
@@ -163,7 +163,7 @@ class Attempts:
             return True
         ends = [dig(status, "state", "terminated", "finishedAt") for pod in launchers for status in containers(pod)]
         ended = max(filter(None, map(moment, ends)), default=None)
-        idle = all(has_ended(pod) and not is_going(pod) for pod in launchers)
+        idle = all(has_ended(pod) and not is_terminating(pod) for pod in launchers)
         return idle and ended is not None and self._api.now() - ended < WIND_DOWN
 
     def _owner(self, record: Record, *, fresh: bool) -> Object | None:

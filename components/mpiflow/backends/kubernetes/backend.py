@@ -13,29 +13,29 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
-from mpiflow.backends.kubernetes import events, records, tasks
-from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes import events, records, task_jobs
+from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes.api.connection import connect
+from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, Object, label
 from mpiflow.backends.kubernetes.attempts import Attempts
-from mpiflow.backends.kubernetes.connection import connect
-from mpiflow.backends.kubernetes.logs import Position
-from mpiflow.backends.kubernetes.network import policy_names
-from mpiflow.backends.kubernetes.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, Object, label
-from mpiflow.backends.kubernetes.own.attempts import OwnAttempts
-from mpiflow.backends.kubernetes.preflight import Preflight
-from mpiflow.backends.kubernetes.render_parts import TASK_LABEL
-from mpiflow.backends.kubernetes.render_task import render_task
+from mpiflow.backends.kubernetes.garbage_collection import collect_garbage
+from mpiflow.backends.kubernetes.logs.attempt_log import Position
+from mpiflow.backends.kubernetes.observe.informers import Watcher
+from mpiflow.backends.kubernetes.preflight.preflight import Preflight
+from mpiflow.backends.kubernetes.render.common import TASK_LABEL
+from mpiflow.backends.kubernetes.render.network_policies import policy_names
+from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.site import uses_kueue
-from mpiflow.backends.kubernetes.sweep import sweep
-from mpiflow.backends.kubernetes.tasks import Tasks
-from mpiflow.backends.kubernetes.watcher import Watcher
+from mpiflow.backends.kubernetes.task_jobs import Tasks
+from mpiflow.backends.kubernetes.user_manifests.attempts import UserManifestAttempts
 from mpiflow.backends.processes import ProcessTasks
-from mpiflow.check import Check
 from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob
-from mpiflow.job.parts import Scheduling
-from mpiflow.record import Record
-from mpiflow.status import LogLine
-from mpiflow_initializers.tasks import Task
+from mpiflow.job.sections import Scheduling
+from mpiflow.model.check import Check
+from mpiflow.model.record import Record
+from mpiflow.model.status import LogLine
+from mpiflow_initializers.tasks.spec import Task
 
 SWEEP_SECONDS = 600
 
@@ -71,8 +71,8 @@ class KubernetesBackend:
     def prepare(self, job: MPIJob) -> Prepared:
         return self._preflight.prepare(job)
 
-    def examine(self, record: Record) -> list[Check]:
-        return self._preflight.examine(record)
+    def run_checks(self, record: Record) -> list[Check]:
+        return self._preflight.run_checks(record)
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         return [records.render_record(record, self.namespace), *self._preflight.attempt_objects(record)]
@@ -142,7 +142,7 @@ class KubernetesBackend:
         if not record and not scheduling.queue:
             scheduling = scheduling.model_copy(update={"queue": self._preflight.site().queue, "gang": None})
 
-        def render(needs: tasks.Needs) -> Iterator[Object]:
+        def render(needs: task_jobs.Needs) -> Iterator[Object]:
             site = self._preflight.site()
             if record:
                 yield from self._preflight.policies(record)
@@ -159,7 +159,7 @@ class KubernetesBackend:
                 whole_claims=needs.whole_claims,
             )
 
-        has_news = task.kind != "follow" or bool(task.to)
+        has_news = task.kind != "upload" or bool(task.to)
         return self._tasks(name, record).state(name, render, scheduling, with_progress=has_news)
 
     def drop_task(self, name: str, record: Record | None) -> bool:
@@ -191,13 +191,13 @@ class KubernetesBackend:
         if watched := self._runs.pop(run, None):
             watched[0].close()
 
-    def sweep(self) -> None:
+    def collect_garbage(self) -> None:
         if time.monotonic() - self._swept < SWEEP_SECONDS:
             return
         self._swept = time.monotonic()
         try:
             site = self._preflight.site()
-            sweep(self._api, site.keep_pods, site.keep_records)
+            collect_garbage(self._api, site.keep_pods, site.keep_records)
         except MpiflowError as error:
             log.debug("Finished runs were not swept: %s", error)
 
@@ -211,7 +211,7 @@ class KubernetesBackend:
         with self._lock:
             if record.id not in self._runs or self._runs[record.id][0].uid != record.uid:
                 self.release(record.id)
-                attempts = (OwnAttempts if record.job.manifest else Attempts)(self._api, record)
+                attempts = (UserManifestAttempts if record.job.manifest else Attempts)(self._api, record)
                 self._runs[record.id] = (attempts, Tasks(self._api, attempts.watcher, record.uid))
             return self._runs[record.id]
 

@@ -2,12 +2,12 @@
 
 import contextlib
 
-from mpiflow.backends.kubernetes.api import Api, ApiError
-from mpiflow.backends.kubernetes.objects import EVENT, Object
-from mpiflow.backends.kubernetes.pod_facts import short
-from mpiflow.backends.kubernetes.render_parts import metadata, run_labels
-from mpiflow.record import Change, Record
-from mpiflow.status import Phase
+from mpiflow.backends.kubernetes.api.client import Api, ApiError
+from mpiflow.backends.kubernetes.api.objects import EVENT, Object
+from mpiflow.backends.kubernetes.observe.pod_facts import short
+from mpiflow.backends.kubernetes.render.common import metadata, run_labels
+from mpiflow.model.record import Change, Record
+from mpiflow.model.status import Phase
 
 
 def announce(api: Api, saved: Record, before: Record | None) -> None:

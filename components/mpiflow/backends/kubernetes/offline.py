@@ -5,10 +5,10 @@ from typing import Any
 from mpiflow.backends.base import Prepared
 from mpiflow.backends.kubernetes.backend import KubernetesBackend
 from mpiflow.backends.kubernetes.records import render_record
-from mpiflow.backends.kubernetes.render import render_attempt
+from mpiflow.backends.kubernetes.render.attempt import render_attempt
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.job import MPIJob
-from mpiflow.record import Record
+from mpiflow.model.record import Record
 
 
 class Offline(KubernetesBackend):

@@ -6,11 +6,11 @@ import secrets
 
 from pydantic import ValidationError
 
-from mpiflow.backends.kubernetes.api import Api, ApiError, Forbidden
-from mpiflow.backends.kubernetes.objects import CONFIG_MAP, Object, dig, label, name_of, uid_of
-from mpiflow.backends.kubernetes.render_parts import run_labels
+from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Object, dig, label, name_of, uid_of
+from mpiflow.backends.kubernetes.render.common import run_labels
 from mpiflow.errors import Conflict, InvalidJob, MpiflowError, ReadOnly, RunNotFound
-from mpiflow.record import RECORD_VERSION, Record
+from mpiflow.model.record import RECORD_VERSION, Record
 
 HOLDS_LABEL = "mpiflow.dev/holds"
 PHASE_LABEL = "mpiflow.dev/phase"

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.job import values as v
-from mpiflow.job.parts import Rdma, Scheduling
-from mpiflow_initializers.mirrors import Mirrors
+from mpiflow.job import field_types as v
+from mpiflow.job.sections import Rdma, Scheduling
+from mpiflow_initializers.mirrors.config import Mirrors
 
 CONFIG_MAP = "mpiflow-config"
 

@@ -22,22 +22,22 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
-from mpiflow.backends.local import checks
-from mpiflow.backends.local.driving import Driver
+from mpiflow.backends.local import preflight
+from mpiflow.backends.local.disk_reserve import Reserve, is_full
+from mpiflow.backends.local.driver_process import Driver
 from mpiflow.backends.local.environment import find_mpirun, rank_environment, refuse_unfit
 from mpiflow.backends.local.logfile import read_log
+from mpiflow.backends.local.orphans import kill_survivors
 from mpiflow.backends.local.records import Records
-from mpiflow.backends.local.reserve import Reserve, is_full
-from mpiflow.backends.local.survivors import kill_survivors
 from mpiflow.backends.processes import Detached, ProcessTasks
-from mpiflow.check import Check
 from mpiflow.errors import Conflict
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
-from mpiflow.record import Record
-from mpiflow.status import Fact, LogLine, WorkerState
+from mpiflow.model.check import Check
+from mpiflow.model.record import Record
+from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
-from mpiflow_initializers.tasks import Task
+from mpiflow_initializers.tasks.spec import Task
 
 
 class LocalBackend:
@@ -62,11 +62,13 @@ class LocalBackend:
             "submission": secrets.token_hex(4),
         }
         self._submissions.add(context["submission"])
-        warnings = (check.summary for check in checks.secret_folders(job, self.home / "secrets") if check.state != "ok")
+        warnings = (
+            check.summary for check in preflight.secret_folders(job, self.home / "secrets") if check.state != "ok"
+        )
         return Prepared(job, context, _user(), tuple(warnings))
 
-    def examine(self, record: Record) -> list[Check]:
-        return list(checks.examine(record.job, self.home / "secrets"))
+    def run_checks(self, record: Record) -> list[Check]:
+        return list(preflight.run_checks(record.job, self.home / "secrets"))
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         job, root = record.job, self._root(record.job.workspace)
@@ -154,7 +156,7 @@ class LocalBackend:
             plan = {
                 "run": record.id,
                 "attempt": record.attempt.number,
-                "series": record.series,
+                "incarnation": record.incarnation,
                 "mpirun": ["/bin/sh", str(script), record.context["mpirun"], "", *mpirun_arguments(job)],
                 "world_size": job.world_size,
                 "grace_period": job.grace_period.total_seconds(),
@@ -183,7 +185,7 @@ class LocalBackend:
         with suppress(FileNotFoundError):
             succeeded = (folder / "outcome").read_text() == "succeeded"
             return Observation("succeeded" if succeeded else "failed", workers=workers)
-        message = f"The process that supervises mpirun is gone. {supervisor.last_words()}".strip()
+        message = f"The process that supervises mpirun is gone. {supervisor.failure_output()}".strip()
         lost = Fact(source="mpiflow", reason="launcher-lost", message=message)
         return Observation("failed", workers=workers, facts=(lost,))
 
@@ -209,7 +211,7 @@ class LocalBackend:
     def release(self, run: str) -> None:
         """Nothing is held open between steps."""
 
-    def sweep(self) -> None:
+    def collect_garbage(self) -> None:
         """A finished local run holds nothing but disk, which `mpiflow prune` frees."""
 
     def _root(self, workspace: str | None) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import SECRET_PREFIX, names_secrets, plain_env
-from mpiflow.record import Record
+from mpiflow.model.record import Record
 from mpiflow_initializers import workspace
 
 # The names for Open MPI 4 and 5. The caller's environment and the job's env override each of them.

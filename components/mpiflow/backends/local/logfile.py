@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mpiflow.backends.local.reserve import is_full
+from mpiflow.backends.local.disk_reserve import is_full
 
 SEGMENT_BYTES = 8 << 20
 LAST_SEGMENTS = 3

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from mpiflow.backends.local.reserve import Reserve, is_full
+from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.processes import locked
 from mpiflow.errors import Conflict, MpiflowError, RunNotFound
-from mpiflow.record import Record
+from mpiflow.model.record import Record
 
 
 class Records:

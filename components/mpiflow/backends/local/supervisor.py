@@ -17,15 +17,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpiflow.backends.local.disk_reserve import Reserve, has_room, is_full
 from mpiflow.backends.local.limits import Limits
 from mpiflow.backends.local.logfile import MOST_WAITING, Lines, LogWriter, read_log
-from mpiflow.backends.local.reserve import Reserve, has_room, is_full
-from mpiflow.backends.local.survivors import MARKER, adopt_orphans, kill_survivors, reap_orphans
+from mpiflow.backends.local.orphans import MARKER, adopt_orphans, kill_survivors, reap_orphans
 from mpiflow.launch.events import PREFIX, Event, read_event
 from mpiflow_initializers import workspace
-from mpiflow_initializers.checkpoints import run_task
 from mpiflow_initializers.errors import MpiflowError
-from mpiflow_initializers.tasks import Task
+from mpiflow_initializers.tasks.checkpoints import run_task
+from mpiflow_initializers.tasks.spec import Task
 
 TEARDOWN_SECONDS = 10.0
 """How long mpirun gets to end the other ranks after one has failed."""
@@ -35,7 +35,7 @@ TEARDOWN_SECONDS = 10.0
 class Plan:
     run: str
     attempt: int
-    series: str
+    incarnation: str
     mpirun: list[str]
     world_size: int
     grace_period: float
@@ -103,9 +103,13 @@ class Supervisor:
         for folder in (checkpoints, root / workspace.output(plan.run)):
             folder.mkdir(parents=True, exist_ok=True)
         run_task(
-            Task("resume", plan.run, plan.attempt, plan.series, world_size=plan.world_size, workspace=plan.workspace)
+            Task(
+                "resume", plan.run, plan.attempt, plan.incarnation, world_size=plan.world_size, workspace=plan.workspace
+            )
         )
-        name, *skipped = (root / workspace.resume_file(plan.run, plan.attempt, plan.series)).read_text().splitlines()
+        name, *skipped = (
+            (root / workspace.resume_file(plan.run, plan.attempt, plan.incarnation)).read_text().splitlines()
+        )
         for reason in skipped:
             self._note(f"skipped -- {reason}")
         self._note(f"resume checkpoint={name}")
@@ -221,7 +225,7 @@ class Supervisor:
             self._export_log(root / workspace.logs(plan.run) / f"attempt-{plan.attempt}.log")
         Reserve(Path(plan.home)).make_room()
         with suppress(OSError):
-            _write(root / workspace.outcome_file(plan.run, plan.attempt, plan.series), outcome)
+            _write(root / workspace.outcome_file(plan.run, plan.attempt, plan.incarnation), outcome)
         _write(self._folder / "outcome", outcome)
 
     def _export_log(self, path: Path) -> None:

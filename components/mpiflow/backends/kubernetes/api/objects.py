@@ -1,0 +1,88 @@
+"""The kinds of Kubernetes object that mpiflow handles, and how to read their common parts."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from mpiflow.job.patches import Object as Object
+from mpiflow.job.patches import dig as dig
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+
+
+CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+EVENT = Kind("v1", "Event", "events")
+LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges")
+NAMESPACE = Kind("v1", "Namespace", "namespaces", False)
+NODE = Kind("v1", "Node", "nodes", False)
+QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+POD = Kind("v1", "Pod", "pods")
+JOB = Kind("batch/v1", "Job", "jobs")
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", False)
+TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
+RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")
+CLUSTER_RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
+MPI_JOB = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
+WORKLOAD = Kind("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
+OLD_WORKLOAD = Kind("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
+NETWORK = Kind("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions")
+CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
+RULES_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectRulesReview", "selfsubjectrulesreviews", False)
+SELF_REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
+ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
+
+
+def name_of(item: Object) -> str:
+    return str(item["metadata"]["name"])
+
+
+def uid_of(item: Object) -> str:
+    return str(item["metadata"]["uid"])
+
+
+def label(item: Object, key: str) -> str | None:
+    value: str | None = dig(item, "metadata", "labels", key)
+    return value
+
+
+def is_terminating(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]
+
+
+def is_owned_by(item: Object, uid: str) -> bool:
+    return any(owner["uid"] == uid for owner in item["metadata"].get("ownerReferences", ()))
+
+
+def has_ended(pod: Object) -> bool:
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+
+def condition(item: Object | None, *types: str, status: str = "True") -> Object | None:
+    """The first of these conditions that has the status."""
+    conditions: list[Object] = dig(item, "status", "conditions") or []
+    return next((c for wanted in types for c in conditions if c["type"] == wanted and c["status"] == status), None)
+
+
+def containers(pod: Object) -> list[Object]:
+    """The statuses of a pod's containers, in the order in which they start."""
+    return [*(dig(pod, "status", "initContainerStatuses") or ()), *(dig(pod, "status", "containerStatuses") or ())]
+
+
+def moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def created(item: Object) -> datetime:
+    return datetime.fromisoformat(item["metadata"]["creationTimestamp"])

@@ -1,0 +1,1 @@
+"""Reading launchers' logs, and saving them for when the pods are gone."""

@@ -1,0 +1,136 @@
+"""Reading one container's log to its end, across broken streams, with no line lost or repeated."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from mpiflow.backends.kubernetes.api.client import Api, ApiError, Stream
+from mpiflow.backends.kubernetes.api.informer import IDLE_SECONDS
+from mpiflow.backends.kubernetes.api.objects import POD
+from mpiflow_initializers.retries import Backoff
+
+SILENCE_SECONDS = 60
+"""A log has no heartbeat, so a stream that is silent for this long is opened again in case it is dead."""
+LAST_READ_SECONDS = 60
+"""How long to go on trying for the last lines of a container that has ended."""
+LONGEST_TEXT = 1 << 16
+MICROSECONDS = 1_000_000
+_GAP = "... lines may be missing here: the node rotated the log, or restarted the container, before they were read"
+
+
+def stamped(lines: Iterable[bytes]) -> Iterator[tuple[int, str]]:
+    """Each line's time in microseconds, made to rise strictly so that it names the line in any reading of the log."""
+    last = 0
+    for line in lines:
+        head, _, text = line.partition(b" ")
+        second, _, fraction = head.partition(b".")
+        digits = fraction[: len(fraction) - len(zone := fraction.lstrip(b"0123456789"))]
+        try:
+            stamp = _epoch(second + zone) * MICROSECONDS + int(digits[:6].ljust(6, b"0"))
+        except ValueError:  # The kubelet reports its own troubles in the body, with no time.
+            continue
+        last = max(stamp, last + 1)
+        yield last, text[:LONGEST_TEXT].decode(errors="replace")
+
+
+@lru_cache(maxsize=16)
+def _epoch(second: bytes) -> int:
+    return int(datetime.fromisoformat(second.decode()).timestamp())
+
+
+class Tail:
+    """Hands each line of a container to `deliver`, once and in order."""
+
+    def __init__(self, api: Api, pod: str, container: str, deliver: Callable[[int, str], None]) -> None:
+        self.done = False
+        self.blind = True
+        """True while lines may exist that we cannot see, so that silence proves nothing."""
+        self._api, self._deliver, self._container = api, deliver, container
+        self._path = f"{api.path(POD, pod)}/log"
+        self._lock = threading.Lock()
+        self._last = 0
+        self._wanted = 0.0
+        self._give_up: float | None = None
+        self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._stream: Stream | None = None
+
+    def follow(self) -> None:
+        """Read what is there, then go on in the background for as long as this is called now and then."""
+        self._wanted = time.monotonic()
+        if self._closed.is_set() or (self._thread and self._thread.is_alive()):
+            return
+        self._catch_up()
+        self._thread = threading.Thread(target=self._follow, name="mpiflow-log", daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Read the last lines of a container that has ended. Repeat until `done`."""
+        if self.done:
+            return
+        self._give_up = self._give_up or time.monotonic() + LAST_READ_SECONDS
+        self._closed.set()
+        if self._thread:
+            self._thread.join(3)  # Only the open stream can still reach a rotated file, or a pod that has gone.
+        error = self._catch_up()
+        if error and error.status not in (400, 403, 404) and time.monotonic() < self._give_up:
+            return
+        if error and error.status != 404:
+            self._take(self._last + 1 if self._last else _now(), f"mpiflow cannot read the launcher's log. {error}")
+        self.close()
+
+    def close(self) -> None:
+        self.done = True
+        self._closed.set()
+        if stream := self._stream:
+            stream.interrupt()
+
+    def _catch_up(self) -> ApiError | None:
+        try:
+            self._read(follow=False)
+        except ApiError as error:
+            return error
+        self.blind = False
+        return None
+
+    def _follow(self) -> None:
+        backoff = Backoff(0.1, 15)
+        while not self._closed.is_set() and time.monotonic() - self._wanted < IDLE_SECONDS:
+            began = time.monotonic()
+            if not self.blind or not self._catch_up():
+                try:
+                    self._read(follow=True)
+                except ApiError:
+                    pass
+                finally:
+                    self.blind = True
+            if time.monotonic() - began > 5:
+                backoff.reset()
+            self._closed.wait(backoff.delay())
+
+    def _read(self, *, follow: bool) -> None:
+        query = {"container": self._container, "timestamps": "true", "follow": str(follow).lower()}
+        resumed_at = self._last
+        if resumed_at:  # The API counts in whole seconds, so some lines come again.
+            query["sinceTime"] = f"{datetime.fromtimestamp(resumed_at // MICROSECONDS - 1, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        stream = self._api.open(self._path, query, silence=SILENCE_SECONDS)
+        if follow:
+            self._stream = stream
+            if self.done:
+                stream.interrupt()
+        for index, (stamp, text) in enumerate(stamped(stream.lines())):
+            if index == 0 and stamp > resumed_at > 0:
+                self._take(stamp - 1, _GAP)
+            self._take(stamp, text)
+
+    def _take(self, stamp: int, text: str) -> None:
+        with self._lock:
+            if stamp > self._last:
+                self._last = stamp
+                self._deliver(stamp, text)
+
+
+def _now() -> int:
+    return int(time.time() * MICROSECONDS)

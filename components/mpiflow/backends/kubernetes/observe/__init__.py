@@ -1,0 +1,1 @@
+"""From Kubernetes objects to an observation of an attempt or a task."""

@@ -1,0 +1,42 @@
+"""Whether the namespace lets the job's helpers reach the stores that it names."""
+
+from collections.abc import Iterator
+
+from mpiflow.backends.kubernetes.api.objects import NETWORK_POLICY, name_of
+from mpiflow.backends.kubernetes.preflight.context import Subject
+from mpiflow.backends.kubernetes.render import common as parts
+from mpiflow.backends.kubernetes.render import network_policies
+from mpiflow.backends.kubernetes.site import CONFIG_MAP
+from mpiflow.job import MPIJob
+from mpiflow.model.check import Check
+from mpiflow_initializers.locations import redacted
+
+ALLOW_IT = (
+    f"Ask an admin to let pods with the label {parts.TASK_LABEL} reach it, in a NetworkPolicy or under `egress` in "
+    f"the ConfigMap {CONFIG_MAP}."
+)
+
+
+def egress(subject: Subject) -> Iterator[Check]:
+    """Only a warning: a network plugin may have policies of its own kind that allow more."""
+    if not (stores := remote_stores(subject.job)):
+        return
+    labels = network_policies.helper_labels(subject.job.labels | parts.MANAGED_BY | {parts.RUN_LABEL: subject.job.name})
+    policies = network_policies.restricting(subject.view.all(NETWORK_POLICY), labels)
+    rules = [*(rule for policy in policies for rule in policy["spec"].get("egress", ())), *(subject.site.egress or ())]
+    if not policies and subject.site.egress is None:
+        yield Check.ok("egress", "No NetworkPolicy restricts what the job's helpers may reach.")
+    elif not network_policies.allows_more_than_dns(rules):
+        cause = f"the NetworkPolicy {name_of(policies[0])}" if policies else "the site's `egress`"
+        for field, uri, _ in stores:
+            yield Check.warning(
+                "egress", f"{field}: Under {cause}, no rule lets a pod reach {redacted(uri)}.", ALLOW_IT
+            )
+
+
+def remote_stores(job: MPIJob) -> list[tuple[str, str, str | None]]:
+    """Each one's field, URI and Secret."""
+    named: list[tuple[str, str | None, str | None]] = [(name, s.uri, s.secret) for name, s in job.inputs.items()]
+    named.append(("checkpoints.to", job.checkpoints.to, job.checkpoints.secret))
+    remote = ("s3://", "hf://", "http://", "https://")
+    return [(field, uri, secret) for field, uri, secret in named if uri and uri.startswith(remote)]

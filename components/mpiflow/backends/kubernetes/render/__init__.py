@@ -1,0 +1,1 @@
+"""From a record to Kubernetes objects. Pure: no client, clock or randomness."""

@@ -1,0 +1,154 @@
+"""The objects of one attempt. The same record, site and base always give the same objects.
+
+A TrainJob's way of changing its pods differs between Trainer's releases. So each attempt has a TrainingRuntime of its
+own that holds the whole pod design, and its TrainJob only points at that.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+
+from mpiflow.backends.kubernetes.render import common as parts
+from mpiflow.backends.kubernetes.render import network_policies, placement
+from mpiflow.backends.kubernetes.render import runtimes as bases
+from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, WORKERS, Manifest, section
+from mpiflow.backends.kubernetes.render.pods import Pods
+from mpiflow.backends.kubernetes.render.runtimes import base_runtime_name
+from mpiflow.backends.kubernetes.site import Site, uses_kueue
+from mpiflow.backends.kubernetes.user_manifests.render import render_user_manifest
+from mpiflow.errors import InvalidJob
+from mpiflow.job.patches import patched
+from mpiflow.job.sections import Scheduling
+from mpiflow.job.user_manifest import PRIORITY_LABEL, QUEUE_LABEL
+from mpiflow.model.record import Record
+
+__all__ = ["base_runtime_name", "render_attempt"]
+
+_KUEUE = "kueue.x-k8s.io"
+_SCHEDULERS = {"coscheduling": "scheduler-plugins-scheduler", "volcano": "volcano"}
+
+
+def render_attempt(
+    record: Record,
+    site: Site,
+    base: Manifest | None,
+    *,
+    namespace: str,
+    openshift: bool = False,
+    policies: Sequence[Manifest] = (),
+) -> list[Manifest]:
+    """The NetworkPolicies, TrainingRuntime and TrainJob, in the order to send.
+
+    `base` defaults to a packaged one, and `policies` are the namespace's NetworkPolicies.
+    """
+    name, job = record.attempt_name, record.job
+    if job.manifest:
+        return [render_user_manifest(record, namespace)]
+    labels = parts.attempt_labels(record)
+    runtime = {
+        "apiVersion": parts.TRAINER_API,
+        "kind": "TrainingRuntime",
+        "metadata": parts.metadata(name, namespace, labels, record),
+        "spec": _runtime_spec(record, site, base or bases.packaged_runtime(base_runtime_name(job)), labels, openshift),
+    }
+    trainjob = {
+        "apiVersion": parts.TRAINER_API,
+        "kind": "TrainJob",
+        "metadata": parts.metadata(name, namespace, labels | _kueue_labels(job.scheduling), record),
+        "spec": {
+            "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": "TrainingRuntime", "name": name},
+            "trainer": {"numNodes": job.workers, "numProcPerNode": job.slots_per_worker},
+        },
+    }
+    pods = network_policies.pod_labels(record, runtime)
+    return [*network_policies.render_policies(record, site, pods, policies, namespace=namespace), runtime, trainjob]
+
+
+def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, str], openshift: bool) -> Manifest:
+    spec: Manifest = copy.deepcopy(base["spec"])
+    workers, launcher = (_replicated_job(spec, role, base["metadata"]["name"]) for role in (WORKERS, LAUNCHER))
+    spec["mlPolicy"] = bases.mpi_policy()
+    section(spec, "template")["spec"] = bases.job_set([workers, launcher])
+    section(spec, "template", "metadata", "labels").update(labels)
+    _set_scheduling(spec, record.job.scheduling, _pod(workers), _pod(launcher))
+
+    # A pod group waits for all its members, the launcher among them, so the launcher cannot wait for the workers.
+    pods = Pods(record, site, openshift, start_together="podGroupPolicy" in spec)
+    if not pods.start_together:
+        launcher["dependsOn"] = [dict(bases.AFTER_THE_WORKERS)]
+    pods.fill_worker(_pod(workers))
+    pods.fill_launcher(_pod(launcher))
+    _patch(_pod(workers), record.job.pod_patch.worker, "worker")
+    placement.place(record, _pod(workers), _pod(launcher), beside_workers=not pods.start_together)
+    _patch(_pod(launcher), record.job.pod_patch.launcher, "launcher")
+    for replicated in (workers, launcher):
+        section(replicated, "template", "metadata", "labels").update(labels)
+        section(_pod(replicated), "metadata", "labels").update(labels)
+        if record.attempt.timeout is not None:
+            # The launcher keeps the timeout. This is for one that hangs, so it allows for a slow start.
+            slack = site.launcher_timeout + record.job.scheduling.start_timeout + record.job.grace_period
+            deadline = math.ceil(record.attempt.timeout + slack.total_seconds())
+            # A Job's deadline would count a pod group's time in its scheduler's queue, and a pod's does not.
+            limited = _pod(replicated) if pods.start_together else replicated["template"]
+            limited["spec"]["activeDeadlineSeconds"] = deadline
+    launcher["template"]["metadata"]["labels"][bases.ANCESTOR_LABEL] = "trainer"
+    return spec
+
+
+def _replicated_job(spec: Manifest, role: str, base_name: str) -> Manifest:
+    """The base's pods for a role, with none of its Job's policies: the lifecycle decides on restarts."""
+    jobs = section(spec, "template", "spec").get("replicatedJobs", ())
+    found: Manifest = next((job for job in jobs if job["name"] == role), {})
+    pod = section(found, "template", "spec", "template")
+    if all(container["name"] != MAIN for container in section(pod, "spec").get("containers", ())):
+        raise InvalidJob(
+            f"The runtime {base_name} is not an MPI runtime: it has no replicated job {role} with a container {MAIN}. "
+            f"Set runtime to another one, or leave it out."
+        )
+    metadata = section(found, "template", "metadata")
+    metadata.get("labels", {}).pop(bases.ANCESTOR_LABEL, None)
+    return {"name": role, "template": {"metadata": metadata, "spec": {"backoffLimit": 0, "template": pod}}}
+
+
+def _pod(replicated_job: Manifest) -> Manifest:
+    return section(replicated_job, "template", "spec", "template")
+
+
+def _patch(template: Manifest, patch: Manifest, role: str) -> None:
+    template.update(patched(template, patch))
+    for container in (*template["spec"].get("initContainers", ()), *template["spec"]["containers"]):
+        if not container.get("image"):
+            raise InvalidJob(
+                f"pod_patch.{role}: The pod has no container named {container['name']}. Name the main one {MAIN}, or "
+                "give the new one an image."
+            )
+
+
+def _kueue_labels(scheduling: Scheduling) -> dict[str, str]:
+    if not uses_kueue(scheduling):
+        return {}
+    labels = {QUEUE_LABEL: scheduling.queue, PRIORITY_LABEL: scheduling.priority}
+    return {key: value for key, value in labels.items() if value}
+
+
+def _set_scheduling(spec: Manifest, scheduling: Scheduling, worker: Manifest, launcher: Manifest) -> None:
+    if topology := scheduling.topology:
+        annotations = section(worker, "metadata", "annotations")
+        for kind in ("required", "preferred", "unconstrained"):
+            annotations.pop(f"{_KUEUE}/podset-{kind}-topology", None)
+        kind = "required" if topology.required else "preferred"
+        annotations[f"{_KUEUE}/podset-{kind}-topology"] = topology.required or topology.preferred
+    if uses_kueue(scheduling):
+        return
+    if scheduling.gang == "coscheduling":
+        seconds = math.ceil(scheduling.start_timeout.total_seconds())
+        spec["podGroupPolicy"] = {"coscheduling": {"scheduleTimeoutSeconds": seconds}}
+    elif scheduling.gang == "volcano":
+        spec["podGroupPolicy"] = {"volcano": section(spec, "podGroupPolicy").get("volcano", {})}
+        if scheduling.queue:
+            section(spec, "template", "metadata", "annotations")["scheduling.volcano.sh/queue-name"] = scheduling.queue
+    for pod in (worker["spec"], launcher["spec"]):
+        if scheduling.gang:
+            pod.setdefault("schedulerName", _SCHEDULERS[scheduling.gang])
+        if scheduling.priority:
+            pod["priorityClassName"] = scheduling.priority

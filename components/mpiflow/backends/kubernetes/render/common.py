@@ -1,0 +1,160 @@
+"""Names, labels and pieces of pods that the rendered objects share."""
+
+import re
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import PurePosixPath
+from typing import Any
+
+from mpiflow.backends.kubernetes.site import Site
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.job.sections import MAIN_CONTAINER
+from mpiflow.model.record import Record
+
+Manifest = dict[str, Any]
+
+TRAINER_API = "trainer.kubeflow.org/v1alpha1"
+RUN_LABEL = "mpiflow.dev/run"
+ATTEMPT_LABEL = "mpiflow.dev/attempt"
+TASK_LABEL = "mpiflow.dev/task"
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+ROLE_LABEL = "jobset.sigs.k8s.io/replicatedjob-name"
+NO_MESH = {"sidecar.istio.io/inject": "false"}
+NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+MANAGED_BY = {"app.kubernetes.io/managed-by": "mpiflow"}
+_ORIGIN_LABELS = {name: f"mpiflow.dev/{name.replace('_', '-')}" for name in ("dag", "dag_run", "task", "pipeline_run")}
+
+# Trainer fixes the names of the two replicated jobs.
+WORKERS = "node"
+LAUNCHER = "launcher"
+MAIN = MAIN_CONTAINER
+PREPARE = "prepare"
+RESUME = "resume"
+
+RANKS_WORKSPACE = PurePosixPath("/mpiflow")
+"""Training pods see only their own part of the workspace, laid out as the workspace is."""
+CLAIMS = PurePosixPath("/pvc")
+"""Helpers mount each claim in a folder of its name here."""
+_ARGUMENT_CHARACTERS = 30_000
+"""Linux takes 128 KiB in one argument, and a character may have four bytes."""
+
+
+def script(name: str) -> str:
+    return (resources.files("mpiflow.launch") / "pod" / name).read_text()
+
+
+def literal(text: str) -> str:
+    """What reaches a process as `text`, once the kubelet has expanded `$(NAME)` and `$$` in it."""
+    return text.replace("$", "$$")
+
+
+def pieces(text: str) -> list[str]:
+    """Arguments that reach a process as the parts of `text`, however long that is."""
+    return [literal(text[at : at + _ARGUMENT_CHARACTERS]) for at in range(0, len(text), _ARGUMENT_CHARACTERS)]
+
+
+def variables(values: Mapping[str, str]) -> list[Manifest]:
+    """An empty value is left out: Kueue drops it when it rewrites an object, which Trainer then takes for a change."""
+    return [{"name": name, "value": literal(value)} if value else {"name": name} for name, value in values.items()]
+
+
+def put(holder: Manifest, key: str, items: Iterable[Manifest], by: str = "name") -> None:
+    """Adds items to a list in a manifest, in place of any with the same name."""
+    merged = {item[by]: item for item in (*holder.get(key, ()), *items)}
+    if merged:
+        holder[key] = list(merged.values())
+
+
+def section(holder: Manifest, *keys: str) -> Manifest:
+    """The nested mapping at these keys, made if it is missing."""
+    for key in keys:
+        holder[key] = holder.get(key) or {}
+        holder = holder[key]
+    return holder
+
+
+def run_labels(record: Record) -> dict[str, str]:
+    origin = {key: label_value(record.origin[name]) for name, key in _ORIGIN_LABELS.items() if name in record.origin}
+    return record.job.labels | MANAGED_BY | origin | {RUN_LABEL: record.id}
+
+
+def attempt_labels(record: Record) -> dict[str, str]:
+    return run_labels(record) | {ATTEMPT_LABEL: str(record.attempt.number)}
+
+
+def label_value(text: str) -> str:
+    """Any text as a valid value: the id of a DAG run, for one, holds `:` and `+`."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", text)[:63].strip("_.-")
+
+
+def metadata(name: str, namespace: str, labels: Mapping[str, str], owner: Record | None) -> Manifest:
+    result: Manifest = {"name": name, "namespace": namespace, "labels": dict(labels)}
+    if owner and owner.uid:
+        result["ownerReferences"] = [{"apiVersion": "v1", "kind": "ConfigMap", "name": owner.id, "uid": owner.uid}]
+    return result
+
+
+def split_claim(uri: str) -> tuple[str, PurePosixPath]:
+    """The claim and the folder of a pvc:// URI."""
+    claim, _, rest = uri.removeprefix("pvc://").partition("/")
+    folder = PurePosixPath(rest.strip("/"))
+    if ".." in folder.parts:
+        raise InvalidJob(f"{uri} leads out of its volume. Write the folder with no '..'.")
+    return claim, folder
+
+
+def claim_volume(name: str, claim: str) -> Manifest:
+    return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+
+
+def tolerate(pod: Manifest, tolerations: Iterable[Manifest]) -> None:
+    for toleration in tolerations:
+        if toleration not in pod.get("tolerations", ()):
+            pod.setdefault("tolerations", []).append(dict(toleration))
+
+
+def gpu_toleration(resource: str) -> Manifest:
+    """GPU nodes are tainted with their resource's name."""
+    return {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
+
+
+def lock_down(container: Manifest) -> Manifest:
+    """Gives a container what the restricted Pod Security Standard asks for, where it says nothing itself."""
+    security = section(container, "securityContext")
+    security.setdefault("allowPrivilegeEscalation", bool(security.get("privileged")))
+    section(security, "capabilities").setdefault("drop", ["ALL"])
+    container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    return container
+
+
+def isolate(template: Manifest) -> None:
+    """No token, no restart in place, and no mesh proxy, which would break SSH and outlive the job."""
+    section(template, "metadata", "labels").update(NO_MESH)
+    section(template, "metadata", "annotations")["linkerd.io/inject"] = "disabled"
+    section(template, "spec").update(
+        restartPolicy="Never", automountServiceAccountToken=False, enableServiceLinks=False
+    )
+    security = section(template, "spec", "securityContext")
+    security["runAsNonRoot"] = True
+    security.setdefault("seccompProfile", {"type": "RuntimeDefault"})
+
+
+def set_identity(pod: Manifest, site: Site, job: MPIJob | None, *, openshift: bool) -> None:
+    """Who a pod runs as. It is the same for all pods of a run, which share files."""
+    security = section(pod, "securityContext")
+    security["fsGroupChangePolicy"] = "OnRootMismatch"
+    if openshift:  # It assigns these from the namespace's range, and refuses others.
+        for key in ("runAsUser", "runAsGroup", "fsGroup"):
+            security.pop(key, None)
+    else:
+        security.update(runAsUser=site.run_as_user, fsGroup=site.fs_group)
+    pull_secrets = (*site.pull_secrets, *(job.pull_secrets if job else ()))
+    put(pod, "imagePullSecrets", ({"name": name} for name in pull_secrets))
+    if job is None:
+        return
+    if job.run_as_user:
+        security["runAsUser"] = job.run_as_user
+    if job.service_account:
+        pod["serviceAccountName"] = job.service_account
+    tolerate(pod, (toleration.manifest() for toleration in job.scheduling.tolerations))

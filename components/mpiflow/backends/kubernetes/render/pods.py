@@ -1,0 +1,308 @@
+"""An attempt's two pod templates: the job, merged over those of a base runtime."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from mpiflow.backends.kubernetes.api.objects import dig
+from mpiflow.backends.kubernetes.render import common as parts
+from mpiflow.backends.kubernetes.render.common import Manifest, put, section
+from mpiflow.backends.kubernetes.render.runtimes import (
+    NO_TCP_FALLBACK,
+    POD_FOLDER,
+    SSH_FOLDER,
+    add_ssh,
+    main_container,
+    pod_address,
+    sshd_probe,
+)
+from mpiflow.backends.kubernetes.render.task_job import claim_volume_name, task_container
+from mpiflow.backends.kubernetes.site import Site
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.job.sections import Rdma, Resources, Volume
+from mpiflow.launch.command import (
+    LEAST_LOCKED_KIB,
+    mpirun_arguments,
+    mpirun_script,
+    names_secrets,
+    plain_env,
+    rank_files,
+)
+from mpiflow.model.record import Record
+from mpiflow_initializers import workspace as layout
+from mpiflow_initializers.tasks.spec import Task
+
+_RECORD_FOLDER = "/mpiflow/record"
+_MASTER_PORT = "29500"
+_CONNECT_SECONDS = 180
+_SECONDS_TO_WIND_UP = 15
+_CPU_AND_MEMORY = ("cpu", "memory")
+
+
+@dataclass(frozen=True)
+class Pods:
+    record: Record
+    site: Site
+    openshift: bool
+    start_together: bool
+    """Whether the launcher is made with the workers, and not once they are ready."""
+
+    @property
+    def job(self) -> MPIJob:
+        return self.record.job
+
+    def fill_worker(self, template: Manifest) -> None:
+        pod, main, job = template["spec"], main_container(template), self.job
+        _set_size(main, job.resources.cpu, job.resources.memory)
+        if job.resources.gpus:
+            _set_devices(main, "gpu", job.resources.gpu_resource, job.resources.gpus)
+        if job.rdma:
+            _add_rdma(template, job.rdma)
+        _add_other_resources(template, job.resources)
+        put(main, "env", parts.variables(plain_env(job) | self._rank_variables()))
+        # $(NAME) in the command tells a secret's keys from other variables by the prefixed copies.
+        for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if names_secrets(job) else [{}]:
+            for secret in job.secrets:
+                main.setdefault("envFrom", []).append({"secretRef": {"name": secret}, **prefix})
+        if job.scheduling.node_selector:
+            section(pod, "nodeSelector").update(job.scheduling.node_selector)
+
+        scripts = {name: parts.script(name) for name in ("worker.sh", "relay.sh")}
+        self._fill(template, "worker.sh", scripts | rank_files(job))
+        main["startupProbe"] = sshd_probe()
+        put(main, "volumeMounts", self._input_mounts(), by="mountPath")
+        for index, volume in enumerate(job.volumes):
+            _add_volume(template, f"mpiflow-volume-{index}", volume)
+
+    def fill_launcher(self, template: Manifest) -> None:
+        pod, main, job = template["spec"], main_container(template), self.job
+        _drop_resources(main, "/")
+        pod.pop("resourceClaims", None)
+        main.get("resources", {}).pop("claims", None)
+        _set_size(main, job.launcher.cpu, job.launcher.memory)
+        # mpirun would pass our defaults on, and they would outrank what the workers' base sets.
+        fabric = _fabric_variables(job.rdma.model_copy(update={"allow_tcp": True})) if job.rdma else {}
+        # CUDA images ask for every GPU of the machine unless they are told otherwise.
+        put(
+            main, "env", [*parts.variables(fabric | plain_env(job) | {"NVIDIA_VISIBLE_DEVICES": "void"}), pod_address()]
+        )
+
+        self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh"), "mpirun.sh": mpirun_script()})
+        main["args"] = [parts.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
+        lease = {"name": self.record.id, "optional": True, "items": [{"key": "lease", "path": "lease"}]}
+        put(pod, "volumes", [{"name": "mpiflow-record", "configMap": lease}])
+        put(main, "volumeMounts", [{"name": "mpiflow-record", "mountPath": _RECORD_FOLDER}], by="mountPath")
+        if job.workspace:
+            task = Task(
+                "resume", self.record.id, self.record.attempt.number, self.record.incarnation, world_size=job.world_size
+            )
+            if (store := job.checkpoints).to and not store.to.startswith("pvc://"):  # For a save torn by a preemption.
+                task = replace(task, to=store.to, secret=store.secret)
+            resume = task_container(parts.RESUME, task, job.workspace, self.site, pod, sub_paths=True)
+            put(pod, "initContainers", [resume | _same_size(main)])
+
+    def _fill(self, template: Manifest, first_process: str, files: Mapping[str, str]) -> None:
+        pod, main, job = template["spec"], main_container(template), self.job
+        for key in ("args", "readinessProbe", "livenessProbe", "startupProbe"):
+            main.pop(key, None)
+        main.update(image=job.image, command=["/bin/sh", f"{POD_FOLDER}/{first_process}"])
+        for key in ("runAsUser", "runAsNonRoot"):
+            parts.lock_down(main)["securityContext"].pop(key, None)
+        parts.isolate(template)
+        parts.set_identity(pod, self.site, job, openshift=self.openshift)
+        pod["terminationGracePeriodSeconds"] = math.ceil(job.grace_period.total_seconds()) + _SECONDS_TO_WIND_UP
+
+        volume, root = self._workspace_volume()
+        run = self.record.id
+        own = {"name": volume["name"], "mountPath": _seen(layout.RUNS / run), "subPath": str(root / layout.RUNS / run)}
+        # The kubelet makes the run's folder if it is missing. Where root may not, the init container has to.
+        by_kubelet = job.workspace and not self.site.root_squash
+        mount = dict(own) if by_kubelet else {"name": volume["name"], "mountPath": str(parts.CLAIMS)}
+        top = parts.RANKS_WORKSPACE if by_kubelet else parts.CLAIMS / root
+        folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
+        make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(top / folder) for folder in folders)])}\n"
+        prepare = add_ssh(
+            template, {"settings.sh": self._settings(main), "common.sh": parts.script("common.sh"), **files}, make
+        )
+        prepare["volumeMounts"].append(mount)
+        prepare.update(_same_size(main))
+        if "imagePullPolicy" in main:
+            prepare["imagePullPolicy"] = main["imagePullPolicy"]
+        put(pod, "volumes", [volume])
+        put(main, "volumeMounts", [own], by="mountPath")
+
+    def _workspace_volume(self) -> tuple[Manifest, PurePosixPath]:
+        """With no workspace, each pod has folders of its own that go with it."""
+        if not self.job.workspace:
+            return {"name": "mpiflow-scratch", "emptyDir": {}}, PurePosixPath()
+        claim, root = parts.split_claim(self.job.workspace)
+        return parts.claim_volume(claim_volume_name(0), claim), root
+
+    def _input_mounts(self) -> list[Manifest]:
+        volume, root = self._workspace_volume()
+        mounts = []
+        for name, source in self.job.inputs.items():
+            staged = self.record.inputs.get(name)
+            digest = (
+                staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
+            )  # A dry run stages nothing.
+            path = str(root / layout.staged_input(digest))
+            mounts.append(
+                {"name": volume["name"], "mountPath": _seen(layout.INPUTS / name), "subPath": path, "readOnly": True}
+            )
+        return mounts
+
+    def _rank_variables(self) -> dict[str, str]:
+        run, name = self.record.id, self.record.attempt_name
+        inputs = {
+            f"MPIFLOW_{kind.upper()}": _seen(layout.INPUTS / kind) if kind in self.job.inputs else ""
+            for kind in ("code", "dataset", "model")
+        }
+        return inputs | {
+            "MPIFLOW_CHECKPOINTS": _seen(layout.checkpoints(run)),
+            "MPIFLOW_OUTPUT": _seen(layout.output(run)),
+            "MASTER_ADDR": f"{name}-{parts.WORKERS}-0-0.{name}",
+            "MASTER_PORT": _MASTER_PORT,
+        }
+
+    def _outcome_file(self) -> PurePosixPath:
+        return layout.outcome_file(self.record.id, self.record.attempt.number, self.record.incarnation)
+
+    def _settings(self, main: Manifest) -> str:
+        job, run, attempt = self.job, self.record.id, self.record.attempt
+        patience = math.ceil(self.site.launcher_timeout.total_seconds())
+        values = {
+            "ATTEMPT": attempt.number,
+            "WORKERS": job.workers,
+            "SLOTS": job.slots_per_worker,
+            "CORES": _cores(main) or "",
+            "RDMA": "none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
+            "LEAST_LOCKED_KIB": LEAST_LOCKED_KIB,
+            "GRACE_PERIOD": math.ceil(job.grace_period.total_seconds()),
+            "TIMEOUT": "" if attempt.timeout is None else math.ceil(attempt.timeout),
+            "LAUNCHER_TIMEOUT": patience,
+            "CONNECT_TIMEOUT": patience if self.start_together else _CONNECT_SECONDS,
+            "LEASE_FILE": f"{_RECORD_FOLDER}/lease",
+            "LEASE_SLACK": math.ceil(self.site.config_delay.total_seconds()),
+            "CHECKPOINTS_FOLDER": _seen(layout.checkpoints(run)),
+            "ATTEMPTS_FOLDER": _seen(self._outcome_file().parent.parent),
+            "OUTCOME_FILE": _seen(self._outcome_file()),
+            "SECONDS_FILE": _seen(self._outcome_file().with_name("seconds")),
+            "RESUME_FILE": _seen(layout.resume_file(run, attempt.number, self.record.incarnation)),
+            "LOG_FILE": _seen(layout.logs(run) / f"attempt-{attempt.number}.log") if job.workspace else "",
+        }
+        return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
+
+
+def _seen(path: PurePosixPath) -> str:
+    return str(parts.RANKS_WORKSPACE / path)
+
+
+def _cores(container: Manifest) -> int | None:
+    """The whole cores that a container is sure of, and at least one. None if it asks for no CPU."""
+    cpu = dig(container, "resources", "requests", "cpu") or dig(container, "resources", "limits", "cpu")
+    if not cpu:
+        return None
+    from kubernetes.utils import parse_quantity  # Slow to import.
+
+    return max(int(parse_quantity(cpu)), 1)
+
+
+def _set_size(container: Manifest, cpu: str | None, memory: str | None) -> None:
+    """Memory is also the limit. CPU is limited only if the base limits it: a throttled rank holds up all others."""
+    if cpu:
+        section(container, "resources", "requests")["cpu"] = cpu
+        if "cpu" in container["resources"].get("limits", ()):
+            container["resources"]["limits"]["cpu"] = cpu
+    if memory:
+        for kind in ("requests", "limits"):
+            section(container, "resources", kind)["memory"] = memory
+
+
+def _same_size(main: Manifest) -> Manifest:
+    """Costs nothing, since init containers run first, and satisfies any ResourceQuota that `main` does."""
+    resources = {
+        kind: size
+        for kind in ("requests", "limits")
+        if (
+            size := {
+                key: value for key, value in main.get("resources", {}).get(kind, {}).items() if key in _CPU_AND_MEMORY
+            }
+        )
+    }
+    return {"resources": resources} if resources else {}
+
+
+def _drop_resources(container: Manifest, word: str) -> None:
+    resources = container.get("resources", {})
+    for kind in ("requests", "limits"):
+        if kept := {name: amount for name, amount in resources.pop(kind, {}).items() if word not in name}:
+            resources[kind] = kept
+
+
+def _set_devices(container: Manifest, family: str, resource: str, count: int) -> None:
+    """Takes the place of whatever the base asks for of the same family."""
+    _drop_resources(container, family)
+    for kind in ("requests", "limits"):
+        section(container, "resources", kind)[resource] = str(count)
+
+
+def _add_other_resources(template: Manifest, resources: Resources) -> None:
+    main = main_container(template)
+    for kind in ("requests", "limits") if resources.extended else ():
+        section(main, "resources", kind).update(resources.extended)
+    claims = {f"mpiflow-claim-{index}": name for index, name in enumerate(resources.claims)}
+    if claims:
+        templates = ({"name": claim, "resourceClaimTemplateName": name} for claim, name in claims.items())
+        put(template["spec"], "resourceClaims", templates)
+        put(section(main, "resources"), "claims", ({"name": claim} for claim in claims))
+
+
+def _fabric_variables(rdma: Rdma) -> dict[str, str]:
+    """With several interfaces, start-up traffic keeps to the pod network, which the launcher is on too."""
+    pinned = ("NCCL_SOCKET_IFNAME", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include")
+    return (
+        ({} if rdma.allow_tcp else NO_TCP_FALLBACK) | dict.fromkeys(pinned if rdma.networks else (), "eth0") | rdma.env
+    )
+
+
+def _add_rdma(template: Manifest, rdma: Rdma) -> None:
+    main = main_container(template)
+    if rdma.resource:
+        _set_devices(main, "rdma/", rdma.resource, rdma.count)
+    if rdma.networks:
+        section(template, "metadata", "annotations")[parts.NETWORKS_ANNOTATION] = ",".join(rdma.networks)
+    if rdma.ipc_lock:
+        capabilities = section(main, "securityContext", "capabilities")
+        capabilities["add"] = sorted({*capabilities.get("add", ()), "IPC_LOCK"})
+    kept = [item for item in main.get("env", ()) if not rdma.allow_tcp or item not in parts.variables(NO_TCP_FALLBACK)]
+    named = {item["name"] for item in kept} - set(rdma.env)  # The base's own settings outrank our defaults.
+    main["env"] = kept
+    put(main, "env", (item for item in parts.variables(_fabric_variables(rdma)) if item["name"] not in named))
+
+
+def _add_volume(template: Manifest, name: str, volume: Volume) -> None:
+    path = PurePosixPath(volume.mount)
+    for reserved in map(PurePosixPath, (str(parts.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
+        if path.is_relative_to(reserved) or reserved.is_relative_to(path):
+            raise InvalidJob(
+                f"A volume at {path} would get in the way of {reserved}, which mpiflow uses. Mount it elsewhere."
+            )
+    source: Manifest
+    if volume.pvc:
+        # A pod that names one claim in two volumes never starts.
+        for other in template["spec"]["volumes"]:
+            if other.get("persistentVolumeClaim", {}).get("claimName") == volume.pvc:
+                name = other["name"]
+        source = parts.claim_volume(name, volume.pvc)
+    elif volume.config_map:
+        source = {"name": name, "configMap": {"name": volume.config_map}}
+    else:
+        source = {"name": name, "secret": {"secretName": volume.secret}}
+    options = {"subPath": volume.sub_path, "readOnly": volume.read_only}
+    mount = {"name": name, "mountPath": str(path)} | {key: value for key, value in options.items() if value}
+    put(template["spec"], "volumes", [source])
+    put(main_container(template), "volumeMounts", [mount], by="mountPath")

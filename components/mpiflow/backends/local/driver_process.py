@@ -1,0 +1,68 @@
+"""Starts a run's driver. Whoever does so, it gets the environment of the process that submitted the run."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from mpiflow.backends.processes import Detached
+from mpiflow.errors import MpiflowError
+from mpiflow.model.record import Record
+
+TASK_ENV = "MPIFLOW_TASK_ENV"
+"""Carries the client's `env` to a run's driver, as JSON."""
+DRIVING = "driving"
+"""The last line of a driver that is well. One that is gone with any other has failed, and was not just killed."""
+ENVIRONMENT_VERSION = 1
+
+
+class Driver(Detached):
+    LOST_ENVIRONMENT = (
+        "The environment that this run was submitted with was not kept, so it goes on with that of a later client."
+    )
+
+    @property
+    def _environment(self) -> Path:
+        return self.folder / "environment.json"
+
+    @property
+    def has_environment(self) -> bool:
+        return self._environment.exists()
+
+    def keep_environment(self, task_env: Mapping[str, str]) -> None:
+        """It may hold secrets, so only its owner can read it."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._write(_current(task_env))
+
+    def forget_environment(self) -> None:
+        self._environment.unlink(missing_ok=True)
+
+    def launch(self, home: Path, record: Record, task_env: Mapping[str, str]) -> None:
+        """Raises what stopped the last one, once."""
+        env = json.loads(self._environment.read_bytes())["variables"] if self.has_environment else _current(task_env)
+        output, old = self.folder / "output", self.folder / "output.old"
+        if (said := self.failure_output()) and said != DRIVING:
+            output.replace(old)
+            raise MpiflowError(
+                f"The process that drives run {record.id} stopped: {said.removeprefix('failed: ')} "
+                f"(more in {old}). `mpiflow status {record.id}` starts another."
+            )
+        if old.exists() and not output.exists() and b"Fatal Python error" in old.read_bytes():
+            env = _with_our_python(env)
+        arguments = [str(home), record.id, record.context["submission"], record.context["cwd"]]
+        self.start(sys.executable, "mpiflow.lifecycle.local_driver", arguments, env)
+
+    def _write(self, variables: dict[str, str]) -> None:
+        with open(self._environment, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump({"version": ENVIRONMENT_VERSION, "variables": variables}, file)
+
+
+def _current(task_env: Mapping[str, str]) -> dict[str, str]:
+    return {**os.environ, TASK_ENV: json.dumps(dict(task_env))}
+
+
+def _with_our_python(env: Mapping[str, str]) -> dict[str, str]:
+    """With a PYTHONHOME under which Python cannot start, the run could be neither driven nor cancelled."""
+    ours = {name: value for name, value in os.environ.items() if name == "PYTHONHOME"}
+    return {name: value for name, value in env.items() if name != "PYTHONHOME"} | ours

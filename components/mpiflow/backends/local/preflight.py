@@ -1,0 +1,60 @@
+"""What would stop a job on this machine."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from mpiflow.backends.local.environment import find_mpirun, refuse_unfit, search_path
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob
+from mpiflow.model.check import Check
+
+
+def run_checks(job: MPIJob, secrets: Path) -> Iterator[Check]:
+    try:
+        refuse_unfit(job)
+    except InvalidJob as error:
+        yield Check.failed("job", str(error))
+        return
+    yield _mpirun()
+    program = job.command[0]
+    if "/" not in program and "$" not in program and "PATH" not in job.env:
+        found = shutil.which(program, path=search_path(sys.executable))
+        missing = Check.failed("command", f"There is no {program} on PATH.", "Install it, or give its path.")
+        yield Check.ok("command", f"{program} is {found}.") if found else missing
+    yield from paths(job)
+    yield from secret_folders(job, secrets)
+
+
+def paths(job: MPIJob) -> Iterator[Check]:
+    for name, source in job.inputs.items():
+        if "://" in source.uri:
+            yield Check.not_checked(name, f"{source.uri} is read only when it is staged.")
+        elif Path(source.uri).exists():
+            yield Check.ok(name, f"{source.uri} exists.")
+        else:
+            yield Check.failed(name, f"{name}: there is no file or folder {source.uri}.", "Correct the path.")
+
+
+def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
+    names = [*job.secrets, *(source.secret for source in job.inputs.values()), job.checkpoints.secret]
+    for name in filter(None, dict.fromkeys(names)):
+        if (secrets / name).is_dir():
+            yield Check.ok("secret", f"The secret {name} is in {secrets / name}.")
+        else:
+            summary = f"There is no folder {secrets / name} for the secret {name}, so only this process's environment"
+            yield Check.warning("secret", f"{summary} is used.", "Make it, with one file for each key.")
+
+
+def _mpirun() -> Check:
+    try:
+        mpirun = find_mpirun(sys.executable)
+        said = subprocess.run([mpirun, "--version"], capture_output=True, text=True, timeout=60, check=True).stdout
+    except InvalidJob as error:
+        return Check.failed("mpi", str(error))
+    except (OSError, subprocess.SubprocessError) as error:
+        return Check.failed("mpi", f"mpirun does not run: {error}", "Install the MPI again, or set MPIFLOW_MPIRUN.")
+    first, second, *_ = (" ".join(line.split()) for line in (*said.splitlines(), "", ""))
+    return Check.ok("mpi", f"{mpirun} is {f'MPICH, {second}' if first.startswith('HYDRA') else first}.")

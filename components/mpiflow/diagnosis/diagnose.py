@@ -1,0 +1,249 @@
+"""Weighs all the evidence of an attempt and names one cause."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mpiflow.diagnosis import cluster, error_patterns, failure_kinds, manifest_failure, ranks
+from mpiflow.diagnosis.failure_kinds import Finding, recognise
+from mpiflow.diagnosis.log_scan import LogScan, scan_log
+from mpiflow.diagnosis.text import count, duration, one_line
+from mpiflow.model.record import Record
+from mpiflow.model.status import Diagnosis, Fact, LogLine
+
+_DECISIONS = (
+    *("cancelled", "abandoned", "staging-failed", "refused", "timeout", "queue-timeout", "start-timeout", "stall"),
+    "collect-failed",
+)
+"""The reasons for which mpiflow itself ends an attempt."""
+
+_FOLLOW_ON = (
+    failure_kinds.TERMINATED,
+    failure_kinds.PEER_LOST,
+    failure_kinds.FABRIC_FAULT,
+    failure_kinds.COLLECTIVE_TIMEOUT,
+)
+_CLOCK_SLACK = 2.0
+_MAX_EVIDENCE = 6
+
+
+def diagnose(record: Record, lines: Iterable[LogLine]) -> Diagnosis:
+    """Why the newest attempt did not succeed. Reads `lines` once, in bounded memory."""
+    scan = scan_log(lines, record.attempt.number, record.job.world_size)
+    facts = [fact for fact in record.attempt.facts if _still_holds(fact, scan)]
+    finding = (
+        _decision(record, facts, scan)
+        or (_of_a_manifest(facts, scan) if record.job.manifest else _failure(record, facts, scan))
+        or _failed_launch(record, facts, scan)
+        or (None if scan.hosts else cluster.delay(facts))
+        or _unknown(facts, scan)
+    )
+    return _worded(finding, record)
+
+
+def _still_holds(fact: Fact, scan: LogScan) -> bool:
+    """What happened before the ranks last started did not keep them from starting, and did not end them."""
+    if scan.started is None or fact.reason == "MeshSidecar" or fact.source == "mpiflow":
+        return True
+    if fact.time is None:
+        return not cluster.hopeless(fact) or fact.source == "workload"
+    return fact.time.timestamp() >= scan.started - _CLOCK_SLACK
+
+
+def _reported(facts: list[Fact], kinds: Iterable[str]) -> Finding | None:
+    for kind in kinds:
+        for fact in facts:
+            if fact.source == "mpiflow" and fact.reason == kind:
+                return cluster.found(failure_kinds.REPORTED[kind], fact)
+    return None
+
+
+def _decision(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
+    """mpiflow ended the attempt. The rest of the evidence may still say what led to that."""
+    finding = _reported(facts, _DECISIONS)
+    if finding is None:
+        return None
+    match finding.cause.kind:
+        case "cancelled":
+            return Finding(
+                failure_kinds.CANCELLED, values={"message": finding.evidence[0] or record.cancel or "on request"}
+            )
+        case "staging-failed":
+            restoring = any((fact.reason, fact.subject) == ("staging-failed", "restore") for fact in facts)
+            plain = replace(finding, cause=failure_kinds.STORE_UNREADABLE) if restoring else finding
+            return recognise(cluster.IN_A_HELPER, finding.evidence) or plain
+        case "collect-failed" if store := re.search(error_patterns.CANNOT_REACH, finding.evidence[0]):
+            summary = f"{finding.cause.summary}: {failure_kinds.STORE_UNREACHABLE.summary}"
+            return replace(finding, cause=finding.cause.saying(summary), values=store.groupdict())
+        case "refused":
+            return cluster.obstacle(facts) or finding
+        case "start-timeout":
+            return cluster.obstacle(facts) or cluster.delay(facts) or _failed_launch(record, facts, scan) or finding
+        case "queue-timeout":
+            waiting = [cluster.describe(fact) for fact in facts if fact.source == "workload"]
+            return cluster.obstacle(facts) or replace(finding, evidence=(*finding.evidence, *waiting[-1:]))
+        case "stall":
+            cause = ranks.stuck_on_an_error(scan) or cluster.blow(facts) or _reported(facts, ["node-unreachable"])
+            return cause or replace(finding, evidence=ranks.silence(scan))
+        case "timeout" if stuck := ranks.stuck_on_an_error(scan):
+            return replace(finding, evidence=(f"rank {stuck.rank} hung after {stuck.evidence[0]}",))
+        case "timeout":
+            return replace(finding, evidence=ranks.silence(scan))
+    return finding
+
+
+def _failure(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
+    """Something outside struck, a wrapper found a fault, or a rank failed: whichever led to the others."""
+    inside = ranks.first_failure(scan, record.job.world_size)
+    if inside is None or inside.cause in _FOLLOW_ON:
+        inside = ranks.stuck_on_an_error(scan) or inside
+    inside = _no_transport(scan, inside) or inside
+    outside = (
+        cluster.blow(facts)
+        or cluster.obstacle(facts)
+        or _reported(facts, ["node-unreachable"])
+        or _earlier(_reported(facts, failure_kinds.REPORTED), _fault(facts, scan))
+        or _lost_worker(record, scan)
+    )
+    if inside is None or outside is None:
+        return inside or outside
+    if _came_first(inside, outside):
+        return inside
+    same_place = inside.rank is not None and outside.worker in (None, inside.rank // record.job.slots_per_worker)
+    if same_place and inside.cause is failure_kinds.KILLED and outside.cause is failure_kinds.HOST_OOM:
+        return replace(outside, rank=inside.rank)
+    return outside
+
+
+def _no_transport(scan: LogScan, inside: Finding | None) -> Finding | None:
+    """Open MPI says this through mpirun. The ranks that it aborts say nothing, or only that MPI_Init failed."""
+    if scan.stopping or not (banner := re.search(error_patterns.NO_PML, ranks.launcher_text(scan))):
+        return None
+    return Finding(failure_kinds.NO_UCX, (f"mpirun: {banner[0]}",), time=inside.time if inside else None)
+
+
+def _of_a_manifest(facts: list[Fact], scan: LogScan) -> Finding | None:
+    outside = cluster.blow(facts) or cluster.obstacle(facts) or _reported(facts, failure_kinds.REPORTED)
+    return outside or manifest_failure.failure(facts, scan)
+
+
+def _earlier(fact: Finding | None, fault: Finding | None) -> Finding | None:
+    if fact and fault and fact.time and fault.time and fact.cause.kind != fault.cause.kind:
+        return fault if fault.time < fact.time + (0 if fault.cause.retry else _CLOCK_SLACK) else fact
+    return fact or fault
+
+
+def _came_first(inside: Finding, outside: Finding) -> bool:
+    """A rank's own error is followed by a teardown, which looks like lost workers and missing ranks."""
+    if inside.cause.retry and inside.cause is not failure_kinds.BAD_GPU:
+        return (
+            outside.cause is failure_kinds.WRONG_WORLD_SIZE
+            and outside.rank is None
+            and inside.cause is failure_kinds.KILLED
+        )
+    if not outside.cause.retry and outside.cause is not failure_kinds.UNKNOWN:
+        return False
+    return inside.time is None or outside.time is None or inside.time <= outside.time + _CLOCK_SLACK
+
+
+def _fault(facts: list[Fact], scan: LogScan) -> Finding | None:
+    for event, time in scan.faults:
+        kind = event.fields.get("kind", "")
+        finding = Finding(
+            failure_kinds.REPORTED.get(kind, failure_kinds.UNKNOWN),
+            (event.message,),
+            rank=event.number("rank"),
+            worker=event.number("worker"),
+            time=time,
+        )
+        if kind == "program-missing" and (missing := error_patterns.NOT_FOUND.search(event.message)):
+            return replace(finding, cause=failure_kinds.COMMAND_MISSING, values=missing.groupdict())
+        if kind == "rdma-missing" and "libibverbs" in event.message:
+            return replace(finding, cause=failure_kinds.NO_VERBS)
+        if kind == "ssh-failed" and (closer := _ssh_trouble(facts, scan, event.message)):
+            return replace(closer, evidence=(*closer.evidence, event.message), worker=finding.worker)
+        return finding
+    return None
+
+
+def _lost_worker(record: Record, scan: LogScan) -> Finding | None:
+    for worker in record.attempt.workers:
+        if worker.state == "lost":
+            evidence = f"{worker.name or f'worker {worker.index}'}: {worker.reason or 'gone'}"
+            return Finding(failure_kinds.WORKER_LOST, (evidence,), worker=worker.index)
+    if scan.hosts and (match := error_patterns.LOST_A_DAEMON.search(ranks.launcher_text(scan))):
+        host = (match["host"] or "").partition(".")[0]
+        rank = next((rank for rank, name in scan.hosts.items() if host and name.partition(".")[0] == host), None)
+        index = None if rank is None else rank // record.job.slots_per_worker
+        return Finding(failure_kinds.WORKER_LOST, (f"mpirun lost contact with {host or 'a worker'}",), worker=index)
+    return None
+
+
+def _ssh_trouble(facts: list[Fact], scan: LogScan, *more: str) -> Finding | None:
+    texts = [
+        *more,
+        *(line.text for line in scan.tails[None]),
+        *(fact.message for fact in facts if fact.source == "pod"),
+    ]
+    finding = recognise(error_patterns.IN_THE_LAUNCHER, map(one_line, texts))
+    mesh = next((fact for fact in facts if fact.reason == "MeshSidecar"), None)
+    if mesh and (finding is None or finding.cause.retry):
+        return cluster.found(failure_kinds.MESH_SIDECAR, mesh)
+    return finding
+
+
+def _failed_launch(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
+    if len(scan.hosts) >= record.job.world_size or not (scan.tails[None] or facts):
+        return None
+    if finding := _ssh_trouble(facts, scan):
+        return finding
+    text = ranks.launcher_text(scan)
+    if banner := error_patterns.NO_DAEMONS.search(text) or error_patterns.LOST_A_DAEMON.search(text):
+        return Finding(
+            failure_kinds.SSH_FAILED.saying("mpirun could not start on the workers"), (f"mpirun: {banner[0]}",)
+        )
+    return None
+
+
+def _unknown(facts: list[Fact], scan: LogScan) -> Finding:
+    code = [f"mpirun exited with code {scan.mpirun_code}"] if scan.mpirun_code is not None else []
+    said = [line.text for line in scan.tails[None] if line.text.strip("- \t")]
+    closest = sorted(facts, key=lambda fact: fact.source != "pod")[:2]
+    return Finding(failure_kinds.UNKNOWN, (*code, *map(cluster.describe, closest), *said[-3:]))
+
+
+def _worded(finding: Finding, record: Record) -> Diagnosis:
+    job, cause = record.job, finding.cause
+    local = record.context.get("backend") == "local"
+    worker = finding.worker
+    if worker is None and finding.rank is not None:
+        worker = finding.rank // job.slots_per_worker
+    node = finding.node or next((state.node for state in record.attempt.workers if state.index == worker), None)
+    limits = {"timeout": job.timeout, "stall_timeout": job.stall_timeout, "queue_timeout": job.scheduling.queue_timeout}
+    values = defaultdict(
+        str,
+        who=_who(finding.rank, worker, record),
+        run=record.id,
+        world_size=count(job.world_size, "rank"),
+        memory=f" (now {job.resources.memory})" if job.resources.memory else "",
+        **{name: f" of {duration(limit.total_seconds())}" for name, limit in limits.items() if limit},
+    )
+    values.update(finding.values)
+    evidence = dict.fromkeys(one_line(text, 600) for text in finding.evidence if text.strip())
+    return Diagnosis(
+        kind=cause.kind,
+        summary=one_line(cause.summary.format_map(values)),
+        rank=finding.rank,
+        worker=worker,
+        suspect_node=node if cause.blames_node and not local else None,
+        evidence=tuple(evidence)[:_MAX_EVIDENCE],
+        next_step=one_line((cause.local_fix if local and cause.local_fix else cause.fix).format_map(values), 600),
+        worth_retrying=cause.retry,
+    )
+
+
+def _who(rank: int | None, worker: int | None, record: Record) -> str:
+    if rank is None:
+        return "a worker" if worker is None else f"worker {worker}"
+    return f"rank {rank} on worker {worker}" if record.job.workers > 1 else f"rank {rank}"

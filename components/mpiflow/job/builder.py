@@ -1,0 +1,161 @@
+"""A job in the making: layers of settings, one over another, checked together at the end."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import ValidationError
+
+from mpiflow.errors import InvalidJob
+from mpiflow.job import field_types, uris, user_manifest, yaml_document
+from mpiflow.job.problems import FieldPath, Place, Problem, explained, place_of, refusal, section
+from mpiflow.job.sections import Part, Source, Topology, Webhook
+from mpiflow.job.units import quoted
+from mpiflow.job.yaml_document import Document
+
+Job = TypeVar("Job", bound=Part)
+
+MAX_FIELDS = 200
+
+_ONE_CHOICE = (Topology, Webhook)
+_LOCATIONS = {("code", "uri"), ("dataset", "uri"), ("model", "uri"), ("checkpoints", "to"), ("workspace",)}
+
+
+class Draft(Generic[Job]):
+    """Sections merge key by key, lists and values replace, and None unsets."""
+
+    def __init__(self, model: type[Job]) -> None:
+        self._model = model
+        self._data: dict[str, Any] = {}
+        self._places: dict[FieldPath, Place] = {}
+        self._problems: list[Problem] = []
+
+    def add_file(self, path: Path) -> Self:
+        return self.add_text(yaml_document.read_text(path), str(path), path.parent)
+
+    def add_text(self, text: str | bytes, origin: str, folder: Path | None = None) -> Self:
+        text = yaml_document.decoded(text, origin) if isinstance(text, bytes) else text
+        read = None if user_manifest.looks_like_manifest(text) else yaml_document.parse(text, origin)
+        if read is None or user_manifest.is_manifest(read.data):
+            return self.add_data(
+                {"manifest": user_manifest.only_job(user_manifest.documents(text, origin), origin)}, origin
+            )
+        return self.add(read, folder)
+
+    def add_data(self, data: object, origin: str = "", folder: Path | None = None) -> Self:
+        return self.add(Document(data, {(): Place(origin)}), folder)
+
+    def add_setting(self, setting: str) -> Self:
+        """One override as `--set` gives it, such as `resources.gpus=8`."""
+        key, equals, text = setting.partition("=")
+        key = key.strip()
+        if not equals or not key:
+            self._problems.append(Problem(Place("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
+            return self
+        if not yaml_document.keeps_its_spelling(self._path(key)):
+            if text.strip() in yaml_document.NULLS:
+                return self.add_data({key: None}, "--set")
+            if text.lstrip().startswith(("[", "{")):
+                return self.add_data({key: self.parsed(text, "--set", key)}, "--set")
+        return self.add_data({key: text}, "--set")
+
+    def parsed(self, text: str, origin: str, key: str) -> Any:
+        """YAML text as the value for one field."""
+        read = yaml_document.parse(text, origin, self._path(key))
+        self._problems += read.problems
+        return read.data
+
+    def add(self, layer: Document, folder: Path | None = None) -> Self:
+        """Relative paths in the layer are seen from `folder`, else from the working folder."""
+        place, data = layer.places[()], {} if layer.data is None else layer.data
+        if not isinstance(data, Mapping):
+            message = "A job is a set of keys, such as `name: my-job` and `command: [python, train.py]`."
+            if isinstance(data, str) and (setting := re.fullmatch(r"([\w.]+)=(\S*)", data)):
+                message = f"This takes YAML. Write `{setting[1]}: {setting[2]}`."
+            raise refusal([Problem(place, (), message)])
+        if user_manifest.is_manifest(data):
+            data = {"manifest": data}
+        self._places.setdefault((), place)
+        self._problems += layer.problems
+        fields = {str(key): value for key, value in data.items() if key != "$schema" and not str(key).startswith("x-")}
+        if len(fields) > MAX_FIELDS:
+            unknown = ", ".join(map(quoted, [key for key in fields if key not in self._model.model_fields][:3]))
+            message = f"This has {len(fields):,} keys, such as {unknown}, and is no job. Put variables under env."
+            raise refusal([Problem(place, (), message)])
+        for key, value in fields.items():
+            self._add_field(key, value, layer, folder or Path())
+        return self
+
+    def finish(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
+        try:
+            job = self._model.model_validate(self._data)
+        except ValidationError as error:
+            raise refusal([*self._problems, *explained(error, self._model, self._places)]) from None
+        slips = [Problem(place_of(slip[0], self._places), *slip) for slip in job.slips() if slip not in tolerated]
+        if self._problems or slips:
+            raise refusal([*self._problems, *slips])
+        return job
+
+    def _path(self, key: str) -> tuple[str, ...]:
+        """Splits `labels.example.com/team` at the dots between fields, and not at those within a label."""
+        path: tuple[str, ...] = ()
+        while "." in key and section(self._model, path):
+            step, key = key.split(".", 1)
+            path += (step,)
+        return (*path, key)
+
+    def _add_field(self, key: str, value: Any, layer: Document, folder: Path) -> None:
+        path = self._path(key)
+        place = layer.places.get((key,), layer.places[()])
+        for step in reversed(path[1:]):
+            value = {step: value}
+        if not isinstance(value, Mapping):
+            self._places = {known: where for known, where in self._places.items() if known[:1] != path[:1]}
+        self._places |= dict.fromkeys(_paths(value, path[:1]), place)
+        self._places |= {(*path, *known[1:]): where for known, where in layer.places.items() if known[:1] == (key,)}
+        self._data[path[0]] = self._merged(self._data.get(path[0]), value, path[:1], folder)
+
+    def _merged(self, old: Any, new: Any, path: FieldPath, folder: Path) -> Any:
+        kind = section(self._model, path)
+        if isinstance(new, Part):
+            return new.model_dump(mode="json", exclude_defaults=True)
+        new = _spelt_out(new, path, kind)
+        if field_types.is_text(new) and (path in _LOCATIONS or (path == ("resume_from",) and os.sep in str(new))):
+            return uris.anchored(str(new).strip(), folder)
+        if not isinstance(new, Mapping) or path == ("manifest",):
+            return new
+        if isinstance(old, list | tuple) and any(str(key).split(".")[0].isdigit() for key in new):
+            message = "One item of a list cannot be set. Give the whole list, as in [a, b]."
+            self._problems.append(Problem(self._places.get(path, Place()), path, message))
+            return old
+        result = dict(old) if isinstance(old, dict) and kind not in _ONE_CHOICE else {}
+        for key, value in new.items():
+            if value is None and kind is None and not yaml_document.is_kubernetes_data(path):
+                result.pop(key, None)
+            else:
+                result[key] = self._merged(result.get(key), value, (*path, key), folder)
+        if kind is Source and "digest" not in new and isinstance(old, dict) and old.get("uri") != result.get("uri"):
+            result.pop("digest", None)  # It pinned the other source's content.
+        return result
+
+
+def _spelt_out(value: Any, path: FieldPath, kind: type | None) -> Any:
+    """The long form of a section, so that `dataset: URI` and `dataset.secret` can meet."""
+    if path == ("rdma",):
+        value = field_types.switch(value)
+    if path in (("env",), ("rdma", "env")):
+        try:
+            return field_types.env_pairs(value)
+        except ValueError:
+            return value  # Validation reports it, along with every other problem.
+    shorthand = getattr(kind, "shorthand", None)
+    return {shorthand: value} if shorthand and field_types.is_text(value) else value
+
+
+def _paths(value: Any, path: FieldPath) -> list[FieldPath]:
+    if len(path) > yaml_document.MAX_DEPTH:
+        raise InvalidJob(f"{path[0]}: This is nested over the limit of {yaml_document.MAX_DEPTH} levels.")
+    inner = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
+    return [path, *(below for key, child in inner for below in _paths(child, (*path, key)))]

@@ -1,0 +1,190 @@
+"""The types of a job's fields. Each takes what people type, and explains what it refuses."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+
+from mpiflow.job import command, mpirun_flags, units, uris
+from mpiflow.job.units import quoted
+from mpiflow.job.variables import RANK_VARIABLES
+
+_DNS = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
+_LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_NAME = r"[a-z](?:[a-z0-9-]{0,28}[a-z0-9])?"
+
+
+def is_text(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def text(value: object) -> str:
+    """A single value as the text that a process would get."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        return ""
+    if isinstance(value, dict):
+        raise ValueError("This must be one value, not a set of keys. Quote text that holds ': ' or starts with '{'.")
+    if isinstance(value, list | tuple | set | bytes):
+        raise ValueError("This must be one value, not a list. Quote text that starts with '['.")
+    result = str(value)
+    if re.search("[\0\ud800-\udfff]", result):
+        raise ValueError("This holds a NUL or half a Unicode character, which no process can be given. Remove it.")
+    return result
+
+
+def _matching(pattern: str, advice: str) -> BeforeValidator:
+    def check(value: object) -> str:
+        word = text(value).strip()
+        if not re.fullmatch(pattern, word):
+            raise ValueError(advice)  # The value stays out: it may be a secret that was pasted in place of its name.
+        return word
+
+    return BeforeValidator(check)
+
+
+def _name(value: object) -> str:
+    name = text(value).strip()
+    if re.fullmatch(_NAME, name):
+        return name
+    guess = re.sub("[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[:30].rstrip("-") or "my-job"
+    raise ValueError(
+        f"{quoted(name)} is not a valid name. Use at most 30 lower-case letters, digits and '-', "
+        f"starting with a letter, such as {guess}."
+    )
+
+
+def _env_name(name: str) -> str:
+    if name in RANK_VARIABLES:
+        raise ValueError(f"mpiflow sets {name} for each rank. Remove it here.")
+    return name
+
+
+def env_pairs(value: object) -> object:
+    """Takes the lists of Compose (`A=1`) and of Kubernetes (`{name, value}`) as well as a mapping."""
+    if not isinstance(value, list | tuple):
+        return value
+    pairs: dict[str, object] = {}
+    for item in value:
+        if isinstance(item, str) and "=" in item:
+            name, _, setting = item.partition("=")
+        elif isinstance(item, dict) and "name" in item and set(item) <= {"name", "value"}:
+            name, setting = text(item["name"]), item.get("value", "")
+        else:
+            raise ValueError("Write each variable as NAME: value. For values from a Secret, name it under secrets.")
+        if name in pairs:
+            raise ValueError(f"{name} is given twice. Keep one.")
+        pairs[name] = setting
+    return pairs
+
+
+def switch(value: object) -> object:
+    """`true` for a section turns it on with its defaults, and `false` leaves it out."""
+    word = str(value).strip().lower() if isinstance(value, bool | str) else ""
+    return {} if word in ("true", "yes", "on") else None if word in ("false", "no", "off") else value
+
+
+def _positive(duration: timedelta) -> timedelta:
+    if not duration:
+        raise ValueError("A limit of 0 would end the job at once. Give a duration such as 30m, or leave the field out.")
+    return duration
+
+
+def _digest(value: object) -> str:
+    match = re.fullmatch(r"(?:sha256[:-])?([0-9a-f]{64})", text(value).strip().lower())
+    if not match:
+        raise ValueError("A digest is sha256: and 64 hex digits. Copy the one that `mpiflow stage` prints.")
+    return f"sha256:{match[1]}"
+
+
+def _uri(check: Callable[[str], str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: check(text(value).strip()))
+
+
+def _schema(*kinds: str, **more: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(kinds), **more})
+
+
+def _count_schema(least: int) -> WithJsonSchema:
+    return _schema("integer", "string", minimum=least, pattern=r"^\d+(\.0*)?$")
+
+
+_SCALAR = _schema("string", "number", "boolean", "null")
+
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+
+Text = Annotated[str, BeforeValidator(text), _SCALAR]
+Word = Annotated[str, _matching(r"\S.*", "This is empty or has several lines. Give one value.")]
+Name = Annotated[str, BeforeValidator(_name), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$"})]
+Image = Annotated[str, _uri(uris.image)]
+ObjectName = Annotated[
+    str, _matching(_DNS, "This must be the name of a Kubernetes object: lower-case letters, digits, '-' and '.'.")
+]
+ObjectNames = Annotated[tuple[ObjectName, ...], OneOrMore, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
+ResourceName = Annotated[
+    str, _matching(f"{_DNS}/{_LABEL}", "Give the resource as the cluster names it, like nvidia.com/gpu or rdma/ib.")
+]
+LabelKey = Annotated[
+    str, _matching(f"(?:{_DNS}/)?{_LABEL}", "This is not a label's key. Write it like team or example.com/rack.")
+]
+LabelValue = Annotated[
+    str,
+    _matching(
+        f"(?:{_LABEL})?",
+        "A label's value has at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end.",
+    ),
+    _SCALAR,
+]
+Labels = dict[LabelKey, LabelValue]
+Network = Annotated[
+    str, _matching(rf"(?:{_DNS}/)?{_DNS}(?:@[\w.-]{{1,15}})?", "Write each network as name or namespace/name.")
+]
+Networks = Annotated[tuple[Network, ...], OneOrMore]
+EnvName = Annotated[
+    str,
+    _matching("[A-Za-z_][A-Za-z0-9_]*", "A variable's name has only letters, digits and '_', and no digit first."),
+    AfterValidator(_env_name),
+]
+Env = Annotated[dict[EnvName, Text], BeforeValidator(env_pairs)]
+Command = Annotated[tuple[Text, ...], BeforeValidator(command.words), AfterValidator(command.checked)]
+Flags = Annotated[tuple[Text, ...], BeforeValidator(mpirun_flags.words), AfterValidator(mpirun_flags.checked)]
+ExtendedName = Annotated[
+    str,
+    _matching(
+        rf"{_DNS}/{_LABEL}|hugepages-\d+[KMG]i|ephemeral-storage",
+        "Give the resource as the cluster names it, like vpc.amazonaws.com/efa, hugepages-2Mi or ephemeral-storage.",
+    ),
+]
+Quantity = Annotated[
+    str,
+    _matching(r"[0-9]{1,18}(?:\.[0-9]{1,9})?(?:[kMGTP]|[KMGTP]i)?", "Give a count or a size, such as 4 or 5120Mi."),
+    _schema("integer", "string"),
+]
+Globs = Annotated[tuple[Word, ...], OneOrMore]
+Digest = Annotated[str, BeforeValidator(_digest)]
+MountPath = Annotated[str, _matching(r"(?!.*/\.\.(?:/|$))/[^/:][^:]*", "Give an absolute path, such as /data.")]
+SubPath = Annotated[
+    str, _matching(r"(?!(?:.*/)?\.\.(?:/|$))[^/].*", "Give a path within the volume, with no '..' and no '/' first.")
+]
+
+SourceUri = Annotated[str, _uri(uris.source)]
+StoreUri = Annotated[str, _uri(uris.store)]
+WorkspaceUri = Annotated[str, _uri(uris.workspace)]
+ResumeFrom = Annotated[str, _uri(uris.resume_from)]
+WebhookUrl = Annotated[str, _uri(uris.webhook)]
+
+Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(units.parse_count), _count_schema(0)]
+PositiveCount = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(units.parse_count), _count_schema(1)]
+Cpu = Annotated[str, BeforeValidator(units.parse_cpu), _schema("number", "string")]
+Memory = Annotated[str, BeforeValidator(units.parse_memory), _schema("integer", "string", minimum=4 * 1024**2)]
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(units.parse_duration),
+    PlainSerializer(units.format_duration, when_used="json"),
+    _schema("number", "string", minimum=0),
+]
+Limit = Annotated[Duration, AfterValidator(_positive)]

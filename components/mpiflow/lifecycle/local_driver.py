@@ -1,0 +1,35 @@
+"""A local run's own client, so that the run goes on after the process that submitted it has gone."""
+
+import json
+import os
+import sys
+import time
+import traceback
+from contextlib import suppress
+
+from mpiflow.backends.local.backend import LocalBackend
+from mpiflow.backends.local.driver_process import DRIVING, TASK_ENV
+from mpiflow.errors import RunNotFound
+from mpiflow.lifecycle.reconcile import Reconciler
+
+
+def drive(home: str, run: str, submission: str, folder: str) -> None:
+    """Step the run until it is over. A later submit of its key brings a driver of its own, with its own environment."""
+    with suppress(OSError):
+        os.chdir(folder)
+    os.environ["MPIFLOW_HOME"] = home
+    backend = LocalBackend(home, json.loads(os.environ.pop(TASK_ENV)))
+    lifecycle = Reconciler(backend, run)
+    with suppress(OSError):  # A full disk.
+        os.write(1, f"{DRIVING}\n".encode())
+    with suppress(RunNotFound):
+        while backend.load(run).context["submission"] == submission and not lifecycle.step().phase.final:
+            time.sleep(backend.poll_interval)
+
+
+if __name__ == "__main__":
+    try:
+        drive(*sys.argv[1:])
+    except Exception as error:
+        traceback.print_exc()
+        sys.exit(f"failed: {' '.join(str(error).split()) or type(error).__name__}")

@@ -1,0 +1,97 @@
+"""What a waiter shows: a run's changes of state and its log, as lines that never come twice."""
+
+import heapq
+import time
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from mpiflow.backends.base import Backend
+from mpiflow.launch.events import parse_event
+from mpiflow.model.record import Record
+from mpiflow.model.status import LogLine, Phase, RunStatus
+
+LINES_PER_UPDATE = 5000
+PROGRESS_SECONDS = 5
+REMINDER_SECONDS = 25
+
+
+class Update(NamedTuple):
+    """`cursor` continues after these lines, in any process. An update in a final phase holds all that was left."""
+
+    status: RunStatus
+    lines: list[str]
+    cursor: str
+
+
+class _Cursor(NamedTuple):
+    change: float = 0
+    warnings: int = 0
+    detail: int = 0
+    said: float = 0
+    log: str = ""
+
+    def __str__(self) -> str:
+        return "|".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: str) -> "_Cursor":
+        if not text:
+            return cls()
+        change, warnings, detail, said, log = text.split("|", 4)
+        return cls(float(change), int(warnings), int(detail), float(said), log)
+
+
+def next_update(backend: Backend, record: Record, cursor: str) -> Update:
+    at = _Cursor.parse(cursor)
+    found = list(islice(backend.logs(record, at.log), None if record.phase.final else LINES_PER_UPDATE))
+    log = [(line.time, text) for line, _ in found if (text := _shown(line)) is not None]
+    changes = list(_changes(record, at.change))
+    notes = [(when, f"{record.id}: {n.text}") for n in record.notes if (when := n.time.timestamp()) > at.change]
+    lines = [text for _, text in heapq.merge(changes, notes, log, key=lambda pair: pair[0])]
+    if not cursor and "checks" in record.context:
+        lines.insert(0, f"{record.id}: {record.context['checks']}")
+    lines += [f"{record.id}: warning: {warning}" for warning in record.warnings[at.warnings :]]
+
+    said, detail = (time.time(), _checksum(record.history[-1].detail)) if changes else (at.said, at.detail)
+    if _worth_saying(record, _checksum(record.detail) != detail, time.time() - said):
+        phase = f"{record.phase}: " if record.attempt.outcome is None else ""
+        lines.append(f"{record.id}: {phase}{record.detail}")
+        said, detail = time.time(), _checksum(record.detail)
+    log_cursor = found[-1][1] if found else at.log
+    last = max([record.history[-1].time, *(note.time for note in record.notes)])
+    at = _Cursor(last.timestamp(), len(record.warnings), detail, round(said, 1), log_cursor)
+    return Update(record.status(), lines, str(at))
+
+
+def _worth_saying(record: Record, changed: bool, silence: float) -> bool:
+    """Progress comes at a reader's pace, and a run that waits says why again and again."""
+    if not record.detail:
+        return False
+    if changed:
+        return silence > PROGRESS_SECONDS or record.phase == Phase.QUEUED
+    return silence > REMINDER_SECONDS and record.phase in (Phase.QUEUED, Phase.STARTING)
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def _changes(record: Record, after: float) -> Iterator[tuple[float, str]]:
+    for change in record.history:
+        if change.time.timestamp() > after:
+            detail = f": {change.detail}" if change.detail else ""
+            yield change.time.timestamp(), f"{record.id}: {change.phase}{detail}"
+
+
+def _shown(line: LogLine) -> str | None:
+    """The wrappers' routine events are left to `logs`."""
+    event = parse_event(line)
+    if event is None or event.name == "fault" or (event.name == "exit" and event.number("code")):
+        return str(line)
+    if event.name == "skipped":
+        return f"[mpiflow] skipped {event.message}"
+    if event.name == "resume" and event.fields.get("checkpoint"):
+        return f"[mpiflow] resuming from {event.fields['checkpoint']}"
+    return None

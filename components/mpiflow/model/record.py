@@ -1,0 +1,208 @@
+"""A run's record: the one place that says what was asked for and how far it got."""
+
+import base64
+import hashlib
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from mpiflow.job import MPIJob
+from mpiflow.model.status import Collection, Data, Diagnosis, Fact, LogLine, Phase, RunStatus, StagedInput, WorkerState
+
+RECORD_VERSION = 1
+
+# A record must fit a ConfigMap.
+MAX_HISTORY = 200
+MAX_FACTS = 40
+MAX_MESSAGE = 2000
+MAX_WARNINGS = 20
+
+SCORING_LABEL = {"app.kubernetes.io/component": "scoring"}
+"""A job with this label is not meant to leave a model."""
+NOT_COLLECTED = "Checkpoints were not collected"
+UPLOADS_FAIL = "Uploads to the store are failing, and are being tried again: "
+
+Step = Literal["staging", "launching", "training", "stopping", "collecting", "over"]
+Outcome = Literal["succeeded", "failed", "cancelled"]
+
+
+def run_name(job_name: str, key: str) -> str:
+    """The same job name and key always give the same valid Kubernetes name, whatever text the key holds."""
+    digest = hashlib.sha256(f"{job_name}\0{key}".encode(errors="backslashreplace")).digest()
+    return f"{job_name}-{base64.b32encode(digest[:5]).decode().lower()}"
+
+
+class Change(Data, frozen=True):
+    """The moment that a run entered a phase."""
+
+    time: datetime
+    attempt: int
+    phase: Phase
+    detail: str = ""
+
+
+class Note(Data, frozen=True):
+    """A line that mpiflow adds to a run's log."""
+
+    time: datetime
+    attempt: int
+    text: str
+
+    def line(self) -> LogLine:
+        return LogLine(self.time.timestamp(), self.attempt, None, f"[mpiflow] note -- {self.text}")
+
+
+class Attempt(Data, frozen=True):
+    """One try at a run. Its steps only go forward, and each is written to the record before it is acted on."""
+
+    number: int
+    step: Step = "staging"
+    not_before: datetime
+    timeout: float | None = None
+    """Seconds of the job's timeout that earlier restarts have left."""
+    avoid_nodes: tuple[str, ...] = ()
+    gpus: int = 0
+    launched: datetime | None = None
+    admitted: datetime | None = None
+    """When the queue last let the attempt in; a preemption clears it."""
+    preemptions: int = 0
+    started: datetime | None = None
+    """When the ranks last started; a preemption clears it, and adds the time so far to `seconds_run`."""
+    seconds_run: float = 0
+    ended: datetime | None = None
+    outcome: Outcome | None = None
+    workers: tuple[WorkerState, ...] = ()
+    facts: tuple[Fact, ...] = ()
+    image_digest: str | None = None
+    diagnosis: Diagnosis | None = None
+    upload_error: str | None = None
+    """Why uploads fail, while they do."""
+    collect_failures: int = 0
+    announced: datetime | None = None
+    """When a waiter took on the posting of the webhook."""
+
+    def seconds(self, now: datetime) -> float:
+        """How long the ranks have run, preempted starts included."""
+        return self.seconds_run + (((self.ended or now) - self.started).total_seconds() if self.started else 0)
+
+
+class Record(Data, frozen=True):
+    version: int = RECORD_VERSION
+    id: str
+    key: str
+    job: MPIJob
+    created: datetime
+    submitted_by: str = ""
+    origin: dict[str, str] = {}
+    """What started the run, such as a DAG and its run. Under `report` it may say where it shows the run's report."""
+    context: dict[str, str] = {}
+    """What the backend noted when the run was submitted."""
+    owner: str | None = None
+    lease_until: datetime | None = None
+    cancel: str | None = None
+    """Why the run was cancelled, once somebody asked."""
+
+    history: tuple[Change, ...]
+    detail: str = ""
+    attempts: tuple[Attempt, ...]
+    restarts: int = 0
+    inputs: dict[str, StagedInput] = {}
+    metrics: dict[str, float | None] = {}
+    collection: Collection = Collection()
+    diagnosis: Diagnosis | None = None
+    warnings: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    collect_error: str | None = None
+    """Why the last collection left something out of the store."""
+
+    revision: str = Field(default="", exclude=True)
+    """The backend's token for compare-and-swap; never stored in the record itself."""
+    uid: str = Field(default="", exclude=True)
+    """The backend's identity for the stored record, which a run made again under the same name does not share."""
+    stored_until: datetime | None = Field(default=None, exclude=True)
+    """The time of the last change of phase when it was loaded, for a backend that tells others of new ones."""
+
+    @property
+    def phase(self) -> Phase:
+        return self.history[-1].phase
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def ever_launched(self) -> bool:
+        return any(attempt.launched for attempt in self.attempts)
+
+    @property
+    def attempt_name(self) -> str:
+        return f"{self.id}-{self.attempt.number}"
+
+    @property
+    def incarnation(self) -> str:
+        """What tells this run from a deleted one with the same key, whose files may still be in the workspace."""
+        return f"{self.created:%Y%m%dT%H%M%S.%f}"
+
+    @property
+    def uncollected(self) -> str | None:
+        """Why the workspace holds the only copy of something that was meant for a store."""
+        if self.diagnosis and self.diagnosis.kind == "collect-failed":
+            return self.collect_error or self.diagnosis.summary
+        return self.collect_error or next((text for text in self.warnings if text.startswith(NOT_COLLECTED)), None)
+
+    @property
+    def collect_command(self) -> str:
+        namespace = self.context.get("namespace")
+        return f"`mpiflow collect {self.id} {f'-n {namespace}' if namespace else '--local'}`"
+
+    def changed(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
+
+    def with_attempt(self, **fields: Any) -> Self:
+        return self.changed(attempts=(*self.attempts[:-1], self.attempt.model_copy(update=fields)))
+
+    def in_phase(self, phase: Phase, now: datetime, detail: str = "") -> Self:
+        if phase == self.phase and self.history[-1].attempt == self.attempt.number:
+            return self.changed(detail=detail)
+        change = Change(time=now, attempt=self.attempt.number, phase=phase, detail=detail)
+        return self.changed(history=(*self.history, change)[-MAX_HISTORY:], detail=detail)
+
+    def with_facts(self, *facts: Fact) -> Self:
+        """A fact seen again keeps its first time and takes the newest wording."""
+        known = {(fact.source, fact.reason, fact.subject): fact for fact in self.attempt.facts}
+        for fact in facts:
+            first = known.get(identity := (fact.source, fact.reason, fact.subject), fact)
+            known[identity] = fact.model_copy(update={"time": first.time, "message": fact.message[:MAX_MESSAGE]})
+        kept = tuple(known.values())
+        if len(kept) > MAX_FACTS:
+            kept = kept[: MAX_FACTS // 2] + kept[-MAX_FACTS // 2 :]
+        return self.with_attempt(facts=kept)
+
+    def with_warning(self, *warnings: str) -> Self:
+        return self.changed(warnings=tuple(dict.fromkeys((*self.warnings, *warnings)))[:MAX_WARNINGS])
+
+    def with_note(self, text: str, now: datetime) -> Self:
+        note = Note(time=now, attempt=self.attempt.number, text=text[:MAX_MESSAGE])
+        return self.changed(notes=(*self.notes, note)[-MAX_WARNINGS:])
+
+    def status(self) -> RunStatus:
+        failing = self.attempt.upload_error if self.attempt.step != "over" else None
+        return RunStatus(
+            run=self.id,
+            name=self.job.name,
+            phase=self.phase,
+            detail=self.detail,
+            since=self.history[-1].time,
+            created=self.created,
+            queue=self.job.queue,
+            attempt=self.attempt.number,
+            restarts=self.restarts,
+            workers=self.attempt.workers,
+            inputs=self.inputs,
+            metrics=self.metrics,
+            checkpoint=self.collection.checkpoint,
+            model=self.collection.model,
+            diagnosis=self.diagnosis,
+            warnings=(*self.warnings, *([UPLOADS_FAIL + failing] if failing else [])),
+        )

@@ -1,0 +1,197 @@
+"""Checks that take real pods: a short job in the shape of a user's, and a helper that tries its stores."""
+
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+
+from mpiflow.backends.kubernetes.preflight.egress import ALLOW_IT, remote_stores
+from mpiflow.client import Client
+from mpiflow.diagnosis import failure_kinds
+from mpiflow.diagnosis.error_patterns import CANNOT_REACH, IN_A_RANK
+from mpiflow.diagnosis.text import count
+from mpiflow.errors import BadInput, JobFailed, MpiflowError
+from mpiflow.job import MPIJob
+from mpiflow.launch.command import LEAST_LOCKED_KIB
+from mpiflow.lifecycle.standalone_tasks import run_standalone_task
+from mpiflow.model.check import Check
+from mpiflow.model.status import Data
+from mpiflow.run import OnLog, Run
+from mpiflow_initializers.locations import redacted
+from mpiflow_initializers.tasks.spec import Task
+
+_LEFT_OUT = ("code", "dataset", "model", "checkpoints", "resume_from", "webhook", "stall_timeout")
+_STORE_SECONDS = 120
+_KERNEL = """
+import os, torch
+try:
+    gpu = int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1)
+    ones = torch.ones(8, 8, device="cuda:%d" % gpu)
+    total = (ones @ ones).sum().item()
+    print("kernel", "ok" if total == 512 else "gave %r in place of 512" % total)
+except Exception as error:
+    print("kernel", type(error).__name__ + ":", *str(error).split())
+"""
+_PING_PONG = """
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+last = world.size - 1
+
+def one_way(size, rounds):
+    data, times = bytearray(size), []
+    while len(times) < rounds and (len(times) < 5 or sum(times) < 1):
+        began = MPI.Wtime()
+        world.Send(data, last, tag=1)
+        world.Recv(data, last)
+        times.append(MPI.Wtime() - began)
+    world.Send(data, last, tag=0)
+    return sorted(times)[len(times) // 2] / 2
+
+def echo(size):
+    data, status = bytearray(size), MPI.Status()
+    while world.Recv(data, 0, status=status) or status.tag:
+        world.Send(data, 0)
+
+big = 1 << 22
+if last and world.rank == 0:
+    print("link latency=%f bandwidth=%f" % (one_way(1, 1000) * 1e6, big / one_way(big, 100) / 1e6))
+elif last and world.rank == last:
+    echo(1), echo(big)
+"""
+
+
+class Host(Data, frozen=True):
+    """`locked_kib` is the limit on locked memory, and None if there is none."""
+
+    name: str
+    ranks: tuple[int, ...]
+    gpus: int
+    rdma_devices: tuple[str, ...]
+    locked_kib: int | None
+
+
+class Probe(Data, frozen=True):
+    """The link is that between the first rank and the last."""
+
+    run: str
+    hosts: tuple[Host, ...] = ()
+    latency_us: float | None = None
+    bandwidth_mb_s: float | None = None
+    checks: tuple[Check, ...] = ()
+
+
+def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = None) -> Probe:
+    """Runs on the job's image, queue and resources, with at most this many workers. A run that fails is kept."""
+    if job.manifest:
+        raise BadInput("A probe needs a job file. Make one of an MPIJob with `mpiflow convert`.")
+    run = client.submit(_probing(job, workers))
+    try:
+        run.wait(on_log)
+    except JobFailed as error:
+        diagnosis = error.diagnosis
+        summary = " ".join([f"{run.id}: {diagnosis.summary} ({diagnosis.kind}).", *diagnosis.evidence[:1]])
+        return Probe(run=run.id, checks=(Check.failed("probe", summary, diagnosis.next_step),))
+    hosts = _hosts(_reported(run, "probe"))
+    link = {name: float(text) for name, text in _reported(run, "link").get(0, {}).items()}
+    kernels = {
+        line.rank or 0: line.text.removeprefix("kernel ") for line in run.logs() if line.text.startswith("kernel ")
+    }
+    local = run.record().context["backend"] == "local"
+    run.delete()
+    result = Probe(run=run.id, hosts=hosts, latency_us=link.get("latency"), bandwidth_mb_s=link.get("bandwidth"))
+    wanted = job.merged({"resources.gpus": 0, "rdma": None}) if local else job
+    on_gpus = [_kernel_check(kernels)] if wanted.resources.gpus else []
+    return result.model_copy(update={"checks": (*_host_checks(hosts, wanted), *on_gpus, _link_check(result))})
+
+
+def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
+    """Tries each remote input and `checkpoints.to` from a helper's pod, with the job's credentials and account."""
+    for field, uri, secret in remote_stores(job):
+        arguments = {"uri": uri, "written": field == "checkpoints.to"}
+        task = Task("call", operation="reach", arguments=arguments, secret=secret)
+        try:
+            problem = run_standalone_task(client.backend, task, None, limit=_STORE_SECONDS, job=job)["problem"]
+        except MpiflowError as error:
+            yield Check.not_checked("store", f"{field}: No helper could try {redacted(uri)}. {error}")
+            continue
+        if problem is None:
+            yield Check.ok("store", f"{field}: A pod can read {redacted(uri)}.")
+        else:
+            unreachable = re.search(CANNOT_REACH, problem)
+            fix = f"Check the address. {ALLOW_IT}" if unreachable else "Correct the URI or its Secret."
+            yield Check.failed("store", f"{field}: A pod cannot read {redacted(uri)}. {problem}", fix)
+
+
+def _probing(job: MPIJob, workers: int) -> MPIJob:
+    script = (files("mpiflow.launch") / "probe.sh").read_text()
+    changes = {
+        **dict.fromkeys(_LEFT_OUT),
+        "name": "mpiflow-probe",
+        "command": ["sh", "-c", script, "probe", _PING_PONG, *([_KERNEL] if job.resources.gpus else [])],
+        "workers": min(job.workers, workers),
+        "max_restarts": 0,
+        "timeout": "5m",
+        "grace_period": "5s",
+        "scheduling.queue_timeout": job.scheduling.queue_timeout or "10m",
+    }
+    return job.merged(changes | ({"rdma.allow_tcp": True} if job.rdma else {}))  # So that it lives to report.
+
+
+def _reported(run: Run, word: str) -> dict[int, dict[str, str]]:
+    """For each rank that printed one, its line of the form `WORD name=value ...`."""
+    lines = (line for line in run.logs() if line.text.startswith(f"{word} "))
+    return {line.rank or 0: dict(pair.partition("=")[::2] for pair in line.text.split()[1:]) for line in lines}
+
+
+def _hosts(ranks: dict[int, dict[str, str]]) -> tuple[Host, ...]:
+    by_name = {fields["host"]: fields for _, fields in sorted(ranks.items())}
+    return tuple(
+        Host(
+            name=name,
+            ranks=tuple(sorted(rank for rank, other in ranks.items() if other["host"] == name)),
+            gpus=int(fields["gpus"]),
+            rdma_devices=tuple(filter(None, fields["rdma"].split(","))),
+            locked_kib=int(fields["memlock"]) if fields["memlock"].isdecimal() else None,
+        )
+        for name, fields in by_name.items()
+    )
+
+
+def _host_checks(hosts: tuple[Host, ...], job: MPIJob) -> Iterator[Check]:
+    lacking = Check.warning if job.rdma and job.rdma.allow_tcp else Check.failed
+    for host in hosts:
+        locked = "unlimited" if host.locked_kib is None else f"{host.locked_kib} KiB"
+        ranks = f"rank{'s' * (len(host.ranks) > 1)} {', '.join(map(str, host.ranks))}"
+        devices = ", ".join(host.rdma_devices) or "none"
+        yield Check.ok(
+            "probe",
+            f"{host.name}: {ranks}; {count(host.gpus, 'GPU')}; RDMA devices: {devices}; locked memory: {locked}.",
+        )
+        if host.gpus < job.resources.gpus:
+            fix = "Check the GPU's device plugin, and whether the pods need a runtimeClassName."
+            yield Check.failed("probe", f"{host.name} sees {host.gpus} of its {count(job.resources.gpus, 'GPU')}.", fix)
+        if job.rdma and not host.rdma_devices:
+            yield lacking("probe", f"{host.name} has no RDMA device.", "Check the device plugin and rdma.resource.")
+        if job.rdma and not job.rdma.ipc_lock and host.locked_kib is not None and host.locked_kib < LEAST_LOCKED_KIB:
+            fix = "Ask an admin to lift the container runtime's memlock limit; see docs/cluster.md."
+            yield lacking("probe", f"{host.name} may lock only {locked}, too little for RDMA.", fix)
+
+
+def _kernel_check(kernels: dict[int, str]) -> Check:
+    """Counting devices says nothing of whether the image's CUDA suits the driver and the GPU."""
+    for rank, outcome in sorted(kernels.items()):
+        if outcome != "ok":
+            known = failure_kinds.recognise(IN_A_RANK, [outcome])
+            fix = (known.cause if known else failure_kinds.GPU_DRIVER).fix
+            return Check.failed("probe", f"Rank {rank} could not run a kernel on its GPU: {outcome[:400]}", fix)
+    if not kernels:
+        return Check.not_checked("probe", "A kernel on the GPUs: the image's Python has no PyTorch.")
+    return Check.ok("probe", f"PyTorch ran a kernel on the GPU of {count(len(kernels), 'rank')}.")
+
+
+def _link_check(result: Probe) -> Check:
+    last = result.hosts[-1].ranks[-1] if result.hosts else 0
+    if result.latency_us is None or result.bandwidth_mb_s is None:
+        why = "the image's Python has no mpi4py" if last else "it takes two ranks"
+        return Check.not_checked("probe", f"MPI's latency and bandwidth: {why}.")
+    figures = f"latency {result.latency_us:,.1f} us, bandwidth {result.bandwidth_mb_s:,.0f} MB/s"
+    return Check.ok("probe", f"MPI between ranks 0 and {last}, in host memory: {figures}.")

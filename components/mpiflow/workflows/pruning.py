@@ -1,0 +1,125 @@
+"""Decides from the runs' records what each workspace may give up. The `prune` operation then removes it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from mpiflow.client import Client
+from mpiflow.errors import BadInput, MpiflowError, RunNotFound
+from mpiflow.model.record import Record
+from mpiflow.model.status import Phase
+from mpiflow_initializers.progress import some
+from mpiflow_initializers.tasks.prune import RUN_NAME, Request
+
+BATCH = 1000
+"""Runs to a task, whose result has a character for each and must fit a termination message."""
+
+
+@dataclass
+class Pruned:
+    """`runs` are the expired runs that were deleted, and `failed` the workspaces that could not be reached."""
+
+    runs: list[str] = field(default_factory=list)
+    run_folders: int = 0
+    checkpoints: int = 0
+    inputs: int = 0
+    bytes: int = 0
+    notes: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+
+def prune(
+    client: Client,
+    older_than: timedelta,
+    workspaces: Iterable[str | None] = (),
+    *,
+    uncollected: bool = False,
+    dry_run: bool = False,
+) -> Pruned:
+    """Prune these workspaces, or else every one that a run has used."""
+    records, pruned = client.backend.records(), Pruned()
+    options = {"older_than": older_than.total_seconds(), "uncollected": uncollected, "dry_run": dry_run}
+    for workspace in dict.fromkeys([*workspaces] or [record.job.workspace for record in records]):
+        ours = [record for record in records if _same(record.job.workspace, workspace)]
+        # A task holds one secret, and needs each run's own to see that its checkpoints are in the store.
+        secrets = dict.fromkeys(record.job.checkpoints.secret for record in ours if record.phase.final) or {None: None}
+        groups = {secret: [record for record in ours if record.job.checkpoints.secret == secret] for secret in secrets}
+        batches = [
+            (secret, group[start : start + BATCH])
+            for secret, group in groups.items()
+            for start in range(0, len(group) or 1, BATCH)
+        ]
+        for number, (secret, subjects) in enumerate(batches, 1):
+            request = _request(records, subjects, datetime.now(UTC) - older_than)
+            arguments = asdict(request) | options | {"shared_too": number == len(batches)}
+            try:
+                gone = _call(client, subjects, arguments, workspace, secret, pruned)
+            except MpiflowError as error:
+                pruned.failed.append(f"{workspace or 'The default workspace'}: {error}")
+                break
+            pruned.runs += [
+                record.id for record in subjects if record.id in gone and (dry_run or _delete(client, record))
+            ]
+    return pruned
+
+
+def _same(one: str | None, other: str | None) -> bool:
+    return (one or "").rstrip("/") == (other or "").rstrip("/")
+
+
+def _request(records: Sequence[Record], subjects: Sequence[Record], expiry: datetime) -> Request:
+    """A live run also protects every run and every input that its job names."""
+    live = [record for record in records if not record.phase.final]
+    named = " ".join(record.model_dump_json(include={"job", "inputs"}) for record in live)
+    idle = [record for record in subjects if record.phase.final and record.id not in named]
+    attempts = {record.id: (record.incarnation, record.attempt.number) for record in idle}
+    expired = {record.id for record in idle if record.history[-1].time <= expiry}
+    return Request(
+        untouched=sorted(({record.id for record in records} | set(RUN_NAME.findall(named))) - attempts.keys()),
+        ended={run: attempt for run, attempt in attempts.items() if run not in expired},
+        expired={run: attempts[run] for run in expired},
+        done_with_inputs=[record.id for record in records if record.phase == Phase.SUCCEEDED],
+        wanted_inputs=sorted({f"sha256:{digest}" for digest in re.findall(r"sha256[:-]([0-9a-f]{64})", named)}),
+    )
+
+
+def _call(
+    client: Client,
+    subjects: Sequence[Record],
+    arguments: dict[str, Any],
+    workspace: str | None,
+    secret: str | None,
+    pruned: Pruned,
+) -> set[str]:
+    """Gives the expired runs of which the workspace now holds nothing."""
+    if subjects and not client.backend.can_run_tasks(subjects[0].job):
+        return set(arguments["expired"])
+    job = max(subjects, key=lambda record: record.created).job if subjects else None
+    try:
+        value = client.call("prune", arguments, workspace=workspace, secret=secret, job=job)
+    except BadInput as error:
+        if secret is None and not (job and job.service_account):
+            raise
+        # A Secret that is gone must not stop every night's pruning. What cannot be seen in its store is kept.
+        value = client.call("prune", arguments, workspace=workspace)
+        lacking = f"the Secret {secret}" if secret else "the service account"
+        pruned.notes.append(f"Did without {lacking} of {some([record.id for record in subjects])}. {error}")
+    pruned.run_folders += value["runs"]
+    pruned.checkpoints += value["checkpoints"]
+    pruned.inputs += value["inputs"]
+    pruned.bytes += value["bytes"]
+    pruned.notes += value["notes"]
+    return {run for run, gone in zip(sorted(arguments["expired"]), value["gone"], strict=True) if gone == "1"}
+
+
+def _delete(client: Client, record: Record) -> bool:
+    """Unless somebody has started it again meanwhile."""
+    with suppress(RunNotFound):
+        now = client.backend.load(record.id, fresh=True)
+        if not now.phase.final or (now.uid, now.attempt.number) != (record.uid, record.attempt.number):
+            return False
+        client.backend.delete(record.id)
+    return True

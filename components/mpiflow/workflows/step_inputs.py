@@ -1,0 +1,91 @@
+"""Data that one step of a pipeline hands to the next, by reference."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from mpiflow.errors import BadInput
+from mpiflow.job import Source
+from mpiflow.model.status import Data
+from mpiflow_initializers.credentials import Credentials
+
+_OUR_KEYS = {"digest", "run", "pointer", "mirrors_file"}
+_LARGEST_FILE = 1 << 16
+
+
+class Reference(Data, frozen=True):
+    """Where a staged input or a trained model is. An empty `uri` says that there is none."""
+
+    uri: str
+    digest: str | None = None
+    globs: str = ""
+    """Those that chose its files, as `globs_of` writes them."""
+    secret: str | None = None
+    namespace: str | None = None
+    """The Secret's namespace. None for a local run."""
+    run: str | None = None
+    pointer: str | None = None
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Self | None:
+        """None for what is not ours: a user's own metadata may have a `uri` too."""
+        if fields.get("uri") != "" and not _OUR_KEYS & fields.keys():
+            return None
+        try:
+            return cls.model_validate(fields)
+        except ValidationError:
+            return None
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """The reference in a KFP artifact's file, or None for any other path."""
+        try:
+            fields = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size < _LARGEST_FILE else None
+        except (OSError, ValueError):
+            return None
+        return cls.parse(fields) if isinstance(fields, dict) and isinstance(fields.get("version"), int) else None
+
+    def location(self) -> str:
+        if self.uri:
+            return self.uri
+        if self.run:
+            raise BadInput(f"{self.run} left no model. Its command must write one to $MPIFLOW_OUTPUT.")
+        if self.pointer:
+            raise BadInput(f"{self.pointer} names no model yet. `mpiflow models history {self.pointer}` says why.")
+        raise BadInput("The step before had nothing to hand over. Its log says why.")
+
+    def as_input(self, wanted: Source | None) -> Source:
+        """This data in place of a job's input, whose globs and Secret still apply."""
+        uri, secret = self.location(), (wanted and wanted.secret) or self.secret
+        if wanted and globs_of(wanted) not in ("", self.globs):
+            return Source(uri=uri, include=wanted.include, exclude=wanted.exclude, secret=secret)
+        return Source(uri=uri, digest=self.digest, secret=secret)
+
+    def download(self, folder: Path | None = None) -> Path:
+        """Copies the data to this machine, verified against its digest."""
+        from mpiflow_initializers.staging.stage import stage
+
+        uri = self.location()
+        folder = folder or Path(tempfile.mkdtemp(prefix="mpiflow-"))
+        return Path(stage(uri, folder, digest=self.digest, credentials=self.credentials()).path)
+
+    def credentials(self) -> Credentials:
+        """The credentials in its Secret, read with the caller's own rights."""
+        if not self.secret:
+            return Credentials()
+        if self.namespace:
+            from mpiflow.backends.kubernetes.api.secrets import read_secret
+
+            return Credentials(read_secret(self.secret, self.namespace))
+        from mpiflow.backends.local.backend import LocalBackend
+
+        return Credentials.from_secret(LocalBackend().home / "secrets" / self.secret)
+
+
+def globs_of(source: Source) -> str:
+    """As text, which every orchestrator carries unchanged."""
+    return json.dumps([source.include, source.exclude]) if source.include or source.exclude else ""

@@ -1,0 +1,1 @@
+"""Storing what a run leaves behind: its model, metrics, checkpoints and logs."""

@@ -1,0 +1,83 @@
+"""Finds the final model that a script with one output folder saved beside its checkpoints, and makes it the output."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from mpiflow_initializers import files
+from mpiflow_initializers.checkpoints.collect import output
+from mpiflow_initializers.checkpoints.journal import Start
+from mpiflow_initializers.checkpoints.saves import selection
+from mpiflow_initializers.checkpoints.saves.save import Save, Series
+from mpiflow_initializers.checkpoints.scan import names
+from mpiflow_initializers.checkpoints.scan.listing import stats_of
+from mpiflow_initializers.checkpoints.scan.names import Role
+from mpiflow_initializers.checkpoints.volume import Contents, Volume
+
+_STARTING_POINTS = {"init", "initial", "base", "pretrained", "teacher", "ref", "reference"}
+_WINDING_UP_NS = 600 * 10**9
+"""A script may write one more checkpoint this soon after its final model."""
+_NOT_OF_A_MODEL = {"runs", "logs", "wandb", "lightning_logs", "tensorboard", "samples", "checkpoints", "metadata"}
+
+
+def adopt(
+    volume: Volume, contents: Contents, found: Sequence[Series], outputs: Path, best: Sequence[Save]
+) -> list[str]:
+    """Link the model's files into `outputs`, unless that has weights of its own. Gives the saves that it took."""
+    start = volume.journal.start()
+    begun = volume.journal.read("adopted.json").get("start") == start.time  # A repeat continues.
+    if not begun and any(map(output.is_weights, stats_of(outputs))):
+        return []
+    if not (saves := _final_saves(found, start) or [save for save in best if not save.inherited][:1]):
+        return []
+    volume.journal.write("adopted.json", {"start": start.time})
+    for name, path in _files_of(saves, contents, start.time).items():
+        if not (target := outputs / name).exists():
+            files.make_folder(target.parent)
+            _link(volume.folder / path, target, volume.journal.path / "copying")
+    return [save.head.path for save in saves]
+
+
+def _link(source: Path, target: Path, draft: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError:  # The volume has no links, or the file is another user's.
+        shutil.copy2(source, draft)
+        draft.rename(target)
+
+
+def _final_saves(found: Sequence[Series], start: Start) -> list[Save]:
+    """Those called final, else those saved for use, unless training went on after them. Else those called best."""
+    newest = {save for series in found if (save := selection.usable(series))}
+    own = [save for save in selection.newest_first(found) if not save.inherited and save.head.role >= Role.POSSIBLE]
+    checkpoints = [s for s in own if (s.key or s.head.name.rolling) and not (s.head.name.best or s.head.name.final)]
+
+    def is_last(save: Save) -> bool:
+        later = [other.written - save.written for other in checkpoints if other.written > save.written]
+        named = save.head.name.final or save.head.name.says_weights or selection.is_export(save)
+        return not later or (named and len(later) == 1 and later[0] < _WINDING_UP_NS and save.written >= start.time)
+
+    saves = [save for save in own if save in newest and (start.resumed or save.written >= start.time)]
+    for_use = [save for save in saves if save not in checkpoints and not save.head.name.best and is_last(save)]
+    for_use = [save for save in for_use if _STARTING_POINTS.isdisjoint(save.head.name.words)]
+    final = [save for save in for_use if "final" in save.head.name.words]
+    chosen = final or for_use or [save for save in saves if save.head.name.best]
+    return [save for save in chosen if save.head.name.parent == chosen[0].head.name.parent]
+
+
+def _files_of(saves: Sequence[Save], contents: Contents, started: int) -> dict[str, str]:
+    """Each name in the model, with its path among the checkpoints. Loose weights take their settings along."""
+    parts = [part for save in saves for part in save.parts]
+    if len(parts) == 1 and parts[0].is_folder:
+        return {name: f"{parts[0].path}/{name}" for name in parts[0].sizes}
+    prefix = f"{parts[0].name.parent}/".lstrip("/")
+    paths = [path for part in parts for path in part.files]
+    is_new = saves[0].written >= started
+    for path, (_, time) in contents.listing.side_files.items():
+        inner = path.removeprefix(prefix)
+        name, top = names.parse(inner), inner.partition("/")[0]
+        stale = output.is_result(inner) and is_new and time < started
+        if path.startswith(prefix) and not (name.is_log or name.labelled or stale or top.startswith(".")):
+            paths += [] if top in _NOT_OF_A_MODEL else [path]
+    return {path.removeprefix(prefix): path for path in paths}

@@ -1,0 +1,108 @@
+"""`$MPIFLOW_OUTPUT` after a success: what the last start wrote or carried on from, and no failed start's leftovers.
+
+Nothing is cleared at a start, since code may resume from what it left there. The decision is made at the end.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from mpiflow_initializers import files
+from mpiflow_initializers.checkpoints.journal import Journal, Start
+from mpiflow_initializers.checkpoints.scan import file_formats, names
+from mpiflow_initializers.checkpoints.scan.listing import stats_of
+from mpiflow_initializers.checkpoints.scan.names import Role
+
+RESULT_FILES = tuple(f"{kind}_results.json" for kind in ("all", "train", "predict", "test", "eval"))
+METRICS_FILE = "metrics.json"
+
+_UNREAD = 1_000_000_000
+"""The time of last access that a start gives the files that it finds. Even `relatime` then notes the next read."""
+
+
+def is_log(path: str) -> bool:
+    return names.parse(path).is_log
+
+
+def is_weights(path: str) -> bool:
+    name = names.parse(path)
+    return name.role >= Role.POSSIBLE or (path.endswith(file_formats.WEIGHT_SUFFIXES) and not name.says_side)
+
+
+def is_side_file(path: str) -> bool:
+    """Whether it is plainly no model, as settings, results and logs are."""
+    name = names.parse(path)
+    return not is_weights(path) and (name.is_log or name.says_side or name.suffix in (".json", ".yaml", ".yml", ".md"))
+
+
+def is_result(path: str) -> bool:
+    return path in (*RESULT_FILES, METRICS_FILE)
+
+
+def _journal(folder: Path) -> Journal:
+    return Journal(folder.with_name("checkpoints"))
+
+
+def note_start(folder: Path) -> None:
+    found = stats_of(folder)
+    for path, (_, time) in found.items():
+        with suppress(OSError):
+            os.utime(folder / path, ns=(_UNREAD, time))
+    noted = {path: [status.st_size, status.st_mtime_ns, status.st_atime_ns] for path, status in files.walk(folder)}
+    if noted or _journal(folder).read("output-at-start.json"):
+        _journal(folder).write("output-at-start.json", {"files": noted})
+
+
+def set_leftovers_aside(folder: Path) -> list[str]:
+    """Gives the files that were moved, also by an earlier call."""
+    journal = _journal(folder)
+    document = journal.read("output-at-start.json")
+    if "leftovers" not in document and document.get("files"):
+        document["leftovers"] = _leftovers(folder, document["files"], journal.start())
+        journal.write("output-at-start.json", document)
+    moved: list[str] = document.get("leftovers", [])
+    for path in moved:
+        if list(stats_of(folder / path).values()) == [tuple(document["files"][path][:2])]:
+            files.make_folder((aside := journal.aside / "output" / path).parent)
+            os.rename(folder / path, aside)
+            files.remove_empty_parents(folder / path, folder)
+    return moved
+
+
+def _leftovers(folder: Path, before: dict[str, list[int]], start: Start) -> list[str]:
+    now = dict(files.walk(folder, lambda path: not files.is_ours(path)))
+    old = [path for path, status in now.items() if before.get(path, [])[:2] == [status.st_size, status.st_mtime_ns]]
+    new = now.keys() - set(old)
+    read = {path for path in old if now[path].st_atime_ns != before[path][2]}
+    new_weights = any(map(is_weights, new))
+    new_shapes = {names.parse(path).shape for path in new}
+
+    # With no checkpoint, the script began afresh unless it shows that it went on from this folder.
+    pieces = (name for name in map(names.parse, old) if not is_weights(name.path) or name.last("shard") is not None)
+    continued = any(name.shape in new_shapes for name in pieces)
+    went_on = bool(read) or continued or not new or (any(map(is_weights, old)) and not new_weights)
+
+    def is_leftover(path: str) -> bool:
+        name = names.parse(path)
+        if is_result(path):
+            return new_weights or not (path in read or any(map(is_weights, old)))
+        if path in read:
+            return False
+        if _is_cut(folder, path):
+            return True
+        if not start.resumed or now[path].st_mtime_ns <= start.resumed_time:
+            return not (start.resumed or went_on)
+        counters = [number.value for number in name.numbers if number.kind != "shard"]
+        if counters and start.resumed_step is not None:  # Written after the checkpoint, but maybe for its step.
+            return counters[-1] > start.resumed_step and is_weights(path)
+        return is_weights(path) and new_weights and not name.best and not name.numbers
+
+    return sorted(filter(is_leftover, old))
+
+
+def _is_cut(folder: Path, path: str) -> bool:
+    try:
+        temporary = any(names.parse(name).temporary for name in path.split("/"))
+        return temporary or file_formats.flaw(folder / path) is not None
+    except OSError:
+        return False

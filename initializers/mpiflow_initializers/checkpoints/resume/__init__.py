@@ -1,0 +1,1 @@
+"""Restoring saves to the volume, and choosing the one to resume from."""

@@ -1,0 +1,1 @@
+"""Reading a folder of checkpoints: its files, their names and their headers."""

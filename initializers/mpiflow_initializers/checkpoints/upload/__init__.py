@@ -1,0 +1,1 @@
+"""Uploading saves and side files to the store."""

@@ -1,0 +1,1 @@
+"""The HTTP client under S3, the Hub and plain URLs."""

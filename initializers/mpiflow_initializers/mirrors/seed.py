@@ -1,0 +1,241 @@
+"""`mpiflow mirror`: copy sources into a bucket or a folder, from which their unchanged URIs then resolve."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mpiflow_initializers import files, locations, manifest
+from mpiflow_initializers.credentials import Credentials
+from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFound, Obstructed
+from mpiflow_initializers.locations import COMMIT, HubLocation, Location
+from mpiflow_initializers.manifest import Manifest
+from mpiflow_initializers.mirrors.config import Mirrors, Rule, Target
+from mpiflow_initializers.mirrors.source import reference_name
+from mpiflow_initializers.progress import files_text, note, size_text, some
+from mpiflow_initializers.sources.base import Listing, RemoteFile, Source
+from mpiflow_initializers.staging.destination import Destination
+from mpiflow_initializers.staging.globs import Globs
+from mpiflow_initializers.staging.stage import Request, choose, filling
+from mpiflow_initializers.stores import Store, open_store, publish
+from mpiflow_initializers.stores.folder import FolderStore
+from mpiflow_initializers.tasks.spec import Task
+
+_REFERENCES = f"/{files.OURS}/refs/"
+
+
+class Mirrored(NamedTuple):
+    source: str
+    uri: str
+    digest: str
+    """What staging the source gives, with the same `include` and `exclude`."""
+    files: int
+    bytes: int
+    bytes_transferred: int
+    prefix: str
+    to: str
+    """With `prefix`, the rule that a mirrors file needs."""
+
+    def __str__(self) -> str:
+        amount = f"{files_text(self.files)}, {size_text(self.bytes)} ({size_text(self.bytes_transferred)} fetched)"
+        return f"Mirrored {self.source} to {self.uri}: {amount}"
+
+
+def run_task(task: Task) -> dict[str, Any]:
+    """Takes `sources`, `to`, and optionally `include` and `exclude`. The one secret serves both ends."""
+    arguments, credentials = task.arguments, Credentials.for_task(task)
+    if not (isinstance(arguments.get("sources"), list) and arguments["sources"] and arguments.get("to")):
+        raise BadInput("Mirroring needs `sources`, a list of URIs, and `to`, a bucket or a folder.")
+    selection = Globs(arguments.get("include") or (), arguments.get("exclude") or ())
+    scratch = Path(task.workspace, "inputs", ".staging") if task.workspace else None
+    copier = MirrorWriter(arguments["to"], credentials, credentials, scratch=scratch)
+    copies = []
+    for copy in copier.copy(arguments["sources"], selection):
+        note(str(copy))
+        copies.append(copy)
+    redacted = [
+        {"source": copy.source, "digest": copy.digest} for copy in copies[:10]
+    ]  # A task's result must be small.
+    return {"to": copier.uri, "count": len(copies), "mirrored": redacted, "mirrors_file": mirrors_file(copies[:10])}
+
+
+def mirrors_file(copies: Iterable[Mirrored]) -> str:
+    """The rules that find these copies."""
+    rules = {f"  - {{prefix: {json.dumps(copy.prefix)}, to: [{json.dumps(copy.to)}]}}": None for copy in copies}
+    return "\n".join(["mirrors:", *rules])
+
+
+class MirrorWriter:
+    def __init__(
+        self,
+        to: str,
+        credentials: Credentials,
+        to_access: Credentials,
+        mirrors: Mirrors | None = None,
+        scratch: Path | None = None,
+    ) -> None:
+        self._credentials, self._store = credentials, open_store(to, to_access)
+        self._mirrors = Mirrors.configured(credentials) if mirrors is None else mirrors
+        home = Path(credentials.get("MPIFLOW_HOME") or "~/.cache/mpiflow").expanduser()
+        self._scratch = (scratch or home / "mirroring").absolute()
+        self.uri = self._store.uri
+
+    def copy(self, sources: Iterable[str], selection: Globs) -> Iterator[Mirrored]:
+        """A source that fails does not keep the others from being copied."""
+        failures: list[MpiflowError] = []
+        for location in [locations.parse(source, self._credentials) for source in sources]:
+            try:
+                if isinstance(location, Path):
+                    yield from self._load(location)
+                else:
+                    yield self._copy(location, selection)
+            except MpiflowError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0] if len(failures) == 1 else MpiflowError("\n".join(map(str, failures)))
+
+    def _copy(self, location: Location, selection: Globs) -> Mirrored:
+        rule, place = self._place(location)
+        inner = location.path if isinstance(location, HubLocation) else ""
+        whole = location._replace(path="") if isinstance(location, HubLocation) else location
+        request = Request(whole, Globs(), None, self._credentials, self._others())
+        asked: dict[str, str] = {}
+        copy = place
+
+        def work(source: Source) -> Manifest:
+            nonlocal asked, copy
+            listing = source.listing()
+            asked = {file.key: file.path for file in choose(listing.within(inner), selection)}
+            asked = {files.tidy(file.path): asked[file.key] for file in listing.files if file.key in asked}
+            copy = place.child(listing.uri.rpartition("@")[2]) if isinstance(location, HubLocation) else place
+            return self._fill(request, source, listing, set(asked), copy)
+
+        result = request.first_that_works(work, self._scratch)
+        if isinstance(location, HubLocation) and not COMMIT.fullmatch(location.revision):
+            reference = {"version": 1, "commit": result.source.rpartition("@")[2]}
+            self._store.put(reference_name(location), json.dumps(reference).encode())
+        part = Manifest(tuple(entry._replace(path=asked[entry.path]) for entry in result.files if entry.path in asked))
+        source = f"{result.source}/{inner}".rstrip("/")
+        return Mirrored(source, copy.uri, part.digest, len(part.files), part.bytes, request.transferred, *rule)
+
+    def _fill(self, request: Request, source: Source, listing: Listing, asked: set[str], copy: Store) -> Manifest:
+        """What an earlier copy holds stays. What is left out is noted, so that nobody takes a part for the whole."""
+        before = self._at_destination(copy)
+        keep = asked | {entry.path for entry in (before.files if before else ())}
+        wanted = choose(Listing(listing.uri, [f for f in listing.files if files.tidy(f.path) in keep]), Globs())
+        everything = {*(files.tidy(file.path) for file in listing.files), *listing.unusable}
+        extra = {"mirror": {"versions": _versions(wanted), "omitted": sorted(everything - keep)}}
+        if isinstance(copy, FolderStore):
+            folder, lock = copy.root, copy.root / files.OURS / "lock"
+        elif before and before.extra == extra and _is_whole(copy, before):
+            return before
+        else:
+            folder = self._scratch / hashlib.sha256(copy.uri.encode()).hexdigest()[:32]
+            lock = folder.with_suffix(".lock")
+        with filling(copy.uri, lock):
+            files.make_folder(folder / files.OURS)
+            destination = Destination(folder)
+            result = replace(request.fetch(source, listing.uri, wanted, destination), extra=extra)
+            destination.commit(result)
+            if not isinstance(copy, FolderStore):
+                self._upload(folder, result, copy)
+                shutil.rmtree(folder)
+        return result
+
+    def _at_destination(self, copy: Store) -> Manifest | None:
+        try:
+            before = publish.published(copy)
+        except MpiflowError as error:
+            raise Obstructed(str(error)) from error
+        if before and "mirror" not in before.extra:
+            raise Obstructed(f"{copy.uri} holds something that is no mirror's copy. Choose another destination.")
+        return before
+
+    def _upload(self, folder: Path, expected: Manifest, copy: Store) -> int:
+        def require_intact(sent: Manifest) -> None:
+            if damaged := sorted(
+                {(e.path, e.sha256) for e in sent.files} - {(e.path, e.sha256) for e in expected.files}
+            ):
+                raise Corrupt(f"Damaged in {folder}: {some([path for path, _ in damaged])}. Copy it again.")
+
+        try:
+            return publish.publish(
+                folder,
+                copy,
+                files=[entry.path for entry in expected.files],
+                executable={entry.path for entry in expected.files if entry.executable},
+                extra=expected.extra,
+                veto=require_intact,
+                replace=True,
+                source=expected.source,
+            ).bytes_transferred
+        except MpiflowError as error:
+            raise Obstructed(str(error)) from error
+
+    def _load(self, folder: Path) -> Iterator[Mirrored]:
+        """Copy a mirror folder that was carried across the gap. Branches move last, once their commits are there."""
+        names = [path for path, _ in files.walk(folder)]
+        found = False
+        for name in (path.removesuffix(manifest.PATH).rstrip("/") for path in names if path.endswith(manifest.PATH)):
+            record = manifest.read(folder / name)
+            if record and "mirror" in record.extra:
+                found = True
+                if problems := manifest.verify(folder / name, record):
+                    raise Corrupt(f"{folder / name} is damaged ({some(problems)}). Copy it again.")
+                copy = self._store.child(name) if name else self._store
+                before = self._at_destination(copy)
+                done = (
+                    before
+                    and (before.digest, before.extra) == (record.digest, record.extra)
+                    and _is_whole(copy, record)
+                )
+                if before and before.digest != record.digest:
+                    note(f"Warning: {copy.uri} had other content ({before.digest}), which this folder's replaces")
+                sent = 0 if done else self._upload(folder / name, record, copy)
+                rule = self._place(locations.parse(record.source, self._credentials))[0]
+                yield Mirrored(record.source, copy.uri, record.digest, len(record.files), record.bytes, sent, *rule)
+        if not found:
+            raise NotFound(f"{folder} is not a folder that `mpiflow mirror` has filled. Give a URI, or such a folder.")
+        for name in (path for path in names if _REFERENCES in path and path.endswith(".json")):
+            self._store.put(name, (folder / name).read_bytes())
+
+    def _place(self, location: Location) -> tuple[tuple[str, str], Store]:
+        """The rule that will find the copy, and where that goes."""
+        if isinstance(location, HubLocation):
+            return ("hf://", self.uri), self._store.child(location.repository)
+        scheme, _, address = str(location).partition("://")
+        host, _, path = address.strip("/").partition("/")
+        for rule in self._mirrors.rules:
+            if (rest := rule.rest(location)) is not None and any(map(self._is_this, rule.to)):
+                return (rule.prefix, self.uri), _below(self._store, rest)
+        root = self._store if os.path.basename(self.uri) == host else self._store.child(host)
+        if _below(root, path).uri == str(location).rstrip("/"):
+            raise BadInput(f"{location} would be copied onto itself. Choose another bucket or prefix for --to.")
+        return (f"{scheme}://{host}/", root.uri), _below(root, path)
+
+    def _is_this(self, target: Target) -> bool:
+        return target.url == self.uri or target.url == f"file://{self.uri}"
+
+    def _others(self) -> Mirrors:
+        """A mirror cannot be brought up to date from itself."""
+        rules = (Rule(rule.prefix, tuple(t for t in rule.to if not self._is_this(t))) for rule in self._mirrors.rules)
+        return replace(self._mirrors, rules=tuple(rules))
+
+
+def _below(store: Store, path: str) -> Store:
+    return store.child(path) if path.strip("/") else store
+
+
+def _versions(wanted: list[RemoteFile]) -> str:
+    """Changes whenever the source does, or whenever it cannot tell."""
+    listed = sorted((file.path, file.size, file.version or os.urandom(8).hex()) for file in wanted)
+    return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
+
+
+def _is_whole(copy: Store, record: Manifest) -> bool:
+    sizes = {item.path: item.size for item in copy.list()}
+    return all(sizes.get(entry.path) == entry.size for entry in record.files)

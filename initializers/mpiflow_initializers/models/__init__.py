@@ -1,0 +1,1 @@
+"""Model pointers, which name the current model and keep its history."""

@@ -1,0 +1,1 @@
+"""Filling a folder with one verified version of a source."""

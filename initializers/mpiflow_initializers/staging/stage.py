@@ -1,0 +1,316 @@
+"""Staging: fill a folder with exactly one version of a source, verified, from the first place that can give it."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from mpiflow_initializers import files, locations, manifest
+from mpiflow_initializers.credentials import Credentials
+from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFound, Obstructed, SourceChanged
+from mpiflow_initializers.locations import Location, S3Location
+from mpiflow_initializers.manifest import Entry, Manifest
+from mpiflow_initializers.mirrors.config import Mirrors
+from mpiflow_initializers.models import pointer
+from mpiflow_initializers.progress import Progress, files_text, note, size_text, some
+from mpiflow_initializers.sources import open_source
+from mpiflow_initializers.sources.base import Listing, RemoteFile, Source
+from mpiflow_initializers.staging.destination import Destination, folders_of
+from mpiflow_initializers.staging.download import Download, save
+from mpiflow_initializers.staging.globs import Globs
+from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
+
+SMALL_FILE_THREADS = 32
+_LISTINGS = 3
+
+
+class Staged(NamedTuple):
+    path: str
+    digest: str
+    source: str
+    files: int
+    bytes: int
+    bytes_transferred: int
+
+    @classmethod
+    def of(cls, path: str, result: Manifest, transferred: int) -> "Staged":
+        return cls(path, result.digest, result.source, len(result.files), result.bytes, transferred)
+
+    def __str__(self) -> str:
+        amount = f"{files_text(self.files)}, {size_text(self.bytes)}"
+        return f"Staged {self.source}: {amount} ({size_text(self.bytes_transferred)} transferred)"
+
+
+def stage(
+    uri: str | Path,
+    dest: Path,
+    *,
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    digest: str | None = None,
+    credentials: Credentials | None = None,
+    mirrors: Mirrors | None = None,
+) -> Staged:
+    """Fill `dest` from `uri`. A repeat continues, or transfers what has changed. A failure leaves `dest` as it was."""
+    request = Request.of(uri, include, exclude, digest, credentials, mirrors)
+    dest = Path(os.path.abspath(dest.expanduser()))
+    if isinstance(request.location, Path) and request.location.resolve() == dest.resolve():
+        raise BadInput(f"{dest} is both the source and the destination. Choose another destination.")
+    if dest.exists() and not dest.is_dir():
+        raise BadInput(f"{dest} is a file. The destination must be a folder.")
+    with filling(dest, dest / files.OURS / "lock"):
+        destination = Destination(dest)
+        result = request.gather(destination, avoid=dest)
+        destination.commit(result)
+    return Staged.of(str(dest), result, request.transferred)
+
+
+@contextmanager
+def filling(what: Path | str, lock: Path) -> Iterator[None]:
+    """One process fills a folder at a time. The next one finds the work done, or continues it."""
+    try:
+        with files.locked(lock, on_wait=lambda: note(f"Waiting for another process that is staging {what}")):
+            yield
+    except OSError as error:
+        raise files.explain(error) from error
+
+
+class _IsPointer(Exception):
+    """The source holds no model of its own, but names one."""
+
+
+class Place(NamedTuple):
+    name: str
+    open: Callable[[], Source]
+    is_origin: bool = False
+
+
+@dataclass
+class Request:
+    """What to stage, and how many bytes that has taken so far."""
+
+    location: Location
+    selection: Globs
+    digest: str | None
+    credentials: Credentials
+    mirrors: Mirrors
+    transferred: int = field(default=0, init=False)
+
+    @classmethod
+    def of(
+        cls,
+        uri: str | Path,
+        include: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        digest: str | None = None,
+        credentials: Credentials | None = None,
+        mirrors: Mirrors | None = None,
+    ) -> "Request":
+        credentials = credentials or Credentials()
+        pinned = None if digest is None else manifest.parse_digest(digest)
+        mirrors = Mirrors.configured(credentials) if mirrors is None else mirrors
+        return cls(locations.parse(uri, credentials), Globs(include, exclude), pinned, credentials, mirrors)
+
+    def gather(self, destination: Destination, avoid: Path) -> Manifest:
+        """Have every file ready in `destination`. A source folder that holds `avoid` is read without it."""
+
+        def work(source: Source) -> Manifest:
+            listing = source.listing()
+            if may_point and any(file.path == pointer.FILE for file in listing.files):
+                raise _IsPointer
+            return self.fetch(source, listing.uri, choose(listing, self.selection), destination)
+
+        may_point = isinstance(self.location, Path | S3Location)
+        try:
+            return self.first_that_works(work, avoid)
+        except _IsPointer:
+            may_point = False
+            self._follow_pointer()
+            return self.first_that_works(work, avoid)
+
+    def _follow_pointer(self) -> None:
+        """Only the pointer itself is believed: a mirror's copy may name a model that was rolled back since."""
+        if self.mirrors.offline and self.mirrors.targets(self.location):
+            raise MpiflowError(
+                f"{self.location} is a model pointer, which no mirror can follow. Name the model itself."
+            )
+        uri = str(self.location).removesuffix(f"/{pointer.FILE}")
+        target = pointer.resolve(uri, self.credentials)
+        if target is None:
+            raise NotFound(f"There is no model pointer at {uri}, only a mirror's copy of one. Name the model itself.")
+        note(f"The pointer {uri} names {target[0]}")
+        self.location = locations.parse(target[0], self.credentials)
+        if not (self.selection.include or self.selection.exclude):
+            self.digest = self.digest or target[1]
+
+    def first_that_works(self, work: Callable[[Source], Manifest], avoid: Path) -> Manifest:
+        failures: list[tuple[Place, MpiflowError]] = []
+        places = self._places(avoid)
+        for place in places:
+            try:
+                result = _until_steady(place, work)
+            except Obstructed:
+                raise
+            except MpiflowError as error:
+                if place.is_origin and not failures:
+                    raise
+                failures.append((place, error))
+                if place is not places[-1]:
+                    note(f"The mirror {place.name} failed, trying the next place: {error}")
+            else:
+                if not place.is_origin:
+                    note(f"Took {result.source} from the mirror {place.name}")
+                return result
+        raise self._all_failed(failures)
+
+    def fetch(self, source: Source, uri: str, wanted: list[RemoteFile], destination: Destination) -> Manifest:
+        known = [Entry(f.path, f.size, f.check.value, "", f.executable) for f in wanted if _has_sha256(f) and f.check]
+        if self.digest and len(known) == len(wanted):
+            self._require_digest(Manifest(tuple(known), uri))
+        del known
+        if missing := destination.plan(wanted):
+            progress = Progress(f"Staging {uri}", sum(max(file.size, 0) for file in missing))
+            try:
+                _download(source, missing, destination, progress)
+            finally:
+                self.transferred += progress.transferred
+        return self._require_digest(Manifest(tuple(held.entry for held in destination.held.values()), uri))
+
+    def _require_digest(self, result: Manifest) -> Manifest:
+        if self.digest and result.digest != self.digest:
+            raise Corrupt(
+                f"{result.source} has the digest {result.digest}, not the pinned {self.digest}. The source, or "
+                "`include` or `exclude`, has changed. If that is intended, pin the new digest."
+            )
+        return result
+
+    def _places(self, avoid: Path) -> list[Place]:
+        places = []
+        for target, rest in self.mirrors.targets(self.location):
+            from mpiflow_initializers.mirrors.source import open_mirror
+
+            places.append(
+                Place(target.url, partial(open_mirror, self.location, target, rest, self.mirrors, self.credentials))
+            )
+        if self.mirrors.offline and (places or not self._is_internal()):
+            return places
+        avoided = avoid.resolve()
+
+        def enter(root: Path, path: str) -> bool:
+            return not self.selection.rules_out(f"{path}/") and (root / path).resolve() != avoided
+
+        return [
+            *places,
+            Place("the origin", partial(open_source, self.location, self.credentials, enter), is_origin=True),
+        ]
+
+    def _is_internal(self) -> bool:
+        """A folder, or a bucket on the site's own S3 endpoint that no rule names, is not an origin."""
+        if not isinstance(self.location, S3Location):
+            return isinstance(self.location, Path)
+        from mpiflow_initializers.s3.settings import configured_endpoint
+
+        endpoint = configured_endpoint(self.credentials)
+        return endpoint is not None and (".amazonaws.com" not in endpoint or self.mirrors.allows(endpoint))
+
+    def _all_failed(self, failures: list[tuple[Place, MpiflowError]]) -> MpiflowError:
+        if not failures:
+            return NotFound(
+                f"No mirror is set for {self.location}, and `offline: true` forbids asking its origin. "
+                "Add a rule for it to the mirrors file."
+            )
+        lines = [f"Cannot stage {self.location}:", *(f"  {place.name}: {error}" for place, error in failures)]
+        if self.mirrors.offline:
+            lines.append("  The origin was not asked, because the mirrors file says `offline: true`.")
+        return MpiflowError("\n".join(lines))
+
+
+def _has_sha256(file: RemoteFile) -> bool:
+    return file.check is not None and file.check.algorithm == "sha256" and not file.check.parts
+
+
+def _until_steady(place: Place, work: Callable[[Source], Manifest]) -> Manifest:
+    """List again when a file changes underway. What was fetched of the other files is kept."""
+    source = place.open()
+    for _ in range(_LISTINGS - 1):
+        try:
+            return work(source)
+        except SourceChanged as change:
+            note(f"{change} Listing the source again.")
+    try:
+        return work(source)
+    except SourceChanged as change:
+        raise SourceChanged(f"{change} The source keeps changing: stage it once its writer has ended.") from None
+
+
+def _download(source: Source, missing: list[RemoteFile], destination: Destination, progress: Progress) -> None:
+    pool = ThreadPool()
+    with progress, destination.arrivals() as report:
+
+        def fetch(file: RemoteFile) -> None:
+            scratch = destination.scratch(file)
+            report(file, scratch, Download(source, file, scratch, pool, progress).run())
+
+        for file, data, check in source.read_many(missing):
+            progress.moved(len(data))
+            if arrived := save(file, data, check, scratch := destination.scratch(file)):
+                report(file, scratch, arrived)
+        missing = [file for file in missing if file.path not in destination.held]
+        small = [file for file in missing if file.size <= files.CHUNK]
+        pool.each(fetch, small, SMALL_FILE_THREADS)
+        large = sorted((file for file in missing if file.size > files.CHUNK), key=lambda file: -file.size)
+        pool.each(fetch, large, STREAMS)
+
+
+def choose(listing: Listing, selection: Globs) -> list[RemoteFile]:
+    """The selected files, each with a path that is its own and lies inside the destination."""
+    for path, error in listing.unusable.items():
+        if selection.takes(path):
+            raise error
+    if listing.unlisted:
+        note(f"Left out of {listing.uri}, since its manifest does not list them: {some(listing.unlisted)}")
+    chosen: dict[str, RemoteFile] = {}
+    for file in listing.files:
+        if not files.is_plain(file.path):
+            file = file._replace(path=files.tidy(file.path))
+        if files.is_ours(file.path) or not selection.takes(file.path):
+            continue
+        if not files.is_plain(file.path) or chosen.setdefault(file.path, file) is not file:
+            problem = "has the same path as another file" if file.path in chosen else "leads outside the destination"
+            raise MpiflowError(f"{file.key!r} in {listing.uri} {problem}. Rename it, or leave it out with `exclude`.")
+    for path in folders_of(chosen) & chosen.keys():
+        if chosen.pop(path).size:  # An empty one is only a marker for the folder.
+            raise MpiflowError(f"{path!r} in {listing.uri} is both a file and a folder. Rename or `exclude` one.")
+    if not chosen:
+        raise _nothing(listing)
+    for pattern in selection.unused([file.path for file in listing.files]):
+        note(f"Warning: the include pattern {pattern!r} matches no file in {listing.uri}")
+    for pattern in selection.exclude:
+        _require_one_glob(pattern, listing, chosen)
+    return list(chosen.values())
+
+
+def _require_one_glob(exclude: str, listing: Listing, chosen: Iterable[str]) -> None:
+    """A comma is an ordinary character, so `a,b` and `*.{a,b}` would let through what they were meant to keep out."""
+    braces = re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", exclude)
+    before, listed, after = braces.groups() if braces else ("", exclude, "")
+    meant = [before + part.strip() + after for part in re.split(r",(?![^\[]*\])", listed)]
+    if len(meant) == 1 or any(map(Globs(exclude=[exclude]).rules_out, (file.path for file in listing.files))):
+        return
+    meant = [glob for glob in meant if glob.strip("./")]
+    if let_through := list(filter(Globs(exclude=meant).rules_out, chosen)):
+        raise BadInput(
+            f"The exclude pattern {exclude!r} is one glob, and does not leave out {some(let_through)}. "
+            f"Give each on its own: {', '.join(map(repr, meant))}."
+        )
+
+
+def _nothing(listing: Listing) -> NotFound:
+    if not listing.files:
+        return NotFound(f"There are no files in {listing.uri}. Check the address.")
+    names = some([file.path for file in listing.files])
+    return NotFound(f"No files are left of {listing.uri} after `include` and `exclude`. It has {names}.")

@@ -1,0 +1,131 @@
+"""A workspace's inputs: folders that are named by their content, never change, and are shared between runs."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from mpiflow_initializers import files, manifest, workspace
+from mpiflow_initializers.credentials import Credentials
+from mpiflow_initializers.errors import Corrupt
+from mpiflow_initializers.manifest import Entry, Manifest
+from mpiflow_initializers.sources.base import RemoteFile
+from mpiflow_initializers.staging.destination import Destination, Donor, Held, read_ledger, write_ledger
+from mpiflow_initializers.staging.stage import Request, Staged, filling
+from mpiflow_initializers.tasks.spec import Task
+
+_INPUT = re.compile(rf"(?:^|/){workspace.INPUTS}/sha256-([0-9a-f]{{64}})/?$")
+_LEDGER = "files-v1.jsonl"
+
+
+def stage_input(task: Task) -> Staged:
+    inputs = _Inputs(Path(task.workspace), task.run)
+    digest = manifest.parse_digest(task.digest) if task.digest else None
+    if (named := _INPUT.search(task.uri)) and not (task.include or task.exclude):
+        digest = digest or f"sha256:{named[1]}"
+    if digest and (there := inputs.claim(digest)) and not inputs.damaged(there):
+        return _staged(there, 0)
+    credentials = Credentials.for_task(task)
+    request = Request.of(task.uri, task.include, task.exclude, digest, credentials)
+    return _staged(inputs.fill(request), request.transferred)
+
+
+def _staged(result: Manifest, transferred: int) -> Staged:
+    return Staged.of(str(workspace.staged_input(result.digest)), result, transferred)
+
+
+class _Inputs:
+    def __init__(self, root: Path, run: str) -> None:
+        self._root, self._run = root, run
+        self._lock = root / workspace.INPUTS / ".lock"
+
+    def fill(self, request: Request) -> Manifest:
+        location, selection = request.location, request.selection
+        address = str(location).rstrip("/")
+        key = hashlib.sha256(json.dumps([address, selection.include, selection.exclude]).encode()).hexdigest()[:32]
+        notes = self._root / workspace.INPUTS / ".staging" / key
+        with filling(str(location), notes.with_suffix(".lock")):
+            work = notes / "work"
+            files.make_folder(work / files.OURS)
+            destination = Destination(work, self._donor(read_ledger(notes / _LEDGER)))
+            result = request.gather(destination, avoid=self._root)
+            if not self.claim(result.digest) or self.damaged(result):
+                destination.commit(result)
+                self._publish(work, result)
+            write_ledger(notes / _LEDGER, destination.held)
+            shutil.rmtree(work, ignore_errors=True)
+        return result
+
+    def claim(self, digest: str) -> Manifest | None:
+        """The input's manifest if it is there. From now on, pruning leaves it alone."""
+        with files.locked(self._lock):
+            if not self._folder(digest).is_dir():
+                return None
+            self._note_use(digest)
+        with suppress(Corrupt):
+            found = manifest.read(self._folder(digest))
+            return found if found and found.digest == digest else None
+        return None
+
+    def damaged(self, result: Manifest) -> list[str]:
+        folder = self._folder(result.digest)
+        written = (folder / manifest.PATH).stat().st_mtime_ns
+        return [entry.path for entry in result.files if not _intact(folder / entry.path, entry, written)]
+
+    def _folder(self, digest: str) -> Path:
+        return self._root / workspace.staged_input(digest)
+
+    def _note_use(self, digest: str, by_run: bool = True) -> None:
+        folder = self._folder(digest)
+        marks = [folder / files.OURS / "used"]
+        if self._run and by_run:
+            marks.append(self._root / workspace.RUNS / self._run / "inputs" / folder.name)
+        for mark in marks:
+            files.make_folder(mark.parent)
+            with files.opened(mark) as descriptor:
+                os.utime(descriptor)
+
+    def _donor(self, last: dict[str, Held]) -> Donor:
+        """The input that this source gave last time lends the files that have not changed."""
+        digest = Manifest(tuple(held.entry for held in last.values())).digest
+        folder = self._folder(digest)
+        with files.locked(self._lock):
+            if not (folder / manifest.PATH).exists():
+                return lambda _: None
+            self._note_use(digest, by_run=False)
+            written = (folder / manifest.PATH).stat().st_mtime_ns
+
+        def lend(file: RemoteFile) -> tuple[Held, Path] | None:
+            held, path = last.get(file.path), folder / file.path
+            wanted = file.version, file.size, file.executable
+            if held and file.version and (held.version, held.size, held.executable) == wanted:
+                return (held, path) if _intact(path, held.entry, written) else None
+            return None
+
+        return lend
+
+    def _publish(self, work: Path, result: Manifest) -> None:
+        folder = self._folder(result.digest)
+        with files.locked(self._lock):
+            if not folder.exists():
+                work.rename(folder)
+                self._note_use(result.digest)
+                return
+            self._note_use(result.digest)
+        # Runs may have the folder mounted, so it is mended in place.
+        for path in self.damaged(result) if self.claim(result.digest) else [entry.path for entry in result.files]:
+            files.make_folder((folder / path).parent)
+            (work / path).replace(folder / path)
+        manifest.write(folder, result)
+
+
+def _intact(path: Path, entry: Entry, written: int) -> bool:
+    """Read only what is newer than the manifest. Change times say nothing here: the kubelet sets the group anew."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return status.st_size == entry.size and (status.st_mtime_ns <= written or manifest.sha256_of(path) == entry.sha256)

@@ -1,0 +1,56 @@
+"""Posts JSON to a URL that may be a secret. No message holds any part of the URL."""
+
+import json
+import re
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+from mpiflow_initializers.credentials import Credentials
+from mpiflow_initializers.errors import BadInput, MpiflowError
+from mpiflow_initializers.http.client import HttpClient
+from mpiflow_initializers.retries import Backoff, Transient
+from mpiflow_initializers.tasks.spec import Task
+
+_PATIENCE = 10
+"""Seconds after which no further try starts; a run's end waits for its webhook."""
+
+
+def post(url: str, document: dict[str, Any], credentials: Credentials) -> None:
+    match = re.fullmatch(r"(https?://)(?:([^/]*)@)?([\w.:\[\]-]+)([/?][!-~]*)?", url.strip())
+    if not match:
+        raise BadInput("Its address is not an http:// or https:// URL. Correct it.")
+    scheme, login, host, path = match.groups("")
+    headers = {"Content-Type": "application/json"}
+    headers |= urllib3.make_headers(basic_auth=unquote(login)) if login else {}
+    try:
+        status = _send(f"{scheme}{host}/{path.removeprefix('/')}", headers, json.dumps(document).encode(), credentials)
+    except MpiflowError as error:
+        reason = str(error).replace(f"{scheme}{host}", "its server").replace(host.rsplit(":", 1)[0], "its server")
+        raise MpiflowError(reason[:1].upper() + reason[1:]) from None
+    if not 200 <= status < 300:  # A redirect is not followed: the result would go where nobody asked for it.
+        raise MpiflowError(f"Its server answered HTTP {status}. Check its URL.")
+
+
+def run_task(task: Task) -> dict[str, Any]:
+    """Posts to the URL in the task's secret, which the process that waits for a run may not read."""
+    credentials = Credentials.for_task(task)
+    keys = [key for key in credentials.secret if key.lower() == "url"] or list(credentials.secret)
+    if len(keys) != 1:
+        raise BadInput(f"The Secret {task.secret} has no key `url`. Put the webhook's URL under that key.")
+    post(credentials.secret[keys[0]], json.loads(task.arguments["document"]), credentials)
+    return {}
+
+
+def _send(url: str, headers: dict[str, str], body: bytes, credentials: Credentials) -> int:
+    http, backoff = HttpClient(credentials), Backoff(1, tries=3)
+    while True:
+        try:
+            response = http.send("POST", url, headers, body)
+        except Transient as fault:
+            if not backoff.wait(_PATIENCE, fault.after):
+                raise
+        else:
+            response.close()
+            return response.status

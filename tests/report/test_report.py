@@ -1,0 +1,160 @@
+"""What a report holds, and that nothing a job prints or is called can become markup."""
+
+import json
+import sys
+from datetime import timedelta
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from mpiflow import MPIJob
+from mpiflow.diagnosis import diagnose, with_checkpoint
+from mpiflow.model.record import Change
+from mpiflow.model.status import Collection, LogLine, Phase, SavedCheckpoint, StagedInput
+from mpiflow.report import html, markdown
+
+HOSTILE = '</pre>"><script>alert(1)</script><img src=x> ``` | [a](http://b) ![c](http://d) *e*'
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def all(self, name):
+        return [attributes for tag, attributes in self.elements if tag == name]
+
+
+def as_html(record, lines):
+    return Page(html(record, iter(lines)))
+
+
+def as_markdown(record, lines):
+    return Page(MarkdownIt("commonmark", {"html": True}).enable("table").render(markdown(record, iter(lines))))
+
+
+both = pytest.mark.parametrize("render", [as_html, as_markdown])
+
+
+def failed(record, lines, text="plain"):
+    """The record, ended after 90 minutes on 16 GPUs, with `text` wherever users' text can be."""
+    end = record.created + timedelta(minutes=90)
+    saved = SavedCheckpoint(name=text, step=40, uri=f"s3://ckpt/{text}")
+    staged = StagedInput(uri="u", path="p", source=text, digest="sha256:feed", files=2, bytes=3 << 30)
+    record = record.changed(
+        history=(*record.history, Change(time=end, attempt=1, phase=Phase.FAILED, detail=text)),
+        collection=Collection(checkpoint=saved.uri, checkpoints=(saved,), skipped=(text,), logs=text),
+        inputs={"dataset": staged},
+        warnings=(text,),
+        origin={"dag": text},
+        submitted_by=text,
+    )
+    found = with_checkpoint(diagnose(record, lines), record)
+    ended = record.with_attempt(gpus=16, started=record.created, ended=end, outcome="failed", diagnosis=found)
+    return ended.changed(diagnosis=found)
+
+
+def training(log, error="bad row", metric="loss"):
+    steps = [(0, json.dumps({"step": n, metric: 1 / n})) for n in range(1, 9)]
+    raised = f'Traceback (most recent call last):\n  File "t.py", line 1, in f\nValueError: {error}'
+    return log(*steps, (3, raised), "[mpiflow] exit rank=3 code=1")
+
+
+@both
+def test_the_diagnosis_comes_first_and_then_every_section(record, log, render):
+    lines = training(log)
+
+    text = render(failed(record(resources={"gpus": 8}), lines), lines).text
+
+    at = 0
+    for expected in [
+        *("Rank 3 on worker 1 raised ValueError: bad row", "resume_from: sft-abc", "GPU-hours", "24.00", "Timeline"),
+        *("1h30m", "failed first", "3: exit 1", "loss", "0.125", "s3://ckpt/plain", "3 GiB", "Rank 3", "Traceback"),
+    ]:
+        at = text.find(expected, at)
+        assert at >= 0, expected
+
+
+@both
+def test_users_text_stays_text(record, log, render):
+    lines = training(log, error=HOSTILE, metric='"><script>|*a*')
+
+    page = render(failed(record(command=["train", HOSTILE]), lines, HOSTILE), lines)
+
+    assert not {tag for tag, _ in page.elements} & {"script", "img", "em"}
+    assert all(link["href"].startswith("#") for link in page.all("a"))
+    assert f"raised ValueError: {HOSTILE}" in page.text
+    assert f"s3://ckpt/{HOSTILE}" in page.text
+
+
+@both
+def test_the_jobs_environment_is_left_out(record, log, render):
+    assert "hunter2" not in render(record(env={"TOKEN": "hunter2"}), log()).text
+
+
+def test_the_page_fetches_nothing_and_its_links_lead_somewhere(record, log):
+    lines = training(log)
+
+    page = as_html(failed(record(), lines), lines)
+
+    targets = {f"#{attributes['id']}" for _, attributes in page.elements if "id" in attributes}
+    assert "#rank-3" in {link["href"] for link in page.all("a")} <= targets
+    assert not [tag for tag, attributes in page.elements if tag in ("script", "link") or "src" in attributes]
+    assert [chart["aria-label"] for chart in page.all("svg")] == ["loss by step, from 1 to 0.125"]
+
+
+@both
+@pytest.mark.parametrize(
+    "values", [[1], [2, 2], [0, 5e-324], [1.7e308, -1.7e308], [1, float("nan"), 2], [1e15, 1e15 + 1]]
+)
+def test_any_numbers_can_be_drawn(record, log, render, values):
+    lines = log(*((0, json.dumps({"loss": value})) for value in values))
+
+    assert "loss" in render(record(), lines).text
+
+
+def test_bytes_that_are_not_text_do_not_spoil_the_file(record, log):
+    assert b"ok" in html(record(), log((0, "\udcff\x00\x1b[31mok"))).encode()
+
+
+def test_a_huge_log_gives_a_small_page_that_says_how_much_it_shows(record):
+    page = html(record(), (LogLine(1.8e9 + n, 1, 0, "x" * 1000) for n in range(20_000)))
+
+    assert len(page) < 1_500_000
+    assert "of 20,000 lines" in page
+
+
+KILLED_ONCE = """
+import json, os, pathlib, signal
+resume = os.environ["MPIFLOW_RESUME_FROM"]
+for step in (3, 4) if resume else (1, 2):
+    print(json.dumps({"step": step, "loss": 1 / step}))
+saved = pathlib.Path(os.environ["MPIFLOW_CHECKPOINTS"], f"step-{step}")
+saved.mkdir()
+(saved / "state").write_text("weights")
+(saved / "_SUCCESS").touch()
+if not resume:
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_real_runs_report_tells_of_its_restart(client):
+    run = client.submit(MPIJob(name="twice", command=[sys.executable, "-c", KILLED_ONCE]), hand_over=False)
+    run.wait(timeout=120)
+
+    page, brief = Page(run.report_html()), run.report_markdown()
+
+    assert "after 1 restart" in page.text
+    assert "rank 0: exit 137" in page.text
+    assert page.all("svg")[0]["aria-label"] == "loss by step, from 1 to 0.25"
+    assert len({line["stroke-dasharray"] for line in page.all("polyline")}) == 2
+    assert "killed: rank 0 was killed by SIGKILL" in brief
+    assert "| 2 | succeeded | step-2 |" in brief
