@@ -32,15 +32,20 @@ class Reserve:
         self._path = home / "reserve"
 
     def refill(self) -> None:
-        """Only while as much again stays free."""
+        """Grow to the full size, if that leaves as much again free."""
         with suppress(OSError):
             self._path.touch()
         with self._locked() as (descriptor, size):
             if size < RESERVE_BYTES and has_room(self._path.parent, 2 * (RESERVE_BYTES - size)):
                 _grow(descriptor, RESERVE_BYTES)
 
+    def is_disk_full(self, folder: Path) -> bool:
+        """Space that the reserve has released does not count as free, or another run's release would hide the cause."""
+        with self._locked() as (_, held):
+            return not has_room(folder, RESERVE_BYTES - held + STEP_BYTES)
+
     def make_room(self, size: int = 0) -> None:
-        """Gives up enough for `size` bytes and a few small files, unless the disk has that."""
+        """Release enough for `size` bytes and a few small files, unless the disk has that."""
         if not has_room(self._path.parent, size + STEP_BYTES):
             with self._locked() as (descriptor, held), suppress(OSError):
                 os.ftruncate(descriptor, max(held - size - STEP_BYTES, 0))
@@ -58,7 +63,7 @@ class Reserve:
 
     @contextmanager
     def _locked(self) -> Iterator[tuple[int, int]]:
-        """The file and its size. Where there is none, whatever is done to it fails."""
+        """The locked file and its size. If it cannot be opened, this is /dev/null, to which writes fail."""
         try:
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         except OSError:
