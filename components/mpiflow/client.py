@@ -1,22 +1,20 @@
-"""Where runs are submitted and found."""
+"""The client: submits, finds and lists runs on one backend."""
 
 import builtins
 import os
-import secrets
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
 from mpiflow.backends.base import Backend, Prepared
-from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
+from mpiflow.errors import BadInput, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob, Source
 from mpiflow.lifecycle import submission, tasks
-from mpiflow.lifecycle.reconcile import Reconciler, now
+from mpiflow.lifecycle.reconcile import now
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
-from mpiflow.model.record import Record, run_name
+from mpiflow.model.record import run_name
 from mpiflow.model.status import RunStatus, StagedInput
 from mpiflow.run import OnLog, Run
 from mpiflow_initializers.tasks.spec import Task
@@ -63,30 +61,13 @@ class Client:
     ) -> Run:
         """Start a run, or adopt the one that `key` names; a failed or cancelled one gets a new attempt.
 
-        Each submit takes the run over for `owner`. With a `lease`, the run ends once no waiter has renewed it for
-        that long. `origin` says what started the run. With `hand_over` false, only its waiters drive a local run.
+        Each submit takes the run over for `owner`. With a `lease`, the run ends once no client has renewed it for
+        that long. `origin` says what started the run. With `hand_over` false, a local run has no background driver.
         """
         _check_types(job, key, lease)
-        prepared = self.backend.prepare(job)
-
-        def claimed(record: Record) -> Record:
-            if record.phase.final:
-                return record
-            until = now() + lease if lease else None
-            return record.changed(owner=owner, lease_until=until, origin={**record.origin, **(origin or {})})
-
-        record = submission.new_record(prepared, key or secrets.token_hex(8), now())
-        lifecycle = Reconciler(self.backend, record.id)
-        try:
-            record = self.backend.create(claimed(record))
-        except Conflict:
-            while True:
-                self._wind_up(self.get(record.id), prepared.job)
-                record = lifecycle.amend(lambda old: claimed(submission.resubmitted(old, prepared, now())))
-                if record.cancel is None or not submission.is_ending_badly(record):
-                    break
+        record = submission.submit(self.backend, job, key, owner, lease, origin or {})
         run = Run(self.backend, record, lease, hand_over)
-        with suppress(MpiflowError):  # The run exists, so the caller must get it. Waiting meets the same error.
+        with suppress(MpiflowError):  # The run exists, so the caller must get it. `wait` raises the same error.
             run._launch()
         with suppress(MpiflowError):
             self.backend.collect_garbage()
@@ -95,12 +76,12 @@ class Client:
     def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
         """What `submit` would send for a new run."""
         _check_types(job, key)
-        return self.backend.render(submission.new_record(self.backend.prepare(job), key or secrets.token_hex(8), now()))
+        return self.backend.render(submission.new_record(self.backend.prepare(job), key, now()))
 
     def doctor(self, job: MPIJob) -> builtins.list[Check]:
         """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""
         _check_types(job, None)
-        return self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), secrets.token_hex(8), now()))
+        return self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), None, now()))
 
     def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
         return Run(self.backend, self.backend.load(run_id, fresh=True), lease)
@@ -157,21 +138,11 @@ class Client:
         task = Task("call", operation=operation, arguments=dict(arguments), secret=secret)
         return run_standalone_task(self.backend, task, workspace or (job.workspace if job else None), job=job)
 
-    def _wind_up(self, run: Run, job: MPIJob) -> None:
-        """An attempt that has failed or been cancelled must be over before the next can start."""
-        run.step()
-        submission.check_changes(run.record(), job)
-        while submission.is_ending_badly(self.backend.load(run.id)):
-            time.sleep(self.backend.poll_interval)
-            run.step()
-
 
 def _check_types(job: object, key: object, lease: object = None) -> None:
     if not isinstance(job, MPIJob):
         raise BadInput(f"The job is a {type(job).__name__}. Make it with MPIJob.from_file or MPIJob.from_dict.")
     if not isinstance(key, str | None):
         raise BadInput(f"The key must be text. Pass str({key!r}).")
-    if key and key.encode(errors="ignore").decode() != key:
-        raise BadInput(f"The key {key!r} is not valid UTF-8. Give another.")
     if not isinstance(lease, timedelta | None):
         raise BadInput(f"The lease must be a timedelta, such as timedelta(minutes=10), and not {lease!r}.")

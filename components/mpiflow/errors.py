@@ -43,7 +43,7 @@ class Conflict(MpiflowError):
 
 
 class Unavailable(MpiflowError):
-    """The backend did not answer. A waiter backs off and carries on."""
+    """The backend did not answer. A waiting client backs off and tries again."""
 
 
 class WaitTimeout(MpiflowError, TimeoutError):

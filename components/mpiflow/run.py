@@ -1,4 +1,4 @@
-"""A handle on one run. It holds no state that matters: another process can get the same run and carry on."""
+"""A handle on one run. All state is in the record, so another process can get the same run and continue."""
 
 import asyncio
 import heapq
@@ -36,9 +36,9 @@ class Run:
     def __init__(self, backend: Backend, record: Record, lease: timedelta | None = None, hand_over: bool = True):
         self.id = record.id
         self._backend = backend
-        self._lifecycle = Reconciler(backend, record.id)
+        self._reconciler = Reconciler(backend, record.id)
         self._lease = lease
-        self._handed_over = hand_over and backend.drives_runs
+        self._has_driver = hand_over and backend.drives_runs
         self._last = record
         self._backoff = Backoff(2, 30)
         self._outage_delay = 0.0
@@ -56,14 +56,14 @@ class Run:
         return self._step().status()
 
     def _launch(self) -> None:
-        """Take a run that was just stored as far as its launch. Looking at what became of that is left to a waiter."""
-        if self._handed_over:
+        """Reconcile a run that was just submitted until it is launched or has to wait."""
+        if self._has_driver:
             self.step()
         else:
-            self._last = self._lifecycle.step(self._last, only_to_launch=True)
+            self._last = self._reconciler.reconcile(self._last, only_to_launch=True)
 
     def status(self) -> RunStatus:
-        """The run now. For a caller who may only read, it is the run as a waiter last recorded it."""
+        """The run now. For a caller who may only read, it is the run as it was last recorded."""
         try:
             return self.step()
         except (RunNotFound, Unavailable):
@@ -120,13 +120,13 @@ class Run:
         try:
             for update in self.follow(cursor):
                 cursor = update.cursor
-                self._take(update, on_log, began, timeout)
+                self._show(update, on_log, began, timeout)
         except KeyboardInterrupt:
             if cancel_on_interrupt:
                 if on_log:
                     on_log(f"{self.id}: cancelling; the ranks get their grace period to save")
                 self.cancel("Interrupted by Ctrl-C.")
-                self._take(self.poll(cursor), on_log, began, None)
+                self._show(self.poll(cursor), on_log, began, None)
             raise
         return result_of(update.status)
 
@@ -136,14 +136,14 @@ class Run:
         """As `wait`. Cancelling the asyncio task leaves the run going."""
         began = time.monotonic()
         async for update in self.follow_async(cursor):
-            self._take(update, on_log, began, timeout)
+            self._show(update, on_log, began, timeout)
         return result_of(update.status)
 
     def wait_for_launch(self, on_log: OnLog | None = None) -> RunStatus:
-        """Wait until the training needs no waiter to go ahead: on a cluster, that is once the inputs are staged."""
+        """Wait until the training needs no client to start: on a cluster, that is once the inputs are staged."""
         for update in self.follow():
-            self._take(update, on_log, 0, None)
-            if self._handed_over or self._last.attempt.step == "training":
+            self._show(update, on_log, 0, None)
+            if self._has_driver or self._last.attempt.step == "training":
                 break
         return update.status
 
@@ -183,12 +183,12 @@ class Run:
     ) -> RunStatus:
         """Stop the ranks, and collect what they saved. With `owner`, only if nobody has taken the run over since."""
 
-        def marked(record: Record) -> Record:
+        def with_cancel(record: Record) -> Record:
             if record.phase.final or record.cancel is not None or owner not in (None, record.owner):
                 return record
             return record.changed(cancel=reason)
 
-        record = self._lifecycle.amend(marked)
+        record = self._reconciler.update(with_cancel)
         if record.cancel is None:
             return record.status()
         status = self.step()
@@ -233,10 +233,10 @@ class Run:
         if error := value.get("error"):
             raise MpiflowError(f"The results of {self.id} could not be collected, and stay in its workspace. {error}")
 
-        def amended(newest: Record) -> Record:
-            return completion.collected_later(tasks.with_collection(newest, self._backend, value), now())
+        def with_results(newest: Record) -> Record:
+            return completion.after_late_collection(tasks.with_collection(newest, self._backend, value), now())
 
-        return self._lifecycle.amend(amended).collection
+        return self._reconciler.update(with_results).collection
 
     def report_html(self) -> str:
         self.status()
@@ -251,17 +251,12 @@ class Run:
         if self._last.phase.final:
             return self._last
         if (lease := self._lease) and (self._last.lease_until or now()) - now() < lease * 2 / 3:
-            self._last = self._lifecycle.amend(lambda r: r if r.phase.final else r.changed(lease_until=now() + lease))
-        if self._handed_over:
-            self._backend.keep_driven(self._last)
-        else:
-            self._last = self._lifecycle.step(self._last)
-        if self._last.phase.final:
-            self._backend.release(self.id)
+            self._last = self._reconciler.update(lambda r: r if r.phase.final else r.changed(lease_until=now() + lease))
+        self._last = self._reconciler.drive(self._last, in_background=self._has_driver)
         return self._last
 
     def _step_or_read(self) -> Record:
-        """A viewer may not move the run along, and follows what the waiters record."""
+        """An account that may only read cannot reconcile the run, and gets the record as others write it."""
         if not self._only_reads:
             try:
                 return self._step()
@@ -285,7 +280,7 @@ class Run:
             return self._outage_delay
         return 0 if len(update.lines) > LINES_PER_UPDATE / 2 else self._backend.poll_interval
 
-    def _take(self, update: Update, on_log: OnLog | None, began: float, timeout: float | None) -> None:
+    def _show(self, update: Update, on_log: OnLog | None, began: float, timeout: float | None) -> None:
         if on_log:
             for line in update.lines:
                 on_log(line)

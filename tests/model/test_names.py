@@ -30,7 +30,7 @@ keys = st.text(st.characters(), min_size=1) | st.sampled_from(["\udcff", "\\udcf
 def test_every_name_of_a_run_is_a_dns_label(name, key, workers, attempt):
     try:
         rendered = Rendered(name=name, key=key, workers=workers, attempt={"number": attempt})
-    except InvalidJob:
+    except BadInput:
         assume(False)
     stem = rendered.record.attempt_name
     task = render_task(f"{stem}-collect2", Task("collect"), "pvc://shared", SITE, rendered.record, namespace="ml")

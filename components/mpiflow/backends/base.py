@@ -1,7 +1,7 @@
 """What the lifecycle needs from a backend.
 
-Every method may be repeated, raced by another process, and cut short at any line. None waits for work to finish.
-A passing fault raises `Unavailable`.
+Every method may be repeated, run by two processes at once, or killed at any line. None waits for work to finish.
+A transient fault raises `Unavailable`.
 """
 
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ class Observation:
     progressed: datetime | None = None
     """When the pods last came nearer to being placed; `start_timeout` counts from here.
 
-    It lies ahead while something, such as a new node, is known to be on its way.
+    It is in the future while something, such as a new node, is known to be on its way.
     """
 
 
@@ -69,10 +69,10 @@ class Prepared:
 
 class Backend(Protocol):
     poll_interval: float
-    """Seconds between steps. A step on a quiet run must be cheap."""
+    """Seconds between steps. A step on an unchanged run must be cheap."""
 
     drives_runs: bool
-    """True if the backend keeps a waiter of its own for each run; see `keep_driven`."""
+    """True if the backend keeps a background driver for each run; see `keep_driven`."""
 
     def prepare(self, job: MPIJob) -> Prepared:
         """Fill in defaults and run the cheap checks; raises `InvalidJob`. Changes nothing outside."""
@@ -98,7 +98,7 @@ class Backend(Protocol):
         """Remove the record and everything that it owns. What is in the checkpoint store stays."""
 
     def keep_driven(self, record: Record) -> None:
-        """With `drives_runs`: start the run's own waiter, unless it is alive."""
+        """With `drives_runs`: start the run's driver, unless it is alive."""
 
     def locate(self, workspace: str | None, path: str) -> str:
         """The URI by which users know a path that is relative to a workspace."""
@@ -109,7 +109,7 @@ class Backend(Protocol):
     def task(
         self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
     ) -> TaskState:
-        """Start the task under this name unless it exists, and say how it stands. With a record, the run owns it.
+        """Start the task under this name unless it exists, and return its state. With a record, the run owns it.
 
         With no record, `job` gives the task's pod its service account, tolerations, pull secrets and UID.
         """
@@ -118,7 +118,7 @@ class Backend(Protocol):
         """End the task and forget its result. True once it is gone, or if it never was."""
 
     def start(self, record: Record) -> None:
-        """Start the newest attempt, unless it exists. Raises `BadInput` if it is refused for good."""
+        """Start the newest attempt, unless it exists. Raises `BadInput` if it is refused permanently."""
 
     def observe(self, record: Record) -> Observation:
         """Look at the newest attempt, and keep its logs so that `logs` finds them once it is gone."""

@@ -1,4 +1,4 @@
-"""Processes on this machine that outlive whoever started them, each known by a folder."""
+"""Processes on this machine that outlive whoever started them, each identified by its folder."""
 
 import dataclasses
 import fcntl
@@ -78,7 +78,7 @@ class Detached:
             time.sleep(0.01)
         return False
 
-    def failure_output(self) -> str:
+    def last_line(self) -> str:
         with suppress(FileNotFoundError), (self.folder / "output").open("rb") as output:
             output.seek(max(os.fstat(output.fileno()).st_size - 2000, 0))
             return output.read().decode(errors="replace").strip().rpartition("\n")[2]
@@ -111,13 +111,13 @@ class ProcessTasks:
         except FileNotFoundError:  # Dropped by another process just now.
             return TaskState()
         if process.alive:
-            return TaskState(detail=process.failure_output()[:400])
+            return TaskState(detail=process.last_line()[:400])
         with suppress(FileNotFoundError, ValueError):
             return TaskState(TaskResult(**json.loads(result.read_text())))
         if not process.started:
             return TaskState()
-        said = process.failure_output()
-        return TaskState(TaskResult(error=f"Its process was killed{f'. Its last line was: {said}' if said else '.'}"))
+        line = process.last_line()
+        return TaskState(TaskResult(error=f"Its process was killed{f'. Its last line was: {line}' if line else '.'}"))
 
     def drop(self, name: str) -> bool:
         process = Detached(self._folder / name)

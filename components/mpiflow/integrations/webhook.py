@@ -51,13 +51,13 @@ def _post(
 
 
 def _document(record: Record) -> dict[str, Any]:
-    """Slack shows `text` and passes over the rest."""
+    """Slack shows `text` and ignores the rest."""
     status, origin = record.status(), dict(record.origin)
     where = f" -n {namespace}" if (namespace := record.context.get("namespace")) else ""
     link, command = origin.pop("report", None), f"mpiflow report {status.run}{where}"
     text = f"{_summary(status)}\n  Report:   {link or command}"
     return {
-        "text": html.escape(text, quote=False),  # Or a log line with <!channel> in it would page everybody.
+        "text": html.escape(text, quote=False),  # Unescaped, <!channel> in a log line would page everybody.
         "format": FORMAT,
         **json.loads(status.model_dump_json(include=_FIELDS)),
         "report": link,

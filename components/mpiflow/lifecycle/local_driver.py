@@ -1,4 +1,4 @@
-"""A local run's own client, so that the run goes on after the process that submitted it has gone."""
+"""The background process that reconciles a local run, so that the run outlives the process that submitted it."""
 
 import json
 import os
@@ -14,16 +14,16 @@ from mpiflow.lifecycle.reconcile import Reconciler
 
 
 def drive(home: str, run: str, submission: str, folder: str) -> None:
-    """Step the run until it is over. A later submit of its key brings a driver of its own, with its own environment."""
+    """Reconcile the run until it is over. A later submit of its key starts a new driver, with its own environment."""
     with suppress(OSError):
         os.chdir(folder)
     os.environ["MPIFLOW_HOME"] = home
     backend = LocalBackend(home, json.loads(os.environ.pop(TASK_ENV)))
-    lifecycle = Reconciler(backend, run)
+    reconciler = Reconciler(backend, run)
     with suppress(OSError):  # A full disk.
         os.write(1, f"{DRIVING}\n".encode())
     with suppress(RunNotFound):
-        while backend.load(run).context["submission"] == submission and not lifecycle.step().phase.final:
+        while backend.load(run).context["submission"] == submission and not reconciler.reconcile().phase.final:
             time.sleep(backend.poll_interval)
 
 

@@ -23,7 +23,7 @@ def run_standalone_task(
     *,
     job: MPIJob | None = None,
 ) -> dict[str, Any]:
-    """The task's value. However the wait ends, the task ends with it. Its pod runs as those of `job` do."""
+    """Return the task's value. The task is deleted however the wait ends. Its pod has the identity of `job`'s pods."""
     name = f"mpiflow-{task.kind}-{secrets.token_hex(5)}"
     detail = ""
     began = answered = time.monotonic()

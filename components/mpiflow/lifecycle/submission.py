@@ -1,22 +1,51 @@
-"""Pure decisions about keys: a new record, and what a second submit does to an old one."""
+"""Submitting: create the record that a key names, or adopt the one that exists, or give it a new attempt."""
 
-from datetime import datetime
+import secrets
+import time
+from collections.abc import Mapping
+from datetime import datetime, timedelta
 
-from mpiflow.backends.base import Prepared
-from mpiflow.errors import KeyConflict
+from mpiflow.backends.base import Backend, Prepared
+from mpiflow.errors import Conflict, KeyConflict
 from mpiflow.job import MPIJob
+from mpiflow.lifecycle.reconcile import Reconciler, now
 from mpiflow.model.record import Attempt, Change, Record, run_name
 from mpiflow.model.status import Phase
 
 MAY_CHANGE = ("resources", "launcher", "scheduling", "max_restarts", "timeout", "stall_timeout", "grace_period")
 
 
-def new_attempt(job: MPIJob, number: int, not_before: datetime) -> Attempt:
-    timeout = job.timeout.total_seconds() if job.timeout else None
-    return Attempt(number=number, not_before=not_before, timeout=timeout, gpus=job.workers * job.resources.gpus)
+def submit(
+    backend: Backend,
+    job: MPIJob,
+    key: str | None,
+    owner: str | None,
+    lease: timedelta | None,
+    origin: Mapping[str, str],
+) -> Record:
+    """Store the run's record, and return it. Nothing is started here: that is left to the reconciler."""
+
+    def with_owner(record: Record) -> Record:
+        if record.phase.final:
+            return record
+        until = now() + lease if lease else None
+        return record.changed(owner=owner, lease_until=until, origin={**record.origin, **origin})
+
+    prepared = backend.prepare(job)
+    new = new_record(prepared, key, now())
+    try:
+        return backend.create(with_owner(new))
+    except Conflict:
+        reconciler = Reconciler(backend, new.id)
+    while True:
+        _wait_until_stopped(backend, reconciler, new.id, prepared.job)
+        record = reconciler.update(lambda old: with_owner(_resubmitted(old, prepared, now())))
+        if record.cancel is None or not _is_stopping(record):
+            return record
 
 
-def new_record(prepared: Prepared, key: str, now: datetime) -> Record:
+def new_record(prepared: Prepared, key: str | None, now: datetime) -> Record:
+    key = key or secrets.token_hex(8)
     inputs = ", ".join(prepared.job.inputs)
     return Record(
         id=run_name(prepared.job.name, key),
@@ -27,17 +56,28 @@ def new_record(prepared: Prepared, key: str, now: datetime) -> Record:
         context=prepared.context,
         warnings=prepared.warnings,
         history=(Change(time=now, attempt=1, phase=Phase.STARTING, detail=inputs and f"staging the {inputs}"),),
-        attempts=(new_attempt(prepared.job, 1, now),),
+        attempts=(Attempt.new(prepared.job, 1, now),),
     )
 
 
-def is_ending_badly(record: Record) -> bool:
-    """True while a failed or cancelled attempt is still being wound up."""
+def _wait_until_stopped(backend: Backend, reconciler: Reconciler, run: str, job: MPIJob) -> None:
+    """An attempt that has failed or been cancelled must be over before the next can start."""
+    while True:
+        if not (record := backend.load(run, fresh=True)).phase.final:
+            record = reconciler.drive(record, in_background=backend.drives_runs)
+        _check_changes(record, job)
+        if not _is_stopping(record):
+            return
+        time.sleep(backend.poll_interval)
+
+
+def _is_stopping(record: Record) -> bool:
+    """True while a failed or cancelled attempt is still being stopped or collected."""
     attempt = record.attempt
     return not record.phase.final and attempt.outcome != "succeeded" and bool(attempt.outcome or record.cancel)
 
 
-def check_changes(record: Record, job: MPIJob) -> None:
+def _check_changes(record: Record, job: MPIJob) -> None:
     changes = record.job.differences(job)
     allowed = (*MAY_CHANGE, "slots_per_worker") if "resources.gpus" in changes else MAY_CHANGE
     fixed = [field for field in changes if field.partition(".")[0] not in allowed]
@@ -45,19 +85,19 @@ def check_changes(record: Record, job: MPIJob) -> None:
     if fixed:
         resume = "" if job.manifest else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
         raise KeyConflict(f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job{resume}.")
-    if changes and not _may_retry(record) and not is_ending_badly(record):
+    if changes and not _may_retry(record) and not _is_stopping(record):
         advice = "Use a new key" if record.phase.final else "Cancel the run and submit again, or use a new key"
         raise KeyConflict(
             f"{taken}: {', '.join(changes)}. These can change only after a run has failed or been cancelled. {advice}."
         )
 
 
-def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
-    """A live or succeeded run as it is; a failed or cancelled one with a new attempt."""
-    check_changes(record, prepared.job)
+def _resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
+    """A live or succeeded run is unchanged. A failed or cancelled one gets a new attempt."""
+    _check_changes(record, prepared.job)
     if not _may_retry(record):
         return record
-    attempt = new_attempt(prepared.job, record.attempt.number + 1, now)
+    attempt = Attempt.new(prepared.job, record.attempt.number + 1, now)
     detail = "submitted again"
     if record.attempt.outcome == "succeeded":
         attempt = attempt.model_copy(update={"step": "collecting", "outcome": "succeeded"})

@@ -66,7 +66,7 @@ def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> 
     record = record.with_warning(*warnings)
     if (note := value.get("note")) and note not in (each.text for each in record.notes):
         record = record.with_note(note, datetime.now(UTC))
-    return completion.partly_collected(record, value["unsaved"]) if value.get("unsaved") else record
+    return completion.collection_incomplete(record, value["unsaved"]) if value.get("unsaved") else record
 
 
 def _store(record: Record, checkpoints: Checkpoints) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Pure decisions about a running attempt: what an observation changes, and which limit has run out."""
+"""Pure decisions about a running attempt: what an observation changes, and which timeout has expired."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -12,36 +12,36 @@ WARN_AT = 0.8
 _PHASES = {"queued": Phase.QUEUED, "starting": Phase.STARTING, "running": Phase.RUNNING}
 
 
-def ended(record: Record, outcome: Outcome, now: datetime) -> Record:
+def _stop(record: Record, outcome: Outcome, now: datetime) -> Record:
     return record.with_attempt(step="stopping", outcome=outcome, ended=now).changed(detail="stopping the workers")
 
 
-def failed(record: Record, kind: str, message: str, now: datetime, subject: str = "") -> Record:
+def fail(record: Record, kind: str, message: str, now: datetime, subject: str = "") -> Record:
     fact = Fact(source="mpiflow", reason=kind, message=message, time=now, subject=subject)
-    return ended(record.with_facts(fact), "cancelled" if kind == "cancelled" else "failed", now)
+    return _stop(record.with_facts(fact), "cancelled" if kind == "cancelled" else "failed", now)
 
 
-def interrupted(record: Record, now: datetime) -> Record | None:
-    """The record after a cancel or a lapsed lease; None if there was neither."""
+def cancel_or_expire(record: Record, now: datetime) -> Record | None:
+    """The record after a cancel request or an expired lease; None if there is neither."""
     if record.cancel is not None:
-        return failed(record, "cancelled", record.cancel, now)
+        return fail(record, "cancelled", record.cancel, now)
     if record.lease_until and now > record.lease_until:
-        return failed(record, "abandoned", f"Its lease ran out at {record.lease_until:%Y-%m-%d %H:%M:%S} UTC.", now)
+        return fail(record, "abandoned", f"Its lease ran out at {record.lease_until:%Y-%m-%d %H:%M:%S} UTC.", now)
     return None
 
 
-def observed(record: Record, seen: Observation, now: datetime) -> Record:
+def apply_observation(record: Record, seen: Observation, now: datetime) -> Record:
     attempt = record.attempt
     record = record.with_facts(*seen.facts).with_attempt(
         workers=seen.workers or attempt.workers, image_digest=seen.image_digest or attempt.image_digest
     )
     if seen.state == "succeeded":
-        return ended(record, "succeeded", now)
+        return _stop(record, "succeeded", now)
     if seen.state == "failed":
-        return ended(record, "failed", now)
+        return _stop(record, "failed", now)
 
     if seen.state == "queued" and not attempt.started and any(fact.reason == WAITING_FOR_GANG for fact in seen.facts):
-        record = record.with_attempt(admitted=None)  # Until its pods exist, a gang may pass for one that is starting.
+        record = record.with_attempt(admitted=None)  # Until its pods exist, a queued gang looks like a starting one.
     elif seen.state == "queued" and attempt.admitted:
         record = record.with_attempt(
             admitted=None, started=None, seconds_run=attempt.seconds(now), preemptions=attempt.preemptions + 1
@@ -50,10 +50,10 @@ def observed(record: Record, seen: Observation, now: datetime) -> Record:
         started = attempt.started or (now if seen.state == "running" else None)
         record = record.with_attempt(admitted=attempt.admitted or now, started=started)
     record = record.in_phase(_PHASES[seen.state], now, seen.detail)
-    return interrupted(record, now) or _past_a_limit(record, seen, now) or _warned(record, now)
+    return cancel_or_expire(record, now) or _fail_on_timeout(record, seen, now) or _warn_of_timeout(record, now)
 
 
-def _past_a_limit(record: Record, seen: Observation, now: datetime) -> Record | None:
+def _fail_on_timeout(record: Record, seen: Observation, now: datetime) -> Record | None:
     job, attempt = record.job, record.attempt
     why = f" {seen.detail}" if seen.detail else ""
 
@@ -62,23 +62,23 @@ def _past_a_limit(record: Record, seen: Observation, now: datetime) -> Record | 
 
     limit = job.scheduling.queue_timeout
     if limit and seen.state == "queued" and not attempt.preemptions and past(attempt.launched, limit):
-        return failed(record, "queue-timeout", f"Not admitted within {format_duration(limit)}.{why}", now)
+        return fail(record, "queue-timeout", f"Not admitted within {format_duration(limit)}.{why}", now)
     limit = job.scheduling.start_timeout
     signs = (attempt.admitted, seen.progressed, *(fact.time for fact in attempt.facts if fact.reason == MAKING_ROOM))
     progressed = max(filter(None, signs), default=None)
     if seen.state == "starting" and not seen.placed and not attempt.started and past(progressed, limit):
         message = f"For {format_duration(limit)} no pod was placed, and no node or room was on its way.{why}"
-        return failed(record, "start-timeout", message, now)
+        return fail(record, "start-timeout", message, now)
     if job.timeout and attempt.timeout is not None and attempt.seconds(now) > attempt.timeout:
-        return failed(record, "timeout", f"It ran for its timeout of {format_duration(job.timeout)}.", now)
+        return fail(record, "timeout", f"It ran for its timeout of {format_duration(job.timeout)}.", now)
     if job.stall_timeout and attempt.started and seen.state == "running":
         last_sign = max(attempt.started, datetime.fromtimestamp(seen.last_output or 0, UTC))
         if past(last_sign, job.stall_timeout):
-            return failed(record, "stall", f"No rank printed anything for {format_duration(job.stall_timeout)}.", now)
+            return fail(record, "stall", f"No rank printed anything for {format_duration(job.stall_timeout)}.", now)
     return None
 
 
-def _warned(record: Record, now: datetime) -> Record:
+def _warn_of_timeout(record: Record, now: datetime) -> Record:
     timeout, attempt = record.job.timeout, record.attempt
     if not timeout or attempt.timeout is None:
         return record

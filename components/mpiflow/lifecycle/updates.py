@@ -1,4 +1,4 @@
-"""What a waiter shows: a run's changes of state and its log, as lines that never come twice."""
+"""What a waiting client prints: a run's changes of state merged with its log, each line once."""
 
 import heapq
 import time
@@ -18,7 +18,7 @@ REMINDER_SECONDS = 25
 
 
 class Update(NamedTuple):
-    """`cursor` continues after these lines, in any process. An update in a final phase holds all that was left."""
+    """`cursor` continues after these lines, in any process. An update in a final phase holds all remaining lines."""
 
     status: RunStatus
     lines: list[str]
@@ -29,7 +29,7 @@ class _Cursor(NamedTuple):
     change: float = 0
     warnings: int = 0
     detail: int = 0
-    said: float = 0
+    printed: float = 0
     log: str = ""
 
     def __str__(self) -> str:
@@ -39,14 +39,14 @@ class _Cursor(NamedTuple):
     def parse(cls, text: str) -> "_Cursor":
         if not text:
             return cls()
-        change, warnings, detail, said, log = text.split("|", 4)
-        return cls(float(change), int(warnings), int(detail), float(said), log)
+        change, warnings, detail, printed, log = text.split("|", 4)
+        return cls(float(change), int(warnings), int(detail), float(printed), log)
 
 
 def next_update(backend: Backend, record: Record, cursor: str) -> Update:
     at = _Cursor.parse(cursor)
     found = list(islice(backend.logs(record, at.log), None if record.phase.final else LINES_PER_UPDATE))
-    log = [(line.time, text) for line, _ in found if (text := _shown(line)) is not None]
+    log = [(line.time, text) for line, _ in found if (text := _log_text(line)) is not None]
     changes = list(_changes(record, at.change))
     notes = [(when, f"{record.id}: {n.text}") for n in record.notes if (when := n.time.timestamp()) > at.change]
     lines = [text for _, text in heapq.merge(changes, notes, log, key=lambda pair: pair[0])]
@@ -54,19 +54,19 @@ def next_update(backend: Backend, record: Record, cursor: str) -> Update:
         lines.insert(0, f"{record.id}: {record.context['checks']}")
     lines += [f"{record.id}: warning: {warning}" for warning in record.warnings[at.warnings :]]
 
-    said, detail = (time.time(), _checksum(record.history[-1].detail)) if changes else (at.said, at.detail)
-    if _worth_saying(record, _checksum(record.detail) != detail, time.time() - said):
+    printed, detail = (time.time(), _checksum(record.history[-1].detail)) if changes else (at.printed, at.detail)
+    if _should_print_detail(record, _checksum(record.detail) != detail, time.time() - printed):
         phase = f"{record.phase}: " if record.attempt.outcome is None else ""
         lines.append(f"{record.id}: {phase}{record.detail}")
-        said, detail = time.time(), _checksum(record.detail)
+        printed, detail = time.time(), _checksum(record.detail)
     log_cursor = found[-1][1] if found else at.log
     last = max([record.history[-1].time, *(note.time for note in record.notes)])
-    at = _Cursor(last.timestamp(), len(record.warnings), detail, round(said, 1), log_cursor)
+    at = _Cursor(last.timestamp(), len(record.warnings), detail, round(printed, 1), log_cursor)
     return Update(record.status(), lines, str(at))
 
 
-def _worth_saying(record: Record, changed: bool, silence: float) -> bool:
-    """Progress comes at a reader's pace, and a run that waits says why again and again."""
+def _should_print_detail(record: Record, changed: bool, silence: float) -> bool:
+    """Progress is rate-limited, and a run that waits repeats its reason."""
     if not record.detail:
         return False
     if changed:
@@ -85,7 +85,7 @@ def _changes(record: Record, after: float) -> Iterator[tuple[float, str]]:
             yield change.time.timestamp(), f"{record.id}: {change.phase}{detail}"
 
 
-def _shown(line: LogLine) -> str | None:
+def _log_text(line: LogLine) -> str | None:
     """The wrappers' routine events are left to `logs`."""
     event = parse_event(line)
     if event is None or event.name == "fault" or (event.name == "exit" and event.number("code")):

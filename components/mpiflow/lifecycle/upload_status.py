@@ -1,4 +1,4 @@
-"""Pure decisions about what the uploader and each start say of a run's checkpoints."""
+"""Warnings about a run's checkpoints, from the uploader's output and from resume events. Pure."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -13,8 +13,8 @@ def failure_in(last_line: str) -> str | None:
     return last_line.removeprefix(spec.UPLOADS_FAIL) if last_line.startswith(spec.UPLOADS_FAIL) else None
 
 
-def heard(record: Record, last_line: str, now: datetime) -> Record:
-    """The first cause of an outage stands until a line shows that the store works again."""
+def with_upload_state(record: Record, last_line: str, now: datetime) -> Record:
+    """Keep the first error of an outage until a line shows that the store works again."""
     failure, known = failure_in(last_line), record.attempt.upload_error
     if failure and not known:
         return record.with_attempt(upload_error=failure).with_note(f"warning: {UPLOADS_FAIL}{failure}", now)
@@ -23,8 +23,8 @@ def heard(record: Record, last_line: str, now: datetime) -> Record:
     return record
 
 
-def with_fresh_starts(record: Record, events: Iterable[Event]) -> Record:
-    """Warn of each start that passed over all that was saved. It says what it skipped just before it resumes."""
+def warn_of_fresh_starts(record: Record, events: Iterable[Event]) -> Record:
+    """Warn of each start that skipped every checkpoint. Its `skipped` events come just before its `resume` event."""
     skipped: list[str] = []
     for event in events:
         if event.name == "skipped":

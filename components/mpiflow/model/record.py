@@ -1,4 +1,4 @@
-"""A run's record: the one place that says what was asked for and how far it got."""
+"""A run's record: what was asked for, and how far it got. It is all of the run's state."""
 
 import base64
 import hashlib
@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
 from mpiflow.model.status import Collection, Data, Diagnosis, Fact, LogLine, Phase, RunStatus, StagedInput, WorkerState
 
@@ -29,7 +30,10 @@ Outcome = Literal["succeeded", "failed", "cancelled"]
 
 def run_name(job_name: str, key: str) -> str:
     """The same job name and key always give the same valid Kubernetes name, whatever text the key holds."""
-    digest = hashlib.sha256(f"{job_name}\0{key}".encode(errors="backslashreplace")).digest()
+    try:
+        digest = hashlib.sha256(f"{job_name}\0{key}".encode()).digest()
+    except UnicodeEncodeError:
+        raise BadInput(f"The key {key!r} is not valid UTF-8. Give another.") from None
     return f"{job_name}-{base64.b32encode(digest[:5]).decode().lower()}"
 
 
@@ -80,7 +84,12 @@ class Attempt(Data, frozen=True):
     """Why uploads fail, while they do."""
     collect_failures: int = 0
     announced: datetime | None = None
-    """When a waiter took on the posting of the webhook."""
+    """When a client claimed the posting of the webhook."""
+
+    @classmethod
+    def new(cls, job: MPIJob, number: int, not_before: datetime) -> Self:
+        timeout = job.timeout.total_seconds() if job.timeout else None
+        return cls(number=number, not_before=not_before, timeout=timeout, gpus=job.workers * job.resources.gpus)
 
     def seconds(self, now: datetime) -> float:
         """How long the ranks have run, preempted starts included."""
@@ -101,7 +110,7 @@ class Record(Data, frozen=True):
     owner: str | None = None
     lease_until: datetime | None = None
     cancel: str | None = None
-    """Why the run was cancelled, once somebody asked."""
+    """Why the run was cancelled, once a cancel was requested."""
 
     history: tuple[Change, ...]
     detail: str = ""
@@ -121,7 +130,7 @@ class Record(Data, frozen=True):
     uid: str = Field(default="", exclude=True)
     """The backend's identity for the stored record, which a run made again under the same name does not share."""
     stored_until: datetime | None = Field(default=None, exclude=True)
-    """The time of the last change of phase when it was loaded, for a backend that tells others of new ones."""
+    """The time of the last change of phase when it was loaded, so that a backend can emit Events for later ones."""
 
     @property
     def phase(self) -> Phase:
@@ -141,7 +150,7 @@ class Record(Data, frozen=True):
 
     @property
     def incarnation(self) -> str:
-        """What tells this run from a deleted one with the same key, whose files may still be in the workspace."""
+        """Distinguishes this run from a deleted one with the same key, whose files may still be in the workspace."""
         return f"{self.created:%Y%m%dT%H%M%S.%f}"
 
     @property

@@ -1,4 +1,4 @@
-"""What a run looks like from outside. Frozen data that survives JSON."""
+"""A run's status and its parts, as clients see them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -61,7 +61,7 @@ class WorkerState(Data, frozen=True):
 
 
 class Diagnosis(Data, frozen=True):
-    """Why an attempt did not succeed. `worth_retrying` is true when the same job may succeed unchanged."""
+    """Why an attempt did not succeed. `worth_retrying` is true if the same job may succeed unchanged."""
 
     kind: str
     summary: str

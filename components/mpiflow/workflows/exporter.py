@@ -50,7 +50,7 @@ _GAUGES = {
 
 
 class Event(NamedTuple):
-    """Something that happened once to a run. `when` tells it from the run's others of that metric."""
+    """Something that happened once to a run. `when` distinguishes it from the run's other events of that metric."""
 
     metric: str
     when: object
@@ -81,7 +81,7 @@ def events(record: Record) -> Iterator[Event]:
             yield Event("run_duration_seconds", change.attempt, seconds, change.phase.value)
 
 
-def readings(record: Record, now: datetime) -> Iterator[tuple[tuple[str, ...], float]]:
+def gauge_values(record: Record, now: datetime) -> Iterator[tuple[tuple[str, ...], float]]:
     """What a run adds to the gauges, each under the gauge's name and its own labels."""
     for phase in Phase:
         yield ("runs", phase.value), phase == record.phase
@@ -136,7 +136,7 @@ class Exporter(Collector):
                 self._count(namespace, records)
                 now, sums = datetime.now(UTC), dict[tuple[str, ...], float]()
                 for record in records:
-                    for key, amount in readings(record, now):
+                    for key, amount in gauge_values(record, now):
                         sums[_queue(record), *key] = sums.get((_queue(record), *key), 0) + amount
                 for (queue, name, *labels), amount in sums.items():
                     gauges[name].add_metric([namespace, queue, *labels], amount)

@@ -1,6 +1,6 @@
-"""Which image a job's tag stands for now.
+"""Resolves an image's tag to a digest, by a short run with no GPU.
 
-A node is asked, by a short run with no GPU. Only a node has the site's mirrors, certificates and pull secrets.
+Only a node has the site's mirrors, certificates and pull secrets.
 """
 
 from contextlib import suppress
@@ -24,9 +24,9 @@ _LEASE = timedelta(minutes=10)
 
 class Image(NamedTuple):
     digest: str = ""
-    """Empty if it could not be learnt."""
+    """Empty if it could not be resolved."""
     pulled: bool = False
-    """Whether the registry named it. If not, it is the copy that the node had."""
+    """True if the digest is the registry's, and false if it is that of the node's cached copy."""
     problem: str = ""
 
 
@@ -34,17 +34,17 @@ def resolve(client: Client, job: MPIJob, on_log: OnLog | None = None) -> Image |
     """None if the image cannot change unnoticed: it is named by digest, or the job runs locally and has none."""
     if not job.image or "@" in job.image:
         return None
-    short = _shortened(job)
+    short = _no_op_job(job)
     if client.backend.prepare(short).context["backend"] == "local":
         return None
     if on_log:
         on_log(f"Asking a node which image {job.image} is now.")
     pulling = always_pulling(short)
-    digest, failure = _ask(client, pulling)
+    digest, failure = _run_for_digest(client, pulling)
     if digest:
         return Image(digest, pulled=pulling != short)
     if pulling != short and failure and failure.kind == "image-pull":
-        digest, failure = _ask(client, short)
+        digest, failure = _run_for_digest(client, short)
     if digest:
         return Image(digest, problem=f"{job.image} cannot be pulled, so the copy that the node has counts.")
     cause = f"{failure.summary}, {failure.kind}" if failure else "no pod reported it"
@@ -52,7 +52,7 @@ def resolve(client: Client, job: MPIJob, on_log: OnLog | None = None) -> Image |
 
 
 def always_pulling(job: MPIJob) -> MPIJob:
-    """The job, such that no node runs an older copy of its tag. A pull policy of the job's own stays."""
+    """The job with `imagePullPolicy: Always`, unless it sets a policy itself."""
     patches = {}
     for role, patch in job.pod_patch:
         containers: dict[str, Any] = {each["name"]: each for each in dig(patch, "spec", "containers") or ()}
@@ -64,7 +64,7 @@ def always_pulling(job: MPIJob) -> MPIJob:
     return job.merged({"pod_patch": patches})
 
 
-def _shortened(job: MPIJob) -> MPIJob:
+def _no_op_job(job: MPIJob) -> MPIJob:
     """One rank that does nothing, on the nodes that the workers would get."""
     tolerations = [each.manifest() for each in job.scheduling.tolerations]
     if job.resources.gpus:  # A cluster adds this one only to pods that ask for a GPU.
@@ -84,7 +84,7 @@ def _shortened(job: MPIJob) -> MPIJob:
     )
 
 
-def _ask(client: Client, job: MPIJob) -> tuple[str | None, Diagnosis | None]:
+def _run_for_digest(client: Client, job: MPIJob) -> tuple[str | None, Diagnosis | None]:
     run, failure = client.submit(job, lease=_LEASE), None
     try:
         try:

@@ -1,4 +1,4 @@
-"""Checks that take real pods: a short job in the shape of a user's, and a helper that tries its stores."""
+"""Checks that need real pods: a short job in the shape of a user's, and a helper that tries its stores."""
 
 import re
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
     """Runs on the job's image, queue and resources, with at most this many workers. A run that fails is kept."""
     if job.manifest:
         raise BadInput("A probe needs a job file. Make one of an MPIJob with `mpiflow convert`.")
-    run = client.submit(_probing(job, workers))
+    run = client.submit(_probe_job(job, workers))
     try:
         run.wait(on_log)
     except JobFailed as error:
@@ -121,7 +121,7 @@ def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
             yield Check.failed("store", f"{field}: A pod cannot read {redacted(uri)}. {problem}", fix)
 
 
-def _probing(job: MPIJob, workers: int) -> MPIJob:
+def _probe_job(job: MPIJob, workers: int) -> MPIJob:
     script = (files("mpiflow.launch") / "probe.sh").read_text()
     changes = {
         **dict.fromkeys(_LEFT_OUT),
@@ -133,7 +133,9 @@ def _probing(job: MPIJob, workers: int) -> MPIJob:
         "grace_period": "5s",
         "scheduling.queue_timeout": job.scheduling.queue_timeout or "10m",
     }
-    return job.merged(changes | ({"rdma.allow_tcp": True} if job.rdma else {}))  # So that it lives to report.
+    return job.merged(
+        changes | ({"rdma.allow_tcp": True} if job.rdma else {})
+    )  # Or it would fail before it could report.
 
 
 def _reported(run: Run, word: str) -> dict[int, dict[str, str]]:

@@ -1,4 +1,4 @@
-"""Decides from the runs' records what each workspace may give up. The `prune` operation then removes it."""
+"""Decides from the runs' records what may be deleted from each workspace. The `prune` task then deletes it."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from mpiflow_initializers.progress import some
 from mpiflow_initializers.tasks.prune import RUN_NAME, Request
 
 BATCH = 1000
-"""Runs to a task, whose result has a character for each and must fit a termination message."""
+"""Runs for each task. Its result has a character for each run, and must fit a termination message."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ def prune(
     records, pruned = client.backend.records(), Pruned()
     options = {"older_than": older_than.total_seconds(), "uncollected": uncollected, "dry_run": dry_run}
     for workspace in dict.fromkeys([*workspaces] or [record.job.workspace for record in records]):
-        ours = [record for record in records if _same(record.job.workspace, workspace)]
+        ours = [record for record in records if _same_workspace(record.job.workspace, workspace)]
         # A task holds one secret, and needs each run's own to see that its checkpoints are in the store.
         secrets = dict.fromkeys(record.job.checkpoints.secret for record in ours if record.phase.final) or {None: None}
         groups = {secret: [record for record in ours if record.job.checkpoints.secret == secret] for secret in secrets}
@@ -52,29 +52,27 @@ def prune(
             for secret, group in groups.items()
             for start in range(0, len(group) or 1, BATCH)
         ]
-        for number, (secret, subjects) in enumerate(batches, 1):
-            request = _request(records, subjects, datetime.now(UTC) - older_than)
+        for number, (secret, batch) in enumerate(batches, 1):
+            request = _request(records, batch, datetime.now(UTC) - older_than)
             arguments = asdict(request) | options | {"shared_too": number == len(batches)}
             try:
-                gone = _call(client, subjects, arguments, workspace, secret, pruned)
+                gone = _prune_batch(client, batch, arguments, workspace, secret, pruned)
             except MpiflowError as error:
                 pruned.failed.append(f"{workspace or 'The default workspace'}: {error}")
                 break
-            pruned.runs += [
-                record.id for record in subjects if record.id in gone and (dry_run or _delete(client, record))
-            ]
+            pruned.runs += [record.id for record in batch if record.id in gone and (dry_run or _delete(client, record))]
     return pruned
 
 
-def _same(one: str | None, other: str | None) -> bool:
+def _same_workspace(one: str | None, other: str | None) -> bool:
     return (one or "").rstrip("/") == (other or "").rstrip("/")
 
 
-def _request(records: Sequence[Record], subjects: Sequence[Record], expiry: datetime) -> Request:
+def _request(records: Sequence[Record], batch: Sequence[Record], expiry: datetime) -> Request:
     """A live run also protects every run and every input that its job names."""
     live = [record for record in records if not record.phase.final]
     named = " ".join(record.model_dump_json(include={"job", "inputs"}) for record in live)
-    idle = [record for record in subjects if record.phase.final and record.id not in named]
+    idle = [record for record in batch if record.phase.final and record.id not in named]
     attempts = {record.id: (record.incarnation, record.attempt.number) for record in idle}
     expired = {record.id for record in idle if record.history[-1].time <= expiry}
     return Request(
@@ -86,27 +84,27 @@ def _request(records: Sequence[Record], subjects: Sequence[Record], expiry: date
     )
 
 
-def _call(
+def _prune_batch(
     client: Client,
-    subjects: Sequence[Record],
+    batch: Sequence[Record],
     arguments: dict[str, Any],
     workspace: str | None,
     secret: str | None,
     pruned: Pruned,
 ) -> set[str]:
-    """Gives the expired runs of which the workspace now holds nothing."""
-    if subjects and not client.backend.can_run_tasks(subjects[0].job):
+    """Run the task, and return the expired runs of which nothing is left in the workspace."""
+    if batch and not client.backend.can_run_tasks(batch[0].job):
         return set(arguments["expired"])
-    job = max(subjects, key=lambda record: record.created).job if subjects else None
+    job = max(batch, key=lambda record: record.created).job if batch else None
     try:
         value = client.call("prune", arguments, workspace=workspace, secret=secret, job=job)
     except BadInput as error:
         if secret is None and not (job and job.service_account):
             raise
-        # A Secret that is gone must not stop every night's pruning. What cannot be seen in its store is kept.
+        # A deleted Secret must not block pruning for ever. Whatever cannot be verified in its store is kept.
         value = client.call("prune", arguments, workspace=workspace)
         lacking = f"the Secret {secret}" if secret else "the service account"
-        pruned.notes.append(f"Did without {lacking} of {some([record.id for record in subjects])}. {error}")
+        pruned.notes.append(f"Did without {lacking} of {some([record.id for record in batch])}. {error}")
     pruned.run_folders += value["runs"]
     pruned.checkpoints += value["checkpoints"]
     pruned.inputs += value["inputs"]
@@ -116,7 +114,7 @@ def _call(
 
 
 def _delete(client: Client, record: Record) -> bool:
-    """Unless somebody has started it again meanwhile."""
+    """Delete the record, unless the run has been submitted again meanwhile."""
     with suppress(RunNotFound):
         now = client.backend.load(record.id, fresh=True)
         if not now.phase.final or (now.uid, now.attempt.number) != (record.uid, record.attempt.number):

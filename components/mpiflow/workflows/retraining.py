@@ -1,6 +1,6 @@
 """Scheduled retraining as steps: plan, train, score, promote.
 
-Each step takes and gives data that survives JSON, and may be repeated, so an orchestrator can run each as a task.
+Each step takes and returns data that survives JSON, and may be repeated, so an orchestrator can run each as a task.
 """
 
 import contextlib
@@ -25,12 +25,10 @@ if TYPE_CHECKING:
     from mpiflow.client import Client
     from mpiflow.run import Run
 
-__all__ = ["Plan", "Promotion", "Scores", "plan", "promote", "retrain", "score", "scoring_jobs"]
-
 OnLog = Callable[[str], object] | None
 Score = float | str | Mapping[str, Any] | None
 
-_PARTS = {
+_FINGERPRINT_LABELS = {
     "code": "the code",
     "dataset": "the dataset",
     "model": "the base model",
@@ -63,7 +61,7 @@ class Plan(Data, frozen=True):
     rival: Source | None
     """The model to beat: the current one, else the base model, else none."""
     scoring: MPIJob
-    """The scoring job, but for its model."""
+    """The scoring job, without its model."""
     metric: str
     mode: Literal["min", "max"]
     margin: float
@@ -77,7 +75,7 @@ class Scores(Data, frozen=True):
 
 
 class Promotion(Data, frozen=True):
-    """The verdict on a candidate. `version`, `model` and `digest` are what the pointer names now."""
+    """The decision on a candidate. `version`, `model` and `digest` are what the pointer names now."""
 
     promoted: bool
     reason: str
@@ -112,7 +110,7 @@ def plan(
     job = _without_pointer(job, pointer, warm_start=warm_start)
     scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else None)
     _check(job, scoring, metric)
-    _check_apart(job, pointer)
+    _check_outputs_outside_inputs(job, pointer)
     job = _without_holdout(job, scoring.dataset)
 
     state = client.call("pointer.show", {"pointer": pointer}, secret=secret, job=job)
@@ -179,7 +177,7 @@ def score(
     for role, job in scoring_jobs(client, plan, run_id).items():
         run = client.submit(job, key=f"{run_id}/{_digest(job.to_dict())}", owner=owner, lease=lease, origin=origin)
         try:
-            scores[role] = _score(_finished(run, owner, on_log), plan.metric, role)
+            scores[role] = _score(_wait_for_metrics(run, owner, on_log), plan.metric, role)
         except JobFailed as error:
             if job.dataset or error.diagnosis.kind != "application-error":
                 raise
@@ -205,7 +203,7 @@ def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current
         against=plan.version,
         against_base=plan.rival is not None,
         against_score=_score(current, plan.metric, "current"),
-        fingerprint=_as_trained(client, plan, run_id),
+        fingerprint=_trained_fingerprint(client, plan, run_id),
     )
     arguments = {"pointer": plan.pointer, "candidate": json.dumps(asdict(judged))}
     state = client.call("pointer.promote", arguments, secret=plan.secret, job=plan.job)
@@ -223,7 +221,7 @@ def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current
 
 
 def retrain(client: "Client", plan: Plan, key: str | None = None, *, on_log: OnLog = None) -> Promotion | None:
-    """Trains, scores and promotes. Gives None if the plan is to skip."""
+    """Trains, scores and promotes. Returns None if the plan is to skip."""
     if not plan.train:
         return None
     run = client.submit(plan.job, key)
@@ -272,7 +270,7 @@ def _check(job: MPIJob, scoring: MPIJob, metric: str) -> None:
         raise BadInput("metric: This is empty. Give the name under which the scoring command reports its score.")
 
 
-def _check_apart(job: MPIJob, pointer: str) -> None:
+def _check_outputs_outside_inputs(job: MPIJob, pointer: str) -> None:
     """Results that land within an input would change it with every run, so that none is ever skipped."""
     for name, source in job.inputs.items():
         for what, place in (("The pointer", pointer), ("checkpoints.to", job.checkpoints.to)):
@@ -295,7 +293,7 @@ def _without_holdout(job: MPIJob, holdout: Source | None) -> MPIJob:
 
 
 def _holdout_within(client: "Client", job: MPIJob, dataset: StagedInput) -> Source | None:
-    """What the dataset itself names as its holdout. The rest of it is training data, which no scoring sees unasked."""
+    """The dataset's own `holdout` files, if any. The rest is training data, and is not scored on by default."""
     part = Source(uri=dataset.uri, include=_HOLDOUT_FILES)
     try:
         return part.model_copy(update={"digest": client.stage(part, job=job).digest})
@@ -317,7 +315,7 @@ def _check_holdout(job: MPIJob, scoring: MPIJob) -> None:
 def _with_images(
     client: "Client", job: MPIJob, scoring: MPIJob, on_log: OnLog
 ) -> tuple[MPIJob, MPIJob, dict[str, image_digests.Image]]:
-    """Both jobs, made to run what their tags stand for now, and those images by their part of the fingerprint."""
+    """Both jobs, set to pull their tags, and the resolved images under their keys in the fingerprint."""
     training = image_digests.resolve(client, job, on_log)
     scorer = training if scoring.image == job.image else image_digests.resolve(client, scoring, on_log)
     found = {"image": training, "scoring_image": None if scorer is training else scorer}
@@ -328,7 +326,7 @@ def _with_images(
     )
 
 
-def _as_trained(client: "Client", plan: Plan, run_id: str) -> dict[str, str]:
+def _trained_fingerprint(client: "Client", plan: Plan, run_id: str) -> dict[str, str]:
     """The fingerprint with the image that the run really had: a tag can move after the plan."""
     digest = client.get(run_id).record().attempt.image_digest
     return plan.fingerprint | ({"image": digest} if digest and "image" in plan.fingerprint else {})
@@ -350,7 +348,7 @@ def _pinned(job: MPIJob, staged: Mapping[Source, StagedInput]) -> MPIJob:
 
 
 def _fingerprint(job: MPIJob, scoring: MPIJob, metric: str, mode: str) -> dict[str, str]:
-    """Inputs count by content alone. The scoring counts by what sets it apart from the job."""
+    """Digests of all that decides whether to train again. Inputs count by their content alone."""
     settings, scorer = (
         {key: value for key, value in one.to_dict().items() if key not in one.inputs} for one in (job, scoring)
     )
@@ -367,13 +365,13 @@ def _decision(now: dict[str, str], last: dict[str, str], last_run: str | None, *
     if last_run is None:
         return True, "Nothing has been trained for this pointer yet."
     unknown = [name for name in ("image", "scoring_image") if now.get(name) == ""]
-    changed = [name for name in _PARTS if now.get(name) != last.get(name) or name in unknown]
+    changed = [name for name in _FINGERPRINT_LABELS if now.get(name) != last.get(name) or name in unknown]
     if "job" in changed and "scoring" in changed:
         changed.remove("scoring")  # It is made from the job.
     if now["holdout"] == now.get("dataset") and "dataset" in changed and "holdout" in changed:
         changed.remove("holdout")
     if changed:
-        return True, f"Changed since {last_run}: {', '.join(_PARTS[name] for name in changed)}."
+        return True, f"Changed since {last_run}: {', '.join(_FINGERPRINT_LABELS[name] for name in changed)}."
     unchanged = f"Neither the inputs nor the job have changed since {last_run}"
     return (True, f"{unchanged}, but training was forced.") if force else (False, f"{unchanged}.")
 
@@ -391,7 +389,7 @@ def _trained_model(client: "Client", plan: Plan, run_id: str) -> Source:
     )
 
 
-def _finished(run: "Run", owner: str | None, on_log: OnLog) -> Mapping[str, float | None]:
+def _wait_for_metrics(run: "Run", owner: str | None, on_log: OnLog) -> Mapping[str, float | None]:
     try:
         return run.wait(on_log, cancel_on_interrupt=False).metrics
     except MpiflowError:
@@ -403,7 +401,7 @@ def _finished(run: "Run", owner: str | None, on_log: OnLog) -> Mapping[str, floa
 
 
 def _score(score: Score, metric: str, role: str) -> float | None:
-    """NaN is a verdict on a model. No such metric is a fault in the scoring, and must not pass for a lost contest."""
+    """NaN is a bad score. A missing metric is an error in the scoring, and must not look like a rejected model."""
     if isinstance(score, Mapping) and metric not in score:
         raise BadInput(
             f"metric: The scoring of the {role} model reported no {metric}, so nothing is promoted. "

@@ -1,4 +1,4 @@
-"""Data that one step of a pipeline hands to the next, by reference."""
+"""References to data, which one step of a pipeline passes to the next."""
 
 import json
 import tempfile
@@ -18,12 +18,12 @@ _LARGEST_FILE = 1 << 16
 
 
 class Reference(Data, frozen=True):
-    """Where a staged input or a trained model is. An empty `uri` says that there is none."""
+    """Where a staged input or a trained model is. An empty `uri` means that there is none."""
 
     uri: str
     digest: str | None = None
     globs: str = ""
-    """Those that chose its files, as `globs_of` writes them."""
+    """The include and exclude globs that were applied, as `globs_of` writes them."""
     secret: str | None = None
     namespace: str | None = None
     """The Secret's namespace. None for a local run."""
@@ -32,7 +32,7 @@ class Reference(Data, frozen=True):
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self | None:
-        """None for what is not ours: a user's own metadata may have a `uri` too."""
+        """None if the fields are not a reference: a user's own metadata may have a `uri` too."""
         if fields.get("uri") != "" and not _OUR_KEYS & fields.keys():
             return None
         try:

@@ -3,7 +3,7 @@
 HOME/runs/RUN/record.json
 HOME/runs/RUN/attempts/N/    one supervisor's folder, with the log
 HOME/runs/RUN/tasks/NAME/    staging and collecting
-HOME/runs/RUN/drivers/ID/    the run's own client, and the submitter's environment until the run is over
+HOME/runs/RUN/drivers/ID/    the run's driver, and the submitter's environment until the run is over
 HOME/reserve                 space that is given up when the disk is full
 HOME/secrets/NAME/KEY        what a Secret is on a cluster
 HOME/workspace/              the default workspace
@@ -25,9 +25,9 @@ from mpiflow.backends.base import Observation, Prepared, TaskState
 from mpiflow.backends.local import preflight
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.local.driver_process import Driver
-from mpiflow.backends.local.environment import find_mpirun, rank_environment, refuse_unfit
+from mpiflow.backends.local.environment import check_runnable, find_mpirun, rank_environment
 from mpiflow.backends.local.logfile import read_log
-from mpiflow.backends.local.orphans import kill_survivors
+from mpiflow.backends.local.orphans import kill_orphans
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.processes import Detached, ProcessTasks
 from mpiflow.errors import Conflict
@@ -52,7 +52,7 @@ class LocalBackend:
         self._submissions: set[str] = set()
 
     def prepare(self, job: MPIJob) -> Prepared:
-        refuse_unfit(job)
+        check_runnable(job)
         context = {
             "backend": "local",
             "home": str(self.home),
@@ -185,7 +185,7 @@ class LocalBackend:
         with suppress(FileNotFoundError):
             succeeded = (folder / "outcome").read_text() == "succeeded"
             return Observation("succeeded" if succeeded else "failed", workers=workers)
-        message = f"The process that supervises mpirun is gone. {supervisor.failure_output()}".strip()
+        message = f"The process that supervises mpirun is gone. {supervisor.last_line()}".strip()
         lost = Fact(source="mpiflow", reason="launcher-lost", message=message)
         return Observation("failed", workers=workers, facts=(lost,))
 
@@ -199,7 +199,7 @@ class LocalBackend:
                 (supervisor.folder / "stop").touch()
         if supervisor.alive:
             return False
-        return (supervisor.folder / "outcome").exists() or kill_survivors(supervisor.folder)
+        return (supervisor.folder / "outcome").exists() or kill_orphans(supervisor.folder)
 
     def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
         first, *position = map(int, (after or "1:0:0").split(":"))
@@ -215,7 +215,7 @@ class LocalBackend:
         """A finished local run holds nothing but disk, which `mpiflow prune` frees."""
 
     def _root(self, workspace: str | None) -> Path:
-        """A job written for a cluster runs here unchanged: its pvc:// workspace gives way to the default one."""
+        """A job written for a cluster runs here unchanged: its pvc:// workspace is replaced by the default one."""
         if not workspace or workspace.startswith("pvc://"):
             return self.home / "workspace"
         return Path(workspace.removeprefix("file://")).expanduser().absolute()

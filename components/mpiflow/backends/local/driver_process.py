@@ -1,4 +1,4 @@
-"""Starts a run's driver. Whoever does so, it gets the environment of the process that submitted the run."""
+"""Starts a run's driver, always with the environment of the process that submitted the run."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from mpiflow.model.record import Record
 TASK_ENV = "MPIFLOW_TASK_ENV"
 """Carries the client's `env` to a run's driver, as JSON."""
 DRIVING = "driving"
-"""The last line of a driver that is well. One that is gone with any other has failed, and was not just killed."""
+"""The last output line of a healthy driver. A dead driver with any other last line failed, and was not killed."""
 ENVIRONMENT_VERSION = 1
 
 
@@ -39,13 +39,13 @@ class Driver(Detached):
         self._environment.unlink(missing_ok=True)
 
     def launch(self, home: Path, record: Record, task_env: Mapping[str, str]) -> None:
-        """Raises what stopped the last one, once."""
+        """If the previous driver failed, raise its error once instead."""
         env = json.loads(self._environment.read_bytes())["variables"] if self.has_environment else _current(task_env)
         output, old = self.folder / "output", self.folder / "output.old"
-        if (said := self.failure_output()) and said != DRIVING:
+        if (line := self.last_line()) and line != DRIVING:
             output.replace(old)
             raise MpiflowError(
-                f"The process that drives run {record.id} stopped: {said.removeprefix('failed: ')} "
+                f"The process that drives run {record.id} stopped: {line.removeprefix('failed: ')} "
                 f"(more in {old}). `mpiflow status {record.id}` starts another."
             )
         if old.exists() and not output.exists() and b"Fatal Python error" in old.read_bytes():

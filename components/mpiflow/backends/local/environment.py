@@ -38,7 +38,7 @@ def find_mpirun(python: str) -> str:
     raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put an MPI on PATH.")
 
 
-def refuse_unfit(job: MPIJob) -> None:
+def check_runnable(job: MPIJob) -> None:
     if not job.manifest and job.world_size > (most := max(MAX_RANKS, 2 * (os.cpu_count() or 1))):
         raise InvalidJob(
             f"The job has {job.world_size:,} ranks, and one machine runs at most {most:,}. "

@@ -1,4 +1,4 @@
-"""The limits that an attempt's supervisor holds by itself, as a launcher does on a cluster."""
+"""The timeouts and the lease, which the supervisor enforces with no driver, as the launcher does on a cluster."""
 
 import json
 import time
@@ -23,7 +23,7 @@ class Limits:
     def printed(self) -> None:
         self._printed = time.monotonic()
 
-    def passed(self) -> str | None:
+    def exceeded(self) -> str | None:
         """The kind of fault and its message, once a limit has run out."""
         now = time.monotonic()
         if self._started is not None:

@@ -16,11 +16,12 @@ SEGMENT_BYTES = 8 << 20
 LAST_SEGMENTS = 3
 LONGEST_LINE = 1 << 20
 REDRAW_SECONDS = 10.0
-MOST_WAITING = 128 << 10
+MAX_BUFFERED = 128 << 10
+_GAP = "[... the log is too long to keep whole: lines are left out ...]"
 
 
 class Lines:
-    """Makes whole lines of one stream. A progress bar that redraws itself gives a line now and then."""
+    """Splits one stream into lines. A progress bar that redraws itself gives a line every `REDRAW_SECONDS`."""
 
     def __init__(self) -> None:
         self._partial = b""
@@ -53,20 +54,20 @@ class LogWriter:
         self._folder = folder
         self._segment = 0
         self._file = (folder / "log.0").open("ab", buffering=0)
-        self._waiting = b""
+        self._buffer = b""
 
     def write(self, rank: int | None, lines: Iterable[bytes]) -> None:
         head = f"{time.time():.3f}\t{'' if rank is None else rank}\t".encode()
-        self._waiting += b"".join([head + line + b"\n" for line in lines])
+        self._buffer += b"".join([head + line + b"\n" for line in lines])
         try:
             self._flush()
         except OSError as error:
             if not is_full(error):
                 raise
-            if len(self._waiting) > MOST_WAITING:
-                when = self._waiting.partition(b"\t")[0]
-                newest = self._waiting[-MOST_WAITING // 2 :].partition(b"\n")[2]
-                self._waiting = when + b"\t\t[... the disk was full: lines are left out ...]\n" + newest
+            if len(self._buffer) > MAX_BUFFERED:
+                when = self._buffer.partition(b"\t")[0]
+                newest = self._buffer[-MAX_BUFFERED // 2 :].partition(b"\n")[2]
+                self._buffer = when + b"\t\t[... the disk was full: lines are left out ...]\n" + newest
 
     def _flush(self) -> None:
         if self._file.tell() > SEGMENT_BYTES:
@@ -75,14 +76,14 @@ class LogWriter:
             self._file, self._segment = following, self._segment + 1
             if self._segment > LAST_SEGMENTS:
                 (self._folder / f"log.{self._segment - LAST_SEGMENTS}").unlink()
-        while self._waiting:
-            written = self._file.write(self._waiting)
-            whole = self._waiting.rfind(b"\n", 0, written) + 1
+        while self._buffer:
+            written = self._file.write(self._buffer)
+            whole = self._buffer.rfind(b"\n", 0, written) + 1
             if whole < written:
                 self._file.seek(self._file.truncate(self._file.tell() - written + whole))
             if not whole:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            self._waiting = self._waiting[whole:]
+            self._buffer = self._buffer[whole:]
 
 
 def read_log(folder: Path, segment: int = 0, offset: int = 0) -> Iterator[tuple[float, int | None, str, int, int]]:
@@ -103,13 +104,7 @@ def read_log(folder: Path, segment: int = 0, offset: int = 0) -> Iterator[tuple[
                     return
                 when, rank, text = raw[:-1].split(b"\t", 2)
                 if skipped:
-                    yield (
-                        float(when),
-                        None,
-                        "[... the log is too long to keep whole: lines are left out ...]",
-                        number,
-                        0,
-                    )
+                    yield float(when), None, _GAP, number, 0
                     skipped = False
                 offset += len(raw)
                 yield float(when), int(rank) if rank else None, text.decode(errors="replace"), number, offset

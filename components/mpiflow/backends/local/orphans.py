@@ -26,7 +26,7 @@ def reap_orphans(own_child: int) -> None:
             os.waitpid(ended.si_pid, 0)
 
 
-def kill_survivors(folder: Path, *, as_supervisor: bool = False) -> bool:
+def kill_orphans(folder: Path, *, as_supervisor: bool = False) -> bool:
     """SIGKILL whatever has the attempt's marker, or its supervisor's session or ancestry. True if none was left."""
     none_left = True
     session = os.getsid(0) if as_supervisor else None

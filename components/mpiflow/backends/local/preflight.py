@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpiflow.backends.local.environment import find_mpirun, refuse_unfit, search_path
+from mpiflow.backends.local.environment import check_runnable, find_mpirun, search_path
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
@@ -14,7 +14,7 @@ from mpiflow.model.check import Check
 
 def run_checks(job: MPIJob, secrets: Path) -> Iterator[Check]:
     try:
-        refuse_unfit(job)
+        check_runnable(job)
     except InvalidJob as error:
         yield Check.failed("job", str(error))
         return
@@ -51,10 +51,10 @@ def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
 def _mpirun() -> Check:
     try:
         mpirun = find_mpirun(sys.executable)
-        said = subprocess.run([mpirun, "--version"], capture_output=True, text=True, timeout=60, check=True).stdout
+        output = subprocess.run([mpirun, "--version"], capture_output=True, text=True, timeout=60, check=True).stdout
     except InvalidJob as error:
         return Check.failed("mpi", str(error))
     except (OSError, subprocess.SubprocessError) as error:
         return Check.failed("mpi", f"mpirun does not run: {error}", "Install the MPI again, or set MPIFLOW_MPIRUN.")
-    first, second, *_ = (" ".join(line.split()) for line in (*said.splitlines(), "", ""))
+    first, second, *_ = (" ".join(line.split()) for line in (*output.splitlines(), "", ""))
     return Check.ok("mpi", f"{mpirun} is {f'MPICH, {second}' if first.startswith('HYDRA') else first}.")

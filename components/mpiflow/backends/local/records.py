@@ -47,7 +47,7 @@ class Records:
         known = self._parsed.get(run)
         if known is None or known.revision != _revision(text):
             try:
-                known = self._parsed[run] = _stamped(Record.model_validate_json(text), text)
+                known = self._parsed[run] = _with_revision(Record.model_validate_json(text), text)
             except ValidationError as error:
                 raise MpiflowError(
                     f"The record {path} is damaged, or from a later mpiflow ({error.errors()[0]['msg']}). "
@@ -94,16 +94,16 @@ class Records:
 
     def _write(self, record: Record) -> Record:
         text = record.model_dump_json(indent=1).encode()
-        draft = self.folder(record.id) / "record.tmp"
+        temporary = self.folder(record.id) / "record.tmp"
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(draft.with_suffix(".json"))
+            temporary.replace(temporary.with_suffix(".json"))
         finally:
-            draft.unlink(missing_ok=True)
-        return _stamped(record, text)
+            temporary.unlink(missing_ok=True)
+        return _with_revision(record, text)
 
     def _not_found(self, run: str) -> RunNotFound:
         return RunNotFound(f"No run is named {run!r} in {self._runs.parent}. `mpiflow list --local` shows the runs.")
@@ -113,5 +113,5 @@ def _revision(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()
 
 
-def _stamped(record: Record, text: bytes) -> Record:
+def _with_revision(record: Record, text: bytes) -> Record:
     return record.changed(revision=_revision(text), uid=record.created.isoformat())

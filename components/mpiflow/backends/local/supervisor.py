@@ -17,10 +17,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpiflow.backends.local.disk_reserve import Reserve, has_room, is_full
+from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.local.limits import Limits
-from mpiflow.backends.local.logfile import MOST_WAITING, Lines, LogWriter, read_log
-from mpiflow.backends.local.orphans import MARKER, adopt_orphans, kill_survivors, reap_orphans
+from mpiflow.backends.local.logfile import MAX_BUFFERED, Lines, LogWriter, read_log
+from mpiflow.backends.local.orphans import MARKER, adopt_orphans, kill_orphans, reap_orphans
 from mpiflow.launch.events import PREFIX, Event, read_event
 from mpiflow_initializers import workspace
 from mpiflow_initializers.errors import MpiflowError
@@ -53,12 +53,13 @@ class Supervisor:
         self._ranks = folder / "ranks"
         self._plan = plan
         self._log = LogWriter(folder)
+        self._reserve = Reserve(Path(plan.home))
         self._selector = selectors.DefaultSelector()
         self._streams: dict[int | None, tuple[int, Lines]] = {}
         self._events = (self._ranks / "events").open("a+b", buffering=0), Lines()
         self._started: set[int | None] = set()
         self._exits: dict[int | None, int | None] = {}
-        self._spoiled = False
+        self._failed = False
         self._stopping = False
         self._give_up_at = float("inf")
         self._limits = Limits(Path(plan.record), plan.timeout, plan.stall_timeout)
@@ -71,17 +72,17 @@ class Supervisor:
         except MpiflowError as error:
             self._note(f"fault kind=staging-failed -- {' '.join(str(error).split())}")
         except OSError as error:
-            if not is_full(error) and all(map(has_room, self._disks())):
+            if not is_full(error) and not any(map(self._reserve.is_disk_full, self._disks())):
                 raise
         finally:
-            self._full_disk = next((path for path in self._disks() if not has_room(path)), None)
-            while not kill_survivors(self._folder, as_supervisor=True):
+            self._full_disk = next(filter(self._reserve.is_disk_full, self._disks()), None)
+            while not kill_orphans(self._folder, as_supervisor=True):
                 time.sleep(0.05)
-        Reserve(Path(self._plan.home)).make_room(MOST_WAITING)
+        self._reserve.make_room(MAX_BUFFERED)
         self._read_events()
         for rank in self._streams:
             self._drain(rank)
-        self._conclude(code)
+        self._write_outcome(code)
 
     def _disks(self) -> tuple[Path, Path]:
         return Path(self._plan.workspace), self._folder
@@ -102,14 +103,9 @@ class Supervisor:
         checkpoints = root / workspace.checkpoints(plan.run)
         for folder in (checkpoints, root / workspace.output(plan.run)):
             folder.mkdir(parents=True, exist_ok=True)
-        run_task(
-            Task(
-                "resume", plan.run, plan.attempt, plan.incarnation, world_size=plan.world_size, workspace=plan.workspace
-            )
-        )
-        name, *skipped = (
-            (root / workspace.resume_file(plan.run, plan.attempt, plan.incarnation)).read_text().splitlines()
-        )
+        attempt = plan.run, plan.attempt, plan.incarnation
+        run_task(Task("resume", *attempt, world_size=plan.world_size, workspace=plan.workspace))
+        name, *skipped = (root / workspace.resume_file(*attempt)).read_text().splitlines()
         for reason in skipped:
             self._note(f"skipped -- {reason}")
         self._note(f"resume checkpoint={name}")
@@ -130,8 +126,8 @@ class Supervisor:
             for key, _ in ready:
                 self._read(key.data)
             reap_orphans(mpirun.pid)
-            if not self._spoiled and (passed := self._limits.passed()):
-                self._note(f"fault kind={passed}")
+            if not self._failed and (limit := self._limits.exceeded()):
+                self._note(f"fault kind={limit}")
                 self._stop_ranks()
             if not self._stopping and ((self._folder / "stop").exists() or not self._ranks.exists()):
                 self._stop_ranks()
@@ -147,7 +143,7 @@ class Supervisor:
 
     def _stop_ranks(self) -> None:
         """The ranks are signalled directly, since mpirun would kill them within a second."""
-        self._stopping = self._spoiled = True
+        self._stopping = self._failed = True
         self._note("stopping")
         self._give_up_at = time.monotonic()
         with suppress(OSError):
@@ -186,9 +182,9 @@ class Supervisor:
                 self._drain(event.number("rank"))
             self._log.write(None, [line])
             if event:
-                self._account(event)
+                self._handle_event(event)
 
-    def _account(self, event: Event) -> None:
+    def _handle_event(self, event: Event) -> None:
         rank, size = event.number("rank"), self._plan.world_size
         if event.name == "start":
             if event.number("size") != size or rank in self._started:
@@ -200,30 +196,30 @@ class Supervisor:
                 (self._folder / "running").touch()
         elif event.name == "exit":
             self._exits[rank] = event.number("code")
-        if (event.name == "fault" or (event.name == "exit" and event.number("code"))) and not self._spoiled:
-            self._spoiled = True
+        if (event.name == "fault" or (event.name == "exit" and event.number("code"))) and not self._failed:
+            self._failed = True
             self._give_up_at = time.monotonic() + (0 if event.name == "fault" else TEARDOWN_SECONDS)
 
     def _note(self, text: str) -> None:
         self._log.write(None, [(PREFIX + text).encode(errors="replace")])
         if event := read_event(PREFIX + text):
-            self._account(event)
+            self._handle_event(event)
 
-    def _conclude(self, code: int | None) -> None:
+    def _write_outcome(self, code: int | None) -> None:
         plan, root = self._plan, Path(self._plan.workspace)
-        all_well = code == 0 and not self._spoiled and len(self._exits) == plan.world_size
-        if self._full_disk and not (all_well or self._stopping):
+        succeeded = code == 0 and not self._failed and len(self._exits) == plan.world_size
+        if self._full_disk and not (succeeded or self._stopping):
             first = next((f" rank={rank}" for rank, ended in self._exits.items() if ended), "")
             self._note(f"fault kind=disk-full{first} -- No space left on the device that holds {self._full_disk}")
-        if code == 0 and not self._spoiled and len(self._exits) != plan.world_size:
+        if code == 0 and not self._failed and len(self._exits) != plan.world_size:
             self._note(f"fault kind=wrong-world-size -- only {len(self._exits)} of {plan.world_size} ranks ran")
-        if code is not None and code < 0 and not self._spoiled:
+        if code is not None and code < 0 and not self._failed:
             self._note(f"fault kind=launcher-lost -- mpirun was killed by signal {-code}")
-        outcome = "succeeded" if code == 0 and not self._spoiled else "failed"
+        outcome = "succeeded" if code == 0 and not self._failed else "failed"
         self._note(f"end outcome={outcome} code={1 if code is None else 128 - code if code < 0 else code}")
         with suppress(OSError):  # A full workspace must not hide how the ranks ended.
             self._export_log(root / workspace.logs(plan.run) / f"attempt-{plan.attempt}.log")
-        Reserve(Path(plan.home)).make_room()
+        self._reserve.make_room()
         with suppress(OSError):
             _write(root / workspace.outcome_file(plan.run, plan.attempt, plan.incarnation), outcome)
         _write(self._folder / "outcome", outcome)
@@ -245,9 +241,9 @@ def _working_copy(staged: Path, copy: Path) -> Path:
 
 
 def _write(path: Path, text: str) -> None:
-    draft = path.with_suffix(".tmp")
-    draft.write_text(text)
-    draft.replace(path)
+    temporary = path.with_suffix(".tmp")
+    temporary.write_text(text)
+    temporary.replace(path)
 
 
 def _free_port() -> str:
