@@ -6,8 +6,9 @@ import secrets
 
 import pytest
 
-from cluster.harness.ranks import launcher_log, pods, python_job, reports, start, wait_for_line
+from cluster.harness.ranks import launcher_log, python_job, reports, start, wait_for_line
 from mpiflow import JobFailed
+from support.cluster_runs import pods_of
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
@@ -110,7 +111,7 @@ def test_settings_reach_the_workers_and_the_launcher_holds_no_gpu(space):
     )
     run = start(space, job)
     wait_for_line(space, run, "note")
-    [worker], [launcher] = pods(space, run, "node"), pods(space, run, "launcher")
+    [worker], [launcher] = pods_of(space, run, "node"), pods_of(space, run, "launcher")
     run.step()
     run.cancel()
 
@@ -204,7 +205,7 @@ def test_when_one_worker_is_deleted_the_ranks_of_all_workers_save(cluster, space
     run = start(space, python_job(cluster.images[image], SAVES_ON_SIGTERM, workers=2, grace_period="2m"))
     wait_for_line(space, run, "[rank 0] up")
 
-    space.kubectl("delete", "pod", pods(space, run, "node")[0]["metadata"]["name"])
+    space.kubectl("delete", "pod", pods_of(space, run, "node")[0]["metadata"]["name"])
 
     assert saved(space, run) == ["saved-0", "saved-1"]
     run.cancel()
@@ -229,7 +230,9 @@ def test_a_worker_kills_its_ranks_once_a_later_attempt_has_begun(space):
 
     first.with_name("2").mkdir()
 
-    assert "the run has gone on without this worker" in until(lambda: failure_output(space, run), "the worker's end")
+    assert "the run has gone on without this worker" in until(
+        lambda: termination_messages(space, run), "the worker's end"
+    )
     assert saved(space, run) == []
 
 
@@ -240,12 +243,12 @@ def test_workers_give_up_when_no_launcher_comes(cluster):
     run = start(space, python_job(space.image, "pass"))
 
     assert "no launcher came within 5 seconds" in until(
-        lambda: failure_output(space, run), "the worker's end", timeout=300
+        lambda: termination_messages(space, run), "the worker's end", timeout=300
     )
 
 
-def failure_output(space, run):
-    statuses = [status for pod in pods(space, run, "node") for status in pod["status"].get("containerStatuses", ())]
+def termination_messages(space, run):
+    statuses = [status for pod in pods_of(space, run, "node") for status in pod["status"].get("containerStatuses", ())]
     return "".join(status["state"].get("terminated", {}).get("message", "") for status in statuses)
 
 

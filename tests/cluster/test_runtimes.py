@@ -4,8 +4,9 @@ import pytest
 import yaml
 
 from cluster.harness.host import REPOSITORY
-from cluster.harness.ranks import pods, python_job, wait_for_trainjob
+from cluster.harness.ranks import python_job, wait_for_trainjob
 from cluster.harness.spaces import RACK
+from support.cluster_runs import pods_of
 from support.side_by_side import side_by_side, started  # noqa: F401
 
 
@@ -39,4 +40,4 @@ def test_kueue_places_the_workers_within_the_required_topology(cluster):
     ]
     assert asked["topologyRequest"]["required"] == RACK
     assert "topologyAssignment" in placed
-    assert "kubernetes.io/hostname" in pods(space, run, "launcher")[0]["spec"]["nodeSelector"]
+    assert "kubernetes.io/hostname" in pods_of(space, run, "launcher")[0]["spec"]["nodeSelector"]

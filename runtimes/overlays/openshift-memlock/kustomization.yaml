@@ -1,4 +1,4 @@
-# Lifts the locked-memory limit that RDMA needs lifted. Applying it REBOOTS every node of the pool, one by one.
+# Removes the locked-memory limit, as RDMA needs. Applying it REBOOTS every node of the pool, one by one.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -4,7 +4,7 @@ import json
 import textwrap
 
 from mpiflow import MPIJob
-from mpiflow.backends.kubernetes.api.actions import RUNTIME_UNSEEN
+from mpiflow.backends.kubernetes.api.actions import RUNTIME_NOT_CACHED
 from support.waiting import until
 
 _PRELUDE = """import json, os, socket, sys
@@ -29,10 +29,6 @@ def start(space, job):
     run = space.client().submit(job)
     until(lambda: run.step() and space.get("trainjobs", selector=f"mpiflow.dev/run={run.id}"), "the TrainJob")
     return run
-
-
-def pods(space, run, role):
-    return space.get("pods", selector=f"mpiflow.dev/run={run.id},jobset.sigs.k8s.io/replicatedjob-name={role}")
 
 
 def launcher_log(space, run):
@@ -64,7 +60,7 @@ def once_trainer_sees_the_runtime(send):
         try:
             return [send()]
         except RuntimeError as error:
-            if not RUNTIME_UNSEEN.search(str(error)):
+            if not RUNTIME_NOT_CACHED.search(str(error)):
                 raise
             return []
 

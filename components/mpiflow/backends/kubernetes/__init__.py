@@ -9,7 +9,7 @@ __all__ = ["KubernetesBackend"]
 
 
 def __getattr__(name: str) -> object:
-    """Rendering is pure, and should not have to load the modules that talk to a cluster."""
+    """Imported lazily, so that rendering does not load the API client."""
     if name not in __all__:
         raise AttributeError(name)
     from mpiflow.backends.kubernetes.backend import KubernetesBackend

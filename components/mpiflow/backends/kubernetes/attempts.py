@@ -1,7 +1,7 @@
 """Starting, watching and ending the attempts of one run."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
@@ -21,44 +21,45 @@ from mpiflow.backends.kubernetes.api.objects import (
     is_owned_by,
     is_terminating,
     label,
-    moment,
     name_of,
+    parse_time,
 )
 from mpiflow.backends.kubernetes.logs.attempt_log import AttemptLog, Position
 from mpiflow.backends.kubernetes.observe.attempt import Snapshot, is_over, is_suspended, observe
-from mpiflow.backends.kubernetes.observe.informers import Watcher
+from mpiflow.backends.kubernetes.observe.informers import Informers
 from mpiflow.backends.kubernetes.observe.pod_facts import is_running, role
 from mpiflow.backends.kubernetes.render.common import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
+from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.errors import Unavailable
 from mpiflow.model.record import Record
 from mpiflow.model.status import LogLine
 
-WIND_DOWN = timedelta(seconds=30)
-"""How long the controllers get to finish a TrainJob whose launcher has ended, before it is deleted instead."""
+FINISH_TIMEOUT = timedelta(seconds=30)
+"""How long the controllers have to finish a TrainJob whose launcher has exited, before it is deleted."""
 
 
 class Attempts:
-    def __init__(self, api: Api, record: Record) -> None:
-        self.uid = record.uid
+    def __init__(self, api: Api, informers: Informers, renderer: Renderer, record: Record) -> None:
         self._run = record.id
         self._kind = kind_of(record.job)
-        self.watcher = Watcher(api, RUN_LABEL, record.id, self._kind)
+        self._informers = informers
+        self._renderer = renderer
         self._api = api
         self._lock = threading.Lock()
         self._logs: dict[int, AttemptLog] = {}
 
-    def start(self, record: Record, render: Callable[[], Iterable[Object]]) -> None:
-        pods = [pod for pod in self._mirrors(record.attempt.number)[1].items(fresh=True) if role(pod)]
+    def start(self, record: Record) -> None:
+        pods = [pod for pod in self._members_of(record.attempt.number)[1].items(fresh=True) if role(pod)]
         if self._owner(record, fresh=True):
             return
         if self._of_attempt(pods, record.attempt.number) or not all(map(has_ended, pods)):
             actions.fence(self._api, pods)
             raise Unavailable(f"The pods of an earlier run named {record.id} are still stopping.")
-        for body in render():
+        for body in self._renderer.attempt(record):
             stored = actions.ensure(self._api, body)
             if body["kind"] == self._kind.name:
-                self.watcher.owners.note(stored)
+                self._informers.owners.update(stored)
 
     def observe(self, record: Record) -> Observation:
         seen = self._snapshot(record, fresh=False)
@@ -72,12 +73,12 @@ class Attempts:
         return replace(observation, last_output=log.last_output)
 
     def stop(self, record: Record) -> bool:
-        if not (self._wind_down(record, fresh=False) and self._wind_down(record, fresh=True)):
+        if not (self._shut_down(record, fresh=False) and self._shut_down(record, fresh=True)):
             return False
-        if not self._owner(record, fresh=False):  # The process that deleted it may have died before this line.
+        if not self._owner(record, fresh=False):  # The process that deleted it may have died halfway.
             _remove_runtime(self._api, self._kind, record.attempt_name)
         if record.attempt.outcome == "cancelled":
-            for owner in self.watcher.owners.items():
+            for owner in self._informers.owners.items():
                 if int(label(owner, ATTEMPT_LABEL) or 0) < record.attempt.number:
                     remove_attempt(self._api, self._kind, name_of(owner))
         return True
@@ -90,7 +91,7 @@ class Attempts:
             known = attempt.number in self._logs
             log = self._log(record, attempt.number)
             if not over:
-                pods = self._mirrors(attempt.number)[1].items()
+                pods = self._members_of(attempt.number)[1].items()
                 log.read(self._log_pods(self._of_attempt(pods, attempt.number)))
             elif not log.sealed:
                 if known:
@@ -100,13 +101,12 @@ class Attempts:
             yield from log.lines(after)
 
     def close(self) -> None:
-        self.watcher.close()
         for log in list(self._logs.values()):
             log.close()
 
-    def _mirrors(self, number: int) -> tuple[Informer, Informer]:
-        """The mirrors that hold an attempt's Jobs and its pods, perhaps among others."""
-        return self.watcher.jobs, self.watcher.pods
+    def _members_of(self, number: int) -> tuple[Informer, Informer]:
+        """The informers for an attempt's Jobs and pods. They may hold other objects too."""
+        return self._informers.jobs, self._informers.pods
 
     def _selector(self, number: int) -> str:
         return f"{RUN_LABEL}={self._run},{ATTEMPT_LABEL}={number}"
@@ -125,28 +125,28 @@ class Attempts:
         return not any(is_running(pod) or has_ended(pod) for pod in self._log_pods(pods) if not is_terminating(pod))
 
     def _snapshot(self, record: Record, *, fresh: bool) -> Snapshot:
-        """Effects are read before their causes, so that a pod never seems lost when it was preempted."""
-        watcher, number = self.watcher, record.attempt.number
-        mirrors = self._mirrors(number)
-        pods, jobs = (self._of_attempt(mirror.items(fresh=fresh), number) for mirror in reversed(mirrors))
+        """Pods are read before their owner, so that a preempted pod never looks lost."""
+        informers, number = self._informers, record.attempt.number
+        members = self._members_of(number)
+        pods, jobs = (self._of_attempt(informer.items(fresh=fresh), number) for informer in reversed(members))
         owner = self._owner(record, fresh=fresh)
         queued = owner is not None and is_suspended(owner)
         starting = not queued and self._is_starting(record, pods)
-        workloads = watcher.workloads(owner, fresh=fresh) if owner and queued else ()
-        events = watcher.events(pods, fresh=fresh) if workloads is None or starting else ()
-        gone_jobs, gone_pods = (self._of_attempt(mirror.departures(), number) for mirror in mirrors)
-        leaving = watcher.leaving(pods, events) if starting else ()
-        return Snapshot(self._api.now(), owner, workloads, jobs, pods, events, gone_jobs, gone_pods, leaving)
+        workloads = informers.workloads(owner, fresh=fresh) if owner and queued else ()
+        events = informers.events(pods, fresh=fresh) if workloads is None or starting else ()
+        gone_jobs, gone_pods = (self._of_attempt(informer.deletions(), number) for informer in members)
+        terminating = informers.terminating(pods, events) if starting else ()
+        return Snapshot(self._api.now(), owner, workloads, jobs, pods, events, gone_jobs, gone_pods, terminating)
 
-    def _wind_down(self, record: Record, *, fresh: bool) -> bool:
+    def _shut_down(self, record: Record, *, fresh: bool) -> bool:
         number = record.attempt.number
         owner = self._owner(record, fresh=fresh)
-        jobs, pods = (self._of_attempt(mirror.items(fresh=fresh), number) for mirror in self._mirrors(number))
+        jobs, pods = (self._of_attempt(informer.items(fresh=fresh), number) for informer in self._members_of(number))
         launchers, log = self._log_pods(pods), self._log(record, number)
         log.read(launchers)
         log.save(now=log.complete)
         if owner and not is_terminating(owner) and not self._ends_by_itself(record, owner, launchers):
-            if log.complete or not all(map(has_ended, launchers)):  # An ended pod and its log would go at once.
+            if log.complete or not all(map(has_ended, launchers)):  # Deleting an ended pod loses its log at once.
                 log.save(now=True)
                 remove_attempt(self._api, self._kind, name_of(owner))
             return False
@@ -156,18 +156,18 @@ class Attempts:
         return log.complete and all(map(has_ended, pods)) and (owner is not None or not jobs)
 
     def _ends_by_itself(self, record: Record, owner: Object, launchers: list[Object]) -> bool:
-        """A finished TrainJob holds no quota, and stays for people to look at until it is swept."""
+        """A finished TrainJob holds no quota, so it stays for inspection until it is garbage collected."""
         if record.attempt.outcome == "cancelled":
             return False
         if is_over(owner):
             return True
         ends = [dig(status, "state", "terminated", "finishedAt") for pod in launchers for status in containers(pod)]
-        ended = max(filter(None, map(moment, ends)), default=None)
+        ended = max(filter(None, map(parse_time, ends)), default=None)
         idle = all(has_ended(pod) and not is_terminating(pod) for pod in launchers)
-        return idle and ended is not None and self._api.now() - ended < WIND_DOWN
+        return idle and ended is not None and self._api.now() - ended < FINISH_TIMEOUT
 
     def _owner(self, record: Record, *, fresh: bool) -> Object | None:
-        named = (item for item in self.watcher.owners.items(fresh=fresh) if name_of(item) == record.attempt_name)
+        named = (item for item in self._informers.owners.items(fresh=fresh) if name_of(item) == record.attempt_name)
         return next((item for item in named if is_owned_by(item, record.uid)), None)
 
     def _log(self, record: Record, attempt: int) -> AttemptLog:

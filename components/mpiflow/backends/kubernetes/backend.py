@@ -1,4 +1,4 @@
-"""The backend's interface, put together from the record, the attempts and the tasks."""
+"""The `Backend` for Kubernetes. Each method hands over to the module for records, attempts or tasks."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpiflow.backends.base import Observation, Prepared, TaskState
 from mpiflow.backends.kubernetes import events, records, task_jobs
@@ -20,14 +20,16 @@ from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, NAMESPACE, NETWO
 from mpiflow.backends.kubernetes.attempts import Attempts
 from mpiflow.backends.kubernetes.garbage_collection import collect_garbage
 from mpiflow.backends.kubernetes.logs.attempt_log import Position
-from mpiflow.backends.kubernetes.observe.informers import Watcher
-from mpiflow.backends.kubernetes.preflight.preflight import Preflight
-from mpiflow.backends.kubernetes.render.common import TASK_LABEL
+from mpiflow.backends.kubernetes.observe.informers import Informers
+from mpiflow.backends.kubernetes.preflight import preflight
+from mpiflow.backends.kubernetes.render.common import RUN_LABEL, TASK_LABEL
 from mpiflow.backends.kubernetes.render.network_policies import policy_names
 from mpiflow.backends.kubernetes.render.task_job import render_task
+from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.site import uses_kueue
-from mpiflow.backends.kubernetes.task_jobs import Tasks
+from mpiflow.backends.kubernetes.task_jobs import TaskJobs
 from mpiflow.backends.kubernetes.user_manifests.attempts import UserManifestAttempts
+from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.backends.processes import ProcessTasks
 from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob
@@ -37,9 +39,16 @@ from mpiflow.model.record import Record
 from mpiflow.model.status import LogLine
 from mpiflow_initializers.tasks.spec import Task
 
-SWEEP_SECONDS = 600
+GC_INTERVAL_SECONDS = 600
 
 log = logging.getLogger("mpiflow")
+
+
+class _WatchedRun(NamedTuple):
+    uid: str
+    informers: Informers
+    attempts: Attempts
+    tasks: TaskJobs
 
 
 class KubernetesBackend:
@@ -60,45 +69,45 @@ class KubernetesBackend:
         self._api = Api(connect(namespace, kubeconfig, context, api_client))
         self.namespace = self._api.namespace
         self._env = dict(env or {})
-        self._preflight = Preflight(self._api)
+        self._renderer = Renderer(self._api)
         self._lock = threading.Lock()
-        self._runs: dict[str, tuple[Attempts, Tasks]] = {}
-        self._parsed: dict[str, Record] = {}
-        self._lone_tasks: dict[str, Tasks] = {}
-        self._tasks_here: set[str] = set()
-        self._swept = float("-inf")
+        self._runs: dict[str, _WatchedRun] = {}
+        self._parsed_records: dict[str, Record] = {}
+        self._standalone_tasks: dict[str, TaskJobs] = {}
+        self._local_tasks: set[str] = set()
+        self._last_gc = float("-inf")
 
     def prepare(self, job: MPIJob) -> Prepared:
-        return self._preflight.prepare(job)
+        return preflight.prepare(self._renderer, job)
 
     def run_checks(self, record: Record) -> list[Check]:
-        return self._preflight.run_checks(record)
+        return preflight.run_checks(self._renderer, record)
 
     def render(self, record: Record) -> list[dict[str, Any]]:
-        return [records.render_record(record, self.namespace), *self._preflight.attempt_objects(record)]
+        return [records.render_record(record, self.namespace), *self._renderer.attempt(record)]
 
     def create(self, record: Record) -> Record:
-        created = self._noted(records.create(self._api, record))
-        events.announce(self._api, created, None)
+        created = self._parse_and_cache(records.create(self._api, record))
+        events.emit(self._api, created, None)
         return created
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         watched = None if fresh else self._runs.get(run)
-        copies = watched[0].watcher.record.items() if watched else []
+        copies = watched.informers.record.items() if watched else []
         if len(copies) == 1 and label(copies[0], records.HOLDS_LABEL) == "record":
-            last = self._parsed.get(run)
+            last = self._parsed_records.get(run)
             if not last or last.revision != copies[0]["metadata"]["resourceVersion"]:
-                last = self._parsed[run] = records.parse_record(copies[0])
+                last = self._parsed_records[run] = records.parse_record(copies[0])
             return last
-        return self._noted(records.fetch(self._api, run))
+        return self._parse_and_cache(records.fetch(self._api, run))
 
     def save(self, record: Record) -> Record:
         try:
-            saved = self._noted(records.replace(self._api, record))
+            saved = self._parse_and_cache(records.replace(self._api, record))
         except Conflict:
-            self.load(record.id, fresh=True)  # So that the caller's next load is no longer behind.
+            self.load(record.id, fresh=True)  # Refreshes the cache for the caller's next load.
             raise
-        events.announce(self._api, saved, record)
+        events.emit(self._api, saved, record)
         self._drop_policy_if_over(saved)
         return saved
 
@@ -109,22 +118,22 @@ class KubernetesBackend:
                 found.append(records.parse_record(item))
             except MpiflowError as error:
                 log.warning("%s", error)
-        with contextlib.suppress(Forbidden):  # Then the account's rights are the namespace's own, so that exists.
+        with contextlib.suppress(Forbidden):  # An account with only namespaced rights: the namespace exists.
             if not found and self._api.get(NAMESPACE, self.namespace) is None:
                 raise BadInput(f"The namespace {self.namespace} does not exist. Name another with -n.")
         return found
 
     def delete(self, run: str) -> None:
         with contextlib.suppress(RunNotFound):
-            records.fetch(self._api, run)  # Never any other ConfigMap.
+            records.fetch(self._api, run)  # Raises unless the ConfigMap is a record.
             self._api.delete(CONFIG_MAP, run)
         self.release(run)
 
     def keep_driven(self, record: Record) -> None:
-        """Nothing to do: what must go on with no client alive is done by the pods."""
+        """Nothing to do: the pods handle what must go on without a client."""
 
     def locate(self, workspace: str | None, path: str) -> str:
-        root = workspace or self._preflight.site().workspace
+        root = workspace or self._renderer.site().workspace
         return f"{root.rstrip('/')}/{path}" if root else path
 
     def can_run_tasks(self, job: MPIJob) -> bool:
@@ -134,18 +143,18 @@ class KubernetesBackend:
         self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
     ) -> TaskState:
         job = record.job if record else job
-        if record is None and self._runs_here(task, workspace, job):
-            self._tasks_here.add(name)
+        if record is None and self._runs_locally(task, workspace, job):
+            self._local_tasks.add(name)
             return self._processes.task(name, replace(task, workspace=(workspace or "").removeprefix("file://")))
 
         scheduling = job.scheduling if job else Scheduling()
         if not record and not scheduling.queue:
-            scheduling = scheduling.model_copy(update={"queue": self._preflight.site().queue, "gang": None})
+            scheduling = scheduling.model_copy(update={"queue": self._renderer.site().queue, "gang": None})
 
-        def render(needs: task_jobs.Needs) -> Iterator[Object]:
-            site = self._preflight.site()
+        def render(needs: task_jobs.TaskNeeds) -> Iterator[Object]:
+            site = self._renderer.site()
             if record:
-                yield from self._preflight.policies(record)
+                yield from self._renderer.policies(record)
             yield render_task(
                 name,
                 task,
@@ -153,75 +162,83 @@ class KubernetesBackend:
                 site,
                 record,
                 namespace=self.namespace,
-                openshift=self._preflight.openshift,
+                openshift=self._renderer.openshift,
                 job=job,
                 queue=scheduling.queue if needs.queue and uses_kueue(scheduling) else None,
                 whole_claims=needs.whole_claims,
             )
 
-        has_news = task.kind != "upload" or bool(task.to)
-        return self._tasks(name, record).state(name, render, scheduling, with_progress=has_news)
+        prints_progress = task.kind != "upload" or bool(task.to)
+        return self._tasks(name, record).state(name, render, scheduling, with_progress=prints_progress)
 
     def drop_task(self, name: str, record: Record | None) -> bool:
-        if name in self._tasks_here:
+        if name in self._local_tasks:
             if gone := self._processes.drop(name):
-                self._tasks_here.discard(name)
+                self._local_tasks.discard(name)
             return gone
         gone = self._tasks(name, record).drop(name)
         if gone and record:
             self._drop_policy_if_over(record)
-        elif gone and (lone := self._lone_tasks.pop(name, None)):
-            lone.watcher.close()
+        elif gone and (standalone := self._standalone_tasks.pop(name, None)):
+            standalone.close()
         return gone
 
     def start(self, record: Record) -> None:
-        self._run(record)[0].start(record, lambda: self._preflight.attempt_objects(record))
+        self._run(record).attempts.start(record)
 
     def observe(self, record: Record) -> Observation:
-        return self._run(record)[0].observe(record)
+        return self._run(record).attempts.observe(record)
 
     def stop(self, record: Record) -> bool:
-        return self._run(record)[0].stop(record)
+        return self._run(record).attempts.stop(record)
 
     def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
-        return self._run(record)[0].logs(record, Position.parse(after))
+        return self._run(record).attempts.logs(record, Position.parse(after))
 
     def release(self, run: str) -> None:
-        self._parsed.pop(run, None)
+        self._parsed_records.pop(run, None)
         if watched := self._runs.pop(run, None):
-            watched[0].close()
+            watched.informers.close()
+            watched.attempts.close()
 
     def collect_garbage(self) -> None:
-        if time.monotonic() - self._swept < SWEEP_SECONDS:
+        if time.monotonic() - self._last_gc < GC_INTERVAL_SECONDS:
             return
-        self._swept = time.monotonic()
+        self._last_gc = time.monotonic()
         try:
-            site = self._preflight.site()
+            site = self._renderer.site()
             collect_garbage(self._api, site.keep_pods, site.keep_records)
         except MpiflowError as error:
-            log.debug("Finished runs were not swept: %s", error)
+            log.debug("Finished runs were not garbage collected: %s", error)
 
-    def _noted(self, item: Object) -> Record:
+    def _parse_and_cache(self, item: Object) -> Record:
         record = records.parse_record(item)
         if watched := self._runs.get(record.id):
-            watched[0].watcher.record.note(item)
+            watched.informers.record.update(item)
         return record
 
-    def _run(self, record: Record) -> tuple[Attempts, Tasks]:
+    def _run(self, record: Record) -> _WatchedRun:
         with self._lock:
-            if record.id not in self._runs or self._runs[record.id][0].uid != record.uid:
+            if record.id not in self._runs or self._runs[record.id].uid != record.uid:
                 self.release(record.id)
-                attempts = (UserManifestAttempts if record.job.manifest else Attempts)(self._api, record)
-                self._runs[record.id] = (attempts, Tasks(self._api, attempts.watcher, record.uid))
+                informers = Informers(self._api, RUN_LABEL, record.id, kind_of(record.job))
+                attempts = UserManifestAttempts if record.job.manifest else Attempts
+                self._runs[record.id] = _WatchedRun(
+                    record.uid,
+                    informers,
+                    attempts(self._api, informers, self._renderer, record),
+                    TaskJobs(self._api, informers, record.uid),
+                )
             return self._runs[record.id]
 
-    def _tasks(self, name: str, record: Record | None) -> Tasks:
+    def _tasks(self, name: str, record: Record | None) -> TaskJobs:
         if record:
-            return self._run(record)[1]
-        return self._lone_tasks.setdefault(name, Tasks(self._api, Watcher(self._api, TASK_LABEL, name), None))
+            return self._run(record).tasks
+        informers = Informers(self._api, TASK_LABEL, name)
+        return self._standalone_tasks.setdefault(name, TaskJobs(self._api, informers, None))
 
-    def _runs_here(self, task: Task, workspace: str | None, job: MPIJob | None) -> bool:
-        """A plain path is on the caller's machine. So is work that needs no volume, Secret or service account."""
+    def _runs_locally(self, task: Task, workspace: str | None, job: MPIJob | None) -> bool:
+        """A task needs no pod if its workspace is a local path, or if it uses no volume, Secret or service account."""
         if workspace:
             return not workspace.startswith("pvc://")
         needs_volume = task.kind != "call" or task.operation == "prune" or "pvc://" in str(task.arguments)
@@ -235,6 +252,6 @@ class KubernetesBackend:
 
     def _drop_policy_if_over(self, record: Record) -> None:
         if record.phase.final and not record.job.manifest:
-            with contextlib.suppress(ApiError):  # It selects no live pod, and goes with the record in any case.
+            with contextlib.suppress(ApiError):  # They select no live pod, and are deleted with the record anyway.
                 for name in policy_names(record.id):
                     self._api.delete(NETWORK_POLICY, name)

@@ -3,15 +3,15 @@
 import contextlib
 
 from mpiflow.backends.kubernetes.api.client import Api, ApiError
-from mpiflow.backends.kubernetes.api.objects import EVENT, Object
-from mpiflow.backends.kubernetes.observe.pod_facts import short
+from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, EVENT, Object
+from mpiflow.backends.kubernetes.observe.pod_facts import truncate
 from mpiflow.backends.kubernetes.render.common import metadata, run_labels
 from mpiflow.model.record import Change, Record
 from mpiflow.model.status import Phase
 
 
-def announce(api: Api, saved: Record, before: Record | None) -> None:
-    """Only the process whose write was stored gets here, so no change is told twice. A lost Event stops nothing."""
+def emit(api: Api, saved: Record, before: Record | None) -> None:
+    """Called only after a successful write, so no change is emitted twice. Best effort."""
     since = before.stored_until if before else None
     for change in saved.history:
         if since is None or change.time > since:
@@ -23,15 +23,14 @@ def render_event(record: Record, change: Change, namespace: str) -> Object:
     failed = record.diagnosis if change.phase == Phase.FAILED else None
     detail = f"{failed.summary} ({failed.kind})" if failed else change.detail
     name, time = f"{record.id}.{int(change.time.timestamp() * 1e6):x}", f"{change.time:%Y-%m-%dT%H:%M:%SZ}"
-    about = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": record.id, "uid": record.uid}
+    about = {**CONFIG_MAP.type_meta, "namespace": namespace, "name": record.id, "uid": record.uid}
     return {
-        "apiVersion": "v1",
-        "kind": "Event",
+        **EVENT.type_meta,
         "metadata": metadata(name, namespace, run_labels(record), None),
         "involvedObject": about,
         "type": "Warning" if change.phase in (Phase.FAILED, Phase.RESTARTING) else "Normal",
         "reason": change.phase.value,
-        "message": short(f"Attempt {change.attempt}: {detail or change.phase}"),
+        "message": truncate(f"Attempt {change.attempt}: {detail or change.phase}"),
         "source": {"component": "mpiflow"},
         "firstTimestamp": time,
         "lastTimestamp": time,

@@ -15,8 +15,8 @@ from mpiflow.backends.kubernetes.api.objects import (
     created,
     dig,
     label,
-    moment,
     name_of,
+    parse_time,
 )
 from mpiflow.backends.kubernetes.attempts import remove_attempt
 from mpiflow.backends.kubernetes.records import FINISHED_ANNOTATION, RECORDS
@@ -26,14 +26,14 @@ from mpiflow.backends.kubernetes.render.network_policies import policy_names
 
 def collect_garbage(api: Api, keep_pods: timedelta, keep_records: timedelta) -> None:
     now = api.now()
-    # Listed before the records, so that nothing of a run that is started again meanwhile can be among them.
+    # Listed before the records, so that they include nothing of a run that is restarted meanwhile.
     attempts = [(kind, item) for kind in (TRAIN_JOB, MPI_JOB) for item in _attempts(api, kind)]
     tasks = api.find(JOB, f"{RUN_LABEL},{TASK_LABEL}", only_metadata=True)
     stale = set()
     for record in api.find(CONFIG_MAP, RECORDS, only_metadata=True):
-        finished = moment(dig(record, "metadata", "annotations", FINISHED_ANNOTATION))
+        finished = parse_time(dig(record, "metadata", "annotations", FINISHED_ANNOTATION))
         if finished and now - finished > keep_records:
-            with contextlib.suppress(ApiError):  # Refused if the run has been started again.
+            with contextlib.suppress(ApiError):  # The precondition fails if the run was restarted.
                 unchanged = {"resourceVersion": record["metadata"]["resourceVersion"]}
                 api.delete(CONFIG_MAP, name_of(record), preconditions=unchanged)
         elif finished and now - finished > keep_pods:
@@ -49,7 +49,7 @@ def collect_garbage(api: Api, keep_pods: timedelta, keep_records: timedelta) -> 
 
 
 def _attempts(api: Api, kind: Kind) -> list[Object]:
-    """A cluster may have either controller alone."""
+    """A cluster may have only one of Trainer and the MPI Operator."""
     try:
         return api.find(kind, RUN_LABEL, only_metadata=True)
     except ApiError as error:

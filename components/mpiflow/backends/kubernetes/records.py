@@ -17,7 +17,7 @@ PHASE_LABEL = "mpiflow.dev/phase"
 FINISHED_ANNOTATION = "mpiflow.dev/finished"
 RECORDS = f"{HOLDS_LABEL}=record"
 _WRITE_ANNOTATION = "mpiflow.dev/write"
-"""A random mark on each write, by which we know our own when its reply was lost."""
+"""A nonce in each write, by which we recognise our own after a lost response."""
 
 
 def render_record(record: Record, namespace: str) -> Object:
@@ -27,7 +27,7 @@ def render_record(record: Record, namespace: str) -> Object:
         metadata["annotations"] = {FINISHED_ANNOTATION: record.history[-1].time.isoformat()}
     lease = str(int(record.lease_until.timestamp())) if record.lease_until else ""
     document = json.dumps(record.model_dump(mode="json"), separators=(",", ":"))
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"record": document, "lease": lease}}
+    return {**CONFIG_MAP.type_meta, "metadata": metadata, "data": {"record": document, "lease": lease}}
 
 
 def parse_record(item: Object) -> Record:
@@ -58,12 +58,12 @@ def not_found(api: Api, run: str) -> RunNotFound:
 
 
 def create(api: Api, record: Record) -> Object:
-    body = _marked(render_record(record, api.namespace))
+    body = _with_nonce(render_record(record, api.namespace))
     try:
         return api.create(CONFIG_MAP, body)
     except ApiError as error:
         if error.status == 409:
-            return _our_write(api, body)
+            return _stored_if_ours(api, body)
         if error.status == 404:
             raise InvalidJob(f"The namespace {api.namespace} does not exist. Name another with -n.") from error
         if error.status in (413, 422):
@@ -72,8 +72,8 @@ def create(api: Api, record: Record) -> Object:
 
 
 def replace(api: Api, record: Record) -> Object:
-    body = _marked(render_record(record, api.namespace))
-    if not record.revision:  # The server would take this for leave to overwrite anything.
+    body = _with_nonce(render_record(record, api.namespace))
+    if not record.revision:  # Without a resourceVersion the update is unconditional.
         raise Conflict(f"The record of {record.id} must be loaded before it is saved.")
     body["metadata"] |= {"resourceVersion": record.revision, "uid": record.uid}
     try:
@@ -82,18 +82,18 @@ def replace(api: Api, record: Record) -> Object:
         raise ReadOnly(f"This account may not change the run {record.id}. {error}") from error
     except ApiError as error:
         if error.status == 409:
-            return _our_write(api, body)
+            return _stored_if_ours(api, body)
         if error.status == 404:
             raise not_found(api, record.id) from error
         raise
 
 
-def _marked(body: Object) -> Object:
+def _with_nonce(body: Object) -> Object:
     body["metadata"].setdefault("annotations", {})[_WRITE_ANNOTATION] = secrets.token_hex(8)
     return body
 
 
-def _our_write(api: Api, body: Object) -> Object:
+def _stored_if_ours(api: Api, body: Object) -> Object:
     stored = api.get(CONFIG_MAP, name_of(body))
     mark = ("metadata", "annotations", _WRITE_ANNOTATION)
     if stored is None or dig(stored, *mark) != dig(body, *mark):

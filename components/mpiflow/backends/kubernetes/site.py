@@ -14,7 +14,7 @@ from mpiflow.job import field_types as v
 from mpiflow.job.sections import Rdma, Scheduling
 from mpiflow_initializers.mirrors.config import Mirrors
 
-CONFIG_MAP = "mpiflow-config"
+SITE_CONFIG = "mpiflow-config"
 
 
 def _from_yaml(text: object) -> object:
@@ -60,12 +60,12 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
 
     @classmethod
     def from_config(cls, data: Mapping[str, str]) -> Self:
-        """Reads the ConfigMap's data. A key with no value is unset."""
+        """Parse the ConfigMap's data. A key with no value is unset."""
         try:
             return cls.model_validate({key: value for key, value in data.items() if value.strip()})
         except ValidationError as error:
             problems = " ".join(_problem(details["loc"], details["type"], details["msg"]) for details in error.errors())
-            raise BadInput(f"The ConfigMap {CONFIG_MAP} needs correcting. {problems}") from None
+            raise BadInput(f"The ConfigMap {SITE_CONFIG} needs correcting. {problems}") from None
 
     def apply(self, job: MPIJob) -> MPIJob:
         """The job with this site's defaults. Raises `InvalidJob` if it cannot run here."""
@@ -75,7 +75,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         return job
 
     def fill_in(self, job: MPIJob) -> tuple[MPIJob, list[str]]:
-        """The job with as many of this site's defaults as apply, and why it cannot run here."""
+        """The job with the defaults that apply, and the problems that keep it from running here."""
         if job.manifest:
             return job, []
         no_image = "A job on a cluster needs an image. Set image to one that has sh, an MPI and OpenSSH."
@@ -91,7 +91,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         if not self.helper_image:
             raise InvalidJob(
                 "Staging data and collecting checkpoints need the helper image. Build initializers/Containerfile, "
-                f"and name the image as helper_image in the ConfigMap {CONFIG_MAP}."
+                f"and name the image as helper_image in the ConfigMap {SITE_CONFIG}."
             )
         return self.helper_image
 
@@ -107,7 +107,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         if not workspace or not workspace.startswith("pvc://"):
             raise InvalidJob(
                 f"The job's {' and '.join(needs) or 'workspace'} must be on a volume that all its pods share. Set "
-                f"workspace: pvc://CLAIM/FOLDER in the job, or for every job in the ConfigMap {CONFIG_MAP}."
+                f"workspace: pvc://CLAIM/FOLDER in the job, or for every job in the ConfigMap {SITE_CONFIG}."
             )
         self.require_helper_image()
         return workspace
@@ -134,7 +134,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         if not rdma.resource and not job.runtime:
             raise InvalidJob(
                 "The job asks for RDMA, but names no device resource. Set rdma.resource (such as rdma/ib) in the job, "
-                f"or for every job in the ConfigMap {CONFIG_MAP}."
+                f"or for every job in the ConfigMap {SITE_CONFIG}."
             )
         return rdma
 

@@ -1,5 +1,6 @@
 """What a user is told when there is no cluster to talk to, or it will not talk."""
 
+import base64
 import json
 import socket
 import threading
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 from mpiflow import Client, MPIJob
+from mpiflow.backends.kubernetes.api.secrets import read_secret
 from mpiflow.errors import BadInput, Unavailable
 
 JOB = MPIJob(name="hello", image="registry.example/train:1", command=["true"])
@@ -152,3 +154,16 @@ def test_after_a_401_the_kubeconfig_is_read_again_and_the_error_keeps_the_status
 
     assert [token for _, token in refusing_server.seen[:2]] == ["Bearer first-token", "Bearer renewed-token"]
     assert (raised.value.status, raised.value.reason) == (401, "Unauthorized")
+
+
+def test_a_secret_is_read_as_utf_8_and_never_altered(tmp_path, monkeypatch, refusing_server):
+    monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", refusing_server.url)))
+
+    def read(value):
+        secret = {"data": {"password": base64.b64encode(value).decode()}}
+        refusing_server.status, refusing_server.body = 200, json.dumps(secret).encode()
+        return read_secret("store", "research")
+
+    assert read("café".encode("utf-8-sig")) == {"password": "café"}
+    with pytest.raises(BadInput, match="The key password of the Secret store is not UTF-8"):
+        read("café".encode("cp1252"))

@@ -70,7 +70,7 @@ def test_pods_that_a_preemption_ended_say_nothing_about_the_start_that_follows()
 def test_of_workers_deleted_in_the_same_second_the_first_is_the_lost_one():
     first, second = pod("node", 1, deleted=2), pod("node", 0, deleted=2)
 
-    observation = seen(jobs=[failed_job("node", 2)], pods=[second, first], departed_pods=[first, second])
+    observation = seen(jobs=[failed_job("node", 2)], pods=[second, first], deleted_pods=[first, second])
 
     assert [(fact.reason, fact.worker) for fact in observation.facts] == [("worker-lost", 1)]
 
@@ -87,12 +87,12 @@ def test_workers_torn_down_after_the_launcher_failed_are_not_lost():
 def test_a_worker_that_was_oom_killed_is_remembered_after_its_pod_has_gone():
     gone = pod("node", 1, exited(137, 9, "OOMKilled"), deleted=5)
 
-    observation = seen(jobs=[failed_job("launcher", 8)], departed_pods=[gone])
+    observation = seen(jobs=[failed_job("launcher", 8)], deleted_pods=[gone])
 
     assert ("OOMKilled", 1) in [(fact.reason, fact.worker) for fact in observation.facts]
 
 
-def test_a_job_already_in_line_outlasts_a_stopped_queue_but_a_new_one_is_told():
+def test_a_job_already_queued_outlasts_a_stopped_queue_but_a_new_one_is_told():
     assert queued("ClusterQueue gpu is inactive", age=20).state == "failed"
     assert queued("ClusterQueue gpu is inactive", age=3600).state == "queued"
 
@@ -142,7 +142,7 @@ def test_a_short_silence_of_a_node_costs_no_attempt():
     assert [worker.state for worker in silent_for(90).workers] == ["ended", "lost"]
 
 
-def test_a_thousand_workers_with_one_trouble_give_a_few_facts():
+def test_a_thousand_workers_with_the_same_failure_give_a_few_facts():
     waiting = {"waiting": {"reason": "CreateContainerConfigError", "message": 'secret "s" not found'}}
 
     observation = seen(JOB.merged({"workers": 1000}), pods=[pod("node", index, waiting) for index in range(1000)])

@@ -80,17 +80,17 @@ def test_a_job_that_nothing_brings_nearer_to_a_node_fails(objects):
 
 
 def test_a_client_that_never_saw_the_preempted_pod_still_gives_the_scheduler_its_time():
-    record = observed(admitted(), seen(pods=[WORKER], leaving=[stopping("nvidia.com/gpu", 5)]), NOW)
+    record = observed(admitted(), seen(pods=[WORKER], terminating=[stopping("nvidia.com/gpu", 5)]), NOW)
 
     assert endings(observed(record, seen(pods=[WORKER]), NOW + timedelta(seconds=10))) == []
 
 
 @pytest.mark.parametrize(("leaving", "state"), [([stopping("cpu", 60)], "starting"), ([], "failed")])
-def test_a_resource_quota_that_a_stopping_pod_holds_is_waited_for(leaving, state):
+def test_a_resource_quota_that_a_stopping_pod_holds_is_waited_for(terminating, state):
     job = thing("node", role="node")
     refusal = event(job, "FailedCreate", "pods is forbidden: exceeded quota: team", 30)
 
-    assert seen(jobs=[job], events=[refusal], leaving=leaving).state == state
+    assert seen(jobs=[job], events=[refusal], terminating=terminating).state == state
 
 
 @pytest.mark.parametrize("pods", [[], [WORKER], [unplaced("pod group is not ready, 3 Pending, 3 minAvailable")]])

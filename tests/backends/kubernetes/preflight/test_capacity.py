@@ -7,7 +7,7 @@ import yaml
 
 from mpiflow import MPIJob
 from mpiflow.backends.kubernetes.preflight import controllers, nodes, quotas, rbac
-from mpiflow.backends.kubernetes.preflight.requests import Demand, defaulted
+from mpiflow.backends.kubernetes.preflight.pod_sets import PodSet, defaulted
 from support.user_manifests import mpi_job
 
 GPUS = "nvidia.com/gpu"
@@ -15,7 +15,7 @@ GPUS = "nvidia.com/gpu"
 
 def workers(count=2, ranges=(), requests=None, limits=None, **pod):
     resources = {"requests": requests or {"cpu": "32"}, "limits": limits or {"memory": "256Gi", GPUS: 8}}
-    return defaulted(Demand("worker", count, {"containers": [{"resources": resources}], **pod}), ranges)
+    return defaulted(PodSet("worker", count, {"containers": [{"resources": resources}], **pod}), ranges)
 
 
 def named(**parts):

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpiflow import MPIJob
-from mpiflow.backends.kubernetes.render.attempt import base_runtime_name, render_attempt
-from mpiflow.backends.kubernetes.render.runtimes import PACKAGED, packaged_runtime
+from mpiflow.backends.kubernetes.render.attempt import render_attempt
+from mpiflow.backends.kubernetes.render.runtimes import PACKAGED, base_runtime_name, packaged_runtime
 from mpiflow.backends.kubernetes.render.task_job import render_task, restore_uris
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob

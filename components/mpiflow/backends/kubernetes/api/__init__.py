@@ -1,1 +1,1 @@
-"""Talking to the API server: the connection, REST calls, informers and the kinds of object."""
+"""The Kubernetes API: the connection, REST calls, informers and object kinds."""

@@ -24,7 +24,7 @@ CONNECT_SECONDS = 10
 READ_SECONDS = 35
 """A little over the 30 s that an admission webhook may take."""
 RETRY_SECONDS = 15
-"""No retry starts later than this after the first try; the waiter's own backoff takes over from there."""
+"""No retry starts later than this after the first try; the run's own backoff takes over from there."""
 TRIES = 5
 LONGEST_LINE = 4 << 20
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
@@ -32,7 +32,7 @@ _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 
 
 class ApiError(MpiflowError):
-    """The server's own answer. `status` is its HTTP status, and `reason` and `message` are its words."""
+    """An error response: the HTTP `status`, and the `reason` and `message` of its Status object."""
 
     def __init__(self, text: str, status: int = 0, reason: str = "", message: str = "") -> None:
         super().__init__(text)
@@ -42,7 +42,7 @@ class ApiError(MpiflowError):
 
 
 class ApiUnavailable(ApiError, Unavailable):
-    """No answer (status 0), or one that may differ later: 401, 408, 429 or 5xx."""
+    """No response (status 0), or a retryable one: 401, 408, 429 or 5xx."""
 
 
 class Forbidden(ApiError, BadInput):
@@ -50,13 +50,13 @@ class Forbidden(ApiError, BadInput):
 
 
 class Stream:
-    """A reply that is read as it arrives."""
+    """A streamed response."""
 
     def __init__(self, response: Any) -> None:
         self._response = response
 
     def lines(self) -> Iterator[bytes]:
-        """Whole lines, cut at `LONGEST_LINE`. A broken reply raises `Unavailable` and gives no part of a line."""
+        """Lines, truncated at `LONGEST_LINE`. A broken stream raises `Unavailable` and yields no partial line."""
         rest = b""
         try:
             for chunk in self._response.stream(1 << 16):
@@ -76,8 +76,8 @@ class Stream:
             yield rest
 
     def interrupt(self) -> None:
-        """Wake the thread that reads. Before urllib3 2.3 there is no way to, and it wakes at its timeout."""
-        with contextlib.suppress(AttributeError, ValueError, RuntimeError, OSError):
+        """Unblock the thread that is reading."""
+        with contextlib.suppress(ValueError, RuntimeError, OSError):  # The response is already closed or released.
             self._response.shutdown()
 
 
@@ -89,28 +89,25 @@ class Api:
         self._connection = connection
         self._skew = timedelta()
         self._served = False
-        """Whether a request has succeeded since the server was last out of reach."""
+        """Whether a request has succeeded since the server was last unreachable."""
 
     def now(self) -> datetime:
-        """The server's time, which is what the times in objects must be compared with."""
+        """The server's time, for comparing with the timestamps in objects."""
         return datetime.now(UTC) + self._skew
 
-    def path(self, kind: Kind, name: str = "") -> str:
+    def path(self, kind: Kind, name: str = "", subresource: str = "", /, **query: str) -> str:
         scope = f"/namespaces/{quote(self.namespace, safe='')}" if kind.namespaced else ""
-        return f"{kind.root}{scope}/{kind.plural}" + (f"/{quote(name, safe='')}" if name else "")
+        path = "/".join(filter(None, (kind.root + scope, kind.plural, quote(name, safe=""), subresource)))
+        return f"{path}?{urlencode(query)}" if query else path
 
     def get(self, kind: Kind, name: str) -> Object | None:
-        return self._unless_missing("GET", self.path(kind, name))
-
-    def serves(self, root: str) -> bool:
-        """Whether an API group, or a version of one, is installed."""
-        return self._unless_missing("GET", root) is not None
+        return self._json_or_none("GET", self.path(kind, name))
 
     def pages(self, kind: Kind, *, only_metadata: bool = False, **selectors: str) -> Iterator[Object]:
         query = {**selectors, "limit": "250"}
         accept = _ONLY_METADATA if only_metadata else "application/json"
         while True:
-            page = self._json("GET", self.path(kind), query, accept=accept)
+            page = self._json("GET", self.path(kind, **query), accept=accept)
             yield page
             query["continue"] = page["metadata"].get("continue", "")
             if not query["continue"]:
@@ -121,58 +118,49 @@ class Api:
         return [item for page in pages for item in page["items"] or ()]
 
     def create(self, kind: Kind, body: Object, *, tries: int = TRIES) -> Object:
-        """A 409 may be the echo of our own request, stored before its reply was lost; the caller must look."""
-        return self._json("POST", self.path(kind), {"fieldValidation": "Strict"}, body, tries=tries)
+        """A 409 may come from our own retry after a lost response, so the caller must check what is stored."""
+        return self._json("POST", self.path(kind, fieldValidation="Strict"), body, tries=tries)
 
-    def try_out(self, kind: Kind, body: Object) -> Object:
-        """What `create` would store, after the webhooks have had their say."""
-        return self._json("POST", self.path(kind), {"fieldValidation": "Strict", "dryRun": "All"}, body)
+    def dry_run(self, kind: Kind, body: Object) -> Object:
+        """What `create` would store, after admission."""
+        return self._json("POST", self.path(kind, fieldValidation="Strict", dryRun="All"), body)
 
-    def warnings_about(self, kind: Kind, body: Object) -> list[str]:
-        """What the server would warn of on `create`."""
-        query = {"dryRun": "All"}
-        response = self._request("POST", self.path(kind), query, body, "application/json", READ_SECONDS, streamed=False)
+    def dry_run_warnings(self, kind: Kind, body: Object) -> list[str]:
+        """The warnings that `create` would return."""
+        response = self._request("POST", self.path(kind, dryRun="All"), body)
         quoted = (header.partition(' "')[2].removesuffix('"') for header in response.headers.getlist("Warning"))
         return [text.replace('\\"', '"') for text in quoted]
 
-    def read(self, path: str, **query: str) -> Object | None:
-        return self._unless_missing("GET", f"{path}?{urlencode(query)}" if query else path)
+    def read(self, path: str) -> Object | None:
+        return self._json_or_none("GET", path)
 
     def replace(self, kind: Kind, body: Object) -> Object:
-        return self._json("PUT", self.path(kind, body["metadata"]["name"]), {}, body)
+        return self._json("PUT", self.path(kind, body["metadata"]["name"]), body)
 
     def delete(self, kind: Kind, name: str, **options: Any) -> bool:
-        """False if it was not there. What it owns goes in the background: in the foreground, Trainer remakes it."""
+        """False if not found. Propagates in the background: in the foreground, Trainer recreates the dependents."""
         body = {"propagationPolicy": "Background", **options}
-        return self._unless_missing("DELETE", self.path(kind, name), body) is not None
+        return self._json_or_none("DELETE", self.path(kind, name), body) is not None
 
-    def open(self, path: str, query: dict[str, str], *, silence: float = READ_SECONDS) -> Stream:
-        """Start a reply that counts as broken after `silence` seconds with no data."""
-        return Stream(self._request("GET", path, query, None, "*/*", silence, streamed=True))
+    def open(self, path: str, *, read_timeout: float = READ_SECONDS) -> Stream:
+        """Open a stream, which breaks after `read_timeout` seconds with no data."""
+        return Stream(self._request("GET", path, accept="*/*", stream_timeout=read_timeout))
 
-    def _unless_missing(self, method: str, path: str, body: Object | None = None) -> Object | None:
+    def _json_or_none(self, method: str, path: str, body: Object | None = None) -> Object | None:
         try:
-            return self._json(method, path, {}, body)
+            return self._json(method, path, body)
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
 
-    def _json(
-        self,
-        method: str,
-        path: str,
-        query: dict[str, str],
-        body: Object | None = None,
-        accept: str = "application/json",
-        tries: int = TRIES,
-    ) -> Object:
-        response = self._request(method, path, query, body, accept, READ_SECONDS, streamed=False, most=tries)
+    def _json(self, method: str, path: str, body: Object | None = None, **options: Any) -> Object:
+        response = self._request(method, path, body, **options)
         document = _document(response.data)
         if not document:
             raise ApiUnavailable(
-                f"The reply from {self._host} to {method} {path} is not from a Kubernetes API server. Check the "
-                "kubeconfig's `server`, and any proxy on the way."
+                f"The reply from {self._host} to {_describe(method, path)} is not from a Kubernetes API server. "
+                "Check the kubeconfig's `server`, and any proxy on the way."
             )
         return document
 
@@ -180,24 +168,22 @@ class Api:
         self,
         method: str,
         path: str,
-        query: dict[str, str],
-        body: Object | None,
-        accept: str,
-        silence: float,
+        body: Object | None = None,
+        accept: str = "application/json",
         *,
-        streamed: bool,
-        most: int = TRIES,
+        stream_timeout: float | None = None,
+        tries: int = TRIES,
     ) -> Any:
-        target = f"{path}?{urlencode(query)}" if query else path
-        backoff = Backoff(0.2, tries=most)
+        """With a `stream_timeout`, the response's body is left unread."""
+        backoff = Backoff(0.2, tries=tries)
         while True:
             retry_after = 0.0
             try:
-                response = self._send(method, target, body, accept, silence, streamed)
+                response = self._send(method, path, body, accept, stream_timeout)
                 if 200 <= response.status < 300:
                     self._served = True
                     return response
-                failure = self._refusal(method, path, response)
+                failure = self._error_for(method, path, response)
                 retry_after = _retry_after(response)
             except _NETWORK_ERRORS as error:
                 self._served = False
@@ -211,7 +197,7 @@ class Api:
             if failure.status == 401 or backoff.failures == TRIES - 1:
                 self._connection.reload()
 
-    def _send(self, method: str, target: str, body: Object | None, accept: str, silence: float, streamed: bool) -> Any:
+    def _send(self, method: str, path: str, body: Object | None, accept: str, stream_timeout: float | None) -> Any:
         client = self._connection.client()
         headers = {**client.default_headers, "Accept": accept, "Content-Type": "application/json"}
         headers["User-Agent"] = "mpiflow"  # Also the field manager's name on what we write.
@@ -220,15 +206,15 @@ class Api:
                 headers[setting["key"]] = setting["value"]
         response = client.rest_client.pool_manager.request(
             method,
-            client.configuration.host.rstrip("/") + target,
+            client.configuration.host.rstrip("/") + path,
             body=None if body is None else json.dumps(body).encode(),
             headers=headers,
-            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=silence),
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=stream_timeout or READ_SECONDS),
             retries=False,
             redirect=False,
-            preload_content=not streamed,
+            preload_content=stream_timeout is None,
         )
-        if not streamed:
+        if stream_timeout is None:
             self._set_clock(response.headers.get("Date", ""))
         return response
 
@@ -242,11 +228,11 @@ class Api:
             self._skew = skew if abs(skew) > timedelta(seconds=5) else timedelta()
 
     def _is_starting(self) -> bool:
-        """A server that has not loaded its roles yet denies everything, and at first even this question."""
-        status: int = self._send("GET", "/readyz", None, "*/*", READ_SECONDS, streamed=False).status
+        """Until it has loaded RBAC, a starting server denies every request, at first even this one."""
+        status: int = self._send("GET", "/readyz", None, "*/*", None).status
         return status >= 500 or (status == 403 and not self._served)
 
-    def _refusal(self, method: str, path: str, response: Any) -> ApiError:
+    def _error_for(self, method: str, path: str, response: Any) -> ApiError:
         status, document = response.status, _document(response.data)
         reason = str(document.get("reason") or response.reason)
         message = str(document.get("message") or response.data[:300].decode(errors="replace").strip() or reason)
@@ -263,8 +249,12 @@ class Api:
                 "the role mpiflow-user, or to read only mpiflow-viewer, to this account there.",
                 *details,
             )
-        text = f"Kubernetes answered {method} {path} with {status} {reason}: {message}"
+        text = f"Kubernetes answered {_describe(method, path)} with {status} {reason}: {message}"
         return (ApiUnavailable if status in (408, 429) or status >= 500 else ApiError)(text, *details)
+
+
+def _describe(method: str, path: str) -> str:
+    return f"{method} {path.partition('?')[0]}"
 
 
 def _document(data: bytes) -> Object:

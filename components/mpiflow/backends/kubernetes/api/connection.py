@@ -11,7 +11,7 @@ from mpiflow.errors import BadInput
 
 RELOAD_SECONDS = 600
 POOL_SIZE = 100
-"""Each watch holds a connection, and urllib3 logs a warning for every one past this that comes back."""
+"""Each watch holds a connection, and urllib3 logs a warning whenever it discards one from a full pool."""
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CLIENT_DEFAULT_HOST = "http://localhost"
 
@@ -21,7 +21,7 @@ class NoCluster(BadInput):
 
 
 class Connection:
-    """An `ApiClient` that is made again every few minutes and on demand, so that renewed credentials are picked up."""
+    """An `ApiClient` that is recreated every few minutes and on demand, to pick up renewed credentials."""
 
     def __init__(self, make_client: Callable[[], Any], namespace: str) -> None:
         self.namespace = namespace
@@ -40,12 +40,15 @@ class Connection:
             self._made = time.monotonic()
             try:
                 self._client = _with_address(self._make_client())
-            except Exception:  # A kubeconfig caught in mid-rewrite must not end a wait; the old client may still work.
+            except Exception:  # The kubeconfig may be half written, and the old client may still work.
                 return
 
 
 def connect(
-    namespace: str | None, kubeconfig: str | os.PathLike[str] | None, context: str | None, api_client: Any
+    namespace: str | None = None,
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+    api_client: Any = None,
 ) -> Connection:
     """Use, in this order: the caller's client, the named kubeconfig, $KUBECONFIG, ~/.kube/config, the pod's account."""
     if api_client is not None:

@@ -1,4 +1,4 @@
-"""The kinds of Kubernetes object that mpiflow handles, and how to read their common parts."""
+"""The kinds of Kubernetes object that mpiflow handles, and accessors for their common fields."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -12,6 +12,10 @@ class Kind(NamedTuple):
     name: str
     plural: str
     namespaced: bool = True
+
+    @property
+    def type_meta(self) -> Object:
+        return {"apiVersion": self.api_version, "kind": self.name}
 
     @property
     def root(self) -> str:
@@ -36,7 +40,8 @@ RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingrunt
 CLUSTER_RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "clustertrainingruntimes", False)
 MPI_JOB = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 WORKLOAD = Kind("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
-OLD_WORKLOAD = Kind("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
+WORKLOAD_V1BETA1 = Kind("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
+"""Kueue 0.14, which Trainer 2.0 needs and Red Hat build of Kueue 1.2 ships, serves no later version."""
 NETWORK = Kind("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions")
 CLAIM_TEMPLATE = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 RULES_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectRulesReview", "selfsubjectrulesreviews", False)
@@ -80,7 +85,26 @@ def containers(pod: Object) -> list[Object]:
     return [*(dig(pod, "status", "initContainerStatuses") or ()), *(dig(pod, "status", "containerStatuses") or ())]
 
 
-def moment(text: str | None) -> datetime | None:
+def matches_requirement(requirement: Object, value: str | None) -> bool:
+    """Whether a label's value (None if absent) meets one requirement of a label selector or a node selector."""
+    operator, values = requirement["operator"], requirement.get("values", ())
+    if operator in ("Gt", "Lt"):
+        sign = 1 if operator == "Gt" else -1
+        return value is not None and value.isdecimal() and sign * (int(value) - int(values[0])) > 0
+    outcomes = {"In": value in values, "NotIn": value not in values, "Exists": value is not None}
+    return outcomes.get(operator, value is None)
+
+
+def transition_time(condition: Object | None) -> datetime | None:
+    return parse_time(dig(condition, "lastTransitionTime"))
+
+
+def deletion_deadline(item: Object) -> datetime | None:
+    """When the grace period of a terminating object ends."""
+    return parse_time(item["metadata"].get("deletionTimestamp"))
+
+
+def parse_time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 

@@ -1,4 +1,4 @@
-"""A Secret's keys, for work that runs in the caller's own process."""
+"""Reading a Secret, for work that runs in the caller's process."""
 
 import base64
 
@@ -10,7 +10,7 @@ from mpiflow.errors import BadInput
 
 def read_secret(name: str, namespace: str) -> dict[str, str]:
     try:
-        secret = Api(connect(namespace, None, None, None)).get(SECRET, name)
+        secret = Api(connect(namespace)).get(SECRET, name)
     except Forbidden:
         raise BadInput(
             f"This account may not read the Secret {name}, which holds the store's credentials. Ask an admin for: "
@@ -19,5 +19,12 @@ def read_secret(name: str, namespace: str) -> dict[str, str]:
         ) from None
     if secret is None:
         raise BadInput(f"There is no Secret {name} in {namespace}. Create it, with the store's credentials.")
-    keys = secret.get("data") or {}
-    return {key: base64.b64decode(value).decode("utf-8-sig", errors="replace") for key, value in keys.items()}
+    values = {}
+    for key, encoded in (secret.get("data") or {}).items():
+        try:
+            values[key] = base64.b64decode(encoded).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise BadInput(
+                f"The key {key} of the Secret {name} is not UTF-8 text. Save its value as UTF-8, or remove the key."
+            ) from None
+    return values

@@ -1,7 +1,7 @@
-"""An attempt's log: read from its launchers while they exist, and kept in a ConfigMap for when they do not.
+"""An attempt's log: read from its launcher pods, and saved in a ConfigMap for when they are gone.
 
-Each start of an attempt (there is another after each preemption) has a launcher pod, known by its creation time. A
-line's position is its attempt, its start and its own time, so a cursor means the same in every process.
+Each start of an attempt (there is another after each preemption) has a launcher pod, identified by its creation time.
+A line's position is its attempt, its start and its timestamp, so a cursor means the same in every process.
 """
 
 import base64
@@ -15,7 +15,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mpiflow.backends.kubernetes.api.client import Api, ApiError
-from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Object, created, has_ended, is_owned_by, moment, name_of
+from mpiflow.backends.kubernetes.api.objects import (
+    CONFIG_MAP,
+    Object,
+    created,
+    deletion_deadline,
+    has_ended,
+    is_owned_by,
+    name_of,
+)
 from mpiflow.backends.kubernetes.logs.tail import MICROSECONDS, Tail
 from mpiflow.backends.kubernetes.observe.pod_facts import has_started, main_name
 from mpiflow.backends.kubernetes.records import HOLDS_LABEL
@@ -28,16 +36,16 @@ from mpiflow.model.status import LogLine
 VERSION = 1
 SAVE_SECONDS = 60
 MEMORY_BYTES = 16 << 20
-"""The newest lines of a start that are held whole. A reader that falls further behind gets what `keep` selects."""
+"""How much of a start's newest output is held in full. A reader that falls further behind gets a sample."""
 SAVED_BYTES = 512 << 10
 EARLIER_START_BYTES = 32 << 10
 EARLIER_STARTS = 8
 """With the two limits above, this keeps a ConfigMap under its 1 MiB even if the text does not compress."""
 _LINE_OVERHEAD = 150
-_THINNED = "... some lines are left out below; a job with a workspace keeps them all there and in its checkpoint store"
+_SAMPLED = "... some lines are left out below; a job with a workspace keeps them all there and in its checkpoint store"
 _RANK_TAG = re.compile(r"\[rank (\d{1,9})\] ?")
 _MPIRUN_TAG = re.compile(r"\[[^\s,\]]+,(\d{1,9})\]<std(?:out|err)>: ?")
-"""Open MPI's --tag-output, the only sign of a rank in the log of a user's own manifest."""
+"""Open MPI's --tag-output, the only sign of a rank in the log of a user manifest."""
 
 
 class Position(NamedTuple):
@@ -59,17 +67,17 @@ def _stamp(line: LogLine) -> int:
     return round(line.time * MICROSECONDS)
 
 
-class _Start:
-    """One launcher's lines: a selection of all of them, and the newest ones whole."""
+class _LauncherLog:
+    """One launcher pod's lines: a sample of all of them, and the newest in full."""
 
     def __init__(self, attempt: int, *, wrapped: bool) -> None:
         self._wrapped = wrapped
         self.tail: Tail | None = None
         self.last_output: float | None = None
-        self.thinned = False
+        self.sampled = False
         self._attempt = attempt
         self._lock = threading.Lock()
-        self._kept: list[LogLine] = []
+        self._sample: list[LogLine] = []
         self._recent: list[LogLine] = []
         self._size = 0
 
@@ -83,47 +91,47 @@ class _Start:
             self._recent.append(line)
             self._size += len(text) + _LINE_OVERHEAD
             if self._size > 2 * MEMORY_BYTES:
-                self._select()
+                self._update_sample()
                 self._recent = self._recent[len(self._recent) // 2 :]
                 self._size = sum(len(line.text) + _LINE_OVERHEAD for line in self._recent)
 
-    def merge(self, saved: list[LogLine], thinned: bool) -> None:
+    def merge(self, saved: list[LogLine], sampled: bool) -> None:
         with self._lock:
-            if saved and (not self._kept or saved[-1].time > self._kept[-1].time):
-                self._kept, self.thinned = saved, thinned
+            if saved and (not self._sample or saved[-1].time > self._sample[-1].time):
+                self._sample, self.sampled = saved, sampled
 
-    def selection(self) -> list[LogLine]:
+    def sampled_lines(self) -> list[LogLine]:
         with self._lock:
-            self._select()
-            return self._kept
+            self._update_sample()
+            return self._sample
 
-    def reach(self) -> int:
-        """The stamp of the last line."""
+    def last_stamp(self) -> int:
         with self._lock:
-            return max((_stamp(lines[-1]) for lines in (self._kept, self._recent) if lines), default=0)
+            return max((_stamp(lines[-1]) for lines in (self._sample, self._recent) if lines), default=0)
 
     def after(self, stamp: int) -> list[LogLine]:
         with self._lock:
-            kept, recent = self._kept, self._recent
+            kept, recent = self._sample, self._recent
             lines = kept[bisect.bisect_right(kept, stamp, key=_stamp) :]
             if not recent:
-                return self._noted(lines)
+                return self._with_notice(lines)
             whole = recent[bisect.bisect_right(recent, stamp, key=_stamp) :]
-            # Saved lines beyond ours are a selection; an open stream will bring all of them.
+            # Saved lines newer than ours are only a sample, and an open stream will deliver them in full.
             later = [line for line in lines if line.time > recent[-1].time and self.tail and self.tail.done]
-            return [*self._noted([line for line in lines if line.time < recent[0].time]), *whole, *self._noted(later)]
+            earlier = [line for line in lines if line.time < recent[0].time]
+            return [*self._with_notice(earlier), *whole, *self._with_notice(later)]
 
-    def _noted(self, lines: list[LogLine]) -> list[LogLine]:
-        if not lines or not self.thinned:
+    def _with_notice(self, lines: list[LogLine]) -> list[LogLine]:
+        if not lines or not self.sampled:
             return lines
-        return [LogLine((_stamp(lines[0]) - 1) / MICROSECONDS, self._attempt, None, _THINNED), *lines]
+        return [LogLine((_stamp(lines[0]) - 1) / MICROSECONDS, self._attempt, None, _SAMPLED), *lines]
 
-    def _select(self) -> None:
-        selected_to = _stamp(self._kept[-1]) if self._kept else 0
-        if new := self._recent[bisect.bisect_right(self._recent, selected_to, key=_stamp) :]:
-            lines = [*self._kept, *new]
-            self._kept = sample(lines, SAVED_BYTES)
-            self.thinned |= len(self._kept) < len(lines)
+    def _update_sample(self) -> None:
+        sampled_until = _stamp(self._sample[-1]) if self._sample else 0
+        if new := self._recent[bisect.bisect_right(self._recent, sampled_until, key=_stamp) :]:
+            lines = [*self._sample, *new]
+            self._sample = sample(lines, SAVED_BYTES)
+            self.sampled |= len(self._sample) < len(lines)
 
 
 class AttemptLog:
@@ -131,12 +139,12 @@ class AttemptLog:
         self._api, self._record, self._attempt = api, record, attempt
         self._name = f"{record.id}-{attempt}-log"
         self._lock = threading.RLock()
-        self._starts: dict[int, _Start] = {}
+        self._starts: dict[int, _LauncherLog] = {}
         self._revision: str | None = None
-        self._saved_reach: dict[int, int] = {}
+        self._saved_until: dict[int, int] = {}
         self._saved_at = float("-inf")
         self.sealed = False
-        """Set by the owner once the attempt is over and all of its lines are here."""
+        """Set by `Attempts` once the attempt is over and all of its lines have been read."""
         self.load()
 
     @property
@@ -148,7 +156,7 @@ class AttemptLog:
     def last_output(self) -> float | None:
         with self._lock:
             start = self._starts[max(self._starts)] if self._starts else None
-        if start and start.tail and start.tail.blind and not start.tail.done:
+        if start and start.tail and start.tail.disconnected and not start.tail.done:
             return time.time()
         return start.last_output if start else None
 
@@ -168,7 +176,7 @@ class AttemptLog:
                 else:
                     start.tail.follow()
                 if not start.tail.done:
-                    break  # A later start waits its turn, or a cursor would pass over this one's last lines.
+                    break  # Starts are read in order, or a cursor would skip this one's last lines.
 
     def lines(self, after: Position) -> Iterator[tuple[LogLine, str]]:
         with self._lock:
@@ -183,22 +191,22 @@ class AttemptLog:
         with self._lock:
             self._revision = item["metadata"]["resourceVersion"] if item else None
             if item and is_owned_by(item, self._record.uid):
-                for key, (lines, thinned) in _decode(item, self._attempt).items():
-                    self._start(key).merge(lines, thinned)
-                    self._saved_reach[key] = _stamp(lines[-1]) if lines else 0
+                for key, (lines, sampled) in _decode(item, self._attempt).items():
+                    self._start(key).merge(lines, sampled)
+                    self._saved_until[key] = _stamp(lines[-1]) if lines else 0
 
     def save(self, *, now: bool) -> None:
-        """Store the lines that the cluster lacks: `now`, or if that has not been done for a while."""
+        """Save any new lines: at once with `now`, or else at most every `SAVE_SECONDS`."""
         with self._lock:
             if not now and time.monotonic() - self._saved_at < SAVE_SECONDS:
                 return
             for _ in range(3):
-                reach = {key: start.reach() for key, start in self._starts.items()}
-                if all(stamp <= self._saved_reach.get(key, 0) for key, stamp in reach.items()):
+                until = {key: start.last_stamp() for key, start in self._starts.items()}
+                if all(stamp <= self._saved_until.get(key, 0) for key, stamp in until.items()):
                     return
                 self._saved_at = time.monotonic()
                 if self._write():
-                    self._saved_reach = reach
+                    self._saved_until = until
                     return
                 self.load()
 
@@ -210,7 +218,7 @@ class AttemptLog:
         """False if another process wrote first."""
         labels = run_labels(self._record) | {HOLDS_LABEL: "log"}
         about = metadata(self._name, self._api.namespace, labels, self._record)
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": about, "binaryData": self._encode()}
+        body = {**CONFIG_MAP.type_meta, "metadata": about, "binaryData": self._encode()}
         try:
             if self._revision is None:
                 stored = self._api.create(CONFIG_MAP, body)
@@ -227,22 +235,22 @@ class AttemptLog:
     def _encode(self) -> dict[str, str]:
         starts: dict[int, Object] = {}
         for key, start in sorted(self._starts.items(), reverse=True):
-            if (selection := start.selection()) and len(starts) <= EARLIER_STARTS:
-                lines = sample(selection, EARLIER_START_BYTES) if starts else selection
+            if (sampled_lines := start.sampled_lines()) and len(starts) <= EARLIER_STARTS:
+                lines = sample(sampled_lines, EARLIER_START_BYTES) if starts else sampled_lines
                 rows = [(_stamp(line), line.rank, line.text) for line in lines]
-                starts[key] = {"lines": rows, "thinned": start.thinned or len(lines) < len(selection)}
+                starts[key] = {"lines": rows, "thinned": start.sampled or len(lines) < len(sampled_lines)}
         text = json.dumps({"version": VERSION, "starts": starts}, separators=(",", ":"), ensure_ascii=False)
         return {"log.json.gz": base64.b64encode(gzip.compress(text.encode(), 6)).decode()}
 
-    def _start(self, key: int) -> _Start:
-        return self._starts.setdefault(key, _Start(self._attempt, wrapped=not self._record.job.manifest))
+    def _start(self, key: int) -> _LauncherLog:
+        return self._starts.setdefault(key, _LauncherLog(self._attempt, wrapped=not self._record.job.manifest))
 
     def _tails(self) -> list[Tail]:
         with self._lock:
             return [start.tail for start in self._starts.values() if start.tail]
 
     def _overdue(self, pod: Object) -> bool:
-        deadline = moment(pod["metadata"].get("deletionTimestamp"))
+        deadline = deletion_deadline(pod)
         return deadline is not None and (self._api.now() - deadline).total_seconds() > 10
 
 
@@ -257,5 +265,5 @@ def _decode(item: Object, attempt: int) -> dict[int, tuple[list[LogLine], bool]]
             for key, start in document["starts"].items()
             if document["version"] <= VERSION
         }
-    except (KeyError, ValueError, TypeError, OSError, EOFError):  # Damaged evidence must not stop the run.
+    except (KeyError, ValueError, TypeError, OSError, EOFError):  # A damaged log must not stop the run.
         return {}

@@ -12,16 +12,16 @@ from mpiflow.backends.kubernetes.api.objects import POD
 from mpiflow_initializers.retries import Backoff
 
 SILENCE_SECONDS = 60
-"""A log has no heartbeat, so a stream that is silent for this long is opened again in case it is dead."""
+"""A log has no heartbeat, so a stream that is idle for this long is reopened in case it is dead."""
 LAST_READ_SECONDS = 60
-"""How long to go on trying for the last lines of a container that has ended."""
+"""How long to retry reading the last lines of a terminated container."""
 LONGEST_TEXT = 1 << 16
 MICROSECONDS = 1_000_000
 _GAP = "... lines may be missing here: the node rotated the log, or restarted the container, before they were read"
 
 
 def stamped(lines: Iterable[bytes]) -> Iterator[tuple[int, str]]:
-    """Each line's time in microseconds, made to rise strictly so that it names the line in any reading of the log."""
+    """Each line with its time in microseconds, made strictly increasing so that it identifies the line."""
     last = 0
     for line in lines:
         head, _, text = line.partition(b" ")
@@ -29,7 +29,7 @@ def stamped(lines: Iterable[bytes]) -> Iterator[tuple[int, str]]:
         digits = fraction[: len(fraction) - len(zone := fraction.lstrip(b"0123456789"))]
         try:
             stamp = _epoch(second + zone) * MICROSECONDS + int(digits[:6].ljust(6, b"0"))
-        except ValueError:  # The kubelet reports its own troubles in the body, with no time.
+        except ValueError:  # The kubelet writes its own errors into the body, with no timestamp.
             continue
         last = max(stamp, last + 1)
         yield last, text[:LONGEST_TEXT].decode(errors="replace")
@@ -41,25 +41,24 @@ def _epoch(second: bytes) -> int:
 
 
 class Tail:
-    """Hands each line of a container to `deliver`, once and in order."""
+    """Passes each line of a container's log to `deliver`, once and in order."""
 
     def __init__(self, api: Api, pod: str, container: str, deliver: Callable[[int, str], None]) -> None:
         self.done = False
-        self.blind = True
-        """True while lines may exist that we cannot see, so that silence proves nothing."""
-        self._api, self._deliver, self._container = api, deliver, container
-        self._path = f"{api.path(POD, pod)}/log"
+        self.disconnected = True
+        """True while no stream is open, so a lack of lines does not mean that the container is quiet."""
+        self._api, self._pod, self._container, self._deliver = api, pod, container, deliver
         self._lock = threading.Lock()
         self._last = 0
-        self._wanted = 0.0
-        self._give_up: float | None = None
+        self._last_wanted = 0.0
+        self._deadline: float | None = None
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
         self._stream: Stream | None = None
 
     def follow(self) -> None:
-        """Read what is there, then go on in the background for as long as this is called now and then."""
-        self._wanted = time.monotonic()
+        """Catch up, then keep reading in the background for as long as this is called regularly."""
+        self._last_wanted = time.monotonic()
         if self._closed.is_set() or (self._thread and self._thread.is_alive()):
             return
         self._catch_up()
@@ -70,15 +69,15 @@ class Tail:
         """Read the last lines of a container that has ended. Repeat until `done`."""
         if self.done:
             return
-        self._give_up = self._give_up or time.monotonic() + LAST_READ_SECONDS
+        self._deadline = self._deadline or time.monotonic() + LAST_READ_SECONDS
         self._closed.set()
         if self._thread:
             self._thread.join(3)  # Only the open stream can still reach a rotated file, or a pod that has gone.
         error = self._catch_up()
-        if error and error.status not in (400, 403, 404) and time.monotonic() < self._give_up:
+        if error and error.status not in (400, 403, 404) and time.monotonic() < self._deadline:
             return
         if error and error.status != 404:
-            self._take(self._last + 1 if self._last else _now(), f"mpiflow cannot read the launcher's log. {error}")
+            self._accept(self._last + 1 if self._last else _now(), f"mpiflow cannot read the launcher's log. {error}")
         self.close()
 
     def close(self) -> None:
@@ -92,20 +91,20 @@ class Tail:
             self._read(follow=False)
         except ApiError as error:
             return error
-        self.blind = False
+        self.disconnected = False
         return None
 
     def _follow(self) -> None:
         backoff = Backoff(0.1, 15)
-        while not self._closed.is_set() and time.monotonic() - self._wanted < IDLE_SECONDS:
+        while not self._closed.is_set() and time.monotonic() - self._last_wanted < IDLE_SECONDS:
             began = time.monotonic()
-            if not self.blind or not self._catch_up():
+            if not self.disconnected or not self._catch_up():
                 try:
                     self._read(follow=True)
                 except ApiError:
                     pass
                 finally:
-                    self.blind = True
+                    self.disconnected = True
             if time.monotonic() - began > 5:
                 backoff.reset()
             self._closed.wait(backoff.delay())
@@ -115,17 +114,17 @@ class Tail:
         resumed_at = self._last
         if resumed_at:  # The API counts in whole seconds, so some lines come again.
             query["sinceTime"] = f"{datetime.fromtimestamp(resumed_at // MICROSECONDS - 1, UTC):%Y-%m-%dT%H:%M:%SZ}"
-        stream = self._api.open(self._path, query, silence=SILENCE_SECONDS)
+        stream = self._api.open(self._api.path(POD, self._pod, "log", **query), read_timeout=SILENCE_SECONDS)
         if follow:
             self._stream = stream
             if self.done:
                 stream.interrupt()
         for index, (stamp, text) in enumerate(stamped(stream.lines())):
             if index == 0 and stamp > resumed_at > 0:
-                self._take(stamp - 1, _GAP)
-            self._take(stamp, text)
+                self._accept(stamp - 1, _GAP)
+            self._accept(stamp, text)
 
-    def _take(self, stamp: int, text: str) -> None:
+    def _accept(self, stamp: int, text: str) -> None:
         with self._lock:
             if stamp > self._last:
                 self._last = stamp

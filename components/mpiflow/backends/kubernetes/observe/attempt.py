@@ -14,8 +14,8 @@ from mpiflow.backends.kubernetes.api.objects import (
     dig,
     has_ended,
     is_terminating,
-    moment,
     name_of,
+    transition_time,
     uid_of,
 )
 from mpiflow.backends.kubernetes.observe import pod_facts, scheduling
@@ -33,33 +33,33 @@ from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, WORKERS
 from mpiflow.job import MPIJob
 from mpiflow.model.status import Fact, WorkerState
 
-FACTS_OF_A_KIND = 3
-"""A thousand workers with the same trouble must still fit the record."""
+FACTS_PER_REASON = 3
+"""A thousand workers with the same failure must still fit in the record."""
 NO_JOBS_AFTER = timedelta(seconds=45)
-"""Trainer retries for ever, and a webhook that is restarting fails it for a while."""
+"""Trainer retries for ever, and a restarting webhook makes it fail for a while."""
 LAUNCHER_PLACEMENT = timedelta(seconds=30)
-"""The launcher is made only once the workers are ready, perhaps after a long pull, so it is given time of its own."""
+"""The launcher is created only once the workers are ready, perhaps after a long pull, so it has its own timeout."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """An attempt's objects. `departed` holds the Jobs and pods seen being deleted, in the order in which that began."""
+    """An attempt's objects. `deleted_jobs` and `deleted_pods` are the informers' `deletions`."""
 
     now: datetime
     owner: Object | None
-    """The TrainJob, or a user's own MPIJob."""
+    """The TrainJob, or a user manifest's MPIJob."""
     workloads: Sequence[Object] | None = ()
     jobs: Sequence[Object] = ()
     pods: Sequence[Object] = ()
     events: Sequence[Object] = ()
-    departed_jobs: Sequence[Object] = ()
-    departed_pods: Sequence[Object] = ()
-    leaving: Sequence[Object] = ()
-    """Any job's pods in the namespace that are being deleted, or lately were."""
+    deleted_jobs: Sequence[Object] = ()
+    deleted_pods: Sequence[Object] = ()
+    terminating: Sequence[Object] = ()
+    """Any job's pods in the namespace that are terminating or were recently deleted."""
 
     @property
     def all_pods(self) -> list[Object]:
-        return list({uid_of(pod): pod for pod in (*self.departed_pods, *self.pods)}.values())
+        return list({uid_of(pod): pod for pod in (*self.deleted_pods, *self.pods)}.values())
 
 
 def is_over(owner: Object) -> bool:
@@ -74,12 +74,12 @@ def is_suspended(owner: Object) -> bool:
 def failure_of(owner: Object) -> list[Fact]:
     if not (failure := condition(owner, "Failed")):
         return []
-    when, message = moment(failure.get("lastTransitionTime")), failure.get("message", "")
+    when, message = transition_time(failure), failure.get("message", "")
     return [Fact(source="trainjob", reason=failure["reason"], message=message, time=when, subject=name_of(owner))]
 
 
 def _state(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
-    return _ended(job, trainjob, seen) or _under_way(job, trainjob, seen)
+    return _ended(job, trainjob, seen) or _in_progress(job, trainjob, seen)
 
 
 def observe(
@@ -95,54 +95,54 @@ def observe(
     seen = _since_last_resume(owner, seen)
     observation = state(job, owner, seen)
     workers = tuple(_workers(job, seen, observation))
-    return replace(observation, workers=workers, facts=_few(observation.facts), image_digest=_image_digest(seen))
+    return replace(observation, workers=workers, facts=_capped(observation.facts), image_digest=_image_digest(seen))
 
 
 def _since_last_resume(trainjob: Object, seen: Snapshot) -> Snapshot:
     """Without the pods that a preemption ended, which may still be saving when the next ones start."""
-    resumed = moment(dig(condition(trainjob, "Suspended", status="False"), "lastTransitionTime")) or created(trainjob)
+    resumed = transition_time(condition(trainjob, "Suspended", status="False")) or created(trainjob)
 
     def current(pods: Sequence[Object]) -> list[Object]:
         return [pod for pod in pods if (began := deletion_began(pod)) is None or began > resumed]
 
-    return replace(seen, pods=current(seen.pods), departed_pods=current(seen.departed_pods))
+    return replace(seen, pods=current(seen.pods), deleted_pods=current(seen.deleted_pods))
 
 
 def _ended(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation | None:
     launchers = [pod for pod in seen.pods if role(pod) == LAUNCHER and not is_terminating(pod)]
     if condition(trainjob, "Complete") or any(dig(pod, "status", "phase") == "Succeeded" for pod in launchers):
         return Observation("succeeded")
-    jobs = {uid_of(item): item for item in (*seen.departed_jobs, *seen.jobs)}.values()
+    jobs = {uid_of(item): item for item in (*seen.deleted_jobs, *seen.jobs)}.values()
     failing = [(item, found) for item in jobs if (found := condition(item, "FailureTarget", "Failed"))]
-    silent = [fact for pod in seen.pods if (fact := pod_facts.unreachable(pod, seen.now))]
+    unreachable = [fact for pod in seen.pods if (fact := pod_facts.unreachable(pod, seen.now))]
     failure = failure_of(trainjob)
-    if not (failing or silent or failure):
+    if not (failing or unreachable or failure):
         return None
-    facts = [*silent, *(fact for pod in seen.all_pods for fact in pod_facts.endings(pod))]
+    facts = [*unreachable, *(fact for pod in seen.all_pods for fact in pod_facts.terminations(pod))]
     facts += [fact for pod in seen.pods[:1] for fact in pod_facts.mesh_sidecars(pod)]
-    if failing and not silent:
+    if failing and not unreachable:
         first, how = min(failing, key=lambda pair: (pair[1]["lastTransitionTime"], role(pair[0]) != WORKERS))
         facts += _first_loss(job, first, how, seen)
     return Observation("failed", facts=(*facts, *failure))
 
 
 def _first_loss(job: MPIJob, failed: Object, how: Object, seen: Snapshot) -> list[Fact]:
-    """What made the first Job fail, unless one of its pods tells of that itself."""
-    when = moment(how["lastTransitionTime"])
+    """Why the first Job failed, unless the status of one of its pods already says."""
+    when = transition_time(how)
     if how.get("reason") == "DeadlineExceeded":
         message = how.get("message", "")
         return [Fact(source="mpiflow", reason="timeout", message=message, time=when, subject=name_of(failed))]
     kind = "worker-lost" if role(failed) == WORKERS else "launcher-lost"
     pods = [pod for pod in seen.all_pods if role(pod) == role(failed)]
-    if endings := [fact for pod in pods for fact in pod_facts.endings(pod)]:
+    if terminations := [fact for pod in pods for fact in pod_facts.terminations(pod)]:
         killed = [(pod, code - 128) for pod in pods if not is_terminating(pod) and (code := _exit_code(pod) or 0) > 128]
-        if killed and all(fact.reason == "Error" for fact in endings):
+        if killed and all(fact.reason == "Error" for fact in terminations):
             pod, signal = killed[0]
             return [pod_fact(pod, kind, f"The pod {name_of(pod)} was ended by signal {signal}.", when, "mpiflow")]
         return []
     expected = job.workers if role(failed) == WORKERS else 1
-    if len(pods) >= expected and (going := [pod for pod in pods if is_terminating(pod)]):
-        pod = min(going, key=lambda pod: deletion_began(pod) or seen.now)
+    if len(pods) >= expected and (deleted := [pod for pod in pods if is_terminating(pod)]):
+        pod = min(deleted, key=lambda pod: deletion_began(pod) or seen.now)
         return [pod_fact(pod, kind, f"The pod {name_of(pod)} was deleted.", deletion_began(pod), "mpiflow")]
     missing = set(range(expected)) - {worker_index(pod) for pod in pods}
     worker = missing.pop() if len(missing) == 1 and role(failed) == WORKERS else None
@@ -151,28 +151,28 @@ def _first_loss(job: MPIJob, failed: Object, how: Object, seen: Snapshot) -> lis
 
 
 def _exit_code(pod: Object) -> int | None:
-    """Known a moment before the pod's phase says that it has ended."""
+    """Available shortly before the pod's phase becomes final."""
     codes = (dig(status, "state", "terminated", "exitCode") for status in containers(pod) if status["name"] == MAIN)
     return next(codes, None)
 
 
-def _under_way(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
+def _in_progress(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
     launcher = next((pod for pod in seen.pods if role(pod) == LAUNCHER), None)
     if launcher and (is_running(launcher) or has_ended(launcher) or _exit_code(launcher) is not None):
         return Observation("running")
     facts = [fact for pod in seen.pods for fact in pod_facts.obstacles(pod, seen.events)]
     for item in seen.jobs:
-        facts += pod_facts.refusals(item, [pod for pod in seen.pods if role(pod) == role(item)], seen.events)
+        facts += pod_facts.pod_rejections(item, [pod for pod in seen.pods if role(pod) == role(item)], seen.events)
     placed = sum(1 for pod in seen.pods if role(pod) == WORKERS and node_of(pod))
     launcher_stuck = launcher and not node_of(launcher) and seen.now - created(launcher) > LAUNCHER_PLACEMENT
     return starting(job, trainjob, seen, facts, placed=placed >= job.workers and not launcher_stuck)
 
 
 def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, placed: bool) -> Observation:
-    """An attempt whose ranks have not started. It has failed if one of these obstacles will not pass."""
-    facts += pod_facts.refused_jobs(owner, seen.jobs, seen.events)
+    """An attempt whose ranks have not started. It has failed if one of the obstacles in `facts` is fatal."""
+    facts += pod_facts.job_rejections(owner, seen.jobs, seen.events)
     fatal = [fact for fact in facts if pod_facts.is_fatal(fact, seen.now, job.scheduling.start_timeout)]
-    fatal = [fact for fact in fatal if not scheduling.quota_may_clear(fact, seen.leaving, seen.now)]
+    fatal = [fact for fact in fatal if not scheduling.quota_may_clear(fact, seen.terminating, seen.now)]
     if not seen.jobs and (event := pod_facts.latest_event(seen.events, owner, "TrainJobResourcesCreationFailed")):
         facts.append(pod_facts.event_fact(event))
         fatal += facts[-1:] if pod_facts.last_seen(event) - created(event) >= NO_JOBS_AFTER else []
@@ -180,7 +180,8 @@ def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, p
         return Observation("failed", fatal[0].message, facts=tuple(fatal))
     if gang := scheduling.waiting_for_gang(owner, seen.pods, asked=job.scheduling.gang in ("coscheduling", "volcano")):
         return Observation("queued", f"waiting for room for all its pods: {gang.message}", facts=(gang,))
-    progress, room = scheduling.latest_progress(seen.pods, seen.events), scheduling.making_room(seen.pods, seen.leaving)
+    progress = scheduling.latest_progress(seen.pods, seen.events)
+    room = scheduling.making_room(seen.pods, seen.terminating)
     running = sum(1 for pod in seen.pods if role(pod) == WORKERS and is_running(pod))
     rest = f"{job.workers - running} pending" if running < job.workers else "starting the launcher"
     if awaited := scheduling.awaited(progress, room, seen.now):
@@ -205,13 +206,13 @@ def _workers(job: MPIJob, seen: Snapshot, observation: Observation) -> Iterator[
         yield WorkerState.model_validate(fields | known)
 
 
-def _few(facts: Sequence[Fact]) -> tuple[Fact, ...]:
+def _capped(facts: Sequence[Fact]) -> tuple[Fact, ...]:
     """The earliest few facts of each kind, in order of time."""
     counts: Counter[str] = Counter()
     kept = []
     for fact in sorted(facts, key=lambda fact: (fact.time.timestamp() if fact.time else 0, fact.subject)):
         counts[fact.reason] += 1
-        if counts[fact.reason] <= FACTS_OF_A_KIND:
+        if counts[fact.reason] <= FACTS_PER_REASON:
             kept.append(fact)
     return tuple(kept)
 

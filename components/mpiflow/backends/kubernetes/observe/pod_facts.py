@@ -1,4 +1,4 @@
-"""What pods, Jobs and their events say. Pure; shared by attempts and tasks."""
+"""Facts from the status and Events of pods and Jobs. Pure; shared by attempts and tasks."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,14 @@ from mpiflow.backends.kubernetes.api.objects import (
     condition,
     containers,
     created,
+    deletion_deadline,
     dig,
     has_ended,
     is_terminating,
     label,
-    moment,
     name_of,
+    parse_time,
+    transition_time,
     uid_of,
 )
 from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, ROLE_LABEL, WORKERS
@@ -28,36 +30,36 @@ _OPERATOR_ROLES: dict[str | None, str] = {"launcher": LAUNCHER, "worker": WORKER
 
 UNREACHABLE_AFTER = timedelta(seconds=60)
 """On top of the 40 to 50 s that Kubernetes waits: a kubelet that restarts, or a short partition, costs no attempt."""
-PATIENCE = timedelta(seconds=10)
-"""For what only a person can mend, in case it is being created in the same breath as the job."""
-PULL_PATIENCE = timedelta(seconds=60)
+SETTLE_TIME = timedelta(seconds=10)
+"""How long to wait for a missing object, in case it is being applied together with the job."""
+PULL_TIMEOUT = timedelta(seconds=60)
 """For a registry that does not answer; the kubelet has tried three times by then."""
 _REFUSED_PULL = re.compile(r"not found|manifest unknown|denied|unauthorized|forbidden|no such host", re.IGNORECASE)
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _POD_EVENTS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 _MESSAGE_LENGTH = 1000
-_BY_THE_KUBELET = (137, 143)
-"""A deleted pod's time of deletion may have been moved past these exits."""
+_KILLED_EXIT_CODES = (137, 143)
+"""SIGKILL and SIGTERM. A pod's deletionTimestamp may have been moved to after these exits."""
 
 
 def role(item: Object) -> str | None:
     return label(item, ROLE_LABEL) or _OPERATOR_ROLES.get(label(item, _OPERATOR_ROLE))
 
 
-def of_operator(pod: Object) -> bool:
+def is_mpi_operator_pod(pod: Object) -> bool:
     return label(pod, _OPERATOR_ROLE) is not None
 
 
 def main_name(pod: Object) -> str:
-    """The container that does the pod's work."""
+    """The name of the pod's main container."""
     names = [container["name"] for container in pod["spec"].get("containers", ())]
     return MAIN if MAIN in names or not names else str(names[0])
 
 
 def worker_index(pod: Object) -> int | None:
     index = dig(pod, "metadata", "annotations", "batch.kubernetes.io/job-completion-index")
-    index = name_of(pod).rpartition("-")[2] if of_operator(pod) else index
+    index = name_of(pod).rpartition("-")[2] if is_mpi_operator_pod(pod) else index
     return int(index) if index and role(pod) == WORKERS else None
 
 
@@ -73,39 +75,39 @@ def is_running(pod: Object) -> bool:
 def has_started(pod: Object) -> bool:
     """Whether its main container has a log."""
     statuses = [status for status in containers(pod) if status["name"] == main_name(pod)]
-    return is_running(pod) or any(_last_end(status).get("containerID") for status in statuses)
+    return is_running(pod) or any(_terminated_state(status).get("containerID") for status in statuses)
 
 
-def _last_end(status: Object) -> Object:
-    """How a container ended, also while it waits to be started again in the same pod."""
+def _terminated_state(status: Object) -> Object:
+    """A container's terminated state, or its last one while it waits to be restarted."""
     return dig(status, "state", "terminated") or dig(status, "lastState", "terminated") or {}
 
 
 def deletion_began(pod: Object) -> datetime | None:
-    deadline = moment(pod["metadata"].get("deletionTimestamp"))
+    deadline = deletion_deadline(pod)
     return deadline and deadline - timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds", 0))
 
 
 def pod_fact(pod: Object, reason: str, message: str, time: datetime | None, source: str = "pod") -> Fact:
     where = {"subject": name_of(pod), "worker": worker_index(pod), "node": node_of(pod)}
-    return Fact.model_validate({"source": source, "reason": reason, "message": short(message), "time": time, **where})
+    return Fact.model_validate(where | {"source": source, "reason": reason, "message": truncate(message), "time": time})
 
 
-def short(message: str) -> str:
+def truncate(message: str) -> str:
     half = _MESSAGE_LENGTH // 2
     return message if len(message) <= _MESSAGE_LENGTH else f"{message[:half]} ... {message[-half:]}"
 
 
 def event_fact(event: Object) -> Fact:
-    began = moment(event.get("firstTimestamp")) or created(event)
+    began = parse_time(event.get("firstTimestamp")) or created(event)
     subject = event["involvedObject"]["name"]
     return Fact(
-        source="event", reason=event["reason"], message=short(event.get("message", "")), time=began, subject=subject
+        source="event", reason=event["reason"], message=truncate(event.get("message", "")), time=began, subject=subject
     )
 
 
 def last_seen(event: Object) -> datetime:
-    return moment(event.get("lastTimestamp") or dig(event, "series", "lastObservedTime")) or created(event)
+    return parse_time(event.get("lastTimestamp") or dig(event, "series", "lastObservedTime")) or created(event)
 
 
 def latest_event(events: Sequence[Object], item: Object, *reasons: str) -> Object | None:
@@ -113,18 +115,26 @@ def latest_event(events: Sequence[Object], item: Object, *reasons: str) -> Objec
     return max(about, key=lambda event: (last_seen(event), int(event["metadata"]["resourceVersion"])), default=None)
 
 
+def unschedulable(pod: Object) -> Object | None:
+    found = condition(pod, "PodScheduled", status="False")
+    return found if found and found.get("reason") == "Unschedulable" else None
+
+
+def scheduled_or_created(pod: Object) -> datetime:
+    return transition_time(condition(pod, "PodScheduled")) or created(pod)
+
+
 def obstacles(pod: Object, events: Sequence[Object]) -> Iterator[Fact]:
     """Why a pod has not started. Each fact's time is when the wait began."""
     if has_ended(pod) or is_terminating(pod):
         return
-    if (unplaced := condition(pod, "PodScheduled", status="False")) and unplaced.get("reason") == "Unschedulable":
-        yield pod_fact(pod, "Unschedulable", unplaced.get("message", ""), moment(unplaced.get("lastTransitionTime")))
-    placed = moment(dig(condition(pod, "PodScheduled"), "lastTransitionTime")) or created(pod)
+    if unplaced := unschedulable(pod):
+        yield pod_fact(pod, "Unschedulable", unplaced.get("message", ""), transition_time(unplaced))
     for status in containers(pod):
         waiting = status["state"].get("waiting", {})
         if waiting.get("reason", "PodInitializing") not in _ORDINARY_WAITS:
-            reason, message, since = waiting["reason"], waiting.get("message", ""), placed
-            if reason in _PULL_REASONS:  # The reason and message alternate; the first failure's event stands still.
+            reason, message, since = waiting["reason"], waiting.get("message", ""), scheduled_or_created(pod)
+            if reason in _PULL_REASONS:  # The reason and message alternate; the first failure's Event is stable.
                 failures = [e for e in events if e["involvedObject"].get("uid") == uid_of(pod)]
                 if pulls := [e for e in failures if e.get("message", "").startswith("Failed to pull")]:
                     since, message = min(map(created, pulls)), max(pulls, key=last_seen)["message"]
@@ -132,23 +142,23 @@ def obstacles(pod: Object, events: Sequence[Object]) -> Iterator[Fact]:
             yield pod_fact(pod, reason, message, since)
             return
     begun = any("waiting" not in status["state"] for status in containers(pod))
-    if not begun and not condition(pod, "PodReadyToStartContainers"):  # The events outlast what they tell of.
+    if not begun and not condition(pod, "PodReadyToStartContainers"):  # Events outlive their cause.
         for event in filter(None, (latest_event(events, pod, reason) for reason in _POD_EVENTS)):
             yield event_fact(event).model_copy(update={"worker": worker_index(pod), "node": node_of(pod)})
 
 
-def refusals(job: Object, pods: Sequence[Object], events: Sequence[Object]) -> Iterator[Fact]:
-    """Why a Job has fewer pods than it wants. Quota and security policies speak only through its events."""
+def pod_rejections(job: Object, pods: Sequence[Object], events: Sequence[Object]) -> Iterator[Fact]:
+    """Why a Job has fewer pods than it wants. Quota and security rejections show only in its Events."""
     event = latest_event(events, job, "FailedCreate")
-    began = moment(dig(job, "status", "startTime")) or created(job)
+    began = parse_time(dig(job, "status", "startTime")) or created(job)
     if event and len(pods) < job["spec"].get("parallelism", 1) and last_seen(event) >= began:
         fact = event_fact(event)
         first = [created(e) for e in events if e["involvedObject"].get("uid") == uid_of(job) and created(e) >= began]
         yield fact.model_copy(update={"time": min(first, default=began)})
 
 
-def refused_jobs(owner: Object, jobs: Sequence[Object], events: Sequence[Object]) -> Iterator[Fact]:
-    """JobSet retries an invalid Job for ever, and tells of it only in an event about the JobSet of the owner's name."""
+def job_rejections(owner: Object, jobs: Sequence[Object], events: Sequence[Object]) -> Iterator[Fact]:
+    """JobSet retries an invalid Job for ever, and reports it only in an Event on the JobSet (named as the owner)."""
     for event in events:
         if (event["reason"], event["involvedObject"].get("name")) == ("JobCreationFailed", name_of(owner)):
             current = created(event) >= created(owner) and all(created(job) < last_seen(event) for job in jobs)
@@ -160,36 +170,36 @@ def is_fatal(fact: Fact, now: datetime, start_timeout: timedelta) -> bool:
     """Whether an obstacle has lasted long enough to end the wait."""
     lasted = now - fact.time if fact.time else timedelta()
     if fact.reason == "ImagePullBackOff":
-        return lasted >= (PATIENCE if _REFUSED_PULL.search(fact.message) else PULL_PATIENCE)
-    if fact.reason in _POD_EVENTS and "failed to sync" in fact.message:  # A busy kubelet, and no fault of the job's.
+        return lasted >= (SETTLE_TIME if _REFUSED_PULL.search(fact.message) else PULL_TIMEOUT)
+    if fact.reason in _POD_EVENTS and "failed to sync" in fact.message:  # A busy kubelet, not the job's fault.
         return lasted >= start_timeout
     if hopeless(fact):
-        return lasted >= PATIENCE
+        return lasted >= SETTLE_TIME
     return fact.reason != "Unschedulable" and lasted >= start_timeout
 
 
 def unreachable(pod: Object, now: datetime) -> Fact | None:
-    """The control plane marks a silent node's pods as not ready, while their own last word is that they are."""
+    """The node controller sets Ready=False on an unreachable node's pods, and leaves ContainersReady=True."""
     unready = condition(pod, "Ready", status="False")
-    since = moment(dig(unready, "lastTransitionTime"))
-    silent = since and condition(pod, "ContainersReady") and not pod["spec"].get("readinessGates")
-    if not since or not silent or has_ended(pod) or now - since < UNREACHABLE_AFTER:
+    since = transition_time(unready)
+    was_ready = condition(pod, "ContainersReady") and not pod["spec"].get("readinessGates")
+    if not since or not was_ready or has_ended(pod) or now - since < UNREACHABLE_AFTER:
         return None
     return pod_fact(pod, "node-unreachable", f"The node {node_of(pod)} has stopped answering.", since, "mpiflow")
 
 
-def endings(pod: Object) -> Iterator[Fact]:
-    """How a pod ended, or is being ended, leaving out the exits that merely follow from its deletion."""
+def terminations(pod: Object) -> Iterator[Fact]:
+    """Why a pod terminated or is terminating, without the exits that its deletion caused."""
     if disruption := condition(pod, "DisruptionTarget"):
-        when = moment(disruption.get("lastTransitionTime"))
+        when = transition_time(disruption)
         yield pod_fact(pod, disruption.get("reason", "DisruptionTarget"), disruption.get("message", ""), when)
     if reason := dig(pod, "status", "reason"):
         yield pod_fact(pod, reason, dig(pod, "status", "message") or "", None)
     deleted = deletion_began(pod)
     for status in containers(pod):
-        end = _last_end(status)
-        when = moment(end.get("finishedAt"))
-        signalled = end.get("exitCode") in _BY_THE_KUBELET
+        end = _terminated_state(status)
+        when = parse_time(end.get("finishedAt"))
+        signalled = end.get("exitCode") in _KILLED_EXIT_CODES
         before_deletion = deleted is None or (when is not None and when < deleted and not signalled)
         by_itself = before_deletion and not disruption and end.get("reason") != "ContainerStatusUnknown"
         if end.get("reason") == "OOMKilled":
@@ -208,7 +218,7 @@ def mesh_sidecars(pod: Object) -> Iterator[Fact]:
 def _exit(pod: Object, container: str, end: Object, when: datetime | None) -> Iterator[Fact]:
     words = end.get("message", "").strip()
     if role(pod) == LAUNCHER and container == main_name(pod) and end.get("reason") == "Error":
-        words = ""  # They are the end of the run's log, which is read whole.
+        words = ""  # It is the tail of the run's log, which is read anyway.
     for text in words.splitlines():
         event = parse_event(LogLine(0, 0, None, text))
         if event and event.name == "fault" and "kind" in event.fields:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from mpiflow.backends.base import Observation
-from mpiflow.backends.kubernetes.api.objects import Object, condition, created, dig, moment, name_of
-from mpiflow.backends.kubernetes.observe.pod_facts import PATIENCE, event_fact, last_seen, latest_event, short
+from mpiflow.backends.kubernetes.api.objects import Object, condition, created, dig, name_of, transition_time
+from mpiflow.backends.kubernetes.observe.pod_facts import SETTLE_TIME, event_fact, last_seen, latest_event, truncate
 from mpiflow.diagnosis import hopeless
 from mpiflow.model.status import Fact
 
 NO_WORKLOAD_AFTER = timedelta(minutes=2)
 """Long enough for Kueue to restart."""
 NEWLY_QUEUED = timedelta(minutes=2)
-"""A job sent to a stopped queue fails. One that was already in line when the queue was stopped keeps its place."""
-MOST_REQUEUES = 3
+"""A job sent to a stopped queue fails. One that was already waiting when the queue was stopped keeps its place."""
+MAX_REQUEUES = 3
 """Kueue's waitForPodsReady evicts a job whose pods are slow to be ready, and by default requeues it for ever."""
 
 
@@ -27,7 +27,7 @@ def observe_queue(
         eviction, wait = _condition_fact(workload, "Evicted", "True"), _wait(workload)
         deactivated = dig(workload, "spec", "active") is False
         requeues = dig(workload, "status", "requeueState", "count") or 0
-        if eviction and eviction.reason == "PodsReadyTimeout" and requeues >= MOST_REQUEUES:
+        if eviction and eviction.reason == "PodsReadyTimeout" and requeues >= MAX_REQUEUES:
             message = f"Kueue has evicted the job {requeues} times, its pods not being ready: {eviction.message}"
             fact = Fact(source="mpiflow", reason="start-timeout", message=message, time=now)
             return Observation("failed", message, facts=(eviction, fact))
@@ -37,14 +37,14 @@ def observe_queue(
     if deactivated:
         fact = eviction or Fact(source="workload", reason="Deactivated", message="The Workload was deactivated.")
         return Observation("failed", fact.message, facts=(fact,))
-    if workloads is not None and not workloads and now - _suspended_since(owner) > NO_WORKLOAD_AFTER:
+    if workloads is not None and not workloads and now - suspended_since(owner) > NO_WORKLOAD_AFTER:
         message = (
             f"The {owner['kind']} is suspended, but Kueue has made no Workload for it: its priority class may not "
             f"exist, or Kueue may not manage {owner['kind']}s in this namespace."
         )
         return Observation("failed", message, facts=(Fact(source="workload", reason="NoWorkload", message=message),))
     held = wait and re.search("is (inactive|stopped)", wait.message) and now - created(owner) > NEWLY_QUEUED
-    if wait and wait.time and hopeless(wait) and not held and now - wait.time >= PATIENCE:
+    if wait and wait.time and hopeless(wait) and not held and now - wait.time >= SETTLE_TIME:
         return Observation("failed", wait.message, facts=(wait,))
     facts = tuple(filter(None, (eviction, wait)))
     reasons = [_eviction_text(eviction)] if eviction else []
@@ -56,8 +56,8 @@ def _eviction_text(eviction: Fact) -> str:
     return "preempted" if eviction.reason == "Preempted" else f"evicted ({eviction.message})"
 
 
-def _suspended_since(owner: Object) -> datetime:
-    return moment(dig(condition(owner, "Suspended"), "lastTransitionTime")) or created(owner)
+def suspended_since(owner: Object) -> datetime:
+    return transition_time(condition(owner, "Suspended")) or created(owner)
 
 
 def _wait(workload: Object) -> Fact | None:
@@ -65,14 +65,14 @@ def _wait(workload: Object) -> Fact | None:
         return fact
     checks = [check for check in dig(workload, "status", "admissionChecks") or () if check["state"] != "Ready"]
     message = "; ".join(f"admission check {c['name']} is {c['state']}: {c.get('message', '')}" for c in checks)
-    return Fact(source="workload", reason="AdmissionCheck", message=short(message)) if checks else None
+    return Fact(source="workload", reason="AdmissionCheck", message=truncate(message)) if checks else None
 
 
 def _condition_fact(workload: Object, kind: str, status: str) -> Fact | None:
     found = condition(workload, kind, status=status)
     if found is None:
         return None
-    message, time = short(found.get("message", "")), moment(found.get("lastTransitionTime"))
+    message, time = truncate(found.get("message", "")), transition_time(found)
     return Fact(source="workload", reason=found["reason"], message=message, time=time, subject=name_of(workload))
 
 

@@ -1,4 +1,4 @@
-"""Whether pods that have no node yet are getting any nearer to one. Pure; shared by attempts and tasks."""
+"""Whether unscheduled pods are making progress towards a node. Pure; shared by attempts and tasks."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,20 +6,22 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from mpiflow.backends.base import MAKING_ROOM, WAITING_FOR_GANG
-from mpiflow.backends.kubernetes.api.objects import Object, condition, created, dig, has_ended, label, moment, name_of
+from mpiflow.backends.kubernetes.api.objects import Object, created, dig, has_ended, label, name_of
 from mpiflow.backends.kubernetes.observe.pod_facts import (
     OPERATOR_JOB_LABEL,
     deletion_began,
     last_seen,
     latest_event,
     node_of,
-    short,
+    scheduled_or_created,
+    truncate,
+    unschedulable,
 )
 from mpiflow.backends.kubernetes.render.common import JOB_SET_LABEL
 from mpiflow.job.user_manifest import QUEUE_LABEL
 from mpiflow.model.status import Fact
 
-PROMISE = timedelta(minutes=30)
+PROVISIONING_TIMEOUT = timedelta(minutes=30)
 """How long a new node, or a preemption whose victims we cannot see, may take. Autoscalers give a node 15 minutes."""
 QUOTA_RETRY = timedelta(minutes=2)
 """The Job controller waits up to a minute before it tries a refused pod again."""
@@ -32,72 +34,69 @@ _MISFIT = re.compile(r"didn't match|untolerated taint|had taint|PersistentVolume
 
 
 class Progress(NamedTuple):
-    """The wait for a node counts from `time`. That lies ahead while something is known to be on its way."""
+    """The wait for a node counts from `time`, which is in the future while a scale-up or preemption is pending."""
 
     time: datetime
     awaited: str = ""
 
 
-def unschedulable(pod: Object) -> Object | None:
-    found = condition(pod, "PodScheduled", status="False")
-    return found if found and found.get("reason") == "Unschedulable" else None
-
-
 def lacks_room(pods: Sequence[Object]) -> bool:
-    return any(_NO_ROOM.search(_objection(pod)) for pod in pods)
+    return any(_NO_ROOM.search(_scheduler_message(pod)) for pod in pods)
 
 
 def latest_progress(pods: Sequence[Object], events: Sequence[Object]) -> Progress | None:
-    return max((sign for pod in pods for sign in _signs(pod, events)), default=None)
+    return max((sign for pod in pods for sign in _progress_of(pod, events)), default=None)
 
 
-def making_room(pods: Sequence[Object], leaving: Sequence[Object]) -> Fact | None:
-    """The last to go of the pods that are in their grace period, and hold something that one of `pods` lacks."""
-    objections = " ".join({_objection(pod) for pod in pods})
-    lacking = set(re.findall(r"Insufficient ([\w./-]*\w)", objections))
-    any_will_do = "Too many pods" in objections or "resource fit failed" in objections
+def making_room(pods: Sequence[Object], terminating: Sequence[Object]) -> Fact | None:
+    """The last to exit of the terminating pods that hold a resource which one of `pods` lacks."""
+    messages = " ".join({_scheduler_message(pod) for pod in pods})
+    lacking = set(re.findall(r"Insufficient ([\w./-]*\w)", messages))
+    any_will_do = "Too many pods" in messages or "resource fit failed" in messages
     holders = [
         pod
-        for pod in _leaving_by(max(map(created, pods), default=None), leaving)
+        for pod in _terminating_by(max(map(created, pods), default=None), terminating)
         if node_of(pod) and (any_will_do or lacking & _requested(pod))
     ]
     if not holders:
         return None
-    last = max(holders, key=_gone_by)
+    last = max(holders, key=_grace_period_end)
     message = f"waiting for the pod {name_of(last)} to stop"
-    return Fact(source="pod", reason=MAKING_ROOM, message=message, time=_gone_by(last), subject=name_of(last))
+    return Fact(source="pod", reason=MAKING_ROOM, message=message, time=_grace_period_end(last), subject=name_of(last))
 
 
 def awaited(progress: Progress | None, room: Fact | None, now: datetime) -> str:
-    """What is on its way, in words."""
+    """What the pods are waiting for, as text."""
     if room and room.time and room.time > now:
         return room.message
     return progress.awaited if progress and progress.time > now else ""
 
 
-def quota_may_clear(fact: Fact, leaving: Sequence[Object], now: datetime) -> bool:
+def quota_may_clear(fact: Fact, terminating: Sequence[Object], now: datetime) -> bool:
     """A ResourceQuota counts a pod until its grace period is over."""
     return "exceeded quota" in fact.message and any(
-        now < _gone_by(pod) + QUOTA_RETRY for pod in _leaving_by(fact.time, leaving)
+        now < _grace_period_end(pod) + QUOTA_RETRY for pod in _terminating_by(fact.time, terminating)
     )
 
 
-def is_leaving(pod: Object) -> bool:
+def is_in_grace_period(pod: Object) -> bool:
     """A pod that had already ended is deleted with no grace period, and held nothing."""
     return bool(pod["metadata"].get("deletionGracePeriodSeconds"))
 
 
-def _leaving_by(time: datetime | None, leaving: Sequence[Object]) -> list[Object]:
-    """Those told to stop around when a wait began. Later ones would keep a hopeless job alive in a busy namespace."""
-    return [pod for pod in leaving if time and (began := deletion_began(pod)) and began <= time + timedelta(minutes=1)]
+def _terminating_by(time: datetime | None, terminating: Sequence[Object]) -> list[Object]:
+    """Pods deleted by about the time a wait began. In a busy namespace, later ones would prolong it for ever."""
+    return [
+        pod for pod in terminating if time and (began := deletion_began(pod)) and began <= time + timedelta(minutes=1)
+    ]
 
 
-def _gone_by(pod: Object) -> datetime:
+def _grace_period_end(pod: Object) -> datetime:
     return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])
 
 
 def waiting_for_gang(owner: Object, pods: Sequence[Object], *, asked: bool) -> Fact | None:
-    """Volcano and coscheduling queue a job as pods that they do not place. One that fits no node is not in line."""
+    """Volcano and coscheduling queue a job by leaving its pods unscheduled. One that fits no node is not queued."""
     grouped = asked or any(
         label(pod, "scheduling.x-k8s.io/pod-group")
         or dig(pod, "metadata", "annotations", "scheduling.k8s.io/group-name")
@@ -105,29 +104,29 @@ def waiting_for_gang(owner: Object, pods: Sequence[Object], *, asked: bool) -> F
     )
     if not grouped or label(owner, QUEUE_LABEL) or any(node_of(pod) or has_ended(pod) for pod in pods):
         return None
-    objections = [text for pod in pods if (text := _objection(pod))]
-    if any(_MISFIT.search(text) and not _NO_ROOM.search(text) for text in objections):
+    messages = [text for pod in pods if (text := _scheduler_message(pod))]
+    if any(_MISFIT.search(text) and not _NO_ROOM.search(text) for text in messages):
         return None
-    message = short(objections[0]) if objections else "its scheduler has not answered yet"
+    message = truncate(messages[0]) if messages else "its scheduler has not answered yet"
     return Fact(source="workload", reason=WAITING_FOR_GANG, message=message, subject=name_of(owner))
 
 
-def _signs(pod: Object, events: Sequence[Object]) -> Iterator[Progress]:
-    yield Progress(moment(dig(condition(pod, "PodScheduled"), "lastTransitionTime")) or created(pod))
+def _progress_of(pod: Object, events: Sequence[Object]) -> Iterator[Progress]:
+    yield Progress(scheduled_or_created(pod))
     if not unschedulable(pod):
         return
     if node := dig(pod, "status", "nominatedNodeName"):
-        yield Progress(created(pod) + PROMISE, f"waiting for room on {node}")
+        yield Progress(created(pod) + PROVISIONING_TIMEOUT, f"waiting for room on {node}")
     if scaling := latest_event(events, pod, *SCALING_UP):
         if _has_given_up(pod, events, last_seen(scaling)):
             yield Progress(last_seen(scaling))
         else:
-            yield Progress(last_seen(scaling) + PROMISE, "waiting for a new node")
+            yield Progress(last_seen(scaling) + PROVISIONING_TIMEOUT, "waiting for a new node")
     # Kueue admits a job as soon as its victims are told to stop, and they may be in another namespace.
     owner = label(pod, JOB_SET_LABEL) or label(pod, OPERATOR_JOB_LABEL)
     for event in events if owner and lacks_room([pod]) else ():
         if f"-{owner}-" in event["involvedObject"]["name"] and "Pending the preemption" in event.get("message", ""):
-            yield Progress(last_seen(event) + PROMISE, "waiting for the job that it preempted to stop")
+            yield Progress(last_seen(event) + PROVISIONING_TIMEOUT, "waiting for the job that it preempted to stop")
 
 
 def _has_given_up(pod: Object, events: Sequence[Object], since: datetime) -> bool:
@@ -136,7 +135,7 @@ def _has_given_up(pod: Object, events: Sequence[Object], since: datetime) -> boo
     return any(last_seen(event) > since for event in refusals if event)
 
 
-def _objection(pod: Object) -> str:
+def _scheduler_message(pod: Object) -> str:
     return str(dig(unschedulable(pod), "message") or "")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mpiflow.backends.kubernetes.api.client import ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.objects import CLUSTER_RUNTIME, MPI_JOB, RUNTIME, TRAIN_JOB, Object, dig, name_of
 from mpiflow.backends.kubernetes.observe.attempt import is_suspended
-from mpiflow.backends.kubernetes.preflight.context import Subject
+from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.preflight.references import kueue_queue
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.errors import Unavailable
@@ -21,49 +21,49 @@ _SHAPES = {
 }
 
 
-def installed(subject: Subject) -> Iterator[Check]:
-    kind = kind_of(subject.job)
+def installed(context: CheckContext) -> Iterator[Check]:
+    kind = kind_of(context.job)
     name = "The MPI Operator" if kind == MPI_JOB else "Kubeflow Trainer v2"
     other = "make a job file with `mpiflow convert`" if kind == MPI_JOB else "run on this machine with --local"
-    if subject.view.serves(kind):
+    if context.reader.serves(kind):
         yield Check.ok("controller", f"{name} is installed.")
     else:
         summary = f"{name} is not installed on this cluster: it serves no {kind.name}s."
         yield Check.failed("controller", summary, f"Ask an admin to install it, or {other}.")
-    if (namespace := dig(subject.job.manifest, "metadata", "namespace")) not in (None, subject.namespace):
-        summary = f"The manifest names the namespace {namespace}, and this would run it in {subject.namespace}."
+    if (namespace := dig(context.job.manifest, "metadata", "namespace")) not in (None, context.namespace):
+        summary = f"The manifest names the namespace {namespace}, and this would run it in {context.namespace}."
         yield Check.failed("namespace", summary, "Choose that namespace, or remove metadata.namespace.")
 
 
-def api_shape(subject: Subject) -> Iterator[Check]:
-    if kind_of(subject.job) != TRAIN_JOB or not subject.view.serves(TRAIN_JOB):
+def api_shape(context: CheckContext) -> Iterator[Check]:
+    if kind_of(context.job) != TRAIN_JOB or not context.reader.serves(TRAIN_JOB):
         return
-    shape = _shape(subject)
+    shape = _shape(context)
     if shape is None:
         yield Check.not_checked("api", "The cluster's description of TrainJobs is not one that mpiflow knows.")
         return
     summary = f"Trainer has the API of release {_SHAPES[shape][0]} ({shape})"
-    if other := [field for field in _SHAPES if field != shape and dig(subject.job.manifest, "spec", field)]:
+    if other := [field for field in _SHAPES if field != shape and dig(context.job.manifest, "spec", field)]:
         yield Check.failed("api", f"{summary}, and the manifest has {other[0]}.", f"Write it as {shape}.")
     else:
         yield Check.ok("api", f"{summary}.")
 
 
-def kueue_for_a_manifest(subject: Subject) -> Iterator[Check]:
-    """Asked on every submit, since a Kueue that manages one kind of job often ignores another."""
-    return _kueue(subject) if subject.job.manifest else iter(())
+def kueue_for_a_manifest(context: CheckContext) -> Iterator[Check]:
+    """Runs on every submit, since a Kueue that manages one kind of job often ignores another."""
+    return _kueue(context) if context.job.manifest else iter(())
 
 
-def kueue_for_a_job(subject: Subject) -> Iterator[Check]:
-    return iter(()) if subject.job.manifest else _kueue(subject)
+def kueue_for_a_job(context: CheckContext) -> Iterator[Check]:
+    return iter(()) if context.job.manifest else _kueue(context)
 
 
-def _kueue(subject: Subject) -> Iterator[Check]:
+def _kueue(context: CheckContext) -> Iterator[Check]:
     """A Kueue that writes another field than Trainer has admits a job, holds its quota, and never starts it."""
-    kind, queue = kind_of(subject.job), kueue_queue(subject.job)
-    if not queue or not subject.view.serves(kind) or not subject.view.kueue("Workload"):
+    kind, queue = kind_of(context.job), kueue_queue(context.job)
+    if not queue or not context.reader.serves(kind) or not context.reader.kueue("Workload"):
         return
-    tried, shape = _tried_out(subject, queue), _shape(subject) if kind == TRAIN_JOB else None
+    tried, shape = _dry_run_job(context, queue), _shape(context) if kind == TRAIN_JOB else None
     if tried and not is_suspended(tried):
         framework = f"{kind.api_version.partition('/')[0]}/{kind.name.lower()}"
         summary = f"Kueue does not manage {kind.name}s here, so the job would start at once, outside the queue {queue}."
@@ -71,15 +71,12 @@ def _kueue(subject: Subject) -> Iterator[Check]:
         yield Check.failed("kueue", summary, fix)
     elif tried and kind == MPI_JOB:
         yield Check.ok("kueue", "Kueue manages MPIJobs.")
-    elif shape and (release := _kueue_release(subject)):
+    elif shape and (release := _kueue_release(context)):
         yield matched(shape, release)
     elif tried and shape == "runtimePatches":
         marked = any(patch["manager"] == KUEUES_PATCH for patch in tried["spec"].get(shape, ()))
-        yield (
-            Check.ok("kueue", "Kueue manages TrainJobs, and writes the field that Trainer has.")
-            if marked
-            else (_mismatch(shape, "This Kueue"))
-        )
+        ok = Check.ok("kueue", "Kueue manages TrainJobs, and writes the field that Trainer has.")
+        yield ok if marked else _mismatch(shape, "This Kueue")
     else:
         wanted = f" It must be {_SHAPES[shape][1]}." if shape else ""
         yield Check.not_checked("kueue", f"This account cannot find out Kueue's release.{wanted}")
@@ -93,19 +90,19 @@ def matched(shape: str, release: tuple[int, ...]) -> Check:
     )
 
 
-def accepted(subject: Subject) -> Iterator[Check]:
-    """The server's own opinion of the object that holds the pods' design."""
-    kind = kind_of(subject.job) if subject.job.manifest else RUNTIME
-    body = next((item for item in subject.objects if item["kind"] == kind.name), None)
-    if body is None or not subject.view.serves(kind):
-        yield Check.not_checked("accepted", "A dry run must wait until the job's other problems are mended.")
+def accepted(context: CheckContext) -> Iterator[Check]:
+    """A server-side dry run of the object that holds the pod templates."""
+    kind = kind_of(context.job) if context.job.manifest else RUNTIME
+    body = next((item for item in context.objects if item["kind"] == kind.name), None)
+    if body is None or not context.reader.serves(kind):
+        yield Check.not_checked("accepted", "A dry run must wait until the job's other problems are fixed.")
         return
     try:
-        subject.view.api.try_out(kind, body)
+        context.reader.api.dry_run(kind, body)
     except (Forbidden, Unavailable):
         raise
     except ApiError as error:
-        fix = "Correct the manifest." if subject.job.manifest else "Correct the job, such as its pod_patch."
+        fix = "Correct the manifest." if context.job.manifest else "Correct the job, such as its pod_patch."
         fix = "Name another namespace with -n." if error.status == 404 else fix
         yield Check.failed("accepted", f"Kubernetes refuses the {kind.name}: {error.message}", fix)
     else:
@@ -118,24 +115,24 @@ def _mismatch(shape: str, name: str) -> Check:
     return Check.failed("kueue", summary, f"Ask an admin to install Kueue {wanted}.")
 
 
-def _shape(subject: Subject) -> str | None:
+def _shape(context: CheckContext) -> str | None:
     def fetch() -> str | None:
-        schemas = dig(subject.view.api.read(f"/openapi/v3{TRAIN_JOB.root}"), "components", "schemas") or {}
+        schemas = dig(context.reader.api.read(f"/openapi/v3{TRAIN_JOB.root}"), "components", "schemas") or {}
         spec = next((dig(s, "properties", "spec") for name, s in schemas.items() if name.endswith(".TrainJob")), None)
         return next((field for field in reversed(_SHAPES) if dig(spec, "properties", field)), None)
 
-    return subject.view.once("shape", fetch)
+    return context.reader.once("shape", fetch)
 
 
-def _tried_out(subject: Subject, queue: str) -> Object | None:
-    """A job as Kueue's webhook leaves it. A TrainJob needs a runtime that exists, and any will do."""
+def _dry_run_job(context: CheckContext, queue: str) -> Object | None:
+    """A job as Kueue's webhook mutates it. A TrainJob needs a runtime that exists, and any will do."""
     metadata = {"generateName": "mpiflow-doctor-", "labels": {QUEUE_LABEL: queue}}
     try:
-        if subject.job.manifest:
-            return subject.view.api.try_out(kind_of(subject.job), {**subject.job.manifest, "metadata": metadata})
-        for runtime in subject.view.all(CLUSTER_RUNTIME)[:1]:
-            body = {"apiVersion": TRAIN_JOB.api_version, "kind": TRAIN_JOB.name, "metadata": metadata}
-            return subject.view.api.try_out(TRAIN_JOB, body | {"spec": {"runtimeRef": {"name": name_of(runtime)}}})
+        if context.job.manifest:
+            return context.reader.api.dry_run(kind_of(context.job), {**context.job.manifest, "metadata": metadata})
+        for runtime in context.reader.all(CLUSTER_RUNTIME)[:1]:
+            body = {**TRAIN_JOB.type_meta, "metadata": metadata}
+            return context.reader.api.dry_run(TRAIN_JOB, body | {"spec": {"runtimeRef": {"name": name_of(runtime)}}})
     except Unavailable:
         raise
     except ApiError:
@@ -143,9 +140,9 @@ def _tried_out(subject: Subject, queue: str) -> Object | None:
     return None
 
 
-def _kueue_release(subject: Subject) -> tuple[int, ...] | None:
+def _kueue_release(context: CheckContext) -> tuple[int, ...] | None:
     try:
-        found = subject.view.api.read("/apis/apps/v1/deployments", labelSelector="app.kubernetes.io/name=kueue")
+        found = context.reader.api.read("/apis/apps/v1/deployments?labelSelector=app.kubernetes.io/name%3Dkueue")
     except Forbidden:
         return None
     pods = (dig(item, "spec", "template", "spec") for item in dig(found, "items") or ())

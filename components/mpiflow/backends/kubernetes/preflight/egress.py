@@ -3,28 +3,28 @@
 from collections.abc import Iterator
 
 from mpiflow.backends.kubernetes.api.objects import NETWORK_POLICY, name_of
-from mpiflow.backends.kubernetes.preflight.context import Subject
-from mpiflow.backends.kubernetes.render import common as parts
-from mpiflow.backends.kubernetes.render import network_policies
-from mpiflow.backends.kubernetes.site import CONFIG_MAP
+from mpiflow.backends.kubernetes.preflight.context import CheckContext
+from mpiflow.backends.kubernetes.render import common, network_policies
+from mpiflow.backends.kubernetes.site import SITE_CONFIG
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow_initializers.locations import redacted
 
 ALLOW_IT = (
-    f"Ask an admin to let pods with the label {parts.TASK_LABEL} reach it, in a NetworkPolicy or under `egress` in "
-    f"the ConfigMap {CONFIG_MAP}."
+    f"Ask an admin to let pods with the label {common.TASK_LABEL} reach it, in a NetworkPolicy or under `egress` in "
+    f"the ConfigMap {SITE_CONFIG}."
 )
 
 
-def egress(subject: Subject) -> Iterator[Check]:
+def egress(context: CheckContext) -> Iterator[Check]:
     """Only a warning: a network plugin may have policies of its own kind that allow more."""
-    if not (stores := remote_stores(subject.job)):
+    if not (stores := remote_stores(context.job)):
         return
-    labels = network_policies.helper_labels(subject.job.labels | parts.MANAGED_BY | {parts.RUN_LABEL: subject.job.name})
-    policies = network_policies.restricting(subject.view.all(NETWORK_POLICY), labels)
-    rules = [*(rule for policy in policies for rule in policy["spec"].get("egress", ())), *(subject.site.egress or ())]
-    if not policies and subject.site.egress is None:
+    run_labels = context.job.labels | common.MANAGED_BY | {common.RUN_LABEL: context.job.name}
+    labels = network_policies.helper_labels(run_labels)
+    policies = network_policies.restricting(context.reader.all(NETWORK_POLICY), labels)
+    rules = [*(rule for policy in policies for rule in policy["spec"].get("egress", ())), *(context.site.egress or ())]
+    if not policies and context.site.egress is None:
         yield Check.ok("egress", "No NetworkPolicy restricts what the job's helpers may reach.")
     elif not network_policies.allows_more_than_dns(rules):
         cause = f"the NetworkPolicy {name_of(policies[0])}" if policies else "the site's `egress`"
@@ -35,7 +35,7 @@ def egress(subject: Subject) -> Iterator[Check]:
 
 
 def remote_stores(job: MPIJob) -> list[tuple[str, str, str | None]]:
-    """Each one's field, URI and Secret."""
+    """The field, URI and Secret of each remote store that the job names."""
     named: list[tuple[str, str | None, str | None]] = [(name, s.uri, s.secret) for name, s in job.inputs.items()]
     named.append(("checkpoints.to", job.checkpoints.to, job.checkpoints.secret))
     remote = ("s3://", "hf://", "http://", "https://")

@@ -3,49 +3,49 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from mpiflow.backends.kubernetes.api.objects import Object, dig, name_of
-from mpiflow.backends.kubernetes.preflight.requests import Demand, amounts, quantity
+from mpiflow.backends.kubernetes.api.objects import Object, dig, matches_requirement, name_of
+from mpiflow.backends.kubernetes.preflight.pod_sets import PodSet, amounts, quantity
 from mpiflow.model.check import Check
 
-_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+_TRANSIENT_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 
 
-def against_nodes(nodes: Sequence[Object], demand: Demand, flavors: Sequence[Object] = ()) -> Check:
+def against_nodes(nodes: Sequence[Object], pod_set: PodSet, flavors: Sequence[Object] = ()) -> Check:
     """Kueue gives the pods the node labels and tolerations of one of `flavors`."""
     room, fitting, reasons = 0, 0, Counter[str]()
     for node in nodes:
-        objections = [_objection(node, demand, dig(flavor, "spec") or {}) for flavor in flavors or [{}]]
-        if all(objections):
-            reasons[objections[0]] += 1
+        unfit = [_why_unfit(node, pod_set, dig(flavor, "spec") or {}) for flavor in flavors or [{}]]
+        if all(unfit):
+            reasons[unfit[0]] += 1
             continue
         allocatable = amounts(node["status"]["allocatable"])
         fitting += 1
-        room += int(min([allocatable["pods"], *(allocatable[name] // n for name, n in demand.each().items() if n)]))
-    summary = f"{fitting} of {len(nodes)} nodes could fit a {demand.role}"
-    if room >= demand.replicas:
+        room += int(min([allocatable["pods"], *(allocatable[name] // n for name, n in pod_set.per_pod().items() if n)]))
+    summary = f"{fitting} of {len(nodes)} nodes could fit a {pod_set.role}"
+    if room >= pod_set.replicas:
         return Check.ok("nodes", f"{summary}, with room for {room} when empty.")
-    summary += f", with room for only {room} of the {demand.replicas}" if fitting else ""
+    summary += f", with room for only {room} of the {pod_set.replicas}" if fitting else ""
     why = "; ".join(f"{count} with {reason}" for reason, count in reasons.most_common(4))
     fix = "Lower `workers` or `resources`, or change the node selector or tolerations, unless an autoscaler adds nodes."
     return Check.failed("nodes", f"{summary}: {why}." if why else f"{summary}.", fix)
 
 
-def _objection(node: Object, demand: Demand, flavor: Object) -> str:
+def _why_unfit(node: Object, pod_set: PodSet, flavor: Object) -> str:
     labels = node["metadata"].get("labels", {})
-    for key, value in (flavor.get("nodeLabels", {}) | demand.pod.get("nodeSelector", {})).items():
+    for key, value in (flavor.get("nodeLabels", {}) | pod_set.pod.get("nodeSelector", {})).items():
         if labels.get(key) != value:
             return f"no label {key}={value}"
     required = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-    terms = dig(demand.pod, *required)
+    terms = dig(pod_set.pod, *required)
     if terms and not any(_meets(term, labels, name_of(node)) for term in terms):
         return "labels that the node affinity rules out"
-    tolerations = [*demand.pod.get("tolerations", ()), *flavor.get("tolerations", ())]
+    tolerations = [*pod_set.pod.get("tolerations", ()), *flavor.get("tolerations", ())]
     for taint in node["spec"].get("taints", ()):
-        lasting = taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(_PASSING_TAINTS)
-        if lasting and taint["key"] not in demand.each() and not any(_tolerates(one, taint) for one in tolerations):
+        lasting = taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(_TRANSIENT_TAINTS)
+        if lasting and taint["key"] not in pod_set.per_pod() and not any(_tolerates(one, taint) for one in tolerations):
             return f"the taint {taint['key']}"
     allocatable = amounts(node["status"]["allocatable"])
-    short = [(name, n) for name, n in demand.each().items() if allocatable.get(name, 0) < n]
+    short = [(name, n) for name, n in pod_set.per_pod().items() if allocatable.get(name, 0) < n]
     return ", ".join(
         f"{name} {quantity(name, allocatable[name])} of {quantity(name, n)}" if allocatable.get(name) else f"no {name}"
         for name, n in short
@@ -53,16 +53,8 @@ def _objection(node: Object, demand: Demand, flavor: Object) -> str:
 
 
 def _meets(term: Object, labels: dict[str, str], name: str) -> bool:
-    def holds(rule: Object, value: str | None) -> bool:
-        values = rule.get("values", ())
-        if rule["operator"] in ("Gt", "Lt"):
-            sign = 1 if rule["operator"] == "Gt" else -1
-            return value is not None and value.isdecimal() and sign * (int(value) - int(values[0])) > 0
-        outcomes = {"In": value in values, "NotIn": value not in values, "Exists": value is not None}
-        return outcomes.get(rule["operator"], value is None)
-
-    by_label = all(holds(rule, labels.get(rule["key"])) for rule in term.get("matchExpressions", ()))
-    return by_label and all(holds(rule, name) for rule in term.get("matchFields", ()))
+    by_label = all(matches_requirement(rule, labels.get(rule["key"])) for rule in term.get("matchExpressions", ()))
+    return by_label and all(matches_requirement(rule, name) for rule in term.get("matchFields", ()))
 
 
 def _tolerates(toleration: Object, taint: Object) -> bool:

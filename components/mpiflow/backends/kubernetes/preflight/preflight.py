@@ -1,141 +1,111 @@
-"""What the cluster has and allows, asked before anything starts."""
+"""Runs the checks. Each runs whatever the others find, and none changes anything."""
 
 import getpass
-import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
 from mpiflow.backends.base import Prepared
-from mpiflow.backends.kubernetes.api.client import Api, Forbidden
-from mpiflow.backends.kubernetes.api.objects import (
-    CLUSTER_RUNTIME,
-    CONFIG_MAP,
-    NETWORK_POLICY,
-    SELF_REVIEW,
-    Object,
-    dig,
-)
-from mpiflow.backends.kubernetes.preflight import checks
-from mpiflow.backends.kubernetes.preflight.context import SharedReads, Subject, View, forbidden
-from mpiflow.backends.kubernetes.preflight.rbac import review
-from mpiflow.backends.kubernetes.render import network_policies
-from mpiflow.backends.kubernetes.render.attempt import base_runtime_name, render_attempt
-from mpiflow.backends.kubernetes.render.common import RUN_LABEL, run_labels
+from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes.api.objects import SELF_REVIEW, dig
+from mpiflow.backends.kubernetes.preflight import admission, capacity, controllers, egress, rbac, references
+from mpiflow.backends.kubernetes.preflight.context import CheckContext, forbidden
 from mpiflow.backends.kubernetes.render.task_job import render_task
-from mpiflow.backends.kubernetes.site import CONFIG_MAP as SITE_CONFIG
-from mpiflow.backends.kubernetes.site import Site
-from mpiflow.errors import BadInput, InvalidJob
+from mpiflow.backends.kubernetes.renderer import Renderer, read_site
+from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
+from mpiflow.errors import BadInput, InvalidJob, Unavailable
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow_initializers.tasks.spec import Task
 
-SITE_SECONDS = 10
-"""How old a site's settings and base runtime may be when an attempt starts. A submit reads them afresh."""
+Checks = dict[str, Callable[[CheckContext], Iterable[Check]]]
+
+CHEAP: Checks = {
+    "controller": controllers.installed,
+    "rights": rbac.rights,
+    "runtime": references.runtime,
+    "queue": references.queue,
+    "priority": references.priority,
+    "volume": references.claims,
+    "secret": references.secrets,
+    "network": references.networks,
+    "kueue": controllers.kueue_for_a_manifest,
+}
+"""These run on every submit."""
+
+THOROUGH: Checks = {
+    "api": controllers.api_shape,
+    "kueue": controllers.kueue_for_a_job,
+    "accepted": controllers.accepted,
+    "pods": admission.admitted,
+    "references": references.others,
+    "egress": egress.egress,
+    "cluster-queue": capacity.cluster_queue,
+    "quota": capacity.resource_quotas,
+    "limit-range": capacity.limit_ranges,
+    "nodes": capacity.node_capacity,
+}
+"""`mpiflow doctor` runs these too."""
 
 
-class Preflight:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._shared = SharedReads()
+def prepare(renderer: Renderer, job: MPIJob) -> Prepared:
+    """Fill in the site's defaults. Raises `InvalidJob` with every failure of the cheap checks."""
+    context, found = _run_cheap(renderer, job)
+    if failures := [str(check) for check in found if check.state == "failed"]:
+        heading = f"Checked as {context.user}, the job has {len(failures)} problems:"
+        raise InvalidJob(failures[0] if len(failures) == 1 else "\n  ".join([heading, *failures]))
+    notes = {"backend": "kubernetes", "namespace": context.namespace, "checks": _summary(context.user, found)}
+    warnings = tuple(str(check) for check in found if check.state == "warning")
+    return Prepared(context.job, notes, context.user, warnings)
 
-    def site(self) -> Site:
-        return _site(self._recent())
 
-    @cached_property
-    def openshift(self) -> bool:
-        return self._api.serves("/apis/security.openshift.io")
+def run_checks(renderer: Renderer, record: Record) -> list[Check]:
+    context, found = _run_cheap(renderer, record.job)
+    record, site, namespace = record.changed(job=context.job), context.site, context.namespace
+    try:
+        objects = renderer.attempt(record, site)
+        workspace = context.job.workspace if site.helper_image else None
+        helper = workspace and render_task("helper", Task("collect"), workspace, site, record, namespace=namespace)
+        context = replace(context, objects=tuple(objects), helper=helper or None)
+    except InvalidJob as error:
+        found += [] if any(str(error).startswith(c.summary) for c in found) else [Check.failed("job", str(error))]
+    return [*found, *_run(THOROUGH, context)]
 
-    def prepare(self, job: MPIJob) -> Prepared:
-        """Raises `InvalidJob` with all that the cheap checks find."""
-        subject, found = self._cheaply(job)
-        if failures := [str(check) for check in found if check.state == "failed"]:
-            heading = f"Checked as {subject.user}, the job has {len(failures)} problems:"
-            raise InvalidJob(failures[0] if len(failures) == 1 else "\n  ".join([heading, *failures]))
-        context = {"backend": "kubernetes", "namespace": self._api.namespace, "checks": _summary(subject.user, found)}
-        warnings = tuple(str(check) for check in found if check.state == "warning")
-        return Prepared(subject.job, context, subject.user, warnings)
 
-    def run_checks(self, record: Record) -> list[Check]:
-        subject, found = self._cheaply(record.job)
-        record, site, place = record.changed(job=subject.job), subject.site, self._api.namespace
+def _run_cheap(renderer: Renderer, job: MPIJob) -> tuple[CheckContext, list[Check]]:
+    reader, site, found = renderer.cache.reader(), Site(), []
+    try:
+        site = read_site(reader)
+    except Forbidden as error:
+        found.append(forbidden("site", error, f"The ConfigMap {SITE_CONFIG}"))
+    except BadInput as error:
+        found.append(Check.failed("site", str(error)))
+    job, problems = site.fill_in(job)
+    if not found:  # Without the site's settings, these would mislead.
+        found += [Check.failed("job", problem) for problem in problems]
+    context = CheckContext(reader, job, site, reader.once("user", lambda: _user(reader.api)))
+    return context, [*found, *_run(CHEAP, context)]
+
+
+def _run(checks: Checks, context: CheckContext) -> Iterator[Check]:
+    for name, check in checks.items():
         try:
-            objects = self.attempt_objects(record, site)
-            workspace = subject.job.workspace if site.helper_image else None
-            helper = workspace and render_task("helper", Task("collect"), workspace, site, record, namespace=place)
-            subject = replace(subject, objects=tuple(objects), helper=helper or None)
-        except InvalidJob as error:
-            found += [] if any(str(error).startswith(c.summary) for c in found) else [Check.failed("job", str(error))]
-        return [*found, *checks.run(checks.THOROUGH, subject)]
-
-    def attempt_objects(self, record: Record, site: Site | None = None) -> list[Object]:
-        base = None if record.job.manifest else self._base(record.job)
-        return render_attempt(
-            record,
-            site or self.site(),
-            base,
-            namespace=self._api.namespace,
-            openshift=self.openshift,
-            policies=() if record.job.manifest else self._namespace_policies(),
-        )
-
-    def policies(self, record: Record) -> list[Object]:
-        """For a run's tasks. A run whose attempt can no longer be rendered must still be collected."""
-        try:
-            return [item for item in self.attempt_objects(record) if item["kind"] == NETWORK_POLICY.name]
-        except InvalidJob:
-            pods = {network_policies.HELPER: network_policies.helper_labels(run_labels(record))}
-            place = self._api.namespace
-            return network_policies.render_policies(
-                record, self.site(), pods, self._namespace_policies(), namespace=place
-            )
-
-    def _namespace_policies(self) -> list[Object]:
-        """If they cannot be read, no egress rule is written: that neither opens nor cuts off anything."""
-        with suppress(Forbidden):
-            view = self._recent()
-            return view.once(NETWORK_POLICY, lambda: self._api.find(NETWORK_POLICY, f"!{RUN_LABEL}"))
-        return []
-
-    def _cheaply(self, job: MPIJob) -> tuple[Subject, list[Check]]:
-        view, site, found = View(self._api, self._shared), Site(), []
-        try:
-            site = _site(view)
+            yield from check(context)
         except Forbidden as error:
-            found.append(forbidden("site", error, f"The ConfigMap {SITE_CONFIG}"))
-        except BadInput as error:
-            found.append(Check.failed("site", str(error)))
-        job, problems = site.fill_in(job)
-        if not found:  # With no settings to go by, these would only mislead.
-            found += [Check.failed("job", problem) for problem in problems]
-        subject = Subject(view, job, site, view.once("user", self._user))
-        return subject, [*found, *checks.run(checks.CHEAP, subject)]
-
-    def _recent(self) -> View:
-        return View(self._api, self._shared, time.monotonic() - SITE_SECONDS)
-
-    def _base(self, job: MPIJob) -> Object | None:
-        """None stands for the one in this package."""
-        view = self._recent()
-        for check in checks.run({"runtime": checks.CHEAP["runtime"]}, Subject(view, job, Site(), "")):
-            if check.state == "failed":
-                raise InvalidJob(str(check))
-            if check.state == "warning":
-                return None
-        return view.get(CLUSTER_RUNTIME, base_runtime_name(job))
-
-    def _user(self) -> str:
-        if name := dig(review(self._api, SELF_REVIEW), "userInfo", "username"):
-            return str(name)
-        try:
-            return getpass.getuser()
-        except (KeyError, OSError):  # A pod's arbitrary UID has no name.
-            return "unknown"
+            yield forbidden(name, error)
+        except Unavailable:
+            raise
+        except ApiError as error:
+            yield Check.not_checked(name, str(error))
 
 
-def _site(view: View) -> Site:
-    return view.once("site", lambda: Site.from_config(dig(view.api.get(CONFIG_MAP, SITE_CONFIG), "data") or {}))
+def _user(api: Api) -> str:
+    if name := dig(rbac.review(api, SELF_REVIEW), "userInfo", "username"):
+        return str(name)
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A pod's arbitrary UID has no name.
+        return "unknown"
 
 
 def _summary(user: str, found: list[Check]) -> str:

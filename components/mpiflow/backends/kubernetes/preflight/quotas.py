@@ -1,33 +1,35 @@
-"""A job's demands against a ResourceQuota, a LimitRange and a ClusterQueue. Pure."""
+"""A job's pod sets against a ResourceQuota, a LimitRange and a ClusterQueue. Pure."""
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from mpiflow.backends.kubernetes.api.objects import Object, condition, dig, name_of
-from mpiflow.backends.kubernetes.preflight.requests import Amounts, Demand, amounts, quantity, total
+from mpiflow.backends.kubernetes.preflight.pod_sets import Amounts, PodSet, amounts, quantity, total
 from mpiflow.model.check import Check
 
 _NONE = Decimal()
 _SMALLER = "Lower `workers` or `resources`"
 
 
-def against_quota(quota: Object, demands: Sequence[Demand]) -> Iterator[Check]:
+def against_quota(quota: Object, pod_sets: Sequence[PodSet]) -> Iterator[Check]:
     title = f"ResourceQuota {name_of(quota)}"
     if quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"):
         yield Check.not_checked("quota", f"{title} applies only to some pods.", "See `kubectl describe quota`.")
         return
-    asked = {"pods": Decimal(sum(demand.replicas for demand in demands)), **total(demands)}
-    asked |= {f"{kind}.{name}": n for kind in ("requests", "limits") for name, n in total(demands, kind).items()}
+    asked = {"pods": Decimal(sum(pod_set.replicas for pod_set in pod_sets)), **total(pod_sets)}
+    asked |= {f"{kind}.{name}": n for kind in ("requests", "limits") for name, n in total(pod_sets, kind).items()}
     used = amounts(dig(quota, "status", "used"))
     for key, hard in amounts(quota["spec"].get("hard")).items():
         kind, _, name = key.rpartition(".")
         kind = kind or "requests"
         counted = name in ("cpu", "memory") and kind in ("requests", "limits")
-        silent = [d.role for d in demands if counted and not all(dig(c, "resources", kind, name) for c in d.containers)]
-        if silent:
-            summary = f"{title} refuses pods that set no {kind}.{name}, as the {' and the '.join(silent)} would."
-            own = f"resources.{name} and launcher.{name}" if key != "limits.cpu" else "it with pod_patch"
-            yield Check.failed("quota", summary, f"Set {own}, or ask an admin for a LimitRange with a default.")
+        undeclared = [
+            s.role for s in pod_sets if counted and not all(dig(c, "resources", kind, name) for c in s.containers)
+        ]
+        if undeclared:
+            summary = f"{title} refuses pods that set no {kind}.{name}, as the {' and the '.join(undeclared)} would."
+            fields = f"resources.{name} and launcher.{name}" if key != "limits.cpu" else "it with pod_patch"
+            yield Check.failed("quota", summary, f"Set {fields}, or ask an admin for a LimitRange with a default.")
         elif key in asked:
             free = max(hard - used.get(key, _NONE), _NONE)
             summary = f"{title}: {_figures(key, asked[key], used.get(key, _NONE), free)}."
@@ -36,18 +38,18 @@ def against_quota(quota: Object, demands: Sequence[Demand]) -> Iterator[Check]:
             yield Check.ok("quota", summary) if asked[key] <= free else Check.failed("quota", summary, fix)
 
 
-def against_limit_range(limit_range: Object, demands: Sequence[Demand]) -> Iterator[Check]:
+def against_limit_range(limit_range: Object, pod_sets: Sequence[PodSet]) -> Iterator[Check]:
     title, problems = f"LimitRange {name_of(limit_range)}", []
     for rule in limit_range["spec"]["limits"]:
-        for demand in demands:
+        for pod_set in pod_sets:
             sizes = {
-                "Pod": [(demand.each(), demand.each("limits"))],
+                "Pod": [(pod_set.per_pod(), pod_set.per_pod("limits"))],
                 "Container": [
-                    (amounts(c["resources"]["requests"]), amounts(c["resources"]["limits"])) for c in demand.containers
+                    (amounts(c["resources"]["requests"]), amounts(c["resources"]["limits"])) for c in pod_set.containers
                 ],
             }
             problems += [
-                f"the {demand.role} {text}" for size in sizes.get(rule["type"], ()) for text in _breaks(rule, *size)
+                f"the {pod_set.role} {text}" for size in sizes.get(rule["type"], ()) for text in _breaks(rule, *size)
             ]
     for problem in dict.fromkeys(problems):
         fix = "Change `resources` or `launcher`, set limits with pod_patch, or ask an admin to change the range."
@@ -56,25 +58,23 @@ def against_limit_range(limit_range: Object, demands: Sequence[Demand]) -> Itera
         yield Check.ok("limit-range", f"The pods are within the {title}.")
 
 
-def against_cluster_queue(queue: Object, demands: Sequence[Demand]) -> Iterator[Check]:
+def against_cluster_queue(queue: Object, pod_sets: Sequence[PodSet]) -> Iterator[Check]:
     title = f"ClusterQueue {name_of(queue)}"
     if inactive := condition(queue, "Active", status="False"):
-        yield Check.failed("cluster-queue", f"{title}: {inactive['message']}", "Ask an admin to mend the queue.")
+        yield Check.failed("cluster-queue", f"{title}: {inactive['message']}", "Ask an admin to repair the queue.")
     shares = bool(queue["spec"].get("cohortName") or queue["spec"].get("cohort"))
     flavors = [flavor for group in queue["spec"].get("resourceGroups", ()) for flavor in group["flavors"]]
     nominal = _by_resource(flavors, "nominalQuota")
     used = _by_resource(dig(queue, "status", "flavorsReservation") or (), "total")
-    for name, asked in total(demands).items():
+    for name, asked in total(pod_sets).items():
         if name not in nominal:
             fix = "Ask an admin to add it to coveredResources, unless Kueue's configuration excludes it."
             yield Check.failed("cluster-queue", f"{title} does not cover {name}, so it never admits the job.", fix)
             continue
         taken, quota = sum(used.get(name, ()), _NONE), sum(nominal[name], _NONE)
         summary = f"{title}: {_figures(name, asked, taken, max(quota - taken, _NONE))}."
-        if (
-            max(demand.each().get(name, _NONE) * demand.replicas for demand in demands) > max(nominal[name])
-            or asked > quota
-        ):
+        largest = max(pod_set.per_pod().get(name, _NONE) * pod_set.replicas for pod_set in pod_sets)
+        if largest > max(nominal[name]) or asked > quota:
             borrow = Check.warning("cluster-queue", summary, "The job starts only if it can borrow from the cohort.")
             yield borrow if shares else Check.failed("cluster-queue", summary, f"{_SMALLER}, or choose another queue.")
         elif asked > quota - taken:

@@ -18,7 +18,7 @@ from mpiflow.backends.kubernetes.api.objects import (
     Object,
     dig,
 )
-from mpiflow.backends.kubernetes.preflight.context import Subject
+from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.errors import Unavailable
 from mpiflow.job import MPIJob
@@ -43,34 +43,34 @@ def needed(job: MPIJob) -> list[Right]:
 
 
 def helpful(job: MPIJob) -> list[Right]:
-    """Without one of these a run is followed less well, or not cleared up."""
+    """Without one of these a run has fewer logs and reasons, or is not cleaned up."""
     rights = [*_rights(kind_of(job), "get watch"), *_rights(CONFIG_MAP, "watch delete"), *_rights(JOB, "get watch")]
     rights += [*_rights(POD, "watch delete"), Right("get", "", "pods/log"), *_rights(EVENT, "list watch create")]
     rights += _rights(WORKLOAD, "list watch") if job.queue else []
     return rights if job.manifest else [*rights, *_rights(RUNTIME, "get"), *_rights(NETWORK_POLICY, "get list delete")]
 
 
-def rights(subject: Subject) -> Iterator[Check]:
-    who, where = subject.user, f"in the namespace {subject.namespace}"
-    verdicts = {right: _may(subject, right) for right in (*needed(subject.job), *helpful(subject.job))}
-    lacking = [right for right, verdict in verdicts.items() if verdict is False]
-    if set(lacking) & set(needed(subject.job)):
+def rights(context: CheckContext) -> Iterator[Check]:
+    who, where = context.user, f"in the namespace {context.namespace}"
+    allowed = {right: _may(context, right) for right in (*needed(context.job), *helpful(context.job))}
+    lacking = [right for right, verdict in allowed.items() if verdict is False]
+    if set(lacking) & set(needed(context.job)):
         yield Check.failed("rights", f"{who} may not {_listed(lacking)} {where}.", _FIX)
     elif lacking:
         summary = f"{who} may not {_listed(lacking)} {where}, so logs, reasons or clearing up may be missing."
         if "networkpolicies" in _listed(lacking):
             summary += " If the namespace restricts egress, the job's pods will not reach each other."
         yield Check.warning("rights", summary, _FIX)
-    elif None in verdicts.values():
+    elif None in allowed.values():
         yield Check.not_checked("rights", f"The cluster does not say what {who} may do.")
     else:
-        yield Check.ok("rights", f"{who} has all {len(verdicts)} rights that a run uses {where}.")
+        yield Check.ok("rights", f"{who} has all {len(allowed)} rights that a run uses {where}.")
 
 
 def review(api: Api, kind: Kind, **fields: Object) -> Object:
-    """The cluster's answer to a question about the caller; empty if it gives none."""
+    """The status of a SelfSubject review, or empty if the server rejects it."""
     try:
-        return api.create(kind, {"apiVersion": kind.api_version, "kind": kind.name, **fields}).get("status", {})  # type: ignore[no-any-return]
+        return dig(api.create(kind, kind.type_meta | fields), "status") or {}
     except Unavailable:
         raise
     except ApiError:
@@ -85,10 +85,10 @@ def _listed(rights: list[Right]) -> str:
     return ", ".join(f"{right.verb} {right.resource}" for right in rights)
 
 
-def _may(subject: Subject, right: Right) -> bool | None:
+def _may(context: CheckContext, right: Right) -> bool | None:
     """One request lists what RBAC allows. Another authorizer may allow more, so the rest is asked one by one."""
-    view, scope = subject.view, {"namespace": subject.namespace}
-    rules = view.once(RULES_REVIEW, lambda: review(view.api, RULES_REVIEW, spec=scope)).get("resourceRules") or ()
+    reader, scope = context.reader, {"namespace": context.namespace}
+    rules = reader.once(RULES_REVIEW, lambda: review(reader.api, RULES_REVIEW, spec=scope)).get("resourceRules") or ()
     for rule in rules:
         parts = zip(right, ("verbs", "apiGroups", "resources"), strict=True)
         if not rule.get("resourceNames") and all({word, "*"} & set(rule.get(key, ())) for word, key in parts):
@@ -96,6 +96,6 @@ def _may(subject: Subject, right: Right) -> bool | None:
     resource, _, subresource = right.resource.partition("/")
     asked = scope | {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
     allowed: bool | None = dig(
-        view.once(right, lambda: review(view.api, ACCESS_REVIEW, spec={"resourceAttributes": asked})), "allowed"
+        reader.once(right, lambda: review(reader.api, ACCESS_REVIEW, spec={"resourceAttributes": asked})), "allowed"
     )
     return allowed

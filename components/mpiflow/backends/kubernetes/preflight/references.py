@@ -21,9 +21,9 @@ from mpiflow.backends.kubernetes.api.objects import (
     dig,
     name_of,
 )
-from mpiflow.backends.kubernetes.preflight.context import Subject, forbidden
+from mpiflow.backends.kubernetes.preflight.context import CheckContext, forbidden
 from mpiflow.backends.kubernetes.render.common import NETWORKS_ANNOTATION
-from mpiflow.backends.kubernetes.render.runtimes import base_runtime_name
+from mpiflow.backends.kubernetes.renderer import find_base_runtime
 from mpiflow.backends.kubernetes.site import uses_kueue
 from mpiflow.job import MPIJob
 from mpiflow.job.user_manifest import PRIORITY_LABEL
@@ -34,75 +34,59 @@ def kueue_queue(job: MPIJob) -> str | None:
     return job.queue if job.manifest or uses_kueue(job.scheduling) else None
 
 
-def runtime(subject: Subject) -> Iterator[Check]:
-    job = subject.job
+def runtime(context: CheckContext) -> Iterator[Check]:
+    job = context.job
     if job.manifest:
         if reference := dig(job.manifest, "spec", "runtimeRef"):
             kind = RUNTIME if reference.get("kind") == RUNTIME.name else CLUSTER_RUNTIME
-            yield _exists(subject, "runtime", kind, str(reference["name"]), "runtimeRef")
+            yield _exists(context, "runtime", kind, str(reference["name"]), "runtimeRef")
         return
-    name = base_runtime_name(job)
-    try:
-        found = subject.view.get(CLUSTER_RUNTIME, name)
-    except Forbidden:
-        problem = f"This account may not read the ClusterTrainingRuntime {name}"
-        fix = "Ask an admin for `get` on clustertrainingruntimes."
-        if job.runtime:
-            yield Check.failed("runtime", f"runtime: {problem}.", fix)
-        else:
-            summary = f"{problem}, so mpiflow's own is used, without any changes that the site made."
-            yield Check.warning("runtime", summary, fix)
-        return
-    if found or not job.runtime:
-        yield Check.ok("runtime", f"The job builds on {name}, from {'the cluster' if found else 'the package'}.")
-    else:
-        fix = "`kubectl get clustertrainingruntimes` lists them; leave `runtime` out to use mpiflow's own."
-        yield Check.failed("runtime", f"runtime: There is no ClusterTrainingRuntime named {name}.", fix)
+    yield find_base_runtime(context.reader, job)[1]
 
 
-def queue(subject: Subject) -> Iterator[Check]:
-    name, kind = kueue_queue(subject.job), None
-    field = "metadata.labels" if subject.job.manifest else "scheduling.queue"
+def queue(context: CheckContext) -> Iterator[Check]:
+    name = kueue_queue(context.job)
+    field = "metadata.labels" if context.job.manifest else "scheduling.queue"
     if not name:
         return
-    if not (kind := subject.view.kueue("LocalQueue", namespaced=True)):
+    if not (kind := context.reader.kueue("LocalQueue", namespaced=True)):
         summary = f"{field}: The queue {name} needs Kueue, which is not installed on this cluster."
         yield Check.failed("queue", summary, "Ask an admin to install it, or leave the queue out.")
         return
-    check = _exists(subject, "queue", kind, name, field)
+    check = _exists(context, "queue", kind, name, field)
     with suppress(Forbidden):
-        if check.state == "failed" and (others := subject.view.all(kind)):
+        if check.state == "failed" and (others := context.reader.all(kind)):
             check = Check.failed("queue", check.summary, f"Use one of {', '.join(map(name_of, others))}.")
     yield check
 
 
-def priority(subject: Subject) -> Iterator[Check]:
-    job = subject.job
+def priority(context: CheckContext) -> Iterator[Check]:
+    job = context.job
     name = job.scheduling.priority or dig(job.manifest, "metadata", "labels", PRIORITY_LABEL)
-    if name and kueue_queue(job) and (kind := subject.view.kueue("WorkloadPriorityClass")):
-        yield _exists(subject, "priority", kind, name, "metadata.labels" if job.manifest else "scheduling.priority")
+    if name and kueue_queue(job) and (kind := context.reader.kueue("WorkloadPriorityClass")):
+        yield _exists(context, "priority", kind, name, "metadata.labels" if job.manifest else "scheduling.priority")
     elif job.scheduling.priority and not kueue_queue(job):
-        yield _exists(subject, "priority", PRIORITY_CLASS, job.scheduling.priority, "scheduling.priority")
+        yield _exists(context, "priority", PRIORITY_CLASS, job.scheduling.priority, "scheduling.priority")
 
 
-def claims(subject: Subject) -> Iterator[Check]:
-    job = subject.job
+def claims(context: CheckContext) -> Iterator[Check]:
+    job = context.job
     uris = {"workspace": job.workspace, "checkpoints.to": job.checkpoints.to}
     uris |= {field: source.uri for field, source in job.inputs.items()}
     named = [(field, uri.split("/")[2]) for field, uri in uris.items() if uri and uri.startswith("pvc://")]
     named += [(f"volumes[{index}]", volume.pvc) for index, volume in enumerate(job.volumes) if volume.pvc]
     named += _in_kubernetes_data(job, "persistentVolumeClaim", "claimName")
     for name, field in {name: field for field, name in reversed(named)}.items():
-        check = _exists(subject, "volume", CLAIM, name, field)
+        check = _exists(context, "volume", CLAIM, name, field)
         mounted = field.startswith(("volumes", "manifest", "pod_patch"))
         if check.state == "ok" and (field == "workspace" or (mounted and job.workers > 1)):
-            modes = dig(subject.view.get(CLAIM, name), "spec", "accessModes") or ()
+            modes = dig(context.reader.get(CLAIM, name), "spec", "accessModes") or ()
             check = _shareable(name, set(modes), written=field == "workspace")
         yield check
 
 
-def secrets(subject: Subject) -> Iterator[Check]:
-    job = subject.job
+def secrets(context: CheckContext) -> Iterator[Check]:
+    job = context.job
     named = [("secrets", name) for name in job.secrets]
     holders = {**job.inputs, "checkpoints": job.checkpoints, "webhook": job.webhook}
     named += [(f"{field}.secret", part.secret) for field, part in holders.items() if part and part.secret]
@@ -110,54 +94,54 @@ def secrets(subject: Subject) -> Iterator[Check]:
     for holder, key in (("secret", "secretName"), ("secretKeyRef", "name"), ("secretRef", "name")):
         named += _in_kubernetes_data(job, holder, key)
     for name, field in {name: field for field, name in named}.items():
-        yield _exists(subject, "secret", SECRET, name, field)
+        yield _exists(context, "secret", SECRET, name, field)
 
 
-def networks(subject: Subject) -> Iterator[Check]:
-    job = subject.job
+def networks(context: CheckContext) -> Iterator[Check]:
+    job = context.job
     named = [("rdma.networks", name) for name in (job.rdma.networks if job.rdma else ())]
     for field, text in _in_kubernetes_data(job, "annotations", NETWORKS_ANNOTATION):
         named += [(field, name) for name in _networks_in(text)]
-    if named and not subject.view.serves(NETWORK):
+    if named and not context.reader.serves(NETWORK):
         summary = f"{named[0][0]}: The network {named[0][1]} needs Multus, which is not installed on this cluster."
         yield Check.failed("network", summary, "Ask an admin to install it, or leave the networks out.")
         return
     for network, field in {name.partition("@")[0]: field for field, name in named}.items():
         namespace, _, name = network.rpartition("/")
-        path = f"{NETWORK.root}/namespaces/{quote(namespace or subject.namespace)}/{NETWORK.plural}/{quote(name)}"
+        path = f"{NETWORK.root}/namespaces/{quote(namespace or context.namespace)}/{NETWORK.plural}/{quote(name)}"
         try:
-            found = subject.view.api.read(path) is not None
+            found = context.reader.api.read(path) is not None
         except Forbidden as error:
             yield forbidden("network", error, f"The {NETWORK.name} {network}")
         else:
-            yield _verdict("network", NETWORK, name, field, namespace or subject.namespace, found)
+            yield _existence_check("network", NETWORK, name, field, namespace or context.namespace, found)
 
 
-def others(subject: Subject) -> Iterator[Check]:
-    job = subject.job
+def others(context: CheckContext) -> Iterator[Check]:
+    job = context.job
     maps = [("volumes", volume.config_map) for volume in job.volumes if volume.config_map]
     for holder in ("configMap", "configMapRef", "configMapKeyRef"):
         maps += _in_kubernetes_data(job, holder, "name")
     for field, name in dict.fromkeys(maps):
-        yield _exists(subject, "volume", CONFIG_MAP, name, field)
+        yield _exists(context, "volume", CONFIG_MAP, name, field)
     if job.service_account:
-        yield _exists(subject, "account", SERVICE_ACCOUNT, job.service_account, "service_account")
+        yield _exists(context, "account", SERVICE_ACCOUNT, job.service_account, "service_account")
     for name in job.resources.claims:
-        yield _exists(subject, "claim", CLAIM_TEMPLATE, name, "resources.claims")
-    for name in dict.fromkeys((*job.pull_secrets, *(() if job.manifest else subject.site.pull_secrets))):
-        check = _exists(subject, "secret", SECRET, name, "pull_secrets")  # The kubelet tries without it.
+        yield _exists(context, "claim", CLAIM_TEMPLATE, name, "resources.claims")
+    for name in dict.fromkeys((*job.pull_secrets, *(() if job.manifest else context.site.pull_secrets))):
+        check = _exists(context, "secret", SECRET, name, "pull_secrets")  # The kubelet tries without it.
         yield Check.warning("secret", check.summary, check.fix) if check.state == "failed" else check
 
 
-def _exists(subject: Subject, check: str, kind: Kind, name: str, field: str) -> Check:
+def _exists(context: CheckContext, check: str, kind: Kind, name: str, field: str) -> Check:
     try:
-        found = subject.view.exists(kind, name) if kind == SECRET else subject.view.get(kind, name) is not None
+        found = context.reader.exists(kind, name) if kind == SECRET else context.reader.get(kind, name) is not None
     except Forbidden as error:
         return forbidden(check, error, f"The {kind.name} {name}")
-    return _verdict(check, kind, name, field, subject.namespace, found)
+    return _existence_check(check, kind, name, field, context.namespace, found)
 
 
-def _verdict(check: str, kind: Kind, name: str, field: str, namespace: str, found: bool) -> Check:
+def _existence_check(check: str, kind: Kind, name: str, field: str, namespace: str, found: bool) -> Check:
     if found:
         return Check.ok(check, f"The {kind.name} {name} exists.")
     where = f" in the namespace {namespace}" if kind.namespaced else ""
@@ -176,7 +160,7 @@ def _shareable(name: str, modes: set[str], *, written: bool) -> Check:
 
 
 def _in_kubernetes_data(job: MPIJob, holder: str, key: str) -> list[tuple[str, str]]:
-    """Each `holder: {key: NAME}` in the job's manifest or pod patches that is not optional, with its field."""
+    """Each `holder: {key: NAME}` in the user manifest or pod patches that is not optional, with its field."""
 
     def names(value: Any) -> Iterator[str]:
         if isinstance(name := dig(value, holder, key), str) and not dig(value, holder, "optional"):

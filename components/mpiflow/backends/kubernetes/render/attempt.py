@@ -1,19 +1,17 @@
 """The objects of one attempt. The same record, site and base always give the same objects.
 
-A TrainJob's way of changing its pods differs between Trainer's releases. So each attempt has a TrainingRuntime of its
-own that holds the whole pod design, and its TrainJob only points at that.
+The TrainJob's field for patching pods differs between Trainer's releases. So each attempt has its own TrainingRuntime
+with the complete pod templates, and its TrainJob only refers to that.
 """
 
 import copy
 import math
 from collections.abc import Sequence
 
-from mpiflow.backends.kubernetes.render import common as parts
-from mpiflow.backends.kubernetes.render import network_policies, placement
-from mpiflow.backends.kubernetes.render import runtimes as bases
-from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, WORKERS, Manifest, section
+from mpiflow.backends.kubernetes.api.objects import RUNTIME, TRAIN_JOB, Object
+from mpiflow.backends.kubernetes.render import common, network_policies, placement, runtimes
+from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, WORKERS, section
 from mpiflow.backends.kubernetes.render.pods import Pods
-from mpiflow.backends.kubernetes.render.runtimes import base_runtime_name
 from mpiflow.backends.kubernetes.site import Site, uses_kueue
 from mpiflow.backends.kubernetes.user_manifests.render import render_user_manifest
 from mpiflow.errors import InvalidJob
@@ -22,8 +20,6 @@ from mpiflow.job.sections import Scheduling
 from mpiflow.job.user_manifest import PRIORITY_LABEL, QUEUE_LABEL
 from mpiflow.model.record import Record
 
-__all__ = ["base_runtime_name", "render_attempt"]
-
 _KUEUE = "kueue.x-k8s.io"
 _SCHEDULERS = {"coscheduling": "scheduler-plugins-scheduler", "volcano": "volcano"}
 
@@ -31,12 +27,12 @@ _SCHEDULERS = {"coscheduling": "scheduler-plugins-scheduler", "volcano": "volcan
 def render_attempt(
     record: Record,
     site: Site,
-    base: Manifest | None,
+    base: Object | None,
     *,
     namespace: str,
     openshift: bool = False,
-    policies: Sequence[Manifest] = (),
-) -> list[Manifest]:
+    policies: Sequence[Object] = (),
+) -> list[Object]:
     """The NetworkPolicies, TrainingRuntime and TrainJob, in the order to send.
 
     `base` defaults to a packaged one, and `policies` are the namespace's NetworkPolicies.
@@ -44,17 +40,16 @@ def render_attempt(
     name, job = record.attempt_name, record.job
     if job.manifest:
         return [render_user_manifest(record, namespace)]
-    labels = parts.attempt_labels(record)
+    labels = common.attempt_labels(record)
+    base = base or runtimes.packaged_runtime(runtimes.base_runtime_name(job))
     runtime = {
-        "apiVersion": parts.TRAINER_API,
-        "kind": "TrainingRuntime",
-        "metadata": parts.metadata(name, namespace, labels, record),
-        "spec": _runtime_spec(record, site, base or bases.packaged_runtime(base_runtime_name(job)), labels, openshift),
+        **RUNTIME.type_meta,
+        "metadata": common.metadata(name, namespace, labels, record),
+        "spec": _runtime_spec(record, site, base, labels, openshift),
     }
     trainjob = {
-        "apiVersion": parts.TRAINER_API,
-        "kind": "TrainJob",
-        "metadata": parts.metadata(name, namespace, labels | _kueue_labels(job.scheduling), record),
+        **TRAIN_JOB.type_meta,
+        "metadata": common.metadata(name, namespace, labels | _kueue_labels(job.scheduling), record),
         "spec": {
             "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": "TrainingRuntime", "name": name},
             "trainer": {"numNodes": job.workers, "numProcPerNode": job.slots_per_worker},
@@ -64,18 +59,18 @@ def render_attempt(
     return [*network_policies.render_policies(record, site, pods, policies, namespace=namespace), runtime, trainjob]
 
 
-def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, str], openshift: bool) -> Manifest:
-    spec: Manifest = copy.deepcopy(base["spec"])
+def _runtime_spec(record: Record, site: Site, base: Object, labels: dict[str, str], openshift: bool) -> Object:
+    spec: Object = copy.deepcopy(base["spec"])
     workers, launcher = (_replicated_job(spec, role, base["metadata"]["name"]) for role in (WORKERS, LAUNCHER))
-    spec["mlPolicy"] = bases.mpi_policy()
-    section(spec, "template")["spec"] = bases.job_set([workers, launcher])
+    spec["mlPolicy"] = runtimes.mpi_policy()
+    section(spec, "template")["spec"] = runtimes.job_set([workers, launcher])
     section(spec, "template", "metadata", "labels").update(labels)
     _set_scheduling(spec, record.job.scheduling, _pod(workers), _pod(launcher))
 
     # A pod group waits for all its members, the launcher among them, so the launcher cannot wait for the workers.
     pods = Pods(record, site, openshift, start_together="podGroupPolicy" in spec)
     if not pods.start_together:
-        launcher["dependsOn"] = [dict(bases.AFTER_THE_WORKERS)]
+        launcher["dependsOn"] = [dict(runtimes.AFTER_THE_WORKERS)]
     pods.fill_worker(_pod(workers))
     pods.fill_launcher(_pod(launcher))
     _patch(_pod(workers), record.job.pod_patch.worker, "worker")
@@ -85,20 +80,20 @@ def _runtime_spec(record: Record, site: Site, base: Manifest, labels: dict[str, 
         section(replicated, "template", "metadata", "labels").update(labels)
         section(_pod(replicated), "metadata", "labels").update(labels)
         if record.attempt.timeout is not None:
-            # The launcher keeps the timeout. This is for one that hangs, so it allows for a slow start.
+            # The launcher enforces the timeout. This is a backstop in case it hangs, with slack for a slow start.
             slack = site.launcher_timeout + record.job.scheduling.start_timeout + record.job.grace_period
             deadline = math.ceil(record.attempt.timeout + slack.total_seconds())
             # A Job's deadline would count a pod group's time in its scheduler's queue, and a pod's does not.
             limited = _pod(replicated) if pods.start_together else replicated["template"]
             limited["spec"]["activeDeadlineSeconds"] = deadline
-    launcher["template"]["metadata"]["labels"][bases.ANCESTOR_LABEL] = "trainer"
+    launcher["template"]["metadata"]["labels"][runtimes.ANCESTOR_LABEL] = "trainer"
     return spec
 
 
-def _replicated_job(spec: Manifest, role: str, base_name: str) -> Manifest:
-    """The base's pods for a role, with none of its Job's policies: the lifecycle decides on restarts."""
+def _replicated_job(spec: Object, role: str, base_name: str) -> Object:
+    """The base's pod template for a role, without its Job's policies: the lifecycle decides on restarts."""
     jobs = section(spec, "template", "spec").get("replicatedJobs", ())
-    found: Manifest = next((job for job in jobs if job["name"] == role), {})
+    found: Object = next((job for job in jobs if job["name"] == role), {})
     pod = section(found, "template", "spec", "template")
     if all(container["name"] != MAIN for container in section(pod, "spec").get("containers", ())):
         raise InvalidJob(
@@ -106,15 +101,15 @@ def _replicated_job(spec: Manifest, role: str, base_name: str) -> Manifest:
             f"Set runtime to another one, or leave it out."
         )
     metadata = section(found, "template", "metadata")
-    metadata.get("labels", {}).pop(bases.ANCESTOR_LABEL, None)
+    metadata.get("labels", {}).pop(runtimes.ANCESTOR_LABEL, None)
     return {"name": role, "template": {"metadata": metadata, "spec": {"backoffLimit": 0, "template": pod}}}
 
 
-def _pod(replicated_job: Manifest) -> Manifest:
+def _pod(replicated_job: Object) -> Object:
     return section(replicated_job, "template", "spec", "template")
 
 
-def _patch(template: Manifest, patch: Manifest, role: str) -> None:
+def _patch(template: Object, patch: Object, role: str) -> None:
     template.update(patched(template, patch))
     for container in (*template["spec"].get("initContainers", ()), *template["spec"]["containers"]):
         if not container.get("image"):
@@ -131,7 +126,7 @@ def _kueue_labels(scheduling: Scheduling) -> dict[str, str]:
     return {key: value for key, value in labels.items() if value}
 
 
-def _set_scheduling(spec: Manifest, scheduling: Scheduling, worker: Manifest, launcher: Manifest) -> None:
+def _set_scheduling(spec: Object, scheduling: Scheduling, worker: Object, launcher: Object) -> None:
     if topology := scheduling.topology:
         annotations = section(worker, "metadata", "annotations")
         for kind in ("required", "preferred", "unconstrained"):

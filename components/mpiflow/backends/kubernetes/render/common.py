@@ -4,17 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import PurePosixPath
-from typing import Any
 
+from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Object
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.sections import MAIN_CONTAINER
 from mpiflow.model.record import Record
 
-Manifest = dict[str, Any]
-
-TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 RUN_LABEL = "mpiflow.dev/run"
 ATTEMPT_LABEL = "mpiflow.dev/attempt"
 TASK_LABEL = "mpiflow.dev/task"
@@ -33,7 +30,7 @@ PREPARE = "prepare"
 RESUME = "resume"
 
 RANKS_WORKSPACE = PurePosixPath("/mpiflow")
-"""Training pods see only their own part of the workspace, laid out as the workspace is."""
+"""Training pods mount only their own part of the workspace here, with the same layout."""
 CLAIMS = PurePosixPath("/pvc")
 """Helpers mount each claim in a folder of its name here."""
 _ARGUMENT_CHARACTERS = 30_000
@@ -45,29 +42,29 @@ def script(name: str) -> str:
 
 
 def literal(text: str) -> str:
-    """What reaches a process as `text`, once the kubelet has expanded `$(NAME)` and `$$` in it."""
+    """Escape `text` against the kubelet's expansion of `$(NAME)` and `$$`."""
     return text.replace("$", "$$")
 
 
 def pieces(text: str) -> list[str]:
-    """Arguments that reach a process as the parts of `text`, however long that is."""
+    """Split `text` into escaped arguments that each fit Linux's limit."""
     return [literal(text[at : at + _ARGUMENT_CHARACTERS]) for at in range(0, len(text), _ARGUMENT_CHARACTERS)]
 
 
-def variables(values: Mapping[str, str]) -> list[Manifest]:
-    """An empty value is left out: Kueue drops it when it rewrites an object, which Trainer then takes for a change."""
+def variables(values: Mapping[str, str]) -> list[Object]:
+    """An `env` list. Empty values are omitted: Kueue would drop them, and Trainer would reject that as a change."""
     return [{"name": name, "value": literal(value)} if value else {"name": name} for name, value in values.items()]
 
 
-def put(holder: Manifest, key: str, items: Iterable[Manifest], by: str = "name") -> None:
-    """Adds items to a list in a manifest, in place of any with the same name."""
+def put(holder: Object, key: str, items: Iterable[Object], by: str = "name") -> None:
+    """Add items to a list in an object, replacing any with the same name."""
     merged = {item[by]: item for item in (*holder.get(key, ()), *items)}
     if merged:
         holder[key] = list(merged.values())
 
 
-def section(holder: Manifest, *keys: str) -> Manifest:
-    """The nested mapping at these keys, made if it is missing."""
+def section(holder: Object, *keys: str) -> Object:
+    """The nested mapping at these keys, created if it is missing."""
     for key in keys:
         holder[key] = holder.get(key) or {}
         holder = holder[key]
@@ -84,14 +81,14 @@ def attempt_labels(record: Record) -> dict[str, str]:
 
 
 def label_value(text: str) -> str:
-    """Any text as a valid value: the id of a DAG run, for one, holds `:` and `+`."""
+    """Sanitise text for a label: a DAG run's id, for example, has `:` and `+`."""
     return re.sub(r"[^A-Za-z0-9_.-]", "-", text)[:63].strip("_.-")
 
 
-def metadata(name: str, namespace: str, labels: Mapping[str, str], owner: Record | None) -> Manifest:
-    result: Manifest = {"name": name, "namespace": namespace, "labels": dict(labels)}
+def metadata(name: str, namespace: str, labels: Mapping[str, str], owner: Record | None) -> Object:
+    result: Object = {"name": name, "namespace": namespace, "labels": dict(labels)}
     if owner and owner.uid:
-        result["ownerReferences"] = [{"apiVersion": "v1", "kind": "ConfigMap", "name": owner.id, "uid": owner.uid}]
+        result["ownerReferences"] = [{**CONFIG_MAP.type_meta, "name": owner.id, "uid": owner.uid}]
     return result
 
 
@@ -104,23 +101,23 @@ def split_claim(uri: str) -> tuple[str, PurePosixPath]:
     return claim, folder
 
 
-def claim_volume(name: str, claim: str) -> Manifest:
+def claim_volume(name: str, claim: str) -> Object:
     return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
 
 
-def tolerate(pod: Manifest, tolerations: Iterable[Manifest]) -> None:
+def tolerate(pod: Object, tolerations: Iterable[Object]) -> None:
     for toleration in tolerations:
         if toleration not in pod.get("tolerations", ()):
             pod.setdefault("tolerations", []).append(dict(toleration))
 
 
-def gpu_toleration(resource: str) -> Manifest:
+def gpu_toleration(resource: str) -> Object:
     """GPU nodes are tainted with their resource's name."""
     return {"key": resource, "operator": "Exists", "effect": "NoSchedule"}
 
 
-def lock_down(container: Manifest) -> Manifest:
-    """Gives a container what the restricted Pod Security Standard asks for, where it says nothing itself."""
+def lock_down(container: Object) -> Object:
+    """Default a container's security context to the restricted Pod Security Standard."""
     security = section(container, "securityContext")
     security.setdefault("allowPrivilegeEscalation", bool(security.get("privileged")))
     section(security, "capabilities").setdefault("drop", ["ALL"])
@@ -128,7 +125,7 @@ def lock_down(container: Manifest) -> Manifest:
     return container
 
 
-def isolate(template: Manifest) -> None:
+def isolate(template: Object) -> None:
     """No token, no restart in place, and no mesh proxy, which would break SSH and outlive the job."""
     section(template, "metadata", "labels").update(NO_MESH)
     section(template, "metadata", "annotations")["linkerd.io/inject"] = "disabled"
@@ -140,8 +137,8 @@ def isolate(template: Manifest) -> None:
     security.setdefault("seccompProfile", {"type": "RuntimeDefault"})
 
 
-def set_identity(pod: Manifest, site: Site, job: MPIJob | None, *, openshift: bool) -> None:
-    """Who a pod runs as. It is the same for all pods of a run, which share files."""
+def set_identity(pod: Object, site: Site, job: MPIJob | None, *, openshift: bool) -> None:
+    """Set the UID, service account, pull secrets and tolerations. A run's pods share files, so all get the same."""
     security = section(pod, "securityContext")
     security["fsGroupChangePolicy"] = "OnRootMismatch"
     if openshift:  # It assigns these from the namespace's range, and refuses others.

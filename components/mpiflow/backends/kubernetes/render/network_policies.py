@@ -8,9 +8,9 @@ off the stores.
 import copy
 from collections.abc import Mapping, Sequence
 
-from mpiflow.backends.kubernetes.api.objects import Object, dig, label
-from mpiflow.backends.kubernetes.render import common as parts
-from mpiflow.backends.kubernetes.render.common import LAUNCHER, ROLE_LABEL, RUN_LABEL, TASK_LABEL, WORKERS, Manifest
+from mpiflow.backends.kubernetes.api.objects import NETWORK_POLICY, Object, dig, label, matches_requirement
+from mpiflow.backends.kubernetes.render import common
+from mpiflow.backends.kubernetes.render.common import LAUNCHER, ROLE_LABEL, RUN_LABEL, TASK_LABEL, WORKERS
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.model.record import Record
 
@@ -27,20 +27,20 @@ def policy_names(run: str) -> tuple[str, str]:
 
 def render_policies(
     record: Record, site: Site, pods: Mapping[str, Labels], existing: Sequence[Object], *, namespace: str
-) -> list[Manifest]:
+) -> list[Object]:
     """Only a run's own pods may reach its pods. `pods` has each role's labels; `existing` is the namespace's."""
 
-    def own() -> Manifest:
+    def run_pods() -> Object:
         return {"podSelector": {"matchLabels": {RUN_LABEL: record.id}}}
 
-    def policy(name: str, spec: Manifest) -> Manifest:
-        metadata = parts.metadata(name, namespace, parts.run_labels(record), record)
-        return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+    def policy(name: str, spec: Object) -> Object:
+        metadata = common.metadata(name, namespace, common.run_labels(record), record)
+        return {**NETWORK_POLICY.type_meta, "metadata": metadata, "spec": spec}
 
     name, second_name = policy_names(record.id)
-    ingress = {**own(), "policyTypes": ["Ingress"], "ingress": [{"from": [own()]}]}
+    ingress = {**run_pods(), "policyTypes": ["Ingress"], "ingress": [{"from": [run_pods()]}]}
     dns = [{"protocol": protocol, "port": port} for port in DNS_PORTS for protocol in ("UDP", "TCP")]
-    egress = [{"to": [own()]}, {"ports": dns}, *copy.deepcopy(site.egress or ())]
+    egress = [{"to": [run_pods()]}, {"ports": dns}, *copy.deepcopy(site.egress or ())]
     restricted = {role for role, labels in pods.items() if site.egress is not None or restricting(existing, labels)}
     if not restricted:
         return [policy(name, ingress)]
@@ -48,23 +48,23 @@ def render_policies(
         return [policy(name, ingress | {"policyTypes": ["Ingress", "Egress"], "egress": egress})]
     # A helper has no role label, so only NotIn selects it.
     operator, roles = ("NotIn", set(pods) - restricted) if HELPER in restricted else ("In", restricted)
-    some = own()
+    some = run_pods()
     some["podSelector"]["matchExpressions"] = [{"key": ROLE_LABEL, "operator": operator, "values": sorted(roles)}]
     return [policy(name, ingress), policy(second_name, {**some, "policyTypes": ["Egress"], "egress": egress})]
 
 
-def pod_labels(record: Record, runtime: Manifest) -> dict[str, Labels]:
+def pod_labels(record: Record, runtime: Object) -> dict[str, Labels]:
     """The labels of each kind of pod in a run, with those of JobSet's that a policy could name."""
-    found: dict[str, Labels] = {HELPER: helper_labels(parts.run_labels(record))}
+    found: dict[str, Labels] = {HELPER: helper_labels(common.run_labels(record))}
     for job in dig(runtime, "spec", "template", "spec", "replicatedJobs"):
         if job["name"] in (WORKERS, LAUNCHER):
-            added = {ROLE_LABEL: job["name"], parts.JOB_SET_LABEL: record.attempt_name}
+            added = {ROLE_LABEL: job["name"], common.JOB_SET_LABEL: record.attempt_name}
             found[job["name"]] = dig(job, "template", "spec", "template", "metadata", "labels") | added
     return found
 
 
 def helper_labels(labels: Labels) -> Labels:
-    return {**labels, **parts.NO_MESH, TASK_LABEL: HELPER}
+    return {**labels, **common.NO_MESH, TASK_LABEL: HELPER}
 
 
 def restricting(policies: Sequence[Object], labels: Labels) -> list[Object]:
@@ -83,10 +83,6 @@ def allows_more_than_dns(rules: Sequence[Object]) -> bool:
 
 
 def _selects(selector: Object, labels: Labels) -> bool:
-    def holds(rule: Object) -> bool:
-        value, values = labels.get(rule["key"]), rule.get("values", ())
-        outcomes = {"In": value in values, "NotIn": value not in values, "Exists": value is not None}
-        return outcomes.get(rule["operator"], value is None)
-
+    rules = selector.get("matchExpressions", ())
     exact = selector.get("matchLabels", {}).items() <= labels.items()
-    return exact and all(map(holds, selector.get("matchExpressions", ())))
+    return exact and all(matches_requirement(rule, labels.get(rule["key"])) for rule in rules)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from mpiflow.backends.kubernetes.api.objects import dig
-from mpiflow.backends.kubernetes.render import common as parts
-from mpiflow.backends.kubernetes.render.common import Manifest, put, section
+from mpiflow.backends.kubernetes.api.objects import Object, dig
+from mpiflow.backends.kubernetes.render import common
+from mpiflow.backends.kubernetes.render.common import put, section
 from mpiflow.backends.kubernetes.render.runtimes import (
     NO_TCP_FALLBACK,
     POD_FOLDER,
@@ -38,7 +38,7 @@ from mpiflow_initializers.tasks.spec import Task
 _RECORD_FOLDER = "/mpiflow/record"
 _MASTER_PORT = "29500"
 _CONNECT_SECONDS = 180
-_SECONDS_TO_WIND_UP = 15
+_SHUTDOWN_SECONDS = 15
 _CPU_AND_MEMORY = ("cpu", "memory")
 
 
@@ -48,13 +48,13 @@ class Pods:
     site: Site
     openshift: bool
     start_together: bool
-    """Whether the launcher is made with the workers, and not once they are ready."""
+    """Whether the launcher is created with the workers, instead of once they are ready."""
 
     @property
     def job(self) -> MPIJob:
         return self.record.job
 
-    def fill_worker(self, template: Manifest) -> None:
+    def fill_worker(self, template: Object) -> None:
         pod, main, job = template["spec"], main_container(template), self.job
         _set_size(main, job.resources.cpu, job.resources.memory)
         if job.resources.gpus:
@@ -62,7 +62,7 @@ class Pods:
         if job.rdma:
             _add_rdma(template, job.rdma)
         _add_other_resources(template, job.resources)
-        put(main, "env", parts.variables(plain_env(job) | self._rank_variables()))
+        put(main, "env", common.variables(plain_env(job) | self._rank_variables()))
         # $(NAME) in the command tells a secret's keys from other variables by the prefixed copies.
         for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if names_secrets(job) else [{}]:
             for secret in job.secrets:
@@ -70,14 +70,14 @@ class Pods:
         if job.scheduling.node_selector:
             section(pod, "nodeSelector").update(job.scheduling.node_selector)
 
-        scripts = {name: parts.script(name) for name in ("worker.sh", "relay.sh")}
+        scripts = {name: common.script(name) for name in ("worker.sh", "relay.sh")}
         self._fill(template, "worker.sh", scripts | rank_files(job))
         main["startupProbe"] = sshd_probe()
         put(main, "volumeMounts", self._input_mounts(), by="mountPath")
         for index, volume in enumerate(job.volumes):
             _add_volume(template, f"mpiflow-volume-{index}", volume)
 
-    def fill_launcher(self, template: Manifest) -> None:
+    def fill_launcher(self, template: Object) -> None:
         pod, main, job = template["spec"], main_container(template), self.job
         _drop_resources(main, "/")
         pod.pop("resourceClaims", None)
@@ -85,13 +85,11 @@ class Pods:
         _set_size(main, job.launcher.cpu, job.launcher.memory)
         # mpirun would pass our defaults on, and they would outrank what the workers' base sets.
         fabric = _fabric_variables(job.rdma.model_copy(update={"allow_tcp": True})) if job.rdma else {}
-        # CUDA images ask for every GPU of the machine unless they are told otherwise.
-        put(
-            main, "env", [*parts.variables(fabric | plain_env(job) | {"NVIDIA_VISIBLE_DEVICES": "void"}), pod_address()]
-        )
+        no_gpus = {"NVIDIA_VISIBLE_DEVICES": "void"}  # CUDA images otherwise ask for every GPU of the node.
+        put(main, "env", [*common.variables(fabric | plain_env(job) | no_gpus), pod_address()])
 
-        self._fill(template, "launcher.sh", {"launcher.sh": parts.script("launcher.sh"), "mpirun.sh": mpirun_script()})
-        main["args"] = [parts.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
+        self._fill(template, "launcher.sh", {"launcher.sh": common.script("launcher.sh"), "mpirun.sh": mpirun_script()})
+        main["args"] = [common.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
         lease = {"name": self.record.id, "optional": True, "items": [{"key": "lease", "path": "lease"}]}
         put(pod, "volumes", [{"name": "mpiflow-record", "configMap": lease}])
         put(main, "volumeMounts", [{"name": "mpiflow-record", "mountPath": _RECORD_FOLDER}], by="mountPath")
@@ -101,79 +99,81 @@ class Pods:
             )
             if (store := job.checkpoints).to and not store.to.startswith("pvc://"):  # For a save torn by a preemption.
                 task = replace(task, to=store.to, secret=store.secret)
-            resume = task_container(parts.RESUME, task, job.workspace, self.site, pod, sub_paths=True)
+            resume = task_container(common.RESUME, task, job.workspace, self.site, pod, sub_paths=True)
             put(pod, "initContainers", [resume | _same_size(main)])
 
-    def _fill(self, template: Manifest, first_process: str, files: Mapping[str, str]) -> None:
+    def _fill(self, template: Object, first_process: str, files: Mapping[str, str]) -> None:
         pod, main, job = template["spec"], main_container(template), self.job
         for key in ("args", "readinessProbe", "livenessProbe", "startupProbe"):
             main.pop(key, None)
         main.update(image=job.image, command=["/bin/sh", f"{POD_FOLDER}/{first_process}"])
         for key in ("runAsUser", "runAsNonRoot"):
-            parts.lock_down(main)["securityContext"].pop(key, None)
-        parts.isolate(template)
-        parts.set_identity(pod, self.site, job, openshift=self.openshift)
-        pod["terminationGracePeriodSeconds"] = math.ceil(job.grace_period.total_seconds()) + _SECONDS_TO_WIND_UP
+            common.lock_down(main)["securityContext"].pop(key, None)
+        common.isolate(template)
+        common.set_identity(pod, self.site, job, openshift=self.openshift)
+        pod["terminationGracePeriodSeconds"] = math.ceil(job.grace_period.total_seconds()) + _SHUTDOWN_SECONDS
 
         volume, root = self._workspace_volume()
         run = self.record.id
-        own = {"name": volume["name"], "mountPath": _seen(layout.RUNS / run), "subPath": str(root / layout.RUNS / run)}
-        # The kubelet makes the run's folder if it is missing. Where root may not, the init container has to.
+        run_mount = {
+            "name": volume["name"],
+            "mountPath": _in_pod(layout.RUNS / run),
+            "subPath": str(root / layout.RUNS / run),
+        }
+        # The kubelet creates a missing subPath. With root_squash it cannot, so the init container does.
         by_kubelet = job.workspace and not self.site.root_squash
-        mount = dict(own) if by_kubelet else {"name": volume["name"], "mountPath": str(parts.CLAIMS)}
-        top = parts.RANKS_WORKSPACE if by_kubelet else parts.CLAIMS / root
+        mount = dict(run_mount) if by_kubelet else {"name": volume["name"], "mountPath": str(common.CLAIMS)}
+        top = common.RANKS_WORKSPACE if by_kubelet else common.CLAIMS / root
         folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
         make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(top / folder) for folder in folders)])}\n"
         prepare = add_ssh(
-            template, {"settings.sh": self._settings(main), "common.sh": parts.script("common.sh"), **files}, make
+            template, {"settings.sh": self._settings(main), "common.sh": common.script("common.sh"), **files}, make
         )
         prepare["volumeMounts"].append(mount)
         prepare.update(_same_size(main))
         if "imagePullPolicy" in main:
             prepare["imagePullPolicy"] = main["imagePullPolicy"]
         put(pod, "volumes", [volume])
-        put(main, "volumeMounts", [own], by="mountPath")
+        put(main, "volumeMounts", [run_mount], by="mountPath")
 
-    def _workspace_volume(self) -> tuple[Manifest, PurePosixPath]:
-        """With no workspace, each pod has folders of its own that go with it."""
+    def _workspace_volume(self) -> tuple[Object, PurePosixPath]:
+        """With no workspace, each pod has its own emptyDir."""
         if not self.job.workspace:
             return {"name": "mpiflow-scratch", "emptyDir": {}}, PurePosixPath()
-        claim, root = parts.split_claim(self.job.workspace)
-        return parts.claim_volume(claim_volume_name(0), claim), root
+        claim, root = common.split_claim(self.job.workspace)
+        return common.claim_volume(claim_volume_name(0), claim), root
 
-    def _input_mounts(self) -> list[Manifest]:
+    def _input_mounts(self) -> list[Object]:
         volume, root = self._workspace_volume()
         mounts = []
         for name, source in self.job.inputs.items():
-            staged = self.record.inputs.get(name)
-            digest = (
-                staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
-            )  # A dry run stages nothing.
+            staged = self.record.inputs.get(name)  # A dry run stages nothing.
+            digest = staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
             path = str(root / layout.staged_input(digest))
             mounts.append(
-                {"name": volume["name"], "mountPath": _seen(layout.INPUTS / name), "subPath": path, "readOnly": True}
+                {"name": volume["name"], "mountPath": _in_pod(layout.INPUTS / name), "subPath": path, "readOnly": True}
             )
         return mounts
 
     def _rank_variables(self) -> dict[str, str]:
         run, name = self.record.id, self.record.attempt_name
         inputs = {
-            f"MPIFLOW_{kind.upper()}": _seen(layout.INPUTS / kind) if kind in self.job.inputs else ""
+            f"MPIFLOW_{kind.upper()}": _in_pod(layout.INPUTS / kind) if kind in self.job.inputs else ""
             for kind in ("code", "dataset", "model")
         }
         return inputs | {
-            "MPIFLOW_CHECKPOINTS": _seen(layout.checkpoints(run)),
-            "MPIFLOW_OUTPUT": _seen(layout.output(run)),
-            "MASTER_ADDR": f"{name}-{parts.WORKERS}-0-0.{name}",
+            "MPIFLOW_CHECKPOINTS": _in_pod(layout.checkpoints(run)),
+            "MPIFLOW_OUTPUT": _in_pod(layout.output(run)),
+            "MASTER_ADDR": f"{name}-{common.WORKERS}-0-0.{name}",
             "MASTER_PORT": _MASTER_PORT,
         }
 
     def _outcome_file(self) -> PurePosixPath:
         return layout.outcome_file(self.record.id, self.record.attempt.number, self.record.incarnation)
 
-    def _settings(self, main: Manifest) -> str:
+    def _settings(self, main: Object) -> str:
         job, run, attempt = self.job, self.record.id, self.record.attempt
-        patience = math.ceil(self.site.launcher_timeout.total_seconds())
+        launcher_timeout = math.ceil(self.site.launcher_timeout.total_seconds())
         values = {
             "ATTEMPT": attempt.number,
             "WORKERS": job.workers,
@@ -183,26 +183,26 @@ class Pods:
             "LEAST_LOCKED_KIB": LEAST_LOCKED_KIB,
             "GRACE_PERIOD": math.ceil(job.grace_period.total_seconds()),
             "TIMEOUT": "" if attempt.timeout is None else math.ceil(attempt.timeout),
-            "LAUNCHER_TIMEOUT": patience,
-            "CONNECT_TIMEOUT": patience if self.start_together else _CONNECT_SECONDS,
+            "LAUNCHER_TIMEOUT": launcher_timeout,
+            "CONNECT_TIMEOUT": launcher_timeout if self.start_together else _CONNECT_SECONDS,
             "LEASE_FILE": f"{_RECORD_FOLDER}/lease",
             "LEASE_SLACK": math.ceil(self.site.config_delay.total_seconds()),
-            "CHECKPOINTS_FOLDER": _seen(layout.checkpoints(run)),
-            "ATTEMPTS_FOLDER": _seen(self._outcome_file().parent.parent),
-            "OUTCOME_FILE": _seen(self._outcome_file()),
-            "SECONDS_FILE": _seen(self._outcome_file().with_name("seconds")),
-            "RESUME_FILE": _seen(layout.resume_file(run, attempt.number, self.record.incarnation)),
-            "LOG_FILE": _seen(layout.logs(run) / f"attempt-{attempt.number}.log") if job.workspace else "",
+            "CHECKPOINTS_FOLDER": _in_pod(layout.checkpoints(run)),
+            "ATTEMPTS_FOLDER": _in_pod(self._outcome_file().parent.parent),
+            "OUTCOME_FILE": _in_pod(self._outcome_file()),
+            "SECONDS_FILE": _in_pod(self._outcome_file().with_name("seconds")),
+            "RESUME_FILE": _in_pod(layout.resume_file(run, attempt.number, self.record.incarnation)),
+            "LOG_FILE": _in_pod(layout.logs(run) / f"attempt-{attempt.number}.log") if job.workspace else "",
         }
         return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
 
 
-def _seen(path: PurePosixPath) -> str:
-    return str(parts.RANKS_WORKSPACE / path)
+def _in_pod(path: PurePosixPath) -> str:
+    return str(common.RANKS_WORKSPACE / path)
 
 
-def _cores(container: Manifest) -> int | None:
-    """The whole cores that a container is sure of, and at least one. None if it asks for no CPU."""
+def _cores(container: Object) -> int | None:
+    """The whole cores that a container is guaranteed, and at least one. None if it requests no CPU."""
     cpu = dig(container, "resources", "requests", "cpu") or dig(container, "resources", "limits", "cpu")
     if not cpu:
         return None
@@ -211,7 +211,7 @@ def _cores(container: Manifest) -> int | None:
     return max(int(parse_quantity(cpu)), 1)
 
 
-def _set_size(container: Manifest, cpu: str | None, memory: str | None) -> None:
+def _set_size(container: Object, cpu: str | None, memory: str | None) -> None:
     """Memory is also the limit. CPU is limited only if the base limits it: a throttled rank holds up all others."""
     if cpu:
         section(container, "resources", "requests")["cpu"] = cpu
@@ -222,35 +222,31 @@ def _set_size(container: Manifest, cpu: str | None, memory: str | None) -> None:
             section(container, "resources", kind)["memory"] = memory
 
 
-def _same_size(main: Manifest) -> Manifest:
-    """Costs nothing, since init containers run first, and satisfies any ResourceQuota that `main` does."""
-    resources = {
-        kind: size
-        for kind in ("requests", "limits")
-        if (
-            size := {
-                key: value for key, value in main.get("resources", {}).get(kind, {}).items() if key in _CPU_AND_MEMORY
-            }
-        )
-    }
+def _same_size(main: Object) -> Object:
+    """`main`'s CPU and memory for an init container: it adds nothing, and passes any ResourceQuota that `main` does."""
+    resources = {}
+    for kind in ("requests", "limits"):
+        given = main.get("resources", {}).get(kind, {})
+        if size := {name: amount for name, amount in given.items() if name in _CPU_AND_MEMORY}:
+            resources[kind] = size
     return {"resources": resources} if resources else {}
 
 
-def _drop_resources(container: Manifest, word: str) -> None:
+def _drop_resources(container: Object, word: str) -> None:
     resources = container.get("resources", {})
     for kind in ("requests", "limits"):
         if kept := {name: amount for name, amount in resources.pop(kind, {}).items() if word not in name}:
             resources[kind] = kept
 
 
-def _set_devices(container: Manifest, family: str, resource: str, count: int) -> None:
-    """Takes the place of whatever the base asks for of the same family."""
+def _set_devices(container: Object, family: str, resource: str, count: int) -> None:
+    """Replace whatever the base requests of the same family."""
     _drop_resources(container, family)
     for kind in ("requests", "limits"):
         section(container, "resources", kind)[resource] = str(count)
 
 
-def _add_other_resources(template: Manifest, resources: Resources) -> None:
+def _add_other_resources(template: Object, resources: Resources) -> None:
     main = main_container(template)
     for kind in ("requests", "limits") if resources.extended else ():
         section(main, "resources", kind).update(resources.extended)
@@ -269,35 +265,35 @@ def _fabric_variables(rdma: Rdma) -> dict[str, str]:
     )
 
 
-def _add_rdma(template: Manifest, rdma: Rdma) -> None:
+def _add_rdma(template: Object, rdma: Rdma) -> None:
     main = main_container(template)
     if rdma.resource:
         _set_devices(main, "rdma/", rdma.resource, rdma.count)
     if rdma.networks:
-        section(template, "metadata", "annotations")[parts.NETWORKS_ANNOTATION] = ",".join(rdma.networks)
+        section(template, "metadata", "annotations")[common.NETWORKS_ANNOTATION] = ",".join(rdma.networks)
     if rdma.ipc_lock:
         capabilities = section(main, "securityContext", "capabilities")
         capabilities["add"] = sorted({*capabilities.get("add", ()), "IPC_LOCK"})
-    kept = [item for item in main.get("env", ()) if not rdma.allow_tcp or item not in parts.variables(NO_TCP_FALLBACK)]
+    kept = [item for item in main.get("env", ()) if not rdma.allow_tcp or item not in common.variables(NO_TCP_FALLBACK)]
     named = {item["name"] for item in kept} - set(rdma.env)  # The base's own settings outrank our defaults.
     main["env"] = kept
-    put(main, "env", (item for item in parts.variables(_fabric_variables(rdma)) if item["name"] not in named))
+    put(main, "env", (item for item in common.variables(_fabric_variables(rdma)) if item["name"] not in named))
 
 
-def _add_volume(template: Manifest, name: str, volume: Volume) -> None:
+def _add_volume(template: Object, name: str, volume: Volume) -> None:
     path = PurePosixPath(volume.mount)
-    for reserved in map(PurePosixPath, (str(parts.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
+    for reserved in map(PurePosixPath, (str(common.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
         if path.is_relative_to(reserved) or reserved.is_relative_to(path):
             raise InvalidJob(
                 f"A volume at {path} would get in the way of {reserved}, which mpiflow uses. Mount it elsewhere."
             )
-    source: Manifest
+    source: Object
     if volume.pvc:
         # A pod that names one claim in two volumes never starts.
         for other in template["spec"]["volumes"]:
             if other.get("persistentVolumeClaim", {}).get("claimName") == volume.pvc:
                 name = other["name"]
-        source = parts.claim_volume(name, volume.pvc)
+        source = common.claim_volume(name, volume.pvc)
     elif volume.config_map:
         source = {"name": name, "configMap": {"name": volume.config_map}}
     else:

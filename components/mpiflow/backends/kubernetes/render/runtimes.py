@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from mpiflow.backends.kubernetes.render import common as parts
-from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, PREPARE, WORKERS, Manifest
+from mpiflow.backends.kubernetes.api.objects import CLUSTER_RUNTIME, Object
+from mpiflow.backends.kubernetes.render import common
+from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, PREPARE, WORKERS
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_script
 
@@ -16,7 +17,7 @@ POD_FOLDER = "/run/mpiflow"
 SSH_FOLDER = "/run/mpiflow-ssh"
 
 NO_TCP_FALLBACK = {"NCCL_NET": "IB", "OMPI_MCA_pml": "ucx", "UCX_TLS": "^tcp", "FI_PROVIDER": "^tcp,sockets"}
-"""With these, NCCL and the MPIs fail where they would otherwise turn to TCP in silence."""
+"""With these, NCCL and the MPIs fail instead of silently falling back to TCP."""
 
 ANCESTOR_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 AFTER_THE_WORKERS = {"name": WORKERS, "status": "Ready"}
@@ -30,8 +31,8 @@ def base_runtime_name(job: MPIJob) -> str:
     return GPU_RDMA if job.rdma else GPU
 
 
-def packaged_runtime(name: str) -> Manifest:
-    """A runtime that works alone too: a plain TrainJob gives mpirun's arguments as `trainer.args`."""
+def packaged_runtime(name: str) -> Object:
+    """Usable without mpiflow too: a plain TrainJob passes mpirun's arguments as `trainer.args`."""
     image = f"{GPU if name == GPU_RDMA else name}:0.1.0"
     worker = _template(image, ["/bin/sh", f"{POD_FOLDER}/sshd.sh"])
     launcher = _template(image, ["/bin/sh", f"{POD_FOLDER}/mpirun.sh", "mpirun", "/etc/mpi/hostfile"])
@@ -43,11 +44,11 @@ def packaged_runtime(name: str) -> Manifest:
     if name in (GPU, GPU_RDMA):
         main_container(worker)["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
         for template in (worker, launcher):  # Kueue may send the launcher to the workers' pool.
-            parts.tolerate(template["spec"], [parts.gpu_toleration("nvidia.com/gpu")])
+            common.tolerate(template["spec"], [common.gpu_toleration("nvidia.com/gpu")])
     if name == GPU_RDMA:
         main_container(worker)["resources"]["limits"]["rdma/ib"] = "1"
-        main_container(worker)["env"] = parts.variables(NO_TCP_FALLBACK)
-    jobs: list[Manifest] = [
+        main_container(worker)["env"] = common.variables(NO_TCP_FALLBACK)
+    jobs: list[Object] = [
         {"name": WORKERS, "template": {"spec": {"backoffLimit": 0, "template": worker}}},
         {
             "name": LAUNCHER,
@@ -59,20 +60,19 @@ def packaged_runtime(name: str) -> Manifest:
         },
     ]
     return {
-        "apiVersion": parts.TRAINER_API,
-        "kind": "ClusterTrainingRuntime",
+        **CLUSTER_RUNTIME.type_meta,
         "metadata": {"name": name, "labels": {"trainer.kubeflow.org/framework": "mpi"}},
         "spec": {"mlPolicy": mpi_policy(), "template": {"spec": job_set(jobs)}},
     }
 
 
-def mpi_policy() -> Manifest:
+def mpi_policy() -> Object:
     """In a runtime, `numNodes` counts launchers."""
     mpi = {"mpiImplementation": "OpenMPI", "numProcPerNode": 1, "runLauncherAsNode": False}
     return {"numNodes": 1, "mpi": mpi | {"sshAuthMountPath": SSH_FOLDER}}
 
 
-def job_set(replicated_jobs: list[Manifest]) -> Manifest:
+def job_set(replicated_jobs: list[Object]) -> Object:
     """With no failure policy and no TTL: either would run a failed attempt again."""
     return {
         "network": {"publishNotReadyAddresses": True},
@@ -81,52 +81,52 @@ def job_set(replicated_jobs: list[Manifest]) -> Manifest:
     }
 
 
-def main_container(template: Manifest) -> Manifest:
-    containers: list[Manifest] = template["spec"]["containers"]
+def main_container(template: Object) -> Object:
+    containers: list[Object] = template["spec"]["containers"]
     return next(container for container in containers if container["name"] == MAIN)
 
 
-def pod_address() -> Manifest:
+def pod_address() -> Object:
     """For mpirun.sh."""
     return {"name": "MPIFLOW_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
-def sshd_probe() -> Manifest:
+def sshd_probe() -> Object:
     """sshd writes this file once it listens. A probe of the port would put an error in its log."""
     command = ["/bin/sh", "-c", f"test -s {POD_FOLDER}/sshd.pid"]
     return {"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 300}
 
 
-def add_ssh(template: Manifest, files: Mapping[str, str], then: str = "") -> Manifest:
-    """Adds the init container that sets SSH up, writes `files` and runs `then`, and returns it."""
+def add_ssh(template: Object, files: Mapping[str, str], then: str = "") -> Object:
+    """Add the init container that sets SSH up, writes `files` and runs `then`. Returns the container."""
     pod, main = template["spec"], main_container(template)
-    files = {"sshd.sh": parts.script("sshd.sh"), **files}
+    files = {"sshd.sh": common.script("sshd.sh"), **files}
     prepare = {
         "name": PREPARE,
         "image": main["image"],
-        "command": ["/bin/sh", "-c", parts.literal(parts.script("prepare.sh") + then), PREPARE],
-        "args": [word for name, text in files.items() for piece in parts.pieces(text) for word in (name, piece)],
+        "command": ["/bin/sh", "-c", common.literal(common.script("prepare.sh") + then), PREPARE],
+        "args": [word for name, text in files.items() for piece in common.pieces(text) for word in (name, piece)],
         "volumeMounts": [{"name": "mpiflow", "mountPath": POD_FOLDER}],
     }
-    parts.put(pod, "initContainers", [parts.lock_down(prepare)])
+    common.put(pod, "initContainers", [common.lock_down(prepare)])
     # In memory, since the saved environment holds the job's secrets.
-    parts.put(pod, "volumes", [{"name": "mpiflow", "emptyDir": {"medium": "Memory"}}])
+    common.put(pod, "volumes", [{"name": "mpiflow", "emptyDir": {"medium": "Memory"}}])
     mounts = [
         {"name": "mpiflow", "mountPath": POD_FOLDER},
         {"name": "mpiflow", "mountPath": "/etc/passwd", "subPath": "passwd"},
     ]
     if all(mount["mountPath"] != "/dev/shm" for mount in main.get("volumeMounts", ())):
-        parts.put(pod, "volumes", [{"name": "mpiflow-shm", "emptyDir": {"medium": "Memory"}}])
+        common.put(pod, "volumes", [{"name": "mpiflow-shm", "emptyDir": {"medium": "Memory"}}])
         mounts.append({"name": "mpiflow-shm", "mountPath": "/dev/shm"})
-    parts.put(main, "volumeMounts", mounts, by="mountPath")
+    common.put(main, "volumeMounts", mounts, by="mountPath")
     return prepare
 
 
-def _template(image: str, command: list[str]) -> Manifest:
-    container = parts.lock_down({"name": MAIN, "image": image, "command": command})
+def _template(image: str, command: list[str]) -> Object:
+    container = common.lock_down({"name": MAIN, "image": image, "command": command})
     template = {
         "metadata": {},
         "spec": {"securityContext": {"runAsUser": 1000, "fsGroup": 1000}, "containers": [container]},
     }
-    parts.isolate(template)
+    common.isolate(template)
     return template

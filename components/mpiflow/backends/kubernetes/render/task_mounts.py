@@ -20,14 +20,14 @@ Folder = tuple[str, PurePosixPath]
 
 
 def folders_of(task: Task, workspace: str | None, *, whole: bool) -> list[Folder]:
-    """None lies inside another, and the workspace's come first."""
-    own = list(_in_workspace(task, workspace or "", whole))
+    """The folders to mount, the workspace's first. No folder is inside another."""
+    work = list(_in_workspace(task, workspace or "", whole))
     written = [split_claim(uri) for uri in _claim_uris(task.to)]
-    # The kubelet makes a sub-path that is missing, so a mistyped source must not be one. A source's links may also
-    # lead to the folders beside it.
+    # A source is mounted by its top folder: the kubelet would create a mistyped subPath, and the source's links may
+    # lead to its siblings.
     read = [split_claim(uri) for uri in _claim_uris([task.uri, task.resume_from, task.arguments])]
-    tops = [(claim, PurePosixPath(*path.parts[:1])) for claim, path in read if not _inside((claim, path), own)]
-    wanted = list(dict.fromkeys((claim, WHOLE if whole else path) for claim, path in (*own, *tops, *written)))
+    tops = [(claim, PurePosixPath(*path.parts[:1])) for claim, path in read if not _inside((claim, path), work)]
+    wanted = list(dict.fromkeys((claim, WHOLE if whole else path) for claim, path in (*work, *tops, *written)))
     return [folder for folder in wanted if not _inside(folder, [other for other in wanted if other != folder])]
 
 

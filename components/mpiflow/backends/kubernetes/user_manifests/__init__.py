@@ -1,1 +1,1 @@
-"""Runs of a user's own TrainJob or MPIJob manifest. Their pods have neither our design nor our labels."""
+"""Runs of a user manifest: a TrainJob or MPIJob whose pods have neither our templates nor our labels."""

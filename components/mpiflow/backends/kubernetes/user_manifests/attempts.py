@@ -1,9 +1,8 @@
-"""The attempts of a run whose job is a manifest."""
+"""The attempts of a run whose job is a user manifest."""
 
 from collections.abc import Iterable
 
 from mpiflow.backends.base import Observation
-from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.informer import Informer
 from mpiflow.backends.kubernetes.api.objects import (
     JOB,
@@ -14,9 +13,9 @@ from mpiflow.backends.kubernetes.api.objects import (
     created,
     has_ended,
     is_terminating,
-    moment,
+    transition_time,
 )
-from mpiflow.backends.kubernetes.attempts import WIND_DOWN, Attempts
+from mpiflow.backends.kubernetes.attempts import FINISH_TIMEOUT, Attempts
 from mpiflow.backends.kubernetes.observe.attempt import Snapshot
 from mpiflow.backends.kubernetes.observe.pod_facts import OPERATOR_JOB_LABEL
 from mpiflow.backends.kubernetes.render.common import JOB_SET_LABEL
@@ -27,25 +26,9 @@ from mpiflow.model.record import Record
 class UserManifestAttempts(Attempts):
     """Finds an attempt's Jobs and pods by the labels that their controller gives them."""
 
-    def __init__(self, api: Api, record: Record) -> None:
-        super().__init__(api, record)
-        self._members: dict[int, tuple[Informer, Informer]] = {}
-
-    def close(self) -> None:
-        super().close()
-        for mirrors in list(self._members.values()):
-            for mirror in mirrors:
-                mirror.close()
-
-    def _mirrors(self, number: int) -> tuple[Informer, Informer]:
-        if known := self._members.get(number):
-            return known
+    def _members_of(self, number: int) -> tuple[Informer, Informer]:
         jobs = f"{'app' if self._kind == MPI_JOB else JOB_SET_LABEL}={self._run}-{number}"
-        made = (
-            Informer(self._api, JOB, labelSelector=jobs),
-            Informer(self._api, POD, labelSelector=self._selector(number)),
-        )
-        return self._members.setdefault(number, made)
+        return self._informers.matching(JOB, jobs), self._informers.matching(POD, self._selector(number))
 
     def _selector(self, number: int) -> str:
         return f"{OPERATOR_JOB_LABEL if self._kind == MPI_JOB else JOB_SET_LABEL}={self._run}-{number}"
@@ -67,6 +50,6 @@ class UserManifestAttempts(Attempts):
         end = condition(owner, "Complete", "Succeeded", "Failed")
         if end is None or record.attempt.outcome == "cancelled":
             return False
-        pods = self._mirrors(record.attempt.number)[1].items()
-        recent = self._api.now() - (moment(end.get("lastTransitionTime")) or created(owner)) < WIND_DOWN
+        pods = self._members_of(record.attempt.number)[1].items()
+        recent = self._api.now() - (transition_time(end) or created(owner)) < FINISH_TIMEOUT
         return recent or all(has_ended(pod) or is_terminating(pod) for pod in pods)

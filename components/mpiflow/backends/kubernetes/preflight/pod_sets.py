@@ -1,4 +1,4 @@
-"""What a job's pods ask for, as Kubernetes counts it. Pure."""
+"""The resources that a job's pods request, as Kubernetes counts them. Pure."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from mpiflow.backends.kubernetes.render.common import WORKERS, section
 Amounts = dict[str, Decimal]
 
 
-class Demand(NamedTuple):
+class PodSet(NamedTuple):
     role: str
     replicas: int
     pod: Object
@@ -20,45 +20,47 @@ class Demand(NamedTuple):
     def containers(self) -> list[Object]:
         return [*self.pod.get("initContainers", ()), *self.pod["containers"]]
 
-    def each(self, kind: str = "requests") -> Amounts:
+    def per_pod(self, kind: str = "requests") -> Amounts:
         """One pod's requests or limits. Init containers run one by one before the others, unless they are sidecars."""
-        starters = [c for c in self.pod.get("initContainers", ()) if c.get("restartPolicy") != "Always"]
-        together = _sum(amounts(dig(c, "resources", kind)) for c in self.containers if c not in starters)
-        for container in starters:
+        sequential = [c for c in self.pod.get("initContainers", ()) if c.get("restartPolicy") != "Always"]
+        together = _sum(amounts(dig(c, "resources", kind)) for c in self.containers if c not in sequential)
+        for container in sequential:
             for name, amount in amounts(dig(container, "resources", kind)).items():
                 together[name] = max(together.get(name, amount), amount)
         return together
 
 
-def demands(objects: Sequence[Object], workers: int, limit_ranges: Sequence[Object] = ()) -> list[Demand]:
-    """Of the workers and the launcher. Empty for a user's own TrainJob, whose pods only Trainer can work out."""
+def pod_sets(objects: Sequence[Object], workers: int, limit_ranges: Sequence[Object] = ()) -> list[PodSet]:
+    """The workers' and the launcher's. Empty for a user manifest's TrainJob, whose pods only Trainer can work out."""
     found = []
     for item in objects:
         if item["kind"] == RUNTIME.name:
             for job in dig(item, "spec", "template", "spec", "replicatedJobs"):
                 role, count = ("worker", workers) if job["name"] == WORKERS else ("launcher", 1)
-                found.append(Demand(role, count, dig(job, "template", "spec", "template", "spec")))
+                found.append(PodSet(role, count, dig(job, "template", "spec", "template", "spec")))
         elif item["kind"] == MPI_JOB.name:
             for role, replica in item["spec"]["mpiReplicaSpecs"].items():
                 count = int(dig(replica, "replicas") or role == "Launcher")
-                found.append(Demand(role.lower(), count, dig(replica, "template", "spec")))
-    return [defaulted(demand, limit_ranges) for demand in found if demand.replicas and dig(demand.pod, "containers")]
+                found.append(PodSet(role.lower(), count, dig(replica, "template", "spec")))
+    return [
+        defaulted(pod_set, limit_ranges) for pod_set in found if pod_set.replicas and dig(pod_set.pod, "containers")
+    ]
 
 
-def defaulted(demand: Demand, limit_ranges: Sequence[Object]) -> Demand:
-    """As the API server fills a pod in: a limit is also the request, and then come a LimitRange's defaults."""
-    demand = demand._replace(pod=copy.deepcopy(demand.pod))
-    for container in demand.containers:
+def defaulted(pod_set: PodSet, limit_ranges: Sequence[Object]) -> PodSet:
+    """With the API server's defaults: a limit is also the request, and then a LimitRange's defaults apply."""
+    pod_set = pod_set._replace(pod=copy.deepcopy(pod_set.pod))
+    for container in pod_set.containers:
         requests, limits = (section(container, "resources", kind) for kind in ("requests", "limits"))
         requests.update(limits | requests)
         for rule in (rule for item in limit_ranges for rule in item["spec"]["limits"] if rule["type"] == "Container"):
             requests.update(rule.get("defaultRequest", {}) | requests)
             limits.update(rule.get("default", {}) | limits)
-    return demand
+    return pod_set
 
 
-def total(demands: Iterable[Demand], kind: str = "requests") -> Amounts:
-    return _sum({name: amount * one.replicas for name, amount in one.each(kind).items()} for one in demands)
+def total(pod_sets: Iterable[PodSet], kind: str = "requests") -> Amounts:
+    return _sum({name: amount * one.replicas for name, amount in one.per_pod(kind).items()} for one in pod_sets)
 
 
 def amounts(quantities: Object | None) -> Amounts:
