@@ -108,13 +108,13 @@ def follow(cluster, options):
             names.append(client.submit(job, key=str(number)).id)
             client.backend.release(names[-1])
         command = [sys.executable, HERE / "one_loop.py", space.kubeconfig, space.namespace, *names]
-        waiter, seen = subprocess.Popen(command, stdout=subprocess.PIPE, text=True), []
-        reader = threading.Thread(target=lambda: seen.extend(map(json.loads, waiter.stdout)))
+        follower, seen = subprocess.Popen(command, stdout=subprocess.PIPE, text=True), []
+        reader = threading.Thread(target=lambda: seen.extend(map(json.loads, follower.stdout)))
         reader.start()
         until(lambda: len({e["run"] for e in seen if e["phase"] == Phase.RUNNING}) == len(names), "all to run", 900)
         settle()
-        process = psutil.Process(waiter.pid)
-        quiet = process.cpu_percent(30)
+        usage = psutil.Process(follower.pid)
+        quiet = usage.cpu_percent(30)
         api, ended = kube.CoreV1Api(api_of(cluster.admin_kubeconfig)), {}
         for pod in space.get("pods", selector="jobset.sigs.k8s.io/replicatedjob-name=launcher"):
             ended[pod["metadata"]["labels"]["mpiflow.dev/run"]] = time.time()
@@ -127,7 +127,7 @@ def follow(cluster, options):
     noticed, over = (percentile(list(dict(pairs).values()), 0.95) for pairs in (reversed(later), later))
     block, memory = totals["longest_block"] * 1000, totals["peak_mib"]
     table(f"One event loop follows {len(names)} jobs:", "Figure", "Measured", "Target")
-    row("From a launcher's end until the waiter shows it, p95", f"{noticed:.2f} s", verdict(noticed <= 2, "2 s"))
+    row("From a launcher's end until the client shows it, p95", f"{noticed:.2f} s", verdict(noticed <= 2, "2 s"))
     row("From then until the workers are gone and the run has its result, p95", f"{over:.2f} s", "")
     row("Peak memory", f"{memory:.0f} MiB", verdict(memory < 500, "500 MiB"))
     row("Longest block of the loop", f"{block:.0f} ms", verdict(block < 100, "100 ms"))
@@ -135,27 +135,27 @@ def follow(cluster, options):
 
 
 def quiet(cluster, options):
-    """All four waiters are counted over the same minutes, each through a proxy of its own."""
+    """All four clients are counted over the same minutes, each through a proxy of its own."""
     with fresh_space(cluster, PLACEMENT) as space, ExitStack() as stack:
         proxies = {}
         for workers in (2, 100):
             run = space.client().submit(standing_in(space, f"quiet-{workers}", workers))
             space.apply(by_hand.train_job(f"sdk-{workers}", workers, space.queue))
             drive_until(run, lambda status: status.phase == Phase.RUNNING, "Running")
-            for waiter in ("mpiflow", "sdk"):
+            for client in ("mpiflow", "sdk"):
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
-                proxy = proxies[waiter, workers] = stack.enter_context(ApiProxy(cluster.admin_kubeconfig, folder))
+                proxy = proxies[client, workers] = stack.enter_context(ApiProxy(cluster.admin_kubeconfig, folder))
                 place = [proxy.kubeconfig, space.namespace]
                 ours = [sys.executable, HERE / "one_loop.py", *place, run.id]
-                theirs = [SDK, HERE / "sdk_waiter.py", *place, f"sdk-{workers}"]
+                theirs = [SDK, HERE / "sdk_client.py", *place, f"sdk-{workers}"]
                 silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-                proxy.waiter = subprocess.Popen(ours if waiter == "mpiflow" else theirs, **silent)
-                stack.callback(proxy.waiter.kill)
+                proxy.process = subprocess.Popen(ours if client == "mpiflow" else theirs, **silent)
+                stack.callback(proxy.process.kill)
         time.sleep(20)
         before = {key: len(proxy.requests) for key, proxy in proxies.items()}
         time.sleep(60 * options.minutes)
         rates = {key: (len(proxy.requests) - before[key]) / options.minutes for key, proxy in proxies.items()}
-        assert all(proxy.waiter.poll() is None for proxy in proxies.values())
+        assert all(proxy.process.poll() is None for proxy in proxies.values())
     table("API requests a minute for a quiet job:", "Workers", "mpiflow", "Kubeflow SDK", "Target")
     for workers in (2, 100):
         ours = rates["mpiflow", workers]

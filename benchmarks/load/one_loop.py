@@ -1,6 +1,6 @@
 """Follows runs in one event loop, as Airflow's triggerer does, and prints what it saw as JSON lines.
 
-It is a process of its own, so that its memory is the waiter's alone: one_loop.py KUBECONFIG NAMESPACE RUN...
+It is a process of its own, so that its memory is the client's alone: one_loop.py KUBECONFIG NAMESPACE RUN...
 """
 
 import asyncio

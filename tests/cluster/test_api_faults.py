@@ -1,4 +1,4 @@
-"""A waiter behind a proxy that breaks its requests in the ways that a busy or restarting API server does."""
+"""A client behind a proxy that breaks its requests in the ways that a busy or restarting API server does."""
 
 import json
 import re
@@ -33,15 +33,11 @@ def bare(cluster):
     return cluster.new_space(config=NO_WORKSPACE)
 
 
-def client_behind(proxy, space):
-    return Client.kubernetes(space.namespace, kubeconfig=proxy.kubeconfig)
-
-
 @pytest.mark.thorough
 @side_by_side
 def test_a_quiet_job_costs_under_twenty_requests_a_minute_and_changes_still_arrive(bare, tmp_path):
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
-        run = client_behind(proxy, bare).submit(shell_job(bare, "quiet", FOR_EVER, workers=3, max_restarts=0))
+        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "quiet", FOR_EVER, workers=3, max_restarts=0))
         drive_until_printed(run, "ready", times=3)
         updates = run.follow()
         next(updates)
@@ -76,7 +72,7 @@ def test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_a
             proxy.inject(r"PUT ", 2, status=500),
             proxy.inject(r"GET .*/jobs\?", 1, status=401),
         ]
-        run = client_behind(proxy, bare).submit(shell_job(bare, "battered", "echo once"))
+        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "battered", "echo once"))
 
         status = run.wait(timeout=PATIENCE)
 
@@ -97,14 +93,14 @@ def test_the_denials_of_a_server_that_is_still_loading_its_roles_are_waited_out(
             proxy.inject(r"POST .*/trainjobs", 6, status=403, message=DENIED),
         ]
         faults[-1].before = lambda: proxy.inject("/readyz", status=500)
-        run = client_behind(proxy, bare).submit(shell_job(bare, "early", "true"))
+        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "early", "true"))
 
         assert run.wait(timeout=PATIENCE).attempt == 1
         assert [fault.hits for fault in faults] == [fault.times for fault in faults]
 
 
 @side_by_side
-def test_cut_streams_expired_watches_and_a_new_waiter_lose_and_repeat_no_line(bare, tmp_path):
+def test_cut_streams_expired_watches_and_a_new_client_lose_and_repeat_no_line(bare, tmp_path):
     script = 'i=0; until [ -e /tmp/go ]; do seq $i $((i + 19)); i=$((i + 20)); sleep 0.2; done; echo "sent $i"'
     lines, cursor = [], ""
 
@@ -116,7 +112,7 @@ def test_cut_streams_expired_watches_and_a_new_waiter_lose_and_repeat_no_line(ba
         return ranks
 
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
-        run = client_behind(proxy, bare).submit(shell_job(bare, "chatty", script))
+        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "chatty", script))
         until(lambda: read_on(run), "the first lines", PATIENCE)
         for _ in range(3):
             gone = proxy.inject(r"/(pods|trainjobs)\?.*watch=true", 2, status=200, body=EXPIRED)
@@ -131,7 +127,7 @@ def test_cut_streams_expired_watches_and_a_new_waiter_lose_and_repeat_no_line(ba
         outage.times = 0
         until(lambda: read_on(run), "lines after the outage")
 
-        successor = client_behind(proxy, bare).get(run.id)
+        successor = bare.client(proxy.kubeconfig).get(run.id)
         until(lambda: read_on(successor), "lines in another client")
         bare.kubectl("exec", pods_of(bare, run, "node")[0]["metadata"]["name"], "-c", "node", "--", "touch", "/tmp/go")
         until(lambda: read_on(successor) and lines[-1].startswith("sent"), "the last line")
@@ -144,7 +140,7 @@ def test_cut_streams_expired_watches_and_a_new_waiter_lose_and_repeat_no_line(ba
 def test_with_no_access_to_workloads_the_queues_reason_comes_from_events(bare, tmp_path):
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
         denial = proxy.inject(r"/(workloads|jobsets)\b", ALWAYS, status=403, message=DENIED)
-        run = client_behind(proxy, bare).submit(shell_job(bare, "blind", "true", workers=3, resources={"gpus": 8}))
+        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "blind", "true", workers=3, resources={"gpus": 8}))
 
         diagnosis = failure_of(run)
 
@@ -156,7 +152,7 @@ def test_with_no_access_to_workloads_the_queues_reason_comes_from_events(bare, t
 def test_a_base_runtime_that_may_not_be_read_is_reported(bare, tmp_path):
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
         proxy.inject("/clustertrainingruntimes", ALWAYS, status=403, message=DENIED)
-        client = client_behind(proxy, bare)
+        client = bare.client(proxy.kubeconfig)
         with pytest.raises(BadInput, match="may not read the ClusterTrainingRuntime mpiflow-cpu"):
             client.submit(shell_job(bare, "named", "true", runtime="mpiflow-cpu"))
 
@@ -170,7 +166,7 @@ def test_a_base_runtime_that_may_not_be_read_is_reported(bare, tmp_path):
 def test_a_dry_run_changes_nothing_and_shows_what_is_then_sent(bare, tmp_path):
     job = shell_job(bare, "rehearsed", "echo '$(HOME)'", scheduling=NO_NODE)
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
-        client = client_behind(proxy, bare)
+        client = bare.client(proxy.kubeconfig)
         shown = client.dry_run(job, key="k")
         assert [r for r in proxy.requests if not re.match(r"GET |POST \S+/selfsubject", r)] == []
 

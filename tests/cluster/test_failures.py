@@ -144,7 +144,7 @@ def deactivate_workload(space, run):
 
 
 @pytest.mark.parametrize(
-    ("kind", "strike", "worth_retrying"),
+    ("kind", "disrupt", "worth_retrying"),
     [
         ("launcher-lost", delete_launcher, True),
         ("evicted", evict_worker, True),
@@ -153,11 +153,11 @@ def deactivate_workload(space, run):
     ],
 )
 @side_by_side
-def test_a_blow_from_outside_is_not_blamed_on_the_ranks(bare, kind, strike, worth_retrying):
+def test_a_disruption_from_outside_is_not_blamed_on_the_ranks(bare, kind, disrupt, worth_retrying):
     run = bare.client().submit(shell_job(bare, kind, FOR_EVER, max_restarts=0))
     drive_until_printed(run, "ready")
 
-    strike(bare, run)
+    disrupt(bare, run)
 
     diagnosis = failure_of(run)
     assert (diagnosis.kind, diagnosis.worth_retrying) == (kind, worth_retrying), diagnosis

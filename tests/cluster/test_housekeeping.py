@@ -1,4 +1,4 @@
-"""The work around runs that goes to a Job, because only a pod can reach the volume or the Secret."""
+"""Standalone tasks that run as Jobs, because only a pod can reach the volume or the Secret."""
 
 import json
 from pathlib import Path

@@ -79,10 +79,10 @@ def test_trainer_accepts_the_sample_initializers(space):
         labels = {"trainer.kubeflow.org/trainjob-ancestor-step": name}
         template = {"metadata": {"labels": labels}, "spec": {"template": pod}}
         runtime["spec"]["template"]["spec"]["replicatedJobs"].append({"name": name, "template": template})
-    own = {"kind": "TrainingRuntime", "name": "initializing"}
-    space.apply(runtime | {"kind": own["kind"], "metadata": {"name": own["name"]}})
+    reference = {"kind": "TrainingRuntime", "name": "initializing"}
+    space.apply(runtime | {"kind": reference["kind"], "metadata": {"name": reference["name"]}})
     job = yaml.safe_load((REPOSITORY / "runtimes/examples/trainjob.yaml").read_text())
-    job["spec"] |= part["spec"] | {"runtimeRef": own}
+    job["spec"] |= part["spec"] | {"runtimeRef": reference}
 
     create = ("create", "--dry-run=server", "--output=json", "--filename=-")
     stored = json.loads(once_trainer_sees_the_runtime(lambda: space.kubectl(*create, input=json.dumps(job))))

@@ -147,7 +147,7 @@ def test_a_helper_that_a_default_queue_can_never_admit_ends_the_wait(cluster):
 
 @side_by_side
 def test_pruning_takes_more_runs_than_fit_one_argument(space):
-    untouched = [f"sweep-{secrets.token_hex(16)}" for _ in range(10_000)]
+    untouched = [f"other-{secrets.token_hex(16)}" for _ in range(10_000)]
 
     value = space.client().call("prune", {"untouched": untouched, "dry_run": True}, workspace="pvc://training/empty")
 

@@ -88,7 +88,7 @@ def test_a_training_whose_rank_gets_sigkill_is_restarted(space, training, undist
 
 @side_by_side
 def test_a_training_whose_worker_pod_is_deleted_is_restarted(space, training, undisturbed):
-    run = start_slowly(space, training, "bereft")
+    run = start_slowly(space, training, "worker-lost")
 
     space.kubectl("delete", "pod", run.status().workers[1].name, "--wait=false")
 

@@ -81,20 +81,20 @@ def test_two_gangs_that_do_not_fit_together_run_one_after_the_other(cluster):
 
 
 @side_by_side
-def test_a_waiter_that_is_killed_and_started_again_adopts_its_job(bare, tmp_path):
+def test_a_client_that_is_killed_and_started_again_adopts_its_job(bare, tmp_path):
     job = shell_job(bare, "adopted", "echo ready; until [ -e /tmp/go ]; do sleep 0.5; done; echo done")
     (tmp_path / "job.yaml").write_text(job.to_yaml())
     command = ("run", tmp_path / "job.yaml", "--key", "Nightly run: 2026-12-24T03:00:00+00:00", "-o", "json")
-    with start_mpiflow(bare, *command, stderr=subprocess.PIPE) as waiter:
-        assert any("[rank 0] ready" in line for line in waiter.stderr)
-        waiter.send_signal(signal.SIGKILL)
+    with start_mpiflow(bare, *command, stderr=subprocess.PIPE) as process:
+        assert any("[rank 0] ready" in line for line in process.stderr)
+        process.send_signal(signal.SIGKILL)
     run = bare.client().find("adopted", command[3])
     [worker] = pods_of(bare, run, "node")
 
-    with start_mpiflow(bare, *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as waiter:
-        assert any("[rank 0] ready" in line for line in waiter.stderr)
+    with start_mpiflow(bare, *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert any("[rank 0] ready" in line for line in process.stderr)
         bare.kubectl("exec", worker["metadata"]["name"], "-c", "node", "--", "touch", "/tmp/go")
-        result = json.loads(waiter.communicate(timeout=PATIENCE)[0])
+        result = json.loads(process.communicate(timeout=PATIENCE)[0])
 
     assert (result["run"], result["phase"], result["attempt"]) == (run.id, "Succeeded", 1)
     assert [line.text for line in run.logs(rank=0)] == ["ready", "done"]
@@ -160,27 +160,27 @@ def test_a_key_whose_run_was_deleted_trains_again(space):
 def test_finished_runs_lose_their_pods_after_a_day_and_their_records_after_thirty(cluster):
     space = cluster.new_space(config=NO_WORKSPACE)
     noisy = "seq -f 'line %g of a log too long to keep whole' 20000"
-    run = space.client().submit(shell_job(space, "swept", noisy))
+    run = space.client().submit(shell_job(space, "expiring", noisy))
     run.wait(timeout=PATIENCE)
 
-    def sweep_after(days):
+    def collect_garbage_after(days):
         finished = datetime.now(UTC) - timedelta(days=days)
         space.kubectl("annotate", "--overwrite", "configmap", run.id, f"mpiflow.dev/finished={finished.isoformat()}")
         space.client().submit(shell_job(space, "later", "true", scheduling=NO_NODE)).delete()
 
-    sweep_after(days=0.9)
+    collect_garbage_after(days=0.9)
     assert f"TrainJob/{run.id}-1" in objects_of(space, run.id)
     assert len(list(space.client().get(run.id).logs(rank=0))) == 20000
 
-    sweep_after(days=1.1)
-    until(lambda: all(name.startswith("ConfigMap/") for name in objects_of(space, run.id)), "the pods to be swept")
+    collect_garbage_after(days=1.1)
+    until(lambda: all(name.startswith("ConfigMap/") for name in objects_of(space, run.id)), "the pods to be deleted")
     kept = [line.text for line in space.client().get(run.id).logs()]
     assert "some lines are left out" in kept[0]
     assert "line 20000 of a log too long to keep whole" in kept
     assert len(kept) < 20000
 
-    sweep_after(days=30.1)
-    until(lambda: not objects_of(space, run.id), "the record to be swept")
+    collect_garbage_after(days=30.1)
+    until(lambda: not objects_of(space, run.id), "the record to be deleted")
 
 
 @side_by_side

@@ -1,4 +1,4 @@
-"""Users' own manifests, on the real MPI Operator and the real Trainer."""
+"""User manifests, on the real MPI Operator and the real Trainer."""
 
 import json
 
@@ -48,7 +48,7 @@ def running_pods(space, run_id):
 
 @pytest.mark.parametrize("kind", ["MPIJob", "TrainJob"])
 @side_by_side
-def test_a_manifest_runs_once_for_its_key_and_leaves_no_worker(lax, kind, tmp_path):
+def test_a_user_manifest_runs_once_for_its_key_and_leaves_no_worker(lax, kind, tmp_path):
     manifest = manifest_of(kind, lax, ALL_REDUCE, f"once-{kind.lower()}")
     (file := tmp_path / "job.yaml").write_text(yaml.safe_dump(manifest))
 
@@ -112,7 +112,7 @@ def test_a_misplaced_key_is_refused_and_not_dropped(lax):
 
 
 @side_by_side
-def test_what_a_manifest_names_is_checked_on_submit(lax):
+def test_what_a_user_manifest_names_is_checked_on_submit(lax):
     manifest = train_job("pass", queue="absent")
     manifest["metadata"]["namespace"] = "elsewhere"
     manifest["spec"]["runtimeRef"]["name"] = "missing"

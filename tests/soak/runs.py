@@ -1,4 +1,4 @@
-"""One run on the cluster, under a hand of faults. Its waiters are `mpiflow run` processes behind a proxy."""
+"""One run on the cluster, under a set of faults. Its clients are `mpiflow run` processes behind a proxy."""
 
 import json
 import re
@@ -42,7 +42,7 @@ _restarting = threading.Lock()
 
 class RunTrial:
     WEIGHTS = {
-        "kill-waiter": 5,
+        "kill-client": 5,
         "kill-stager-pod": 2,
         "kill-collector-pod": 2,
         "race-submitters": 2,
@@ -73,7 +73,7 @@ class RunTrial:
             f"step-{step}": {"weights": self.dataset[f"shard-{step}"], "_SUCCESS": b""} for step in range(1, STEPS + 1)
         } | {"model": {"rank-0": b"started\n", "rank-1": b"started\n"}}
         self.proxy = ApiProxy(space.kubeconfig, folder)
-        self.waiters, self.started, self.hunts, self.threads = {}, 0, [], []
+        self.clients, self.started, self.hunts, self.threads = {}, 0, [], []
         self.over = threading.Event()
 
     def play(self, hand):
@@ -93,7 +93,7 @@ class RunTrial:
         try:
             with self.proxy:
                 for _ in range(1 + ("race-submitters" in hand)):
-                    self._start_waiter()
+                    self._start_client()
                 checked, deadline = [], time.monotonic() + 2 * PATIENCE
                 while self._waiting():
                     assert time.monotonic() < deadline, f"The run is stuck after {struck()}."
@@ -103,9 +103,9 @@ class RunTrial:
                     time.sleep(0.2)
         finally:
             self.over.set()
-            for waiter in list(self.waiters):
-                waiter.kill()
-                waiter.wait()
+            for client in list(self.clients):
+                client.kill()
+                client.wait()
             for thread in self.threads:
                 thread.join()
             (self.folder / "requests").write_text("\n".join([*self.proxy.requests, *map(str, self.proxy.faults)]))
@@ -121,10 +121,10 @@ class RunTrial:
             return self.proxy.inject(pattern, skip=chance.randrange(count), **what)
 
         match kind:
-            case "kill-waiter":
-                at(WRITES, WRITES, READS, before=lambda: self._kill_waiters(done))
+            case "kill-client":
+                at(WRITES, WRITES, READS, before=lambda: self._kill_clients(done))
             case "kill-stager-pod" | "kill-collector-pod":
-                tasks = ["stage", "stage", "restore"] if kind == "kill-stager-pod" else ["follow", "collect"]
+                tasks = ["stage", "stage", "restore"] if kind == "kill-stager-pod" else ["upload", "collect"]
                 self.hunts.append((chance.choice(tasks), chance.uniform(0, 0.5), done))
             case "race-submitters":
                 at((r"^POST \S+/configmaps", 1), times=2, before=_meeting(done))
@@ -172,34 +172,34 @@ class RunTrial:
                             self.hunts.remove(hunt)
                             break
 
-    def _start_waiter(self):
+    def _start_client(self):
         self.started += 1
-        log = self.folder / f"waiter-{self.started}"
+        log = self.folder / f"client-{self.started}"
         behind = SimpleNamespace(namespace=self.space.namespace, kubeconfig=self.proxy.kubeconfig)
         with log.open("w") as file:
             arguments = ("run", self.folder / "job.json", "--key", "the key")
-            self.waiters[start_mpiflow(behind, *arguments, stdout=file, stderr=subprocess.STDOUT)] = log
+            self.clients[start_mpiflow(behind, *arguments, stdout=file, stderr=subprocess.STDOUT)] = log
 
-    def _kill_waiters(self, done):
+    def _kill_clients(self, done):
         """The request that was on its way still reaches the server."""
-        for waiter in list(self.waiters):
-            if waiter.poll() is None:
-                waiter.kill()
+        for client in list(self.clients):
+            if client.poll() is None:
+                client.kill()
                 done.set()
 
     def _waiting(self):
-        """Starts a waiter again, as an orchestrator would, if it was killed or could not submit."""
-        for waiter, log in list(self.waiters.items()):
-            if (code := waiter.poll()) is None:
+        """Starts a client again, as an orchestrator would, if it was killed or could not submit."""
+        for client, log in list(self.clients.items()):
+            if (code := client.poll()) is None:
                 continue
-            del self.waiters[waiter]
+            del self.clients[client]
             said = log.read_text()
             assert "Traceback" not in said, said
             waited = re.search(rf"^{self.id}: [A-Z]", said, re.MULTILINE)
-            assert code <= 0 or (code == 1 and not waited), f"A waiter gave up:\n{said}"
+            assert code <= 0 or (code == 1 and not waited), f"A client gave up:\n{said}"
             if code:
-                self._start_waiter()
-        return self.waiters
+                self._start_client()
+        return self.clients
 
     def _as_admin(self, ask, *arguments):
         """Sits out a restart of the API server."""

@@ -1,4 +1,4 @@
-"""Staging, collecting and restoring under a hand of faults: real processes, a proxy before MinIO, and a small disk."""
+"""Staging, collecting and restoring under a set of faults: real processes, a proxy before MinIO, and a small disk."""
 
 import http.client
 import itertools

@@ -93,7 +93,7 @@ def test_retraining_promotes_a_better_model_and_then_skips(space, digits, tmp_pa
 
 
 @side_by_side
-def test_a_users_own_trainjob_runs_and_bears_the_pipeline_runs_label(space, tmp_path):
+def test_a_user_manifests_trainjob_runs_with_the_pipeline_runs_label(space, tmp_path):
     log = run_pipeline(space, tmp_path, "finetune", job=yaml.safe_dump(train_job(ALL_REDUCE, "kfp-own", space.queue)))
 
     [status] = runs_of(space, "kfp-own")

@@ -1,4 +1,4 @@
-"""The Kubeflow SDK's own waiter, in an environment of its own: sdk_waiter.py KUBECONFIG NAMESPACE TRAINJOB"""
+"""Waits for a job with the Kubeflow SDK, in its own environment: sdk_client.py KUBECONFIG NAMESPACE TRAINJOB"""
 
 import sys
 
