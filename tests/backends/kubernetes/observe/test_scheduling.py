@@ -53,7 +53,7 @@ PREEMPTING = event(
         ({"events": [event(WORKER, "Nominated", "Pod should schedule on: nodeclaim/gpu-x", 600)]}, "a new node"),
         ({"events": [PREEMPTING]}, "the job that it preempted"),
         ({"pods": [unplaced(nominatedNodeName="n1")]}, "room on n1"),
-        ({"leaving": [stopping("nvidia.com/gpu", 600)]}, "the pod victim to stop"),
+        ({"terminating": [stopping("nvidia.com/gpu", 600)]}, "the pod victim to stop"),
         ({"pods": [WORKER, pod("node", 1, **conditions("PodScheduled", 60))]}, "1/2 workers running"),
     ],
 )
@@ -70,9 +70,9 @@ def test_a_job_outlasts_its_start_timeout_while_something_is_on_its_way(objects,
         {},
         {"events": [TRIGGERED, event(WORKER, "NotTriggerScaleUp", "pod didn't trigger scale-up: in backoff", 10)]},
         {"events": [event(WORKER, "TriggeredScaleUp", "pod triggered scale-up", 3000)]},
-        {"leaving": [stopping("cpu", 600)]},
-        {"leaving": [stopping("nvidia.com/gpu", 20, began=10)]},
-        {"leaving": [stopping("nvidia.com/gpu", -600)]},
+        {"terminating": [stopping("cpu", 600)]},
+        {"terminating": [stopping("nvidia.com/gpu", 20, began=10)]},
+        {"terminating": [stopping("nvidia.com/gpu", -600)]},
     ],
 )
 def test_a_job_that_nothing_brings_nearer_to_a_node_fails(objects):
@@ -85,7 +85,7 @@ def test_a_client_that_never_saw_the_preempted_pod_still_gives_the_scheduler_its
     assert endings(observed(record, seen(pods=[WORKER]), NOW + timedelta(seconds=10))) == []
 
 
-@pytest.mark.parametrize(("leaving", "state"), [([stopping("cpu", 60)], "starting"), ([], "failed")])
+@pytest.mark.parametrize(("terminating", "state"), [([stopping("cpu", 60)], "starting"), ([], "failed")])
 def test_a_resource_quota_that_a_stopping_pod_holds_is_waited_for(terminating, state):
     job = thing("node", role="node")
     refusal = event(job, "FailedCreate", "pods is forbidden: exceeded quota: team", 30)
