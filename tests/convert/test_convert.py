@@ -305,3 +305,13 @@ def test_the_command_gives_json_and_exits_2_for_bad_input(tmp_path):
 
     assert (MPIJob.from_dict(document["job"]), document["notes"]) == convert(BUSY)
     assert mpiflow("convert", "-", input="kind: Pod", code=2).stdout == ""
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_or_stdin_that_is_not_utf_8_gets_its_cause(tmp_path, encoding):
+    path = tmp_path / "old.yaml"
+    path.write_text(f"# caf\xe9{BUSY}", encoding)
+
+    assert f"{path}:1: This is not UTF-8 text" in mpiflow("convert", path, code=2).stderr
+    with path.open("rb") as file:
+        assert "stdin:1: This is not UTF-8 text" in mpiflow("convert", "-", stdin=file, code=2).stderr

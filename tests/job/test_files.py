@@ -1,5 +1,6 @@
 """Job files as people type and save them."""
 
+import codecs
 import json
 from datetime import timedelta
 from pathlib import Path
@@ -29,10 +30,6 @@ def refusal(text, *overrides):
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-16-le"),
-        lambda text: text.encode("utf-16-be"),
-        lambda text: text.encode("utf-32"),
         lambda text: f"```yaml\n{text}```\n".encode(),
         lambda text: f"---\n---\n{text}---\n# The end.\n---\n".encode(),
         lambda text: text.replace("\nsecrets:", "\n---\nsecrets:").encode(),
@@ -44,6 +41,19 @@ def test_the_way_a_file_was_saved_does_not_change_the_job(tmp_path, saved):
     (tmp_path / "job.yaml").write_bytes(saved(EVERYTHING.read_text("utf-8")))
 
     assert MPIJob.from_file(tmp_path / "job.yaml") == MPIJob.from_file(EVERYTHING)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_utf_16_and_32_are_refused_with_how_to_save_the_file(tmp_path, encoding):
+    (tmp_path / "job.yaml").write_text(START, encoding)
+
+    with pytest.raises(InvalidJob, match=r"job\.yaml:1: This is not UTF-8 text.*UTF-16.*Save it as UTF-8"):
+        MPIJob.from_file(tmp_path / "job.yaml")
+
+
+@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])
+def test_a_byte_from_a_code_page_is_reported_with_its_line(mark):
+    assert refusal(mark + f"{START}# \xe9".encode("cp1252")).startswith("job:3: This is not UTF-8 text")
 
 
 @pytest.mark.parametrize("value", ["1e-5", "0755", "no", "True", "1.10", "0x1F", "12:30", "2026-01-02", "null", "~"])
@@ -198,7 +208,6 @@ def test_a_mistake_gets_its_line_and_what_to_write(line, expected):
         ("apiVersion: v1\nkind: Pod", "Kubernetes manifest of a Pod"),
         (f"{START}---\n{START}", "a file holds one job"),
         ("name: My_Job\ncommand: train", "such as my-job"),
-        ("name: a\ncommand: caf\xe9".encode("cp1252"), "job:2: This is not UTF-8"),
         (b"PK\x03\x04", "is not text"),
     ],
 )

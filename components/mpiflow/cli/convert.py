@@ -15,14 +15,12 @@ def convert(
 ) -> None:
     """Print a job file for an MPIJob manifest. What is not carried over is named on stderr."""
     from mpiflow import convert as core
-    from mpiflow.job import yaml_document
+    from mpiflow.job.yaml_document import MAX_BYTES, decode, read_file
 
     if str(file) == "-":
-        job, notes = core.convert(
-            yaml_document.decoded(sys.stdin.buffer.read(yaml_document.MAX_BYTES + 1), "stdin"), "stdin"
-        )
+        job, notes = core.convert(decode(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin"), "stdin")
     else:
-        job, notes = core.convert(yaml_document.read_text(file), str(file))
+        job, notes = core.convert(read_file(file), str(file))
     show(output, {"job": job.to_dict(), "notes": notes}, job.to_yaml().rstrip("\n"))
     for text in notes:
         note(f"note: {text}")

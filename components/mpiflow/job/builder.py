@@ -33,10 +33,10 @@ class Draft(Generic[Job]):
         self._problems: list[Problem] = []
 
     def add_file(self, path: Path) -> Self:
-        return self.add_text(yaml_document.read_text(path), str(path), path.parent)
+        return self.add_text(yaml_document.read_file(path), str(path), path.parent)
 
     def add_text(self, text: str | bytes, origin: str, folder: Path | None = None) -> Self:
-        text = yaml_document.decoded(text, origin) if isinstance(text, bytes) else text
+        text = yaml_document.decode(text, origin) if isinstance(text, bytes) else text
         read = None if user_manifest.looks_like_manifest(text) else yaml_document.parse(text, origin)
         if read is None or user_manifest.is_manifest(read.data):
             return self.add_data(

@@ -3,7 +3,6 @@
 YAML would turn `no` into False and `0755` into 493. Here each scalar stays text, and its field decides what it means.
 """
 
-import codecs
 import itertools
 import json
 import re
@@ -26,15 +25,13 @@ MAX_DEPTH = 20
 NULLS = ("", "~", "null", "Null", "NULL")
 
 _TOO_LARGE = f"This is over the limit of {MAX_BYTES // 1024} KiB for a job. Put long scripts and data under `code`."
+_NOT_UTF8 = (
+    "This is not UTF-8 text. It may be UTF-16, which Windows PowerShell's `>` writes, or a Windows code page. "
+    "Save it as UTF-8; in PowerShell, use `Set-Content -Encoding utf8`."
+)
 _QUOTE = "Put quotes around a value that holds ': ', '{', or ' #', or starts with one of * & ! @ % `."
 _NULL_TAG = "tag:yaml.org,2002:null"
 _TAGS = {None, "!", _NULL_TAG} | {f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "map", "seq")}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass
@@ -66,27 +63,24 @@ class _Node:
     depth: int = 0
 
 
-def read_text(path: Path) -> str:
+def read_file(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return decode(file.read(MAX_BYTES + 1), str(path))
     except IsADirectoryError:
         raise InvalidJob(f"{path} is a folder. Give the job file, such as {path / 'job.yaml'}.") from None
     except OSError as error:
         raise InvalidJob(f"Cannot read the job file {path}: {error.strerror}. Check the path.") from None
-    return decoded(content, str(path))
 
 
-def decoded(content: bytes, origin: str) -> str:
+def decode(content: bytes, origin: str) -> str:
     if len(content) > MAX_BYTES:
         raise InvalidJob(f"{origin}: {_TOO_LARGE}")
-    unmarked = "utf-16-be" if content[:1] == b"\0" else "utf-16-le" if content[1:2] == b"\0" else "utf-8"
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), unmarked)
     try:
-        return content.decode(encoding)
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        place = Place(origin, content.count(b"\n", 0, error.start) + 1)
-        raise InvalidJob(f"{place}: This is not {encoding.upper()} text. Save the file as UTF-8.") from None
+        place = Place(origin, error.object.count(b"\n", 0, error.start) + 1)
+        raise InvalidJob(f"{place}: {_NOT_UTF8}") from None
 
 
 def parse(text: str, origin: str, at: FieldPath = ()) -> Document:
@@ -114,12 +108,12 @@ def _document(root: _Node, at: FieldPath, origin: str) -> Document:
 def _roots(text: str, origin: str) -> list[_Node]:
     if len(text) > MAX_BYTES:
         raise InvalidJob(f"{origin}: {_TOO_LARGE}")
-    text = _json_as_yaml(_without_fence(text.lstrip("\ufeff").rstrip("\x1a")))
+    text = _json_as_yaml(_without_fence(text.lstrip("\ufeff")))
     if odd := re.search("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text):
         place = Place(origin, text.count("\n", 0, odd.start()) + 1)
-        raise InvalidJob(
-            f"{place}: The character U+{ord(odd[0]):04X} is not text. Remove it, or check the file's name."
-        )
+        message = f"The character U+{ord(odd[0]):04X} is not text. Remove it, or check the file's name."
+        # UTF-16 without a byte order mark decodes as UTF-8 with NULs in it.
+        raise InvalidJob(f"{place}: {_NOT_UTF8 if odd[0] == chr(0) else message}")
     try:
         return [root for root in _Composer(text, origin).roots() if root.text != ""]
     except yaml.MarkedYAMLError as error:
