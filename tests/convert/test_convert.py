@@ -234,6 +234,14 @@ def test_a_script_gives_up_its_settings_and_the_rest_is_named():
         assert named in "\n".join(notes)
 
 
+def test_compound_commands_are_named_and_their_settings_are_not_carried():
+    job, notes = script("case $A in a) export B=1;; esac; for i in 1 2; do { mpirun fit; } > log; done")
+
+    assert (job.command, job.env) == (("fit",), {})
+    for named in ("case $A in", "env.B", "for i in 1 2", "> log", "the loop or condition around mpirun"):
+        assert named in "\n".join(notes)
+
+
 @pytest.mark.parametrize(
     ("line", "fields", "named"),
     [
@@ -277,6 +285,7 @@ def test_a_launcher_that_was_a_worker_becomes_one_and_a_placeholder_is_no_image(
         (manifest("sh", "-c", "mpirun a; mpirun b"), "more than once"),
         (manifest("sh", "-c", "mpirun $FLAGS a"), "has $FLAGS before its program"),
         (manifest("sh", "-c", "mpirun 'a"), "not closed"),
+        (manifest("sh", "-c", "if true; then mpirun a"), "fi is missing"),
     ],
 )
 def test_what_cannot_be_converted_gets_its_cause(text, cause):

@@ -4,17 +4,17 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from mpiflow.convert import shell
 from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
+from mpiflow.job.shell_parser import Unreadable
 from mpiflow.job.units import quoted
 
 _LAUNCHER = re.compile(r"(?:\S*/)?(?:(?:mpirun|mpiexec)(?:\.(?:hydra|openmpi|mpich))?|orterun|prterun|horovodrun)")
 _SHELL = re.compile(r"(?:\S*/)?(?:ba|da|z|k|a)?sh")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "{", "}", "exec", "time"}
-_BLOCKS = {"if": 1, "while": 1, "until": 1, "for": 1, "case": 1, "fi": -1, "done": -1, "esac": -1}
 _ONLY_MENTION = {"echo", "printf", "which", "type", "command", "ls", "test", "[", "[["}
 
 
@@ -30,7 +30,11 @@ class LaunchLine:
 
 def find(command: Sequence[str], env: Mapping[str, str], folder: str) -> LaunchLine:
     line = LaunchLine({name: Word(value) for name, value in env.items()}, folder)
-    if not _read_command([Word(word) for word in command], line):
+    try:
+        found = _read_command([Word(word) for word in command], line)
+    except Unreadable as error:
+        raise BadInput(f"In the launcher's script, {error}. Correct its syntax.") from None
+    if not found:
         seen = f"runs {quoted(' '.join(command))}, with no mpirun" if command else "has no command, so no mpirun"
         raise BadInput(
             f"The launcher {seen}, mpiexec or horovodrun line to take a rank's command from. If a script in the image "
@@ -74,12 +78,9 @@ def _read_prefix(words: list[Word], line: LaunchLine) -> None:
 
 def _read_script(script: str, line: LaunchLine) -> bool:
     variables = dict(line.env)
-    found, depth = False, 0
-    for statement in shell.statements(script):
-        typed = list(statement.words)
-        while typed and typed[0] in _KEYWORDS:
-            depth += _BLOCKS.get(typed.pop(0), 0)
-        depth += _BLOCKS.get(typed[0], 0) if typed else 0
+    found = False
+    for command in shell.list_commands(script):
+        typed = list(dropwhile(lambda word: word in ("exec", "time"), command.words))
         known = {name: word.text for name, word in variables.items() if not word.source}
         words = [word for each in typed for word in shell.expand(each, known, split=not _ASSIGNMENT.fullmatch(each))]
         exported = typed[:1] == ["export"]
@@ -88,16 +89,18 @@ def _read_script(script: str, line: LaunchLine) -> bool:
             for word in settings:
                 name, equals, value = word.text.partition("=")
                 if equals:  # Whether a block's statements run is known only by running them.
-                    variables[name] = Word(value, word.text if depth else word.source)
+                    variables[name] = Word(value, word.text if command.conditional else word.source)
                 if name in variables and (exported or name in line.env):
                     line.env[name] = variables[name]
-            if depth or any(word.source for word in settings):
-                line.left_out.append(str(statement))
-        elif not (line.words or depth) and len(words) == 2 and typed[0] == "cd" and not words[1].source:
+            if command.conditional or any(word.source for word in settings):
+                line.left_out.append(str(command))
+        elif not (line.words or command.conditional) and len(words) == 2 and typed[0] == "cd" and not words[1].source:
             line.folder = posixpath.join(line.folder, words[1].text)
         elif _read_command(words, line):
             found = True
-            line.left_out += [*statement.redirections, *(["the loop or condition around mpirun"] if depth else [])]
-        elif words or statement.redirections:
-            line.left_out.append(str(statement))
+            line.left_out += command.redirections
+            if command.conditional:
+                line.left_out.append("the loop or condition around mpirun")
+        elif words or command.redirections:
+            line.left_out.append(str(command))
     return found

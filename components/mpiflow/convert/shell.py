@@ -1,17 +1,14 @@
-"""Reads a launcher's shell script far enough to find its commands and their words. Nothing is run."""
+"""Lists the commands of a launcher's shell script, and expands their words as far as possible without running it."""
 
 import re
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from mpiflow.errors import BadInput
-from mpiflow.job.shell_parser import Unreadable, end_of_group
+from mpiflow.job import shell_parser
+from mpiflow.job.shell_parser import end_of_group
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
-_GAP = re.compile(r"(?:[ \t\r]|\\\n|#[^\n]*)*")
-_REDIRECTION = re.compile(r"(?:\d*|&)(?:<<<|<<-?|>>|[<>]&?)[ \t]*")
-_OPENERS = ("$(", "${", "`", '"', "'", "(")
 
 
 class Word(NamedTuple):
@@ -20,37 +17,28 @@ class Word(NamedTuple):
     """Set if only a running shell can know the word: how to write it for that shell."""
 
 
-class Statement(NamedTuple):
-    """One simple command, with its words and redirections as they were typed."""
+class Command(NamedTuple):
+    """A command's words and redirections as they were typed."""
 
     words: list[str]
     redirections: list[str]
+    conditional: bool
+    """Inside a loop or a condition."""
 
     def __str__(self) -> str:
         return " ".join(" ".join([*self.words, *self.redirections]).split())
 
 
-def statements(script: str) -> list[Statement]:
-    found = [Statement([], [])]
-    here_documents: list[str] = []
-    position = 0
-    while (position := _skip(_GAP, script, position)) < len(script):
-        start = position
-        if redirection := _REDIRECTION.match(script, position):
-            position = _end_of_word(script, redirection.end())
-            found[-1].redirections.append(script[start:position])
-            if redirection[0].strip() in ("<<", "<<-"):
-                here_documents.append(script[redirection.end() : position].strip("'\"\\"))
-        elif script[position] in ";&|()\n":
-            found.append(Statement([], []))
-            position += 1
-            while script[start] == "\n" and here_documents:
-                body = re.compile(rf"(?ms).*?(?:^\t*{re.escape(here_documents.pop(0))}$|\Z)")
-                position = _skip(body, script, position)
-        else:
-            position = _end_of_word(script, position)
-            found[-1].words.append(script[start:position])
-    return [statement for statement in found if str(statement)]
+def list_commands(script: str) -> Iterator[Command]:
+    return _flatten(shell_parser.read(script).statements, conditional=False)
+
+
+def _flatten(statements: list[shell_parser.Statement], *, conditional: bool) -> Iterator[Command]:
+    for command in (each for statement in statements for pipeline in statement.pipelines for each in pipeline.commands):
+        words = [token.text for token in command.words or command.header]
+        yield Command(words, [token.text for token in command.redirections], conditional)
+        branches = command.kind not in ("(", "{", "function")
+        yield from _flatten([*command.conditions, *command.body], conditional=conditional or branches)
 
 
 def expand(typed: str, variables: Mapping[str, str], *, split: bool = True) -> list[Word]:
@@ -67,7 +55,7 @@ def expand(typed: str, variables: Mapping[str, str], *, split: bool = True) -> l
             words[-1].append(Word(value))
         elif piece[0] == "'":
             words[-1].append(Word(piece[1:-1]))
-        elif piece[0] in "$`" or (split and not quoted and re.search(r"[*?]|^~", piece)):
+        elif piece[0] in "$`" or (split and not quoted and re.search(r"[*?(]|^~", piece)):
             words[-1].append(Word(piece, f'"{piece}"' if quoted else piece))
         else:
             words[-1].append(Word(piece))
@@ -95,10 +83,10 @@ def _pieces(typed: str, quoted: bool = False) -> Iterator[tuple[str, bool]]:
             if escaped != "\n":
                 yield f"'{typed[start:position] if keeps_backslash else escaped}'", quoted
         elif character == '"':
-            position = _end_of_group(typed, position)
+            position = end_of_group(typed, position)
             yield from [("''", True), *_pieces(typed[start + 1 : position - 1], True)]
         elif typed.startswith(("$(", "${", "`"), position) or (character == "'" and not quoted):
-            position = _end_of_group(typed, position)
+            position = end_of_group(typed, position)
             yield typed[start:position], quoted
         elif character == "$":
             position = _skip(re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!])?"), typed, position)
@@ -110,19 +98,3 @@ def _pieces(typed: str, quoted: bool = False) -> Iterator[tuple[str, bool]]:
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     return match.end() if (match := pattern.match(text, position)) else position
-
-
-def _end_of_word(script: str, position: int) -> int:
-    while position < len(script) and script[position] not in " \t\r\n;&|()<>":
-        if script.startswith(_OPENERS, position):
-            position = _end_of_group(script, position)
-        else:
-            position += 2 if script[position] == "\\" else 1
-    return position
-
-
-def _end_of_group(script: str, position: int) -> int:
-    try:
-        return end_of_group(script, position)
-    except Unreadable as error:
-        raise BadInput(f"In the launcher's script, {error}. Close it.") from None

@@ -37,6 +37,9 @@ class Command:
     start: int
     end: int = 0
     words: list[Token] = field(default_factory=list)
+    header: list[Token] = field(default_factory=list)
+    """The first part of a `for`, `select` or `case`, or the whole of a `[[`."""
+    redirections: list[Token] = field(default_factory=list)
     conditions: list["Statement"] = field(default_factory=list)
     body: list["Statement"] = field(default_factory=list)
 
@@ -144,11 +147,14 @@ class _Parser:
         while self._take(*texts):
             pass
 
-    def _up_to(self, text: str) -> None:
+    def _up_to(self, text: str) -> list[Token]:
+        """Returns the tokens from the one last taken through `text`."""
+        first = self._at - 1
         while not self._take(text):
             if not self._peek().text:
                 raise Unreadable(f"{text} is missing")
             self._at += 1
+        return self._tokens[first : self._at]
 
     def _list(self, closer: str | None = None) -> list[Statement]:
         self._depth += 1
@@ -165,7 +171,8 @@ class _Parser:
             statements.append(Statement(pipelines, self._take("&")))
             self._skip(";", "\n")
         if closer is not None and not self._take(closer):
-            raise Unreadable(f"{self._peek().text or 'the end'} is not expected")
+            found = self._peek().text
+            raise Unreadable(f"{found} is not expected" if found else f"{closer} is missing")
         self._depth -= 1
         return statements
 
@@ -189,12 +196,12 @@ class _Parser:
         elif self._take("while", "until"):
             command.conditions, command.body = self._list("do"), self._list("done")
         elif self._take("for", "select"):
-            self._up_to("do")
+            command.header = [token for token in self._up_to("do")[:-1] if token.kind == "word"]
             command.body = self._list("done")
         elif self._take("case"):
             self._cases(command)
         elif self._take("[["):
-            self._up_to("]]")
+            command.header = self._up_to("]]")
         elif self._take("function") or (first.kind == "word" and self._peek(1).text == "("):
             self._at += 1
             if self._take("("):
@@ -206,6 +213,7 @@ class _Parser:
         else:
             self._simple(command)
         while self._peek().kind == "redirection":
+            command.redirections.append(self._peek())
             self._at += 1
         command.end = self._peek(-1).end
         return command
@@ -220,7 +228,7 @@ class _Parser:
         command.body += self._list("fi")
 
     def _cases(self, command: Command) -> None:
-        self._up_to("in")
+        command.header = self._up_to("in")
         self._skip("\n")
         while not self._take("esac"):
             self._up_to(")")
@@ -232,8 +240,7 @@ class _Parser:
         if self._peek().kind == "operator" or self._peek().text == "coproc":
             raise Unreadable(f"{self._peek().text or 'the end'} is not expected")
         while self._peek().kind != "operator" or self._goes_on():
-            if self._peek().kind == "word":
-                command.words.append(self._peek())
+            (command.words if self._peek().kind == "word" else command.redirections).append(self._peek())
             self._at += 1
 
     def _goes_on(self) -> bool:
