@@ -65,15 +65,15 @@ def test_ctrl_c_cancels_the_run(client, job_file):
 
     saves = "import signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit('saved')); "
     command = [MPIFLOW, "run", job_file(saves + SLEEPER), "--local", "--key", "k"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as waiter:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as process:
         ranks = rank_processes(until(lambda: client.find("test", "k"), "the run"))
-        assert any("pid" in line for line in waiter.stdout)
-        waiter.send_signal(signal.SIGINT)
-        rest = waiter.stdout.read()
+        assert any("pid" in line for line in process.stdout)
+        process.send_signal(signal.SIGINT)
+        rest = process.stdout.read()
 
     assert "cancelled" in rest
     assert "[rank 1] saved" in rest
-    assert waiter.returncode == 130
+    assert process.returncode == 130
     assert not any(map(alive, ranks))
 
 
@@ -92,7 +92,7 @@ def test_a_second_submit_says_what_it_does_with_the_keys_run(job_file, tmp_path)
     assert "nothing new is started" in mpiflow(*failing[:-1], "new").stderr
 
 
-def test_checkpoints_that_are_passed_over_are_named(job_file, tmp_path):
+def test_checkpoints_that_are_skipped_are_named(job_file, tmp_path):
     script = """
         [ -z "$MPIFLOW_RESUME_FROM" ] || exec touch "$MPIFLOW_OUTPUT/model"
         cd "$MPIFLOW_CHECKPOINTS"; mkdir step-1 step-2 step-3

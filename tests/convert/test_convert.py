@@ -1,4 +1,4 @@
-"""`mpiflow convert`, on manifests with the habits of those that vendors publish."""
+"""`mpiflow convert`, on manifests like those that vendors publish."""
 
 import copy
 import itertools
@@ -212,7 +212,7 @@ def test_a_rank_gets_the_words_that_bash_would_give(words):
     assert output(*job.command) == output("/bin/bash", "-c", f"{setup}{show} {words}")
 
 
-def test_a_script_gives_up_its_settings_and_the_rest_is_named():
+def test_a_scripts_settings_are_converted_and_the_rest_is_named():
     job, notes = script(
         """
         set -e; SLOTS=2; FLAGS="--bind-to numa -x DEBUG=1"

@@ -9,12 +9,13 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.schema import job_schema
+from support.strategies import seeded
 
 DOCS = Path(__file__).parents[2] / "docs"
 EVERYTHING = Path(__file__).with_name("everything.yaml")
@@ -22,7 +23,6 @@ SCHEMA = json.loads((DOCS / "job.schema.json").read_text())
 SECTIONS = [SCHEMA, *SCHEMA["$defs"].values()]
 KEYS = sorted({key for section in SECTIONS for key in section.get("properties", ())})
 
-seeded = settings(max_examples=100, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0") | st.sampled_from("\n\x85 '\"#:~"))
 
 

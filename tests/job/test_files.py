@@ -120,7 +120,7 @@ def test_anchors_and_merge_keys_work():
     assert (job.launcher.cpu, job.resources.cpu, job.resources.memory) == ("2", "8", "1Gi")
 
 
-def test_paths_are_seen_from_the_files_folder_and_overrides_from_the_working_folder(tmp_path, monkeypatch):
+def test_paths_are_relative_to_the_files_folder_and_overrides_to_the_working_folder(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     paths = "code: .\ndataset: {uri: ../data}\ncheckpoints: out\nworkspace: ~/work\nresume_from: out/step-3\n"
     (tmp_path / "project/job.yaml").write_text(START + paths)

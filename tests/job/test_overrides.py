@@ -27,7 +27,7 @@ def test_set_changes_only_the_fields_that_it_names(job):
     }
 
 
-def test_set_can_complete_or_mend_a_file():
+def test_set_can_complete_or_repair_a_file():
     assert MPIJob.from_text("command: train\nworkers: many", ["name=a", "workers=2"]).workers == 2
 
 

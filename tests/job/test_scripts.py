@@ -282,7 +282,7 @@ def test_what_would_be_misread_is_refused(text, words):
         "command: MPIFLOW_MINE=1; a $MPIFLOW_MINE $MPIFLOW_HOME $MPI_HOME ${MPIFLOW_RESUME_FROM:-none}",
     ],
 )
-def test_what_only_looks_like_a_slip_is_accepted(text):
+def test_what_only_looks_like_a_mistake_is_accepted(text):
     assert MPIJob.from_text(f"name: a\n{text}").name == "a"
 
 

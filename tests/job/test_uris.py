@@ -1,4 +1,4 @@
-"""Any text is either refused with a message, or names one place, which is the same when it is written out again."""
+"""Any text is either refused with a message, or parses to a location that survives a round trip."""
 
 import string
 from pathlib import Path
@@ -45,22 +45,22 @@ def job_with(**fields):
 @seeded
 @given(uri=uris)
 @example(uri="file://%00")
-def test_a_place_is_the_same_once_it_is_written_out(uri):
+def test_a_location_survives_a_round_trip(uri):
     """A run stages its input again from the address that it was given back the first time."""
     try:
-        place = parsed(uri)
+        location = parsed(uri)
     except BadInput:
         return
 
-    assert parsed(place if isinstance(place, Path) else getattr(place, "url", str(place))) == place
-    assert "\0" not in str(place)
+    assert parsed(location if isinstance(location, Path) else getattr(location, "url", str(location))) == location
+    assert "\0" not in str(location)
     if uri.startswith("pvc://"):
-        assert place.resolve().is_relative_to(Path("/mnt/claim").resolve())
+        assert location.resolve().is_relative_to(Path("/mnt/claim").resolve())
 
 
 @seeded
 @given(uri=uris, field=st.sampled_from(["dataset", "workspace", "resume_from", "checkpoints"]))
-def test_a_job_keeps_the_place_that_it_accepted(uri, field):
+def test_a_job_keeps_the_location_that_it_accepted(uri, field):
     try:
         job = job_with(**{field: {"to": uri} if field == "checkpoints" else uri})
     except InvalidJob:
@@ -78,9 +78,9 @@ def test_an_s3_key_is_taken_as_it_is(bucket, key):
 @seeded
 @given(kind=st.sampled_from(["models", "datasets"]), org=names, name=names, revision=paths, folder=paths)
 def test_any_revision_and_folder_of_the_hub_can_be_written(kind, org, name, revision, folder):
-    place = HubLocation(kind, f"{org}/{name}", revision, folder)
+    location = HubLocation(kind, f"{org}/{name}", revision, folder)
 
-    assert parsed(f"{place}/") == place
+    assert parsed(f"{location}/") == location
 
 
 @seeded

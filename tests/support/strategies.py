@@ -1,4 +1,4 @@
-"""Text that is likely to break something, and settings that make every run try the same examples."""
+"""Hypothesis strategies for awkward text, and settings that make every run try the same examples."""
 
 import os
 

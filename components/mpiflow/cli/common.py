@@ -21,7 +21,7 @@ class Format(StrEnum):
 
 
 Output = Annotated[
-    Format, typer.Option("--output", "-o", help="json puts one document on stdout, and all else on stderr.")
+    Format, typer.Option("--output", "-o", help="json prints one document on stdout, and the rest on stderr.")
 ]
 Local = Annotated[bool, typer.Option("--local", help="Use this machine, not a cluster.")]
 Namespace = Annotated[
@@ -33,7 +33,7 @@ Overrides = Annotated[
 
 
 def client_for(job: "MPIJob", local: bool, namespace: str | None) -> "Client":
-    """As with kubectl, a manifest's own namespace takes the place of the kubeconfig's."""
+    """As with kubectl, a user manifest's namespace overrides the kubeconfig's."""
     from mpiflow.job.patches import dig
 
     return client(local, namespace or (None if local else dig(job.manifest, "metadata", "namespace")))

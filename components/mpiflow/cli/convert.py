@@ -1,4 +1,4 @@
-"""The command that makes a job file of an MPIJob manifest."""
+"""`mpiflow convert`."""
 
 import sys
 from pathlib import Path
@@ -13,9 +13,9 @@ def convert(
     file: Annotated[Path, typer.Argument(help="An MPIJob manifest, or - to read it from stdin.", allow_dash=True)],
     output: Output = Format.TEXT,
 ) -> None:
-    """Print a job file for an MPIJob manifest. What is not carried over is named on stderr."""
+    """Print a job file for an MPIJob manifest. Anything that is not converted is listed on stderr."""
     from mpiflow import convert as core
-    from mpiflow.job.yaml_document import MAX_BYTES, decode, read_file
+    from mpiflow.job.yaml_nodes import MAX_BYTES, decode, read_file
 
     if str(file) == "-":
         job, notes = core.convert(decode(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin"), "stdin")

@@ -17,7 +17,7 @@ def demo(
     ),
     output: Output = Format.TEXT,
 ) -> None:
-    """Train a digit classifier on 2 MPI ranks on this machine, and leave its files to start from."""
+    """Train a digit classifier on 2 MPI ranks on this machine, and keep its files as a starting point."""
     from mpiflow.demo import write_demo
     from mpiflow.job import MPIJob
 

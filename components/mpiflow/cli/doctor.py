@@ -20,13 +20,13 @@ _ANY_JOB = "{name: doctor, image: unnamed, command: ['true'], workers: 2}"
 def doctor(
     file: Annotated[Path | None, typer.Argument(help="A job file or a manifest. Default: a job with no data.")] = None,
     probe: Annotated[bool, typer.Option("--probe", help="Also run a short real job on its image and queue.")] = False,
-    probe_workers: Annotated[int, typer.Option(min=1, metavar="N", help="The most workers that the probe takes.")] = 2,
+    probe_workers: Annotated[int, typer.Option(min=1, metavar="N", help="The most workers that the probe uses.")] = 2,
     overrides: Overrides = None,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """List all that would stop a job, each with its fix. Exits 1 if anything would."""
+    """List the problems that would stop a job, each with its fix. Exits 1 if there are any."""
     from mpiflow.job import MPIJob
     from mpiflow.workflows.probe import probe as run_probe
     from mpiflow.workflows.probe import reach_stores
@@ -41,7 +41,7 @@ def doctor(
     if probe and _count(checks)["failed"]:
         note("The probe was not run, since it would fail for the reasons below.")
     elif probe:
-        probed = run_probe(client, job, probe_workers, on_log=_unless_from_a_rank)
+        probed = run_probe(client, job, probe_workers, on_log=_note_unless_rank_output)
         checks += probed.checks
     document = {"ok": not _count(checks)["failed"], "checks": [check.model_dump() for check in checks]}
     show(output, document | {"probe": probed and probed.model_dump(exclude={"checks"})}, _text(checks))
@@ -49,7 +49,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _unless_from_a_rank(line: str) -> None:
+def _note_unless_rank_output(line: str) -> None:
     if not line.startswith("[rank "):
         note(line)
 

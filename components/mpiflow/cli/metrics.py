@@ -1,4 +1,4 @@
-"""The command that serves Prometheus metrics."""
+"""`mpiflow metrics`."""
 
 import signal
 import sys
@@ -19,10 +19,10 @@ def metrics(
     ] = None,
     local: Local = False,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 takes a free one.")] = 9464,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")] = 9464,
     once: Annotated[bool, typer.Option("--once", help="Print the metrics and exit.")] = False,
 ) -> None:
-    """Serve Prometheus metrics about runs, by namespace and queue. It changes nothing."""
+    """Serve Prometheus metrics about runs, by namespace and queue. It is read-only."""
     import prometheus_client as prometheus
 
     from mpiflow.workflows.exporter import Exporter

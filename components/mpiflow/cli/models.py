@@ -1,4 +1,4 @@
-"""`mpiflow models`: what a model pointer names, how it got there, and going back."""
+"""`mpiflow models`: shows a model pointer and its history, and rolls it back."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,8 @@ from mpiflow.errors import BadInput
 
 PointerUri = Annotated[str, typer.Argument(metavar="POINTER", help="The pointer's folder, or its s3:// or pvc:// URI.")]
 Secret = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A Secret with the store's credentials. The work runs where it is.")
+    str | None,
+    typer.Option(metavar="NAME", help="A Secret with the store's credentials. The command runs where the Secret is."),
 ]
 
 
@@ -33,7 +34,7 @@ def show_current(
     state = _operate("show", pointer, {}, secret, local, namespace)
     if state["trained_run"] is None:
         raise _no_pointer(pointer)
-    show(output, state, _described(state))
+    show(output, state, _describe(state))
 
 
 def history(
@@ -70,18 +71,18 @@ def rollback(
 ) -> None:
     """Point at an earlier version. No model is deleted."""
     state = _operate("rollback", pointer, {"to": to, "reason": reason}, secret, local, namespace)
-    show(output, state, f"Rolled back. The pointer now names:\n{_described(state)}")
+    show(output, state, f"Rolled back. The pointer now names:\n{_describe(state)}")
 
 
 def _operate(
     action: str, pointer: str, arguments: dict[str, Any], secret: str | None, local: bool, namespace: str | None
 ) -> dict[str, Any]:
     """Runs here, with this shell's credentials, unless it needs a backend's volume or Secret."""
-    from mpiflow.job.uris import anchored
+    from mpiflow.job.uris import resolve_path
     from mpiflow_initializers.credentials import Credentials
     from mpiflow_initializers.models.pointer import operate
 
-    arguments = {"pointer": anchored(pointer, Path()), **arguments}
+    arguments = {"pointer": resolve_path(pointer, Path()), **arguments}
     on_a_claim = pointer.startswith("pvc://")
     if not (on_a_claim or secret or namespace):
         return operate(f"pointer.{action}", arguments, Credentials())
@@ -89,7 +90,7 @@ def _operate(
     return client(local, namespace).call(f"pointer.{action}", arguments, workspace=workspace, secret=secret)
 
 
-def _described(state: dict[str, Any]) -> str:
+def _describe(state: dict[str, Any]) -> str:
     current = state["current"]
     rows = [["Version:", "none has been promoted yet"]]
     if current:

@@ -35,7 +35,9 @@ def run(
     overrides: Overrides = None,
     key: Annotated[str | None, typer.Option(help="The same key never starts a second run of this job.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and start nothing.")] = False,
-    detach: Annotated[bool, typer.Option("--detach", help="Return once the run needs no waiter to start.")] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once the run can start without this client.")
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Run a job, and show its log until it ends. Ctrl-C cancels it."""
@@ -87,7 +89,7 @@ def status(
         StatusFormat, typer.Option("--output", "-o", help="json gives the status, and yaml a job file to run again.")
     ] = StatusFormat.TEXT,
 ) -> None:
-    """Show how a run stands. With --watch, exit 1 unless it succeeds."""
+    """Show a run's status. With --watch, exit 1 unless it succeeds."""
     found = _find(name, local, namespace)
     form = Format.TEXT if output == StatusFormat.TEXT else Format.JSON
     latest = watch_status(found, progress(form)) if watch else found.status()
@@ -108,13 +110,13 @@ def logs(
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Only up to this time.")] = None,
     timestamps: Annotated[bool, typer.Option("--timestamps", "-t", help="Show each line's time.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow the log until the run ends.")] = False,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Print a run's log. Ctrl-C leaves the run going."""
-    limits = {"since": _moment("--since", since), "until": _moment("--until", until)}
+    """Print a run's log. Ctrl-C does not cancel the run."""
+    limits = {"since": _parse_time("--since", since), "until": _parse_time("--until", until)}
     if limits["since"] and limits["until"] and limits["since"] > limits["until"]:
         raise BadInput(f"--since {since} is later than --until {until}. Swap them.")
     found = _find(name, local, namespace)
@@ -169,13 +171,13 @@ def cancel(name: RunName, local: Local = False, namespace: Namespace = None, out
 
 def collect(
     name: RunName,
-    to: Annotated[str | None, typer.Option(metavar="URI", help="Another store than the job's own.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="URI", help="A store to use instead of the job's.")] = None,
     secret: Annotated[str | None, typer.Option(metavar="NAME", help="The Secret with its credentials.")] = None,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Upload what an ended run still has only in its workspace, as after a failure of its store."""
+    """Upload the results that a finished run has only in its workspace, for example after a store outage."""
     found = _find(name, local, namespace)
     if not (to or found.record().job.checkpoints.to):
         raise BadInput(f"The job of {found.id} has no `checkpoints.to`. Give a store with --to.")
@@ -189,7 +191,7 @@ def collect(
 
 def delete(
     name: RunName,
-    force: Annotated[bool, typer.Option("--force", help="Also if results that were not collected are lost.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Delete even if uncollected results would be lost.")] = False,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
@@ -200,8 +202,8 @@ def delete(
     show(output, {"run": found.id, "deleted": True}, f"Deleted {found.id}.")
 
 
-def _moment(option: str, text: str | None) -> datetime | None:
-    """A time with no zone is this machine's, and one with no date is the last time that the clock showed it."""
+def _parse_time(option: str, text: str | None) -> datetime | None:
+    """A time with no zone is local, and one with no date is its most recent occurrence."""
     from mpiflow.job.units import parse_duration
 
     if text is None:

@@ -8,8 +8,8 @@ import typer
 from mpiflow.cli.common import Format, Output, note, show
 from mpiflow.errors import BadInput, MpiflowError
 
-Include = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Take only files that match. May be repeated.")]
-Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave out files that match. May be repeated.")]
+Include = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Copy only files that match. May be repeated.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Skip files that match. May be repeated.")]
 MirrorsFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A mirrors file. Default: $MPIFLOW_MIRRORS.")]
 Digest = Annotated[str | None, typer.Option(metavar="D", help="Fail unless the content has this digest.")]
 Secret = Annotated[
@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
 
 def stage(
     source: Annotated[
-        str, typer.Argument(help="s3://, hf://, https://, pvc:// a path, or the file of a KFP artifact.")
+        str, typer.Argument(help="s3://, hf://, https://, pvc://, a path, or the file of a KFP artifact.")
     ],
     dest: Annotated[Path, typer.Argument(help="The folder to fill.")],
     mirrors: MirrorsFile = None,
@@ -66,8 +66,8 @@ def mirror(
     include: Include = None,
     exclude: Exclude = None,
     secret: Secret = None,
-    to_secret: Annotated[Path | None, typer.Option(metavar="DIR", help="Likewise, the mirror's credentials.")] = None,
-    scratch: Annotated[Path | None, typer.Option(metavar="DIR", help="Where files wait on their way to S3.")] = None,
+    to_secret: Annotated[Path | None, typer.Option(metavar="DIR", help="The same, for the mirror.")] = None,
+    scratch: Annotated[Path | None, typer.Option(metavar="DIR", help="A temporary folder for uploads to S3.")] = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Copy sources into an internal bucket or a folder, for disconnected sites."""

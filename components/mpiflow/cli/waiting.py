@@ -1,4 +1,4 @@
-"""Waiting for a run in a terminal, and showing how it stands."""
+"""Waits for a run in a terminal, and prints its status."""
 
 import time
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def show_status(status: "RunStatus", output: Format) -> None:
 
 
 def watch_status(run: "Run", say: Callable[[str], None]) -> "RunStatus":
-    """A line for each change, and one now and then for the time in the phase. Gives the last status."""
+    """Prints a line for each change, and at least one a minute. Returns the last status."""
     from mpiflow.report.status import doing, headline
 
     shown, due = None, 0.0

@@ -1,12 +1,12 @@
-"""From an MPI Operator's MPIJob to a job, with a note on all that is not carried over. Pure: text in, data out."""
+"""Converts an MPI Operator's MPIJob to a job, with a note on everything that is not carried over. It does no I/O."""
 
 from typing import Any, NamedTuple
 
-from mpiflow.convert.mpijob import converted
-from mpiflow.convert.reading import Section
+from mpiflow.convert.mpijob import convert_mpijob
+from mpiflow.convert.reader import Reader
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.job.user_manifest import documents, is_manifest
+from mpiflow.job.user_manifest import documents, is_user_manifest
 
 __all__ = ["Conversion", "convert"]
 
@@ -22,8 +22,8 @@ def convert(text: str, origin: str = "manifest") -> Conversion:
     """Converts the one MPIJob among the text's objects. Raises `BadInput` if no valid job can be made of it."""
     objects = [item for document in documents(text, origin) for item in _objects(document)]
     try:
-        chosen = _the_mpijob(objects)
-        job, notes = converted(Section(chosen))
+        chosen = _select_mpijob(objects)
+        job, notes = convert_mpijob(Reader(chosen))
     except BadInput as error:
         raise InvalidJob(f"{origin}: {error}") from None
     others = [f"{_title(item)} is not part of a job. Apply it with kubectl." for item in objects if item is not chosen]
@@ -32,12 +32,12 @@ def convert(text: str, origin: str = "manifest") -> Conversion:
 
 def _objects(document: Any) -> list[Any]:
     """`kubectl get -o yaml` gives a List."""
-    is_list = is_manifest(document) and document["kind"] == "List" and isinstance(document.get("items"), list)
+    is_list = is_user_manifest(document) and document["kind"] == "List" and isinstance(document.get("items"), list)
     return [item for item in (document["items"] if is_list else [document]) if item is not None]
 
 
-def _the_mpijob(objects: list[Any]) -> Any:
-    if not objects or not all(map(is_manifest, objects)):
+def _select_mpijob(objects: list[Any]) -> Any:
+    if not objects or not all(map(is_user_manifest, objects)):
         raise BadInput("This is not a Kubernetes manifest: each object needs apiVersion and kind. Give an MPIJob.")
     jobs = [item for item in objects if item["kind"] == "MPIJob"]
     if len(jobs) > 1:

@@ -15,7 +15,7 @@ from mpiflow.job.units import quoted
 _LAUNCHER = re.compile(r"(?:\S*/)?(?:(?:mpirun|mpiexec)(?:\.(?:hydra|openmpi|mpich))?|orterun|prterun|horovodrun)")
 _SHELL = re.compile(r"(?:\S*/)?(?:ba|da|z|k|a)?sh")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_ONLY_MENTION = {"echo", "printf", "which", "type", "command", "ls", "test", "[", "[["}
+_NOT_WRAPPERS = {"echo", "printf", "which", "type", "command", "ls", "test", "[", "[["}
 
 
 @dataclass
@@ -45,7 +45,7 @@ def find(command: Sequence[str], env: Mapping[str, str], folder: str) -> LaunchL
 
 def _read_command(words: list[Word], line: LaunchLine) -> bool:
     """Whether these words start the ranks, by themselves or through a shell."""
-    if not words or words[0].text in _ONLY_MENTION:
+    if not words or words[0].text in _NOT_WRAPPERS:
         return False
     for index, word in enumerate(words):
         rest = words[index + 1 :]
@@ -66,7 +66,7 @@ def _read_command(words: list[Word], line: LaunchLine) -> bool:
 
 
 def _read_prefix(words: list[Word], line: LaunchLine) -> None:
-    """What leads up to the program, as in `env A=1 entrypoint.sh mpirun`."""
+    """Reads the wrappers and assignments before the program, as in `env A=1 entrypoint.sh mpirun`."""
     others = []
     for word in words:
         if assignment := _ASSIGNMENT.fullmatch(word.text):
@@ -88,7 +88,7 @@ def _read_script(script: str, line: LaunchLine) -> bool:
         if not line.words and settings and (exported or all(map(_ASSIGNMENT.fullmatch, typed))):
             for word in settings:
                 name, equals, value = word.text.partition("=")
-                if equals:  # Whether a block's statements run is known only by running them.
+                if equals:  # Inside a loop or a condition, the value is known only at run time.
                     variables[name] = Word(value, word.text if command.conditional else word.source)
                 if name in variables and (exported or name in line.env):
                     line.env[name] = variables[name]

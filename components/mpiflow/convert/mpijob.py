@@ -1,10 +1,10 @@
-"""An MPIJob as a whole: its name, its policies, its two replicas, and the variables that its ranks get."""
+"""Converts the top level of an MPIJob: its name, its policies, its two replicas, and the ranks' variables."""
 
 import re
 
 from mpiflow.convert import launch_line, mpirun
 from mpiflow.convert.pods import Pod
-from mpiflow.convert.reading import Section
+from mpiflow.convert.reader import Reader
 from mpiflow.convert.result import Result
 from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
@@ -14,9 +14,9 @@ from mpiflow.job.user_manifest import LAST_APPLIED, PRIORITY_LABEL, QUEUE_LABEL,
 
 _KUEUE_LABELS = {QUEUE_LABEL: "scheduling.queue", PRIORITY_LABEL: "scheduling.priority"}
 _ADDED_BY_A_CLUSTER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
-_KEEPING = "The site's keep_pods and keep_records say how long a finished run is kept."
+_RETENTION = "The site's keep_pods and keep_records say how long a finished run is kept."
 _NOT_CARRIED = {
-    **dict.fromkeys(("cleanPodPolicy", "ttlSecondsAfterFinished"), _KEEPING),
+    **dict.fromkeys(("cleanPodPolicy", "ttlSecondsAfterFinished"), _RETENTION),
     "sshAuthMountPath": "mpiflow sets up SSH.",
     "mpiImplementation": "mpiflow detects the MPI from the image's mpirun.",
     "launcherCreationPolicy": "mpirun always waits for the workers.",
@@ -24,7 +24,7 @@ _NOT_CARRIED = {
 }
 
 
-def converted(manifest: Section) -> tuple[MPIJob, list[str]]:
+def convert_mpijob(manifest: Reader) -> tuple[MPIJob, list[str]]:
     result, spec = Result(), manifest.section("spec")
     for key in ("apiVersion", "kind", "status"):
         manifest.take(key)
@@ -43,25 +43,25 @@ def converted(manifest: Section) -> tuple[MPIJob, list[str]]:
     launcher, worker = Pod("launcher", launcher_replica, result), Pod("worker", worker_replica, result)
 
     line = launch_line.find(launcher.command, launcher.env, launcher.main.text("workingDir"))
-    ranks = mpirun.read(line, result)
+    ranks = mpirun.parse(line, result)
     slots = spec.count("slotsPerWorker", 1)
     if not workers or not slots:
         raise BadInput("The MPIJob has no workers or no slots. Set Worker.replicas and slotsPerWorker to 1 or more.")
-    workers, slots = mpirun.shape(ranks, workers, slots, result)
+    workers, slots = mpirun.fit_slots(ranks, workers, slots, result)
     result.job = result.job.merged({"command": ranks.command, "workers": workers, "slots_per_worker": slots})
     if line.left_out:
         parts = "".join(f"\n    {part[:100]}{'...' * (len(part) > 100)}" for part in line.left_out)
         result.drop(launcher.main.at("command"), f"mpiflow waits for the workers and runs only mpirun, without:{parts}")
     _variables(launcher, worker, line, ranks, result)
-    _programs(launcher, worker, result)
-    launcher.carry()
-    worker.carry()
-    for path in manifest.left():
+    _image_and_command(launcher, worker, result)
+    launcher.convert()
+    worker.convert()
+    for path in manifest.unread():
         result.drop(path, "A job has nothing like it, or it is misplaced in the manifest.")
     return result.job, result.notes
 
 
-def _metadata(metadata: Section, result: Result) -> None:
+def _metadata(metadata: Reader, result: Result) -> None:
     given = metadata.text("name") or metadata.text("generateName").rstrip("-")
     name = default_fields({"kind": "MPIJob", "metadata": {"name": given}})["name"]
     result.set(metadata.at("name"), "name", name)
@@ -77,7 +77,7 @@ def _metadata(metadata: Section, result: Result) -> None:
         metadata.take(key)
 
 
-def _policies(spec: Section, result: Result) -> None:
+def _policies(spec: Reader, result: Result) -> None:
     policy = spec.section("runPolicy")
     result.set(policy.at("activeDeadlineSeconds"), "timeout", policy.take("activeDeadlineSeconds"))
     if (limit := policy.take("backoffLimit")) is not None:
@@ -124,7 +124,7 @@ def _variables(launcher: Pod, worker: Pod, line: launch_line.LaunchLine, ranks: 
         result.note(f"$({name})", f"It is no longer expanded. Run the command with `sh -c`, and write ${name} there.")
 
 
-def _programs(launcher: Pod, worker: Pod, result: Result) -> None:
+def _image_and_command(launcher: Pod, worker: Pod, result: Result) -> None:
     result.set(worker.main.at("image"), "image", worker.image)
     if not result.job.image:
         result.note("image", "The job has none. Set it before running on a cluster.")

@@ -1,4 +1,4 @@
-"""Takes an mpirun, mpiexec or horovodrun line apart: the rank's command, its variables, and the other flags."""
+"""Parses an mpirun, mpiexec or horovodrun line into the rank's command, its variables, and the other flags."""
 
 import posixpath
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from mpiflow.convert.launch_line import LaunchLine
 from mpiflow.convert.result import Result
-from mpiflow.convert.shell import Word, for_a_shell
+from mpiflow.convert.shell import Word, shell_source
 from mpiflow.errors import BadInput
 
 WHERE = "The mpirun line"
@@ -14,7 +14,7 @@ WHERE = "The mpirun line"
 _RANKS = {"np", "n", "c", "num-proc"}
 _PER_WORKER = {"N", "npernode", "ppn", "perhost"}
 _SETTINGS = {"mca", "gmca", "omca", "prtemca", "pmixmca", "gpmixmca"}
-_NEEDLESS = {
+_DROPPED = {
     **dict.fromkeys(
         ("H", "host", "hosts", "hostfile", "machinefile", "default-hostfile", "f"), (1, "mpiflow names the hosts.")
     ),
@@ -24,8 +24,8 @@ _NEEDLESS = {
     **dict.fromkeys(("genvall", "envall"), (0, "Every rank gets the job's env.")),
     "allow-run-as-root": (0, "Pods never run as root."),
 }
-_VALUES = {
-    **{flag: count for flag, (count, _) in _NEEDLESS.items()},
+_VALUE_COUNTS = {
+    **{flag: count for flag, (count, _) in _DROPPED.items()},
     **dict.fromkeys((*_SETTINGS, "genv", "env"), 2),
     **dict.fromkeys((*_RANKS, *_PER_WORKER, "x", "genvlist", "envlist", "wdir", "wd", "gwdir", "npersocket"), 1),
     **dict.fromkeys(("bind-to", "map-by", "rank-by", "cpu-set", "cpus-per-proc", "rankfile", "app", "configfile"), 1),
@@ -50,7 +50,7 @@ class Ranks:
     per_worker: int | None = None
 
 
-def read(line: LaunchLine, result: Result) -> Ranks:
+def parse(line: LaunchLine, result: Result) -> Ranks:
     """Flags that the job has no field for go to its `mpirun_flags`."""
     program, *words = line.words
     folder, name = posixpath.split(program.text)
@@ -62,17 +62,17 @@ def read(line: LaunchLine, result: Result) -> Ranks:
             del words[0]
             break
         flag = _next_flag(words, result)
-        if _absorbed(flag, ranks, line, result):
+        if _handle_flag(flag, ranks, line, result):
             continue
         if name == "horovodrun":
-            result.drop(_place(flag), "It is horovodrun's own. Set the HOROVOD_ variable that it stands for in env.")
+            result.drop(_describe(flag), "It is horovodrun's own. Set the HOROVOD_ variable that it stands for in env.")
         else:
-            result.set(_place(flag), "mpirun_flags", [word.text for word in flag])
+            result.set(_describe(flag), "mpirun_flags", [word.text for word in flag])
     ranks.command = _command(words, line.folder, result)
     return ranks
 
 
-def shape(ranks: Ranks, workers: int, slots: int, result: Result) -> tuple[int, int]:
+def fit_slots(ranks: Ranks, workers: int, slots: int, result: Result) -> tuple[int, int]:
     """The workers and slots that give as many ranks as the line started."""
     slots, total = ranks.per_worker or slots, ranks.total
     if not total or total == workers * slots:
@@ -90,7 +90,7 @@ def _next_flag(words: list[Word], result: Result) -> list[Word]:
     """Removes a flag and its values from the front of `words`."""
     first = words.pop(0)
     spelling, equals, value = first.text.partition("=")
-    count = _VALUES.get(spelling.lstrip("-"))
+    count = _VALUE_COUNTS.get(spelling.lstrip("-"))
     if equals:
         return [Word(spelling), Word(value, first.source)] if count == 1 else [first]
     if count is None:
@@ -104,8 +104,8 @@ def _next_flag(words: list[Word], result: Result) -> list[Word]:
     return [first, *(words.pop(0) for _ in range(count))]
 
 
-def _absorbed(flag: list[Word], ranks: Ranks, line: LaunchLine, result: Result) -> bool:
-    """False for a flag that is to be passed on as it is."""
+def _handle_flag(flag: list[Word], ranks: Ranks, line: LaunchLine, result: Result) -> bool:
+    """Applies or drops a flag that mpiflow handles itself. False if it is to be passed to mpirun unchanged."""
     name, values = flag[0].text.lstrip("-"), [word.text for word in flag[1:]]
     per_worker = re.fullmatch(r"ppr:(\d{1,9}):node", values[0]) if name == "map-by" else None
     if name in ("x", "genv", "env") and values:
@@ -114,12 +114,12 @@ def _absorbed(flag: list[Word], ranks: Ranks, line: LaunchLine, result: Result) 
             ranks.env[variable] = Word(value, flag[-1].source)
         else:
             ranks.passed.add(variable)
-    elif name in _NEEDLESS:
-        result.drop(_place(flag), _NEEDLESS[name][1])
+    elif name in _DROPPED:
+        result.drop(_describe(flag), _DROPPED[name][1])
     elif name in _RANKS | _PER_WORKER and not re.fullmatch(r"\d{1,9}", values[0]):
-        result.drop(_place(flag), "It is not a plain number. Check workers and slots_per_worker.")
+        result.drop(_describe(flag), "It is not a plain number. Check workers and slots_per_worker.")
     elif any(word.source for word in flag):
-        result.drop(_place(flag), "Only the running script knows its value. Add it to mpirun_flags.")
+        result.drop(_describe(flag), "Only the running script knows its value. Add it to mpirun_flags.")
     elif name in _RANKS:
         ranks.total = int(values[0])
     elif name in _PER_WORKER or name == "pernode" or per_worker:
@@ -129,11 +129,11 @@ def _absorbed(flag: list[Word], ranks: Ranks, line: LaunchLine, result: Result) 
     elif name in ("wdir", "wd", "gwdir"):
         line.folder = posixpath.join(line.folder, values[0])
     elif name in _SETTINGS and re.match(r"plm_(rsh|ssh)_|orte_(rsh_agent|default_hostfile)", values[0]):
-        result.drop(_place(flag), "mpiflow sets up SSH.")
+        result.drop(_describe(flag), "mpiflow sets up SSH.")
     elif name == "map-by" and re.match(r"node\b", values[0]):
-        result.drop(_place(flag), "mpiflow fills one worker after another, so ranks are numbered differently.")
+        result.drop(_describe(flag), "mpiflow fills one worker after another, so ranks are numbered differently.")
     else:
-        return (name, *values) in (("bind-to", "none"), ("map-by", "slot"))  # As mpiflow has it anyway.
+        return (name, *values) in (("bind-to", "none"), ("map-by", "slot"))  # mpiflow's defaults.
     return True
 
 
@@ -150,9 +150,9 @@ def _command(words: list[Word], folder: str, result: Result) -> list[str]:
         result.note(WHERE, f"Each rank's shell now expands {', '.join(unknown)}. Check that all get the same value.")
     elif not folder:
         return [word.text for word in words]
-    change_folder = ["cd", for_a_shell(Word(folder)), "&&"] if folder else []
-    return ["sh", "-c", " ".join([*change_folder, "exec", *map(for_a_shell, words)])]
+    change_folder = ["cd", shell_source(Word(folder)), "&&"] if folder else []
+    return ["sh", "-c", " ".join([*change_folder, "exec", *map(shell_source, words)])]
 
 
-def _place(flag: list[Word]) -> str:
+def _describe(flag: list[Word]) -> str:
     return f"{WHERE}, `{' '.join(word.text for word in flag)}`"

@@ -1,19 +1,19 @@
-"""One replica's pod template: into the job's fields where it has them, and into its pod patch otherwise."""
+"""Converts a replica's pod template to job fields where they exist, and to `pod_patch` otherwise."""
 
 import re
 from typing import Any
 
-from mpiflow.convert.reading import Section
+from mpiflow.convert.reader import Reader
 from mpiflow.convert.result import Result
 from mpiflow.errors import BadInput
 from mpiflow.job.sections import MAIN_CONTAINER
 
 _SSH = "mpiflow starts sshd, and checks it, by itself."
-_NOT_OF_A_CONTAINER = {
+_DROPPED_CONTAINER_KEYS = {
     **dict.fromkeys(("ports", "readinessProbe", "livenessProbe", "startupProbe"), _SSH),
     "lifecycle": "Put what a hook does in the command.",
 }
-_NOT_OF_A_POD = {
+_DROPPED_POD_KEYS = {
     "restartPolicy": "mpiflow restarts the whole job, up to max_restarts times.",
     **dict.fromkeys(("hostname", "subdomain"), "Trainer names the pods."),
     "hostNetwork": "mpiflow's pods use the pod network. For a fast fabric, set rdma.",
@@ -27,9 +27,9 @@ _CONTAINER_KEYS = ("imagePullPolicy", "volumeDevices", "workingDir")
 
 
 class Pod:
-    """`command`, `image` and `env` are the main container's, for the caller to carry."""
+    """`command`, `image` and `env` are the main container's. The caller converts those."""
 
-    def __init__(self, role: str, replica: Section, result: Result) -> None:
+    def __init__(self, role: str, replica: Reader, result: Result) -> None:
         self.role, self._result = role, result
         template = replica.section("template")
         self._metadata, self._spec = template.section("metadata"), template.section("spec")
@@ -44,12 +44,12 @@ class Pod:
             if source := variable.take("valueFrom"):
                 self.env_sources.append({"name": variable.text("name"), "valueFrom": source})
             else:
-                self.env[variable.text("name")] = self._expanded(variable.text("value"))
-        self.command = [self._expanded(word) for word in (*self.main.words("command"), *self.main.words("args"))]
+                self.env[variable.text("name")] = self._expand(variable.text("value"))
+        self.command = [self._expand(word) for word in (*self.main.words("command"), *self.main.words("args"))]
         if replica.take("restartPolicy"):
-            result.drop(replica.at("restartPolicy"), _NOT_OF_A_POD["restartPolicy"])
+            result.drop(replica.at("restartPolicy"), _DROPPED_POD_KEYS["restartPolicy"])
 
-    def carry(self) -> None:
+    def convert(self) -> None:
         self._resources()
         self._identity()
         self._volumes(shared=self._other_containers())
@@ -58,7 +58,7 @@ class Pod:
             self._placement()
         for secret in self._spec.sections("imagePullSecrets"):
             self._result.set(secret.path, "pull_secrets", [secret.text("name")])
-        for section, reasons in ((self.main, _NOT_OF_A_CONTAINER), (self._spec, _NOT_OF_A_POD)):
+        for section, reasons in ((self.main, _DROPPED_CONTAINER_KEYS), (self._spec, _DROPPED_POD_KEYS)):
             for key in filter(section.discard, reasons):
                 self._result.drop(section.at(key), reasons[key])
         for key in ("labels", "annotations"):
@@ -69,7 +69,7 @@ class Pod:
         for key in _CONTAINER_KEYS:
             self._patch_main(key, self.main.take(key))
 
-    def _expanded(self, text: str) -> str:
+    def _expand(self, text: str) -> str:
         """As the kubelet expands `$(NAME)` and `$$`."""
         return re.sub(r"\$\$|\$\((\w+)\)", lambda match: self.env.get(match[1], match[0]) if match[1] else "$", text)
 
@@ -142,24 +142,26 @@ class Pod:
         self._patch_pod("volumes", [{"name": name, **each} for name, each in volumes.items() if name not in unused])
 
     def _other_containers(self) -> bool:
-        """Whether any is kept."""
+        """Converts sidecars and init containers, and returns whether any is kept."""
         sidecars = [container.rest() for container in self._sidecars]
-        starters = [container.rest() for container in self._spec.sections("initContainers")]
-        for container in list(starters):
+        init_containers = [container.rest() for container in self._spec.sections("initContainers")]
+        for container in list(init_containers):
             if "ulimit" in str(container.get("command", "")) + str(container.get("args", "")):
                 self._result.drop(
                     f"{self._spec.at('initContainers')} ({container.get('name')})",
                     "A ulimit there cannot affect another container. Raise the limit in the nodes' container runtime.",
                 )
-                starters.remove(container)
-        if sidecars or starters:
+                init_containers.remove(container)
+        if sidecars or init_containers:
             self._result.note(self._spec.path, "Its other containers are kept. Check that they work without root.")
         # As plain containers, they would keep the pod from ending.
-        self._patch_pod("initContainers", [*starters, *(each | {"restartPolicy": "Always"} for each in sidecars)])
-        return bool(sidecars or starters)
+        self._patch_pod(
+            "initContainers", [*init_containers, *(each | {"restartPolicy": "Always"} for each in sidecars)]
+        )
+        return bool(sidecars or init_containers)
 
     def _variables(self) -> None:
-        """The launcher's go to the workers too, since that is where the ranks now get theirs."""
+        """The launcher's variables also go to the workers, since ranks now get their environment from the worker."""
         shared = []
         for source in self.main.sections("envFrom"):
             match source.rest():
@@ -182,7 +184,7 @@ class Pod:
 
 
 def _as_job_volume(source: dict[str, Any], mount: dict[str, Any]) -> dict[str, Any] | None:
-    """None if the job's `volumes` cannot say all of it."""
+    """None if the job's `volumes` cannot express it."""
     if not mount.keys() <= {"mountPath", "subPath", "readOnly"}:
         return None
     how = {"mount": mount.get("mountPath"), "sub_path": mount.get("subPath"), "read_only": mount.get("readOnly")}

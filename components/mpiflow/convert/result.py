@@ -1,4 +1,4 @@
-"""The job as it grows. The job's own checks decide what can be carried, and what they refuse becomes a note."""
+"""The converted job and its notes. A value that fails the job's validation is dropped with a note."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class Result:
         self.note(where, f"Not carried. {why}")
 
     def set(self, where: str, field: str, value: Any) -> None:
-        """A section is merged into what the field holds, and a list is added to it."""
+        """A mapping is merged into the field, and a list is appended to it."""
         if value in (None, "", {}, []):
             return
         held: Any = self.job.to_dict()

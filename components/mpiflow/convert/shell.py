@@ -14,7 +14,7 @@ _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 class Word(NamedTuple):
     text: str
     source: str | None = None
-    """Set if only a running shell can know the word: how to write it for that shell."""
+    """The word as shell source, if its value is known only at run time."""
 
 
 class Command(NamedTuple):
@@ -30,7 +30,7 @@ class Command(NamedTuple):
 
 
 def list_commands(script: str) -> Iterator[Command]:
-    return _flatten(shell_parser.read(script).statements, conditional=False)
+    return _flatten(shell_parser.parse(script).statements, conditional=False)
 
 
 def _flatten(statements: list[shell_parser.Statement], *, conditional: bool) -> Iterator[Command]:
@@ -59,15 +59,15 @@ def expand(typed: str, variables: Mapping[str, str], *, split: bool = True) -> l
             words[-1].append(Word(piece, f'"{piece}"' if quoted else piece))
         else:
             words[-1].append(Word(piece))
-    return [_joined(parts) for parts in words if parts]
+    return [_join(parts) for parts in words if parts]
 
 
-def for_a_shell(word: Word) -> str:
+def shell_source(word: Word) -> str:
     return word.source or shlex.quote(word.text)
 
 
-def _joined(parts: list[Word]) -> Word:
-    source = "".join(for_a_shell(part) for part in parts if part.text)
+def _join(parts: list[Word]) -> Word:
+    source = "".join(shell_source(part) for part in parts if part.text)
     return Word("".join(part.text for part in parts), source if any(part.source for part in parts) else None)
 
 

@@ -19,7 +19,7 @@ _FILES = {"job.yaml": "job.yaml", "code/train.py": "train.py", "code/score.py": 
 
 
 def write_demo(folder: str | os.PathLike[str]) -> Path:
-    """Write the job, its code, data and starting model, and give the job file's path. A file that exists is kept."""
+    """Writes the job, its code, data and starting model, and returns the job file's path. Existing files are kept."""
     if missing := [name for name in ("mpi4py", "numpy", "sklearn") if find_spec(name) is None]:
         raise BadInput(f"The demo needs {', '.join(missing)}. Install mpiflow with its `local` extra.")
     root = Path(folder).absolute()

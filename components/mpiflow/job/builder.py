@@ -1,4 +1,4 @@
-"""A job in the making: layers of settings, one over another, checked together at the end."""
+"""Merges layers of settings (a file, form parameters, overrides) into a job, and reports all their problems at once."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import ValidationError
 
 from mpiflow.errors import InvalidJob
-from mpiflow.job import field_types, uris, user_manifest, yaml_document
-from mpiflow.job.problems import FieldPath, Place, Problem, explained, place_of, refusal, section
-from mpiflow.job.sections import Part, Source, Topology, Webhook
+from mpiflow.job import field_types, uris, user_manifest, yaml_document, yaml_nodes
+from mpiflow.job.problems import FieldPath, Position, Problem, explain, invalid_job, position_of, section_at
+from mpiflow.job.sections import Section, Source, Topology, Webhook
 from mpiflow.job.units import quoted
 from mpiflow.job.yaml_document import Document
 
-Job = TypeVar("Job", bound=Part)
+Job = TypeVar("Job", bound=Section)
 
 MAX_FIELDS = 200
 
@@ -23,126 +23,132 @@ _ONE_CHOICE = (Topology, Webhook)
 _LOCATIONS = {("code", "uri"), ("dataset", "uri"), ("model", "uri"), ("checkpoints", "to"), ("workspace",)}
 
 
-class Draft(Generic[Job]):
+class Builder(Generic[Job]):
     """Sections merge key by key, lists and values replace, and None unsets."""
 
     def __init__(self, model: type[Job]) -> None:
         self._model = model
         self._data: dict[str, Any] = {}
-        self._places: dict[FieldPath, Place] = {}
+        self._positions: dict[FieldPath, Position] = {}
         self._problems: list[Problem] = []
 
     def add_file(self, path: Path) -> Self:
-        return self.add_text(yaml_document.read_file(path), str(path), path.parent)
+        return self.add_text(yaml_nodes.read_file(path), str(path), path.parent)
 
     def add_text(self, text: str | bytes, origin: str, folder: Path | None = None) -> Self:
-        text = yaml_document.decode(text, origin) if isinstance(text, bytes) else text
-        read = None if user_manifest.looks_like_manifest(text) else yaml_document.parse(text, origin)
-        if read is None or user_manifest.is_manifest(read.data):
+        text = yaml_nodes.decode(text, origin) if isinstance(text, bytes) else text
+        read = None if user_manifest.looks_like_user_manifest(text) else yaml_document.parse(text, origin)
+        if read is None or user_manifest.is_user_manifest(read.data):
             return self.add_data(
                 {"manifest": user_manifest.only_job(user_manifest.documents(text, origin), origin)}, origin
             )
         return self.add(read, folder)
 
     def add_data(self, data: object, origin: str = "", folder: Path | None = None) -> Self:
-        return self.add(Document(data, {(): Place(origin)}), folder)
+        return self.add(Document(data, {(): Position(origin)}), folder)
 
     def add_setting(self, setting: str) -> Self:
         """One override as `--set` gives it, such as `resources.gpus=8`."""
         key, equals, text = setting.partition("=")
         key = key.strip()
         if not equals or not key:
-            self._problems.append(Problem(Place("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
+            self._problems.append(Problem(Position("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
             return self
-        if not yaml_document.keeps_its_spelling(self._path(key)):
-            if text.strip() in yaml_document.NULLS:
+        if not yaml_document.is_verbatim(self._path(key)):
+            if text.strip() in yaml_nodes.NULLS:
                 return self.add_data({key: None}, "--set")
             if text.lstrip().startswith(("[", "{")):
-                return self.add_data({key: self.parsed(text, "--set", key)}, "--set")
+                return self.add_data({key: self.parse_value(text, "--set", key)}, "--set")
         return self.add_data({key: text}, "--set")
 
-    def parsed(self, text: str, origin: str, key: str) -> Any:
-        """YAML text as the value for one field."""
+    def parse_value(self, text: str, origin: str, key: str) -> Any:
+        """Parses YAML text as the value of one field."""
         read = yaml_document.parse(text, origin, self._path(key))
         self._problems += read.problems
         return read.data
 
     def add(self, layer: Document, folder: Path | None = None) -> Self:
-        """Relative paths in the layer are seen from `folder`, else from the working folder."""
-        place, data = layer.places[()], {} if layer.data is None else layer.data
+        """Relative paths in the layer are resolved against `folder`, or else the working folder."""
+        position, data = layer.positions[()], {} if layer.data is None else layer.data
         if not isinstance(data, Mapping):
             message = "A job is a set of keys, such as `name: my-job` and `command: [python, train.py]`."
             if isinstance(data, str) and (setting := re.fullmatch(r"([\w.]+)=(\S*)", data)):
                 message = f"This takes YAML. Write `{setting[1]}: {setting[2]}`."
-            raise refusal([Problem(place, (), message)])
-        if user_manifest.is_manifest(data):
+            raise invalid_job([Problem(position, (), message)])
+        if user_manifest.is_user_manifest(data):
             data = {"manifest": data}
-        self._places.setdefault((), place)
+        self._positions.setdefault((), position)
         self._problems += layer.problems
         fields = {str(key): value for key, value in data.items() if key != "$schema" and not str(key).startswith("x-")}
         if len(fields) > MAX_FIELDS:
             unknown = ", ".join(map(quoted, [key for key in fields if key not in self._model.model_fields][:3]))
-            message = f"This has {len(fields):,} keys, such as {unknown}, and is no job. Put variables under env."
-            raise refusal([Problem(place, (), message)])
+            message = f"This has {len(fields):,} keys, such as {unknown}, and is not a job. Put variables under env."
+            raise invalid_job([Problem(position, (), message)])
         for key, value in fields.items():
             self._add_field(key, value, layer, folder or Path())
         return self
 
-    def finish(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
+    def build(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
         try:
             job = self._model.model_validate(self._data)
         except ValidationError as error:
-            raise refusal([*self._problems, *explained(error, self._model, self._places)]) from None
-        slips = [Problem(place_of(slip[0], self._places), *slip) for slip in job.slips() if slip not in tolerated]
-        if self._problems or slips:
-            raise refusal([*self._problems, *slips])
+            raise invalid_job([*self._problems, *explain(error, self._model, self._positions)]) from None
+        mistakes = [
+            Problem(position_of(mistake[0], self._positions), *mistake)
+            for mistake in job.mistakes()
+            if mistake not in tolerated
+        ]
+        if self._problems or mistakes:
+            raise invalid_job([*self._problems, *mistakes])
         return job
 
     def _path(self, key: str) -> tuple[str, ...]:
         """Splits `labels.example.com/team` at the dots between fields, and not at those within a label."""
         path: tuple[str, ...] = ()
-        while "." in key and section(self._model, path):
+        while "." in key and section_at(self._model, path):
             step, key = key.split(".", 1)
             path += (step,)
         return (*path, key)
 
     def _add_field(self, key: str, value: Any, layer: Document, folder: Path) -> None:
         path = self._path(key)
-        place = layer.places.get((key,), layer.places[()])
+        position = layer.positions.get((key,), layer.positions[()])
         for step in reversed(path[1:]):
             value = {step: value}
         if not isinstance(value, Mapping):
-            self._places = {known: where for known, where in self._places.items() if known[:1] != path[:1]}
-        self._places |= dict.fromkeys(_paths(value, path[:1]), place)
-        self._places |= {(*path, *known[1:]): where for known, where in layer.places.items() if known[:1] == (key,)}
-        self._data[path[0]] = self._merged(self._data.get(path[0]), value, path[:1], folder)
+            self._positions = {known: where for known, where in self._positions.items() if known[:1] != path[:1]}
+        self._positions |= dict.fromkeys(_paths(value, path[:1]), position)
+        self._positions |= {
+            (*path, *known[1:]): where for known, where in layer.positions.items() if known[:1] == (key,)
+        }
+        self._data[path[0]] = self._merge(self._data.get(path[0]), value, path[:1], folder)
 
-    def _merged(self, old: Any, new: Any, path: FieldPath, folder: Path) -> Any:
-        kind = section(self._model, path)
-        if isinstance(new, Part):
+    def _merge(self, old: Any, new: Any, path: FieldPath, folder: Path) -> Any:
+        kind = section_at(self._model, path)
+        if isinstance(new, Section):
             return new.model_dump(mode="json", exclude_defaults=True)
-        new = _spelt_out(new, path, kind)
+        new = _expand_shorthand(new, path, kind)
         if field_types.is_text(new) and (path in _LOCATIONS or (path == ("resume_from",) and os.sep in str(new))):
-            return uris.anchored(str(new).strip(), folder)
+            return uris.resolve_path(str(new).strip(), folder)
         if not isinstance(new, Mapping) or path == ("manifest",):
             return new
         if isinstance(old, list | tuple) and any(str(key).split(".")[0].isdigit() for key in new):
             message = "One item of a list cannot be set. Give the whole list, as in [a, b]."
-            self._problems.append(Problem(self._places.get(path, Place()), path, message))
+            self._problems.append(Problem(self._positions.get(path, Position()), path, message))
             return old
         result = dict(old) if isinstance(old, dict) and kind not in _ONE_CHOICE else {}
         for key, value in new.items():
             if value is None and kind is None and not yaml_document.is_kubernetes_data(path):
                 result.pop(key, None)
             else:
-                result[key] = self._merged(result.get(key), value, (*path, key), folder)
+                result[key] = self._merge(result.get(key), value, (*path, key), folder)
         if kind is Source and "digest" not in new and isinstance(old, dict) and old.get("uri") != result.get("uri"):
-            result.pop("digest", None)  # It pinned the other source's content.
+            result.pop("digest", None)  # It was the digest of the old URI's content.
         return result
 
 
-def _spelt_out(value: Any, path: FieldPath, kind: type | None) -> Any:
-    """The long form of a section, so that `dataset: URI` and `dataset.secret` can meet."""
+def _expand_shorthand(value: Any, path: FieldPath, kind: type | None) -> Any:
+    """The long form of a section, so that `dataset: URI` and `dataset.secret` can be merged."""
     if path == ("rdma",):
         value = field_types.switch(value)
     if path in (("env",), ("rdma", "env")):
@@ -155,7 +161,7 @@ def _spelt_out(value: Any, path: FieldPath, kind: type | None) -> Any:
 
 
 def _paths(value: Any, path: FieldPath) -> list[FieldPath]:
-    if len(path) > yaml_document.MAX_DEPTH:
-        raise InvalidJob(f"{path[0]}: This is nested over the limit of {yaml_document.MAX_DEPTH} levels.")
+    if len(path) > yaml_nodes.MAX_DEPTH:
+        raise InvalidJob(f"{path[0]}: This is nested over the limit of {yaml_nodes.MAX_DEPTH} levels.")
     inner = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
     return [path, *(below for key, child in inner for below in _paths(child, (*path, key)))]

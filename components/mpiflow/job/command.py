@@ -1,4 +1,4 @@
-"""What one rank runs: a list of words, from a list or from one line of shell."""
+"""Parses and checks a job's `command`, which is a list of words or a string of shell."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"\$\(([A-Z_][A-Z0-9_]*)\)")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
 
 
-def words(command: object) -> object:
+def split(command: object) -> object:
     """Splits one string as a shell would. One that needs a shell, for `&&` or `$HOME`, becomes `sh -c`."""
     if not isinstance(command, str):
         return command
@@ -29,12 +29,12 @@ def words(command: object) -> object:
     if _needs_a_shell(line):
         return ["sh", "-c", _with_shell_variables(line)]
     try:
-        return shlex.split(_QUOTED.sub(_joined, line))
+        return shlex.split(_QUOTED.sub(_join, line))
     except ValueError:
         raise ValueError("A quote is not closed. Close it, or write the command as a list of words.") from None
 
 
-def checked(command: tuple[str, ...]) -> tuple[str, ...]:
+def validate(command: tuple[str, ...]) -> tuple[str, ...]:
     if not command or not command[0].strip():
         raise ValueError("This is empty. Give what one rank runs, such as [python, train.py].")
     if command[0][0] in _CURLY_QUOTES:
@@ -52,7 +52,7 @@ def checked(command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def script_index(command: Sequence[str]) -> int | None:
-    """Which word is the script, in a command such as `env A=1 bash -lc SCRIPT`."""
+    """The index of the script in a command such as `env A=1 bash -lc SCRIPT`."""
     for at, word in enumerate(command):
         if PurePosixPath(word).name in _SHELLS and (not at or not _without_prefixes(command[:1])):
             for index in range(at + 1, len(command) - 1):
@@ -63,8 +63,8 @@ def script_index(command: Sequence[str]) -> int | None:
     return None
 
 
-def slips(command: Sequence[str]) -> Iterator[str]:
-    """What would make a run succeed without its training."""
+def mistakes(command: Sequence[str]) -> Iterator[str]:
+    """Mistakes that would let a run succeed without training."""
     statements = _statements(command[index]) if (index := script_index(command)) else []
     if not index and (operator := next((word for word in command if word in ("&&", "||", "2>&1")), None)):
         yield f"In a list, `{operator}` is only an argument. Give the command as one string, which a shell then reads."
@@ -73,7 +73,7 @@ def slips(command: Sequence[str]) -> Iterator[str]:
 
 
 def stray_line(folded: str) -> str | None:
-    """The first line that YAML's `>` has kept apart for being indented, and that the shell would take for a command."""
+    """The first line that YAML's `>` did not fold because it is indented, and that the shell would run as a command."""
     for statement in _statements(folded)[1:]:
         start = statement.pipelines[0].start
         if folded[folded.rfind("\n", 0, start) + 1 : start].isspace():
@@ -82,13 +82,13 @@ def stray_line(folded: str) -> str | None:
 
 
 def swallowed_line(typed: str) -> str | None:
-    """The first line that YAML's `>` joins to a comment, or makes an argument though it starts a program."""
+    """The first line that YAML's `>` joins to a comment, or turns into arguments although it is a command."""
     for above, line in pairwise(typed.splitlines()):
         indents = {len(each) - len(each.lstrip()) for each in (above, line)}
         if not (above.strip() and line.strip()) or len(indents) > 1:
             continue
         with suppress(shell_parser.Unreadable):
-            read = shell_parser.read(above)
+            read = shell_parser.parse(above)
             commands = [pipeline.commands[-1] for statement in read.statements for pipeline in statement.pipelines]
             rest = above[read.tokens[-2].end :] if len(read.tokens) > 1 else above
             is_open = (
@@ -103,17 +103,17 @@ def swallowed_line(typed: str) -> str | None:
 
 _PROGRAM = re.compile(r"(python[\d.]*|bash|sh|source|export|cd|echo|pip3?|exec)\s")
 _WHOLE_COMMAND = re.compile(r"(python[\d.]*|bash|source|\.|export|cd|echo|pip3?|set|mkdir|ls)\s")
-"""These start no program that their arguments name, as `env` or `timeout` do."""
+"""Unlike `env` or `timeout`, these do not run a program that their arguments name."""
 
 
 def _statements(text: str) -> list[shell_parser.Statement]:
     try:
-        return shell_parser.read(text).statements
+        return shell_parser.parse(text).statements
     except shell_parser.Unreadable:
         return []
 
 
-def _joined(quoted: re.Match[str]) -> str:
+def _join(quoted: re.Match[str]) -> str:
     """A backslash at the end of a line joins it to the next, except inside single quotes. YAML may have folded them."""
     text, start = quoted[0], quoted.start()
     starts_a_word = quoted.string[start - 1 : start] == " " and quoted.string[start - 2 : start] != "\\ "
@@ -167,7 +167,7 @@ def _script_parts(text: str) -> list[list[str]]:
 
 
 def _without_prefixes(command: Sequence[str]) -> Sequence[str]:
-    """Passes over what only leads up to the program, as in `env A=1 timeout 1h PROGRAM`."""
+    """Skips wrappers and assignments before the program, as in `env A=1 timeout 1h PROGRAM`."""
     for index, word in enumerate(command):
         leads = PurePosixPath(word).name in _PREFIXES or word in _KEYWORDS or _ASSIGNMENT.fullmatch(word)
         if not leads and not (index and re.match(r"-|\d", word)):
@@ -189,7 +189,7 @@ def _launcher(command: Sequence[str]) -> str | None:
 
 
 def _example(command: Sequence[str]) -> str:
-    """What the launcher was to run, where that is plain to see."""
+    """The launcher's program as an example for the message, if it is clearly a Python one."""
     for index, word in enumerate(command[1:], 1):
         if re.fullmatch(r"(\S*/)?python[\d.]*|[^-\s]\S*\.py", word):
             rest = ["python", *command[index:]] if word.endswith(".py") else command[index:]

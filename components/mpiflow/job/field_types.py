@@ -1,4 +1,4 @@
-"""The types of a job's fields. Each takes what people type, and explains what it refuses."""
+"""The types of a job's fields. Each accepts the common spellings, and says how to correct an invalid value."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def is_text(value: object) -> bool:
 
 
 def text(value: object) -> str:
-    """A single value as the text that a process would get."""
+    """A scalar as the string that a process would get."""
     if isinstance(value, bool):
         return str(value).lower()
     if value is None:
@@ -41,7 +41,7 @@ def _matching(pattern: str, advice: str) -> BeforeValidator:
     def check(value: object) -> str:
         word = text(value).strip()
         if not re.fullmatch(pattern, word):
-            raise ValueError(advice)  # The value stays out: it may be a secret that was pasted in place of its name.
+            raise ValueError(advice)  # The value is not quoted: it may be a secret, pasted in place of its name.
         return word
 
     return BeforeValidator(check)
@@ -150,8 +150,8 @@ EnvName = Annotated[
     AfterValidator(_env_name),
 ]
 Env = Annotated[dict[EnvName, Text], BeforeValidator(env_pairs)]
-Command = Annotated[tuple[Text, ...], BeforeValidator(command.words), AfterValidator(command.checked)]
-Flags = Annotated[tuple[Text, ...], BeforeValidator(mpirun_flags.words), AfterValidator(mpirun_flags.checked)]
+Command = Annotated[tuple[Text, ...], BeforeValidator(command.split), AfterValidator(command.validate)]
+Flags = Annotated[tuple[Text, ...], BeforeValidator(mpirun_flags.split), AfterValidator(mpirun_flags.validate)]
 ExtendedName = Annotated[
     str,
     _matching(

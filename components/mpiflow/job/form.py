@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mpiflow.job.builder import Draft
+from mpiflow.job.builder import Builder
 from mpiflow.job.sections import Source
 from mpiflow.job.spec import MPIJob
 
@@ -33,34 +33,34 @@ def from_form(
     overrides: Mapping[str, Any] | str | None = "",
     **parameters: Any,
 ) -> MPIJob:
-    """`job`, then the parameters that are set, then `overrides`.
+    """Starts from `job`, applies the parameters that are set, and then `overrides`.
 
     `job` may be a job, its data, its YAML or JSON text, or its file. A parameter is any top-level field, or one of
     cpu, memory, gpus, queue, priority, keep, checkpoints_secret, code_secret, dataset_secret, model_secret,
     rdma_resource and rdma_networks.
     """
-    draft = Draft(MPIJob)
-    _add(draft, job, "job")
-    for name in sorted(parameters, key=lambda name: name in _FIELDS):  # A section first, then what goes into it.
+    builder = Builder(MPIJob)
+    _add(builder, job, "job")
+    for name in sorted(parameters, key=lambda name: name in _FIELDS):  # Sections before their fields.
         value = parameters[name]
         if not _is_unset(name, value):
             field = _FIELDS.get(name, name)
-            draft.add_data({field: _read(draft, name, field, value)}, f"parameter {name}")
-    _add(draft, overrides, "overrides")
-    return draft.finish()
+            builder.add_data({field: _read(builder, name, field, value)}, f"parameter {name}")
+    _add(builder, overrides, "overrides")
+    return builder.build()
 
 
-def _add(draft: Draft[MPIJob], layer: object, origin: str) -> None:
+def _add(builder: Builder[MPIJob], layer: object, origin: str) -> None:
     if isinstance(layer, MPIJob):
-        draft.add_data(layer.to_dict(), origin)
+        builder.add_data(layer.to_dict(), origin)
     elif isinstance(layer, os.PathLike):
-        draft.add_file(Path(layer))
+        builder.add_file(Path(layer))
     elif isinstance(layer, str) and re.fullmatch(r"[^\n:{]+\.(ya?ml|json)", layer.strip()):
-        draft.add_file(Path(layer.strip()))
+        builder.add_file(Path(layer.strip()))
     elif isinstance(layer, str):
-        draft.add_text(layer, origin)
+        builder.add_text(layer, origin)
     else:
-        draft.add_data(_whole_numbers(layer), origin)
+        builder.add_data(_whole_numbers(layer), origin)
 
 
 def _is_unset(name: str, value: Any) -> bool:
@@ -68,18 +68,18 @@ def _is_unset(name: str, value: Any) -> bool:
     return text in ("", "[]", "{}", "()") or (name in _UNSET_AT_ZERO and text.lower() in ("0", "0.0", "false"))
 
 
-def _read(draft: Draft[MPIJob], name: str, field: str, value: Any) -> Any:
+def _read(builder: Builder[MPIJob], name: str, field: str, value: Any) -> Any:
     if not isinstance(value, str):
         return _whole_numbers(value)
     if value.lstrip().startswith(("[", "{")) or (name == "env" and re.match(r"\s*\w+:\s", value)):
-        return draft.parsed(value, f"parameter {name}", field)
+        return builder.parse_value(value, f"parameter {name}", field)
     if name == "env":
         return [line.lstrip() for line in re.split(r"\r?\n", value) if line.strip()]
     return value.replace(",", " ").split() if name in _LISTS else value
 
 
 def _whole_numbers(value: Any) -> Any:
-    """Kubeflow Pipelines hands over each number in a dict or list as a float, and `int("3.0")` fails in a rank."""
+    """Kubeflow Pipelines passes each number in a dict or list as a float, and `int("3.0")` fails in a rank."""
     if isinstance(value, Mapping):
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -92,5 +92,5 @@ def parse_source(source: Source | Mapping[str, Any] | str | os.PathLike[str]) ->
     if isinstance(source, Source):
         return source
     if isinstance(source, str) and source.lstrip().startswith("{"):
-        return Draft(Source).add_text(source, "source").finish()
-    return Draft(Source).add_data(source if isinstance(source, Mapping) else {"uri": source}, "source").finish()
+        return Builder(Source).add_text(source, "source").build()
+    return Builder(Source).add_data(source if isinstance(source, Mapping) else {"uri": source}, "source").build()

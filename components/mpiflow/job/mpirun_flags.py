@@ -3,14 +3,14 @@
 import re
 import shlex
 
-_PLACING = re.compile(
+_PLACEMENT = re.compile(
     r"--?(np|n|c|N|H|f|host|hosts|hostfile|machinefile|default-hostfile|rankfile|app|configfile"
     r"|npernode|npersocket|pernode|ppn|perhost)(=.*)?|:"
 )
-_EXPORTING = re.compile(r"--?(x|env|genv|envlist|genvlist)(=.*)?")
+_ENVIRONMENT = re.compile(r"--?(x|env|genv|envlist|genvlist)(=.*)?")
 
 
-def words(flags: object) -> object:
+def split(flags: object) -> object:
     if not isinstance(flags, str):
         return flags
     try:
@@ -19,13 +19,13 @@ def words(flags: object) -> object:
         raise ValueError("A quote is not closed. Close it, or write the flags as a list of words.") from None
 
 
-def checked(flags: tuple[str, ...]) -> tuple[str, ...]:
+def validate(flags: tuple[str, ...]) -> tuple[str, ...]:
     if flags and not flags[0].startswith("-"):
         raise ValueError("Give only mpirun's flags, such as [--mca, pml, ucx]. What a rank runs goes in command.")
     for flag in flags:
-        if _PLACING.fullmatch(flag):
+        if _PLACEMENT.fullmatch(flag):
             raise ValueError(f"mpiflow places the ranks itself. Remove {flag}, and set workers and slots_per_worker.")
-        if _EXPORTING.fullmatch(flag):
+        if _ENVIRONMENT.fullmatch(flag):
             raise ValueError(f"Every rank gets the job's env. Remove {flag}, and put the variable there.")
         if re.match(r"-[\w-]+\s", flag):
             raise ValueError("An item holds a flag and its value. List one word in each item, or write one string.")

@@ -19,7 +19,7 @@ def dig(value: Any, *path: str) -> Any:
 
 
 def patched(old: Any, patch: Any, field: str = "") -> Any:
-    """As `kubectl patch` on a pod: keys merge, None removes one, and the lists in `_MERGED_BY` merge item by item."""
+    """A strategic merge patch: keys merge, None removes a key, and the lists in `_MERGED_BY` merge item by item."""
     if isinstance(patch, dict):
         old = old if isinstance(old, dict) else {}
         changed = {key: patched(old.get(key), value, key) for key, value in patch.items() if value is not None}
@@ -27,7 +27,7 @@ def patched(old: Any, patch: Any, field: str = "") -> Any:
     if isinstance(patch, list) and (by := _MERGED_BY.get(field)):
         items = {item.get(by): item for item in old or ()}
         for item in patch:
-            # A variable or a volume has one source, so a new one takes the place of the old.
+            # A variable or a volume has one source, so it is replaced and not merged.
             items[item[by]] = patched(None if field in ("env", "volumes") else items.get(item[by]), item)
         return list(items.values())
     return patch

@@ -1,4 +1,4 @@
-"""What is wrong with a job, said so that the reader can mend it: where, which field, and what to write."""
+"""Error messages for an invalid job. Each gives the file and line, the field, and what to write instead."""
 
 import difflib
 import re
@@ -14,9 +14,9 @@ from mpiflow.job.units import quoted
 
 FieldPath = tuple[str | int, ...]
 
-_MOST_SHOWN = 30
+_MAX_SHOWN = 30
 _UNKNOWN = ("extra_forbidden", "invalid_key")
-_OTHER_NAMES = {
+_SYNONYMS = {
     "workers": ("nodes", "num_nodes", "nnodes", "replicas", "num_workers", "n_workers", "instances"),
     "slots_per_worker": ("slots", "np", "nproc", "nproc_per_node", "num_proc_per_node", "ranks", "processes"),
     "command": ("cmd", "args", "entrypoint", "script", "run"),
@@ -42,7 +42,7 @@ _ADVICE = {
 _EXAMPLES = {"name": "name: my-job", "command": "command: [python, train.py]", "mount": "mount: /data"}
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Where a value was written: a file and its line, or an option."""
 
     origin: str = ""
@@ -53,12 +53,12 @@ class Place(NamedTuple):
 
 
 class Problem(NamedTuple):
-    place: Place
+    position: Position
     field: FieldPath
     message: str
 
     def __str__(self) -> str:
-        return ": ".join(filter(None, (str(self.place), dotted(self.field), self.message)))
+        return ": ".join(filter(None, (str(self.position), dotted(self.field), self.message)))
 
 
 def dotted(path: FieldPath) -> str:
@@ -66,41 +66,43 @@ def dotted(path: FieldPath) -> str:
     return "".join(steps).removeprefix(".")
 
 
-def refusal(problems: Iterable[Problem]) -> InvalidJob:
-    lines = list(dict.fromkeys(map(str, sorted(problems, key=lambda problem: problem.place))))
+def invalid_job(problems: Iterable[Problem]) -> InvalidJob:
+    lines = list(dict.fromkeys(map(str, sorted(problems, key=lambda problem: problem.position))))
     if len(lines) == 1:
         return InvalidJob(lines[0])
-    rest = [f"and {len(lines) - _MOST_SHOWN} more."] if len(lines) > _MOST_SHOWN else []
-    return InvalidJob("\n  ".join([f"The job has {len(lines)} problems:", *lines[:_MOST_SHOWN], *rest]))
+    rest = [f"and {len(lines) - _MAX_SHOWN} more."] if len(lines) > _MAX_SHOWN else []
+    return InvalidJob("\n  ".join([f"The job has {len(lines)} problems:", *lines[:_MAX_SHOWN], *rest]))
 
 
-def explained(error: ValidationError, model: type[BaseModel], places: Mapping[FieldPath, Place]) -> Iterator[Problem]:
-    """One problem for each of pydantic's errors, but for those that only follow from another."""
+def explain(
+    error: ValidationError, model: type[BaseModel], positions: Mapping[FieldPath, Position]
+) -> Iterator[Problem]:
+    """One problem for each of pydantic's errors, except those that are caused by another."""
     details = [detail for detail in error.errors() if detail["type"] != "default_factory_not_called"]
     unknown = [detail["loc"] for detail in details if detail["type"] in _UNKNOWN]
-    misspelt = {_meant(model, path) for path in unknown[:_MOST_SHOWN]}
-    past_advice = set(unknown[_MOST_SHOWN:])  # A suggestion is slow to find.
+    misspelt = {_closest_field(model, path) for path in unknown[:_MAX_SHOWN]}
+    without_suggestion = set(unknown[_MAX_SHOWN:])  # Finding a suggestion is slow.
     for detail in details:
         path = tuple(step for step in detail["loc"] if step != "[key]")
         if detail["type"] != "missing" or path not in misspelt:
-            message = "Unknown key." if path in past_advice else _message(detail, model, path)
-            yield Problem(place_of(path, places), path, message)
+            message = "Unknown key." if path in without_suggestion else _message(detail, model, path)
+            yield Problem(position_of(path, positions), path, message)
 
 
-def place_of(path: FieldPath, places: Mapping[FieldPath, Place]) -> Place:
-    return next((places[path[:end]] for end in range(len(path), -1, -1) if path[:end] in places), Place())
+def position_of(path: FieldPath, positions: Mapping[FieldPath, Position]) -> Position:
+    return next((positions[path[:end]] for end in range(len(path), -1, -1) if path[:end] in positions), Position())
 
 
-def section(model: type[BaseModel], path: FieldPath) -> type[BaseModel] | None:
+def section_at(model: type[BaseModel], path: FieldPath) -> type[BaseModel] | None:
     """The section at a path, or None if a plain value belongs there."""
     if not path:
         return model
     if isinstance(path[0], int):
-        return section(model, path[1:])
+        return section_at(model, path[1:])
     field = model.model_fields.get(path[0])
     kinds = (field.annotation, *typing.get_args(field.annotation)) if field else ()
     inner = [kind for kind in kinds if not typing.get_origin(kind) and isinstance(kind, type)]
-    return next((section(kind, path[1:]) for kind in inner if issubclass(kind, BaseModel)), None)
+    return next((section_at(kind, path[1:]) for kind in inner if issubclass(kind, BaseModel)), None)
 
 
 def _message(detail: ErrorDetails, model: type[BaseModel], path: FieldPath) -> str:
@@ -125,35 +127,35 @@ def _message(detail: ErrorDetails, model: type[BaseModel], path: FieldPath) -> s
         case "dict_type":
             return "This must be a set of keys, such as {KEY: value}. A space follows each colon."
         case "model_type":
-            keys = ", ".join((section(model, path) or model).model_fields)
+            keys = ", ".join((section_at(model, path) or model).model_fields)
             return f"This must be a set of keys, each with a space after its colon. It takes {keys}."
     return f"{detail['msg']}."
 
 
 def _suggestion(model: type[BaseModel], path: FieldPath) -> str:
-    key, meant = str(path[-1]), _meant(model, path)
+    key, meant = str(path[-1]), _closest_field(model, path)
     if key != key.lstrip():
         return "It is indented with a character that only looks like a space. Type the spaces again."
     if key in _ADVICE:
         return _ADVICE[key]
     if meant is None:
-        return f"The keys here are {', '.join((section(model, path[:-1]) or model).model_fields)}."
+        return f"The keys here are {', '.join((section_at(model, path[:-1]) or model).model_fields)}."
     if meant[:-1] == path[:-1]:
         return f"Did you mean {meant[-1]}?"
     where = f"under {dotted(meant[:-1])}" if meant[:-1] else "at the top level"
     return f"Did you mean {dotted(meant)}? Write {meant[-1]} {where}."
 
 
-def _meant(model: type[BaseModel], path: FieldPath) -> FieldPath | None:
+def _closest_field(model: type[BaseModel], path: FieldPath) -> FieldPath | None:
     """The field that an unknown key most likely stands for: in its own section first, then anywhere."""
     key = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", str(path[-1]).strip()).lower()
-    nearby = {name: (*path[:-1], name) for name in (section(model, path[:-1]) or model).model_fields}
+    nearby = {name: (*path[:-1], name) for name in (section_at(model, path[:-1]) or model).model_fields}
     anywhere: dict[str, FieldPath] = {name: (name,) for name in model.model_fields}
     for name in model.model_fields:
-        for inner in getattr(section(model, (name,)), "model_fields", ()):
+        for inner in getattr(section_at(model, (name,)), "model_fields", ()):
             anywhere.setdefault(inner, (name, inner))
             anywhere[f"{name}.{inner}"] = (name, inner)
-    names = [key, *(name for name, others in _OTHER_NAMES.items() if key in others)]
+    names = [key, *(name for name, others in _SYNONYMS.items() if key in others)]
     for fields, candidates in (
         (nearby, names),
         (nearby, difflib.get_close_matches(key, nearby, cutoff=0.8)),

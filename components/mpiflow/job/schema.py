@@ -22,7 +22,7 @@ def job_schema() -> dict[str, Any]:
         if "properties" not in section:
             continue
         section["properties"] = {
-            key: _widened(key, field, optional=key not in section.get("required", ()))
+            key: _widen(key, field, optional=key not in section.get("required", ()))
             for key, field in section["properties"].items()
         }
         if name in _ONE_OF:
@@ -37,7 +37,7 @@ def job_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _widened(key: str, field: dict[str, Any], *, optional: bool) -> dict[str, Any]:
+def _widen(key: str, field: dict[str, Any], *, optional: bool) -> dict[str, Any]:
     notes = {word: field[word] for word in ("description",) if word in field}
     if field.get("default") not in (None, [], {}) and not isinstance(field["default"], dict):
         notes["default"] = field["default"]

@@ -8,38 +8,38 @@ from pydantic import BaseModel, JsonValue, ValidationError, field_validator, mod
 
 from mpiflow.job import field_types as v
 from mpiflow.job.patches import Object, check_patch, dig
-from mpiflow.job.problems import FieldPath, Place, Problem, explained, refusal
+from mpiflow.job.problems import FieldPath, Position, Problem, explain, invalid_job
 
 MAIN_CONTAINER = "node"
 """Trainer fixes this name, in the workers and in the launcher."""
 
 
-class Part(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True):
+class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True):
     shorthand: ClassVar[str | None] = None
-    """The field that plain text stands for, where text is given in place of the section."""
+    """The field that is set when a string is given in place of the section."""
 
     def __init__(self, /, **fields: Any) -> None:
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            raise refusal(explained(error, type(self), {})) from None
-        if slips := [Problem(Place(), *slip) for slip in self.slips()]:
-            raise refusal(slips)
+            raise invalid_job(explain(error, type(self), {})) from None
+        if mistakes := [Problem(Position(), *mistake) for mistake in self.mistakes()]:
+            raise invalid_job(mistakes)
 
-    # Unless so marked, pydantic would build nested sections through `__init__` too, and lose each error's path.
+    # Without this flag, pydantic would build nested sections through `__init__` too, and lose each error's path.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     @model_validator(mode="before")
     @classmethod
-    def _as_typed(cls, data: Any) -> Any:
+    def _normalise(cls, data: Any) -> Any:
         if cls.shorthand and v.is_text(data):
             return {cls.shorthand: data}
         if isinstance(data, dict):  # A key with nothing after it is unset.
             return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         return data
 
-    def slips(self) -> Iterator[tuple[FieldPath, str]]:
-        """What is refused in a new job. A stored one is not held to it, so that it always opens."""
+    def mistakes(self) -> Iterator[tuple[FieldPath, str]]:
+        """Checks that apply only to a new job. They are not validators, so that a stored job always opens."""
         return iter(())
 
     def _exactly_one(self, *names: str) -> Self:
@@ -48,7 +48,7 @@ class Part(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True
         return self
 
 
-class Source(Part, frozen=True):
+class Source(Section, frozen=True):
     """Where an input comes from."""
 
     shorthand = "uri"
@@ -56,17 +56,17 @@ class Source(Part, frozen=True):
     uri: v.SourceUri
     """An s3://, hf://, https:// or pvc:// URI, or a path."""
     include: v.Globs = ()
-    """Take only the files that match one of these globs."""
+    """Include only the files that match one of these globs."""
     exclude: v.Globs = ()
-    """Leave out the files that match one of these globs."""
+    """Exclude the files that match one of these globs."""
     digest: v.Digest | None = None
     """The content digest that the input must have."""
     secret: v.ObjectName | None = None
     """The Secret that holds the source's credentials."""
 
 
-class Resources(Part, frozen=True):
-    """What each worker gets."""
+class Resources(Section, frozen=True):
+    """Each worker's resources."""
 
     cpu: v.Cpu | None = None
     """Cores, such as 4 or 500m."""
@@ -75,11 +75,11 @@ class Resources(Part, frozen=True):
     gpus: v.Count = 0
     """GPUs."""
     gpu_resource: v.ResourceName = "nvidia.com/gpu"
-    """The name under which the cluster counts GPUs."""
+    """The cluster's resource name for GPUs."""
     extended: dict[v.ExtendedName, v.Quantity] = {}
     """Any other resource, such as vpc.amazonaws.com/efa, hugepages-2Mi or ephemeral-storage."""
     claims: v.ObjectNames = ()
-    """Names of ResourceClaimTemplates, from each of which every worker gets a claim."""
+    """Names of ResourceClaimTemplates. Every worker gets one claim from each."""
 
     @model_validator(mode="after")
     def _gpus_once(self) -> Self:
@@ -88,8 +88,8 @@ class Resources(Part, frozen=True):
         return self
 
 
-class Launcher(Part, frozen=True):
-    """What the launcher gets. It runs mpirun and no ranks."""
+class Launcher(Section, frozen=True):
+    """The launcher's resources. It runs mpirun and no ranks."""
 
     cpu: v.Cpu | None = None
     """Cores, such as 1 or 500m."""
@@ -97,8 +97,8 @@ class Launcher(Part, frozen=True):
     """Memory, such as 1Gi."""
 
 
-class Best(Part, frozen=True):
-    """The checkpoint to keep whatever its age."""
+class Best(Section, frozen=True):
+    """The best checkpoint, which is kept regardless of its age."""
 
     shorthand = "metric"
 
@@ -108,7 +108,7 @@ class Best(Part, frozen=True):
     """Whether the lowest or the highest value is best."""
 
 
-class Checkpoints(Part, frozen=True):
+class Checkpoints(Section, frozen=True):
     """Where checkpoints, the final model and logs are collected."""
 
     shorthand = "to"
@@ -123,7 +123,7 @@ class Checkpoints(Part, frozen=True):
     """Also keep the best checkpoint by a metric."""
 
 
-class Topology(Part, frozen=True):
+class Topology(Section, frozen=True):
     """Keeps the workers within one domain, such as a rack."""
 
     required: v.LabelKey | None = None
@@ -136,13 +136,13 @@ class Topology(Part, frozen=True):
         return self._exactly_one("required", "preferred")
 
 
-class Toleration(Part, frozen=True):
+class Toleration(Section, frozen=True):
     """A Kubernetes toleration."""
 
     key: v.LabelKey | None = None
     """The taint's key."""
     operator: Literal["Equal", "Exists"] = "Equal"
-    """Equal compares the value; Exists takes any."""
+    """Equal compares the value; Exists matches any value."""
     value: v.LabelValue | None = None
     """The taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
@@ -152,7 +152,7 @@ class Toleration(Part, frozen=True):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_in_a_manifest(cls, data: Any) -> Any:
+    def _accept_camel_case(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         return {"toleration_seconds" if key == "tolerationSeconds" else key: value for key, value in data.items()}
@@ -166,13 +166,13 @@ class Toleration(Part, frozen=True):
         return self
 
     def manifest(self) -> dict[str, Any]:
-        """The toleration as a pod spec spells it."""
+        """The toleration in the form of a pod spec."""
         fields = {"key": self.key, "operator": self.operator, "value": self.value, "effect": self.effect}
         seconds = {} if self.toleration_seconds is None else {"tolerationSeconds": self.toleration_seconds}
         return {key: value for key, value in fields.items() if value} | seconds
 
 
-class Scheduling(Part, frozen=True):
+class Scheduling(Section, frozen=True):
     """When and where the workers start."""
 
     queue: v.ObjectName | None = None
@@ -180,26 +180,26 @@ class Scheduling(Part, frozen=True):
     priority: v.ObjectName | None = None
     """The WorkloadPriorityClass with Kueue, else the pods' PriorityClass."""
     start_timeout: v.Limit = timedelta(minutes=5)
-    """How long a pod may be without a node while no node or room is on its way."""
+    """How long a pod may stay unscheduled while no scale-up or preemption is making room for it."""
     queue_timeout: v.Limit | None = None
     """The longest wait for admission."""
     topology: Topology | None = None
     """Keeps the workers close together."""
     gang: Literal["kueue", "coscheduling", "volcano"] | None = None
-    """What starts the workers together. Default: Kueue, if there is a queue."""
+    """The gang scheduler. Default: Kueue, if there is a queue."""
     node_selector: v.Labels = {}
     """Labels that a worker's node must have."""
     tolerations: Annotated[tuple[Toleration, ...], v.OneOrMore] = ()
     """Taints that the pods tolerate."""
 
 
-class Rdma(Part, frozen=True):
-    """A fast fabric between the workers. What is left out comes from the site's settings."""
+class Rdma(Section, frozen=True):
+    """A fast fabric between the workers. Unset fields come from the site's settings."""
 
     shorthand = "resource"
 
     resource: v.ResourceName | None = None
-    """The name under which the cluster counts RDMA devices, such as rdma/ib."""
+    """The cluster's resource name for RDMA devices, such as rdma/ib."""
     count: v.PositiveCount = 1
     """Devices for each worker."""
     networks: v.Networks = ()
@@ -209,14 +209,14 @@ class Rdma(Part, frozen=True):
     ipc_lock: bool = False
     """Add the IPC_LOCK capability, which the restricted Pod Security Standard refuses."""
     allow_tcp: bool = False
-    """Fall back to TCP when a worker has no usable device, where the job would otherwise fail."""
+    """Fall back to TCP when a worker has no usable device, instead of failing the job."""
 
 
-class Volume(Part, frozen=True):
+class Volume(Section, frozen=True):
     """A PersistentVolumeClaim, ConfigMap or Secret that every worker mounts."""
 
     mount: v.MountPath
-    """Where the ranks see it."""
+    """The mount path."""
     pvc: v.ObjectName | None = None
     """A PersistentVolumeClaim's name."""
     config_map: v.ObjectName | None = None
@@ -233,7 +233,7 @@ class Volume(Part, frozen=True):
         return self._exactly_one("pvc", "config_map", "secret")
 
 
-class PodPatch(Part, frozen=True):
+class PodPatch(Section, frozen=True):
     """Changes to the pod templates, applied last. The main container is named node."""
 
     worker: dict[str, JsonValue] = {}
@@ -243,7 +243,7 @@ class PodPatch(Part, frozen=True):
 
     @field_validator("worker", "launcher")
     @classmethod
-    def _applicable(cls, patch: Object) -> Object:
+    def _validate_patch(cls, patch: Object) -> Object:
         for key, value in patch.items():
             if key not in ("metadata", "spec") or not isinstance(value, dict):
                 raise ValueError("A pod template has the sections metadata and spec. Write it as {spec: {KEY: value}}.")
@@ -259,17 +259,17 @@ class PodPatch(Part, frozen=True):
         return patch
 
 
-class Webhook(Part, frozen=True):
+class Webhook(Section, frozen=True):
     """Where each run's result is posted."""
 
     shorthand = "url"
 
     url: v.WebhookUrl | None = None
-    """A URL that is no secret."""
+    """A URL that holds no credentials."""
     secret: v.ObjectName | None = None
     """A Secret whose key `url` holds the URL."""
     env: v.EnvName | None = None
-    """A variable that holds the URL, in the environment of whatever waits for the run."""
+    """A variable that holds the URL, in the environment of the client that waits for the run."""
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:

@@ -1,4 +1,4 @@
-"""Reads a shell script's structure: its lists, pipelines and commands, and where each one is. Nothing is run."""
+"""Parses a shell script into statements, pipelines and commands, each with its offsets in the text."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import NamedTuple
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^]]*\])?\+?=")
 
 _MAX_DEPTH = 50
-_GAP = re.compile(r"(?:[ \t\r]|\\\n|(?P<slip>\\[ \t]+\n?)|#[^\n]*)*")
+_GAP = re.compile(r"(?:[ \t\r]|\\\n|(?P<continuation>\\[ \t]+\n?)|#[^\n]*)*")
 _OPERATOR = re.compile(r"&&|\|\||\|&?|;;&?|;&?|&(?!>)|\n|\((?!\()|\)")
 _REDIRECTION = re.compile(r"(?:\d*|&)(?:<<<|<<-?|<>|>[>|]|[<>](?!\()&?)[ \t]*")
 _END_OF_WORD = re.compile(r"[ \t\r\n;&|()<>]|\\[ \t]+[-\n]")
@@ -18,7 +18,7 @@ _ENDINGS = {"", ")", "}", "then", "elif", "else", "fi", "do", "done", "esac", ";
 
 
 class Unreadable(ValueError):
-    """The script is not valid, or has syntax that only the shell itself knows."""
+    """The script is not valid, or uses syntax that this parser does not support."""
 
 
 class Token(NamedTuple):
@@ -63,16 +63,16 @@ class Statement:
 class Script:
     statements: list[Statement]
     joins: list[tuple[int, int]]
-    """Text that stands for a space: a backslash that has lost its line end, or the line end before a flag."""
+    """Spans to replace with a space: a backslash whose newline YAML has folded, or the newline before a flag."""
     tokens: list[Token]
 
 
-def read(text: str) -> Script:
+def parse(text: str) -> Script:
     return _Parser(text).script()
 
 
 def end_of_group(text: str, position: int) -> int:
-    """Where the quote, expansion or bracket that starts here ends."""
+    """The offset after the quote, expansion or bracket that starts at `position`."""
     opened: list[str] = []
     while position < len(text):
         inside = opened[-1] if opened else ""
@@ -106,7 +106,7 @@ def _tokens(text: str, joins: list[tuple[int, int]]) -> Iterator[Token]:
     here_documents: list[str] = []
     position = 0
     while (gap := _GAP.match(text, position)) and (start := gap.end()) < len(text):
-        if gap["slip"]:
+        if gap["continuation"]:
             joins.append(gap.span())
         if operator := _OPERATOR.match(text, start):
             position = operator.end()
@@ -239,12 +239,12 @@ class _Parser:
         command.kind = "simple"
         if self._peek().kind == "operator" or self._peek().text == "coproc":
             raise Unreadable(f"{self._peek().text or 'the end'} is not expected")
-        while self._peek().kind != "operator" or self._goes_on():
+        while self._peek().kind != "operator" or self._join_flag_line():
             (command.words if self._peek().kind == "word" else command.redirections).append(self._peek())
             self._at += 1
 
-    def _goes_on(self) -> bool:
-        """No program's name starts with a dash, so such a line holds more of the flags of the one before it."""
+    def _join_flag_line(self) -> bool:
+        """Joins the next line if it starts with a dash. No program's name does, so it holds more flags."""
         ahead = 0
         while (token := self._peek(ahead)).text == "\n" and token.end == token.start + 1:
             ahead += 1

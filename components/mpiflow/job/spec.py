@@ -11,19 +11,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_va
 
 from mpiflow.job import command as commands
 from mpiflow.job import field_types as v
-from mpiflow.job import user_manifest as manifests
-from mpiflow.job import variables
-from mpiflow.job.builder import Draft
+from mpiflow.job import user_manifest, variables
+from mpiflow.job.builder import Builder
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath
 from mpiflow.job.sections import (
     Checkpoints,
     Launcher,
-    Part,
     PodPatch,
     Rdma,
     Resources,
     Scheduling,
+    Section,
     Source,
     Volume,
     Webhook,
@@ -32,9 +31,9 @@ from mpiflow.job.sections import (
 MAX_WORKERS = 10_000
 MAX_SLOTS = 1024
 MAX_WORD_BYTES = 128 * 1024 - 1
-"""Linux gives no process a longer argument or variable."""
+"""Linux's limit for one argument or environment variable (MAX_ARG_STRLEN)."""
 
-_BESIDE_A_MANIFEST = (
+_ALLOWED_WITH_USER_MANIFEST = (
     *("name", "labels", "max_restarts", "timeout", "stall_timeout", "webhook"),
     *("scheduling.start_timeout", "scheduling.queue_timeout"),
 )
@@ -52,11 +51,11 @@ def _differences(one: Any, other: Any, field: str) -> Iterator[str]:
         yield field
 
 
-class MPIJob(Part, frozen=True):
-    """A gang of MPI ranks, with the data that it reads and the checkpoints that it leaves."""
+class MPIJob(Section, frozen=True):
+    """A gang of MPI ranks, with its inputs and its checkpoints."""
 
     name: v.Name
-    """Starts the name of each run: at most 30 lower-case letters, digits and '-'."""
+    """The prefix of each run's name: at most 30 lower-case letters, digits and '-'."""
     image: v.Image | None = None
     """The training image. Required on a cluster, and not used locally."""
     command: v.Command
@@ -64,11 +63,11 @@ class MPIJob(Part, frozen=True):
     workers: v.PositiveCount = 1
     """How many workers run ranks: at most 10,000."""
     resources: Resources = Resources()
-    """What each worker gets."""
+    """Each worker's resources."""
     slots_per_worker: v.PositiveCount = Field(default_factory=_one_slot_per_gpu)
     """Ranks on each worker. Default: one for each GPU, else 1."""
     launcher: Launcher = Launcher()
-    """What the launcher gets."""
+    """The launcher's resources."""
     mpirun_flags: v.Flags = ()
     """More flags for mpirun, such as [--mca, pml, ucx]."""
     env: v.Env = Field(default={})
@@ -78,7 +77,7 @@ class MPIJob(Part, frozen=True):
     workspace: v.WorkspaceUri | None = None
     """The shared volume, as pvc://CLAIM/FOLDER. Default: the site's, or locally a folder under MPIFLOW_HOME."""
     code: Source | None = None
-    """Staged like an input, and the ranks' working folder."""
+    """The training code. It is staged like an input, and becomes the ranks' working folder."""
     dataset: Source | None = None
     """Staged to $MPIFLOW_DATASET."""
     model: Source | None = None
@@ -90,7 +89,7 @@ class MPIJob(Part, frozen=True):
     scheduling: Scheduling = Scheduling()
     """When and where the workers start."""
     rdma: Annotated[Rdma | None, BeforeValidator(v.switch)] = None
-    """A fast fabric between the workers. `true` takes the site's settings."""
+    """A fast fabric between the workers. `true` uses the site's settings."""
     runtime: v.ObjectName | None = None
     """The ClusterTrainingRuntime to build on."""
     volumes: Annotated[tuple[Volume, ...], v.OneOrMore] = ()
@@ -106,7 +105,7 @@ class MPIJob(Part, frozen=True):
     run_as_user: v.PositiveCount | None = None
     """The pods' UID, which may not be root's."""
     max_restarts: v.Count = 3
-    """How many times an infrastructure fault is answered with a new attempt."""
+    """How many times the run is restarted after an infrastructure fault."""
     timeout: v.Limit | None = None
     """The longest running time, summed over automatic restarts."""
     stall_timeout: v.Limit | None = None
@@ -115,29 +114,29 @@ class MPIJob(Part, frozen=True):
     """The time that ranks get to save after SIGTERM."""
     webhook: Webhook | None = None
     """Where each run's result is posted."""
-    manifest: Annotated[dict[str, JsonValue], AfterValidator(manifests.cleaned)] | None = None
+    manifest: Annotated[dict[str, JsonValue], AfterValidator(user_manifest.clean)] | None = None
     """A TrainJob or MPIJob of your own, which runs as it is."""
 
     @model_validator(mode="before")
     @classmethod
-    def _described_by_its_manifest(cls, data: Any) -> Any:
+    def _fill_from_user_manifest(cls, data: Any) -> Any:
         if not isinstance(data, dict) or data.get("manifest") is None:
             return data
         if not isinstance(data["manifest"], dict):
             raise ValueError("manifest must be a whole TrainJob or MPIJob. To run a file, give its path as the job.")
-        manifest = manifests.cleaned(data["manifest"])
-        return manifests.default_fields(manifest) | manifests.fixed_fields(manifest) | data
+        manifest = user_manifest.clean(data["manifest"])
+        return user_manifest.default_fields(manifest) | user_manifest.fixed_fields(manifest) | data
 
     @model_validator(mode="after")
-    def _nothing_that_a_manifest_ignores(self) -> Self:
+    def _refuse_fields_beside_user_manifest(self) -> Self:
         if self.manifest:
-            bare = MPIJob(name=self.name, **manifests.fixed_fields(self.manifest))
+            bare = MPIJob(name=self.name, **user_manifest.fixed_fields(self.manifest))
             changes = self.differences(bare.model_copy(update={"manifest": self.manifest}))
-            if ignored := [field for field in changes if not field.startswith(_BESIDE_A_MANIFEST)]:
+            if ignored := [field for field in changes if not field.startswith(_ALLOWED_WITH_USER_MANIFEST)]:
                 raise ValueError(
                     f"A manifest runs as it is, so {', '.join(ignored)} would have no effect. Edit the manifest, or "
                     f"use a job file (`mpiflow convert` makes one of an MPIJob). Beside it, set only: "
-                    f"{', '.join(_BESIDE_A_MANIFEST)}."
+                    f"{', '.join(_ALLOWED_WITH_USER_MANIFEST)}."
                 )
         return self
 
@@ -156,14 +155,14 @@ class MPIJob(Part, frozen=True):
             raise ValueError(f"mpiflow finds a run's pods by its own labels. Remove {ours[0]}.")
         return labels
 
-    def slips(self) -> Iterator[tuple[FieldPath, str]]:
+    def mistakes(self) -> Iterator[tuple[FieldPath, str]]:
         if self.manifest:
             return
         for field, most in (("workers", MAX_WORKERS), ("slots_per_worker", MAX_SLOTS)):
             if getattr(self, field) > most:
                 yield (field,), f"This is over the limit of {most:,}. Check the number."
-        yield from ((("command",), slip) for slip in commands.slips(self.command))
-        yield from variables.slips(self.command, self.env)
+        yield from ((("command",), mistake) for mistake in commands.mistakes(self.command))
+        yield from variables.mistakes(self.command, self.env)
         yield from variables.unexpanded(
             [
                 *(((name, "uri"), source.uri) for name, source in self.inputs.items()),
@@ -181,41 +180,41 @@ class MPIJob(Part, frozen=True):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Self:
-        """Reads YAML or JSON. Its relative paths are seen from its folder; each override is like `workers=8`."""
-        return cls._finished(Draft(cls).add_file(Path(os.path.expanduser(path))), overrides)
+        """Reads YAML or JSON. Paths are relative to the file's folder. Each override is like `workers=8`."""
+        return cls._build(Builder(cls).add_file(Path(os.path.expanduser(path))), overrides)
 
     @classmethod
     def from_text(cls, text: str | bytes, overrides: Iterable[str] = ()) -> Self:
-        """Reads YAML or JSON. Its relative paths are seen from the working folder."""
-        return cls._finished(Draft(cls).add_text(text, "job"), overrides)
+        """Reads YAML or JSON. Paths are relative to the working folder."""
+        return cls._build(Builder(cls).add_text(text, "job"), overrides)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return Draft(cls).add_data(data).finish()
+        return Builder(cls).add_data(data).build()
 
     @classmethod
-    def _finished(cls, draft: Draft[Self], overrides: Iterable[str]) -> Self:
+    def _build(cls, builder: Builder[Self], overrides: Iterable[str]) -> Self:
         for setting in [overrides] if isinstance(overrides, str) else overrides:
-            draft.add_setting(setting)
-        return draft.finish()
+            builder.add_setting(setting)
+        return builder.build()
 
     def merged(self, overrides: Mapping[str, Any]) -> Self:
         """A changed copy. Keys may be dotted, dicts merge, None unsets, and a section object replaces its section."""
-        return Draft(type(self)).add_data(self.to_dict()).add_data(overrides).finish(tolerated=set(self.slips()))
+        return Builder(type(self)).add_data(self.to_dict()).add_data(overrides).build(tolerated=set(self.mistakes()))
 
     def to_dict(self) -> dict[str, Any]:
         """JSON data without the defaults, from which `from_dict` gives an equal job."""
         data = self.model_dump(mode="json", exclude_defaults=True)
         if self.manifest:
-            data = {key: value for key, value in data.items() if key not in manifests.fixed_fields(self.manifest)}
+            data = {key: value for key, value in data.items() if key not in user_manifest.fixed_fields(self.manifest)}
             return data | {"max_restarts": self.max_restarts}
         data["slots_per_worker"] = self.slots_per_worker
         if "slots_per_worker" not in self.model_fields_set and self.slots_per_worker == (self.resources.gpus or 1):
-            del data["slots_per_worker"]  # It goes on following the GPUs.
+            del data["slots_per_worker"]  # So that it still defaults to the number of GPUs.
         return data
 
     def to_yaml(self) -> str:
-        """A file to run again. For a job that is a manifest and no more, that is the manifest."""
+        """A job file that can be run again. For a user manifest with no other settings, it is that manifest."""
         bare = self.manifest and self == self.from_dict(self.manifest)
         return yaml.safe_dump(self.manifest if bare else self.to_dict(), sort_keys=False, width=120)
 
@@ -229,8 +228,8 @@ class MPIJob(Part, frozen=True):
 
     @property
     def queue(self) -> str | None:
-        """The queue that the job names, or its manifest does."""
-        return self.scheduling.queue or dig(self.manifest, "metadata", "labels", manifests.QUEUE_LABEL)
+        """The queue that the job or its user manifest names."""
+        return self.scheduling.queue or dig(self.manifest, "metadata", "labels", user_manifest.QUEUE_LABEL)
 
     @property
     def inputs(self) -> dict[str, Source]:

@@ -1,4 +1,4 @@
-"""Durations, sizes and counts as people write them, and the one spelling that each is stored in."""
+"""Parses durations, sizes and counts, and normalises each to the form in which it is stored."""
 
 import math
 import re
@@ -18,8 +18,8 @@ _BYTES = {
     **{unit: 1000**power for power, unit in enumerate(("k", "M", "G", "T", "P"), 1)},
     **{unit: 1024**power for power, unit in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi"), 1)},
 }
-_LONGEST = timedelta(days=3650)
-_LEAST_MEMORY = 4 * 1024**2
+_MAX_DURATION = timedelta(days=3650)
+_MIN_MEMORY = 4 * 1024**2
 
 
 def parse_duration(value: object) -> timedelta:
@@ -27,7 +27,7 @@ def parse_duration(value: object) -> timedelta:
     seconds = value.total_seconds() if isinstance(value, timedelta) else _seconds(str(value).strip().lower())
     if seconds is None or seconds < 0:
         raise ValueError(f"{quoted(value)} is not a duration. Write it like 45s, 90m, 1h30m or 2d.")
-    if seconds > _LONGEST.total_seconds():
+    if seconds > _MAX_DURATION.total_seconds():
         raise ValueError(f"{quoted(value)} is over ten years. Leave the field out for no limit.")
     return timedelta(milliseconds=round(seconds * 1000))
 
@@ -53,25 +53,27 @@ def format_duration(duration: timedelta) -> str:
 
 
 def parse_memory(value: object) -> str:
-    """Reads `16Gi`, `16 GB` or `16g`, and gives a Kubernetes quantity."""
+    """Reads `16Gi`, `16 GB` or `16g` as a Kubernetes quantity."""
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgtp]i?)b?)?", str(value).strip(), re.IGNORECASE)
     if not match:
         raise ValueError(f"{quoted(value)} is not a size. Write it like 512Mi, 16Gi or 16 GB.")
     number, unit = Decimal(match[1]), (match[2] or "").capitalize()
     unit = "k" if unit == "K" else unit
     size = number * _BYTES.get(unit, 1)
-    if size < _LEAST_MEMORY:
+    if size < _MIN_MEMORY:
         problem = "is too little to start a process" if unit or not number else "has no unit, so it means bytes"
-        raise ValueError(f"{quoted(value)} {problem}. Did you mean {_plain(number or Decimal(1))}{_likely(number)}?")
+        raise ValueError(
+            f"{quoted(value)} {problem}. Did you mean {_plain(number or Decimal(1))}{_likely_unit(number)}?"
+        )
     return f"{_plain(number)}{unit}" if size == int(size) else f"{math.ceil(size / _BYTES['Mi'])}Mi"
 
 
-def _likely(number: Decimal) -> str:
+def _likely_unit(number: Decimal) -> str:
     return "Gi" if number < 500 else "Mi"
 
 
 def parse_cpu(value: object) -> str:
-    """Reads `4`, `0.5` or `500m`, and gives a Kubernetes quantity."""
+    """Reads `4`, `0.5` or `500m` as a Kubernetes quantity."""
     match = re.fullmatch(rf"({_NUMBER}) ?(m|cores?|v?cpus?)?", str(value).strip())
     millicores = math.ceil(Decimal(match[1]) * (1 if match[2] == "m" else 1000)) if match else 0
     if not millicores:
@@ -88,7 +90,7 @@ def parse_count(value: object) -> int:
 
 
 def quoted(value: object) -> str:
-    """A value as a message quotes it: short, and on one line."""
+    """A value for an error message: quoted, shortened, and on one line."""
     if isinstance(value, dict):
         return "A set of keys"
     if isinstance(value, list | tuple):

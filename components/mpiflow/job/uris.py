@@ -1,4 +1,4 @@
-"""Checks on the places that a job names. No message repeats a URI, since it may hold a credential."""
+"""Validates the URIs and paths in a job. No message repeats a URI, since it may hold a credential."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from mpiflow_initializers.locations import s3_page
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_SLIP = re.compile(r"(s3a?|hf|https?|pvc)(:|//)", re.IGNORECASE)
+_MISTYPED_SCHEME = re.compile(r"(s3a?|hf|https?|pvc)(:|//)", re.IGNORECASE)
 _CREDENTIAL_KEY = re.compile(
     r"token|signature|credential|secret|passw|api[-_]?key|access[-_]?key|^(sig|key|auth|code)$"
 )
@@ -17,23 +17,23 @@ _USE_A_SECRET = "Put them in a Secret, and give its name as `secret`."
 
 
 def source(uri: str) -> str:
-    return _checked(
+    return _validate(
         uri, ("s3", "s3a", "hf", "https", "http", "pvc", "file"), "s3://, hf://, https://, pvc:// or a path"
     )
 
 
 def store(uri: str) -> str:
-    return _checked(uri, ("s3", "s3a", "pvc", "file"), "s3://, pvc:// or a folder")
+    return _validate(uri, ("s3", "s3a", "pvc", "file"), "s3://, pvc:// or a folder")
 
 
 def workspace(uri: str) -> str:
-    return _checked(uri, ("pvc", "file"), "pvc://CLAIM/FOLDER or a folder")
+    return _validate(uri, ("pvc", "file"), "pvc://CLAIM/FOLDER or a folder")
 
 
 def resume_from(uri: str) -> str:
     if re.fullmatch(r"[a-z][a-z0-9-]*", uri):
         return uri
-    return _checked(uri, ("s3", "s3a", "pvc", "file"), "a run's name, or a checkpoint's s3:// URI or folder")
+    return _validate(uri, ("s3", "s3a", "pvc", "file"), "a run's name, or a checkpoint's s3:// URI or folder")
 
 
 def webhook(url: str) -> str:
@@ -55,21 +55,21 @@ def image(reference: str) -> str:
     return reference
 
 
-def anchored(location: str, folder: Path) -> str:
-    """A path as seen from `folder`, made absolute. Anything else stays as it is."""
-    if not location or _SCHEME.match(location) or _SLIP.match(location):
+def resolve_path(location: str, folder: Path) -> str:
+    """Makes a path absolute against `folder`. A URI is returned unchanged."""
+    if not location or _SCHEME.match(location) or _MISTYPED_SCHEME.match(location):
         return location
     return os.path.abspath(folder / os.path.expanduser(location))
 
 
-def _checked(uri: str, schemes: tuple[str, ...], expected: str) -> str:
+def _validate(uri: str, schemes: tuple[str, ...], expected: str) -> str:
     if not uri or re.search(r"[\x00-\x1f]", uri):
         raise ValueError(f"This is empty or has several lines. Give {expected}.")
     match = _SCHEME.match(uri)
     if not match:
-        if slip := _SLIP.match(uri):
-            raise ValueError(f"Did you mean to start with {slip[1].lower()}:// here? For a path, start with ./")
-        return anchored(uri, Path())
+        if typo := _MISTYPED_SCHEME.match(uri):
+            raise ValueError(f"Did you mean to start with {typo[1].lower()}:// here? For a path, start with ./")
+        return resolve_path(uri, Path())
     scheme, rest = match[1].lower(), uri[match.end() :]
     if _carries_credentials(uri):
         raise ValueError(f"This URI holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")

@@ -1,4 +1,4 @@
-"""A user's own TrainJob or MPIJob manifest: reading it, and what it says about the job."""
+"""Reads a user manifest (a TrainJob or MPIJob that runs as it is), and derives the job's fields from it."""
 
 import copy
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from mpiflow.errors import InvalidJob
 from mpiflow.job import yaml_document
 from mpiflow.job.patches import Object, dig
-from mpiflow.job.problems import Place, refusal
+from mpiflow.job.problems import Position, invalid_job
 
 TRAIN_JOB = ("trainer.kubeflow.org/v1alpha1", "TrainJob")
 MPI_JOB = ("kubeflow.org/v2beta1", "MPIJob")
@@ -22,11 +22,11 @@ _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-def is_manifest(data: object) -> bool:
+def is_user_manifest(data: object) -> bool:
     return isinstance(data, Mapping) and "apiVersion" in data and "kind" in data
 
 
-def looks_like_manifest(text: str) -> bool:
+def looks_like_user_manifest(text: str) -> bool:
     """Decided from the text, since a file of several objects, or a template, cannot be read as a job."""
     return bool(re.search(r"^\ufeff?apiVersion\s*:", text, re.MULTILINE))
 
@@ -39,12 +39,12 @@ def documents(text: str, origin: str) -> list[Any]:
     except InvalidJob:
         if not template:
             raise
-        place = Place(origin, text.count("\n", 0, template.end()) + 1)
+        position = Position(origin, text.count("\n", 0, template.end()) + 1)
         raise InvalidJob(
-            f"{place}: This is a template, and not yet YAML. Render it first, as with `helm template`."
+            f"{position}: This is a template, and not yet YAML. Render it first, as with `helm template`."
         ) from None
     if problems := [problem for each in read for problem in each.problems]:
-        raise refusal(problems)
+        raise invalid_job(problems)
     return [each.data for each in read]
 
 
@@ -58,7 +58,7 @@ def only_job(objects: list[Any], origin: str) -> Any:
     return objects[0]
 
 
-def cleaned(manifest: Object) -> Object:
+def clean(manifest: Object) -> Object:
     """The manifest without what a cluster adds, so that the output of `kubectl get` can be run again."""
     kind = (manifest.get("apiVersion"), manifest.get("kind"))
     if kind[1] == MPI_JOB[1] and kind != MPI_JOB:
@@ -86,7 +86,7 @@ def cleaned(manifest: Object) -> Object:
 
 
 def default_fields(manifest: Object) -> dict[str, Any]:
-    """What a job with this manifest has unless it says otherwise. Nobody knows that its program can resume."""
+    """Defaults that the job may override. There are no restarts, since the program may be unable to resume."""
     name = dig(manifest, "metadata", "name") or dig(manifest, "metadata", "generateName") or ""
     name = re.sub("[^a-z0-9]+", "-", str(name).lower()).lstrip("0123456789-")[:_NAME_LENGTH].rstrip("-")
     return {"name": name or str(manifest["kind"]).lower(), "max_restarts": 0}

@@ -20,7 +20,7 @@ _SETTINGS = re.compile(r"MPIFLOW_(HOME|MIRRORS|MPIRUN|CA_BUNDLE|HTTP_TOKEN|VOLUM
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"(?P<escape>\$)?\$(?:\((?P<round>{_NAME})\)|\{{(?P<curly>{_NAME})\}}|(?P<bare>{_NAME}))")
 _MENTION = re.compile(r"(?i)(?<!\$)\$(?:\((?P<round>mp[\w-]+)\)|(?P<brace>\{)?(?P<name>mp\w+)(?P<next>.?))")
-_MOST_SLIPS = 30
+_MAX_MISTAKES = 30
 
 
 class Reference(NamedTuple):
@@ -29,7 +29,7 @@ class Reference(NamedTuple):
     known: bool = False
     """Set by mpiflow or by the job's `env`."""
     if_unset: Literal["empty", "fail", "keep"] | None = None
-    """For a variable of the worker's. Without it, the reference is a key of a secret, or else text."""
+    """Set for a variable from the worker's environment. If None, the name is a Secret's key, or else literal text."""
     before: str = ""
     after: str = ""
     """The colons that join a search path to its old value."""
@@ -39,7 +39,7 @@ Text = list[str | Reference]
 
 
 def in_command(command: Sequence[str], env: Mapping[str, str]) -> list[Text]:
-    """In code, such as a script after `-c`, a shell or the program reads `$NAME` by itself."""
+    """In code, such as a script after `-c`, `$NAME` is left for the shell or the program to expand."""
     script = script_index(command)
     texts = []
     for index, word in enumerate(command):
@@ -57,46 +57,46 @@ def in_env(env: Mapping[str, str]) -> dict[str, Text]:
         return texts
 
 
-def slips(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[FieldPath, str]]:
+def mistakes(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[FieldPath, str]]:
     script = script_index(command)
     texts: list[tuple[FieldPath, str, bool]] = [(("env", name), value, False) for name, value in env.items()]
     texts += [(("command",), word, index == script) for index, word in enumerate(command)]
     found = (
-        (path, slip)
+        (path, mistake)
         for path, text, in_script in texts
         for mention in _MENTION.finditer(text)
-        if (slip := _slip(mention, env, in_script=in_script))
+        if (mistake := _mistake(mention, env, in_script=in_script))
     )
-    yield from (slip for slip, _ in zip(found, range(_MOST_SLIPS), strict=False))
+    yield from (mistake for mistake, _ in zip(found, range(_MAX_MISTAKES), strict=False))
     try:
         _sorter({name: _parts(value, env, "value", name) for name, value in env.items()}).prepare()
     except CycleError as error:
-        circle = error.args[1][:-1]
-        yield ("env", circle[0]), f"{' and '.join(circle[:5])} refer to each other. Write one of them out."
+        cycle = error.args[1][:-1]
+        yield ("env", cycle[0]), f"{' and '.join(cycle[:5])} refer to each other. Write one of them out."
 
 
 def unexpanded(texts: Iterable[tuple[FieldPath, str | None]]) -> Iterator[tuple[FieldPath, str]]:
-    """For the fields in which nothing expands."""
+    """Reports variables in fields where they are not expanded."""
     for path, text in texts:
         if found := re.search(r"(?:^|[/:=])\$[({]?([A-Z][A-Z0-9_]+)[)}]?(?:[/:]|$)", text or ""):
             yield path, f"Variables expand only in command and env. Write out the value of ${found[1]}."
 
 
-def _slip(mention: re.Match[str], env: Mapping[str, str], *, in_script: bool) -> str | None:
+def _mistake(mention: re.Match[str], env: Mapping[str, str], *, in_script: bool) -> str | None:
     name, has_more = mention["round"] or mention["name"], mention["brace"] and mention["next"] != "}"
     if name in RANK_VARIABLES and has_more and not in_script:
         return f"Only a shell reads this form of ${{{name}}}. Write $({name}), or give the command as one string."
     if name in RANK_VARIABLES or name in env or _SETTINGS.fullmatch(name):
         return None
-    if in_script and (f"{name}=" in mention.string or (has_more and name.isupper() and not _close(name))):
+    if in_script and (f"{name}=" in mention.string or (has_more and name.isupper() and not _closest_variable(name))):
         return None
-    if not (meant := _close(name)) and not name.upper().startswith("MPIFLOW_"):
+    if not (meant := _closest_variable(name)) and not name.upper().startswith("MPIFLOW_"):
         return None
     advice = f"Did you mean {meant}?" if meant else f"It sets {', '.join(_FOLDERS)}."
     return f"mpiflow sets no {name}. {advice} For a variable of your own, set it under env."
 
 
-def _close(name: str) -> str | None:
+def _closest_variable(name: str) -> str | None:
     cutoff = 0.8 if name.upper().startswith("MPIFLOW") else 0.9
     return next(iter(difflib.get_close_matches(name.upper()[:40], _FOLDERS, 1, cutoff)), None)
 
@@ -130,7 +130,7 @@ def _parts(text: str, env: Mapping[str, str], where: str, own: str = "") -> Text
 
 
 def _reference(match: re.Match[str], env: Mapping[str, str], where: str, own: str) -> Reference | None:
-    """None for what is only text, such as the `$word` of a password or a pattern."""
+    """None for literal text, such as the `$word` of a password or a pattern."""
     name, text = match["round"] or match["curly"] or match["bare"], match.string
     reference = Reference(name, match[0].removeprefix(match["escape"] or ""))
     if not match["round"] and (where == "script" or (where == "code" and name not in RANK_VARIABLES)):

@@ -1,1 +1,1 @@
-"""Pure: the mpirun command, and the POSIX sh that starts sshd, mpirun and each rank."""
+"""Builds the mpirun command, and holds the POSIX sh scripts that start sshd, mpirun and each rank."""

@@ -1,9 +1,9 @@
-"""How a job's command becomes a rank: the files that each worker holds, and mpirun's flags.
+"""Renders the files with which a worker runs the job's command as a rank, and mpirun's arguments.
 
 A backend puts `rank_files` in a folder that the ranks can write, and has mpirun start `sh FOLDER/rank.sh`.
 
     env          optional; sh that exports the worker's environment
-    shell.sh     only if the command is a shell script, whose whole process group is then to be signalled
+    shell.sh     present if the command is a shell script; signals must then go to its process group
     events       the wrappers append their events here
     RANK.out     a FIFO for each rank that belongs on this worker, made and read by the backend
     RANK.pid     the command's process, to be signalled directly
@@ -18,11 +18,11 @@ from pathlib import PurePosixPath
 from mpiflow.job import MPIJob, variables
 from mpiflow.job.command import script_index
 from mpiflow.job.variables import Reference
-from mpiflow.launch.fail_fast import strict
+from mpiflow.launch.fail_fast import add_checks
 
 SECRET_PREFIX = "MPIFLOW_SECRET_"
 LEAST_LOCKED_KIB = 1 << 20
-"""The locked memory that a rank needs for RDMA."""
+"""The locked memory (ulimit -l) that a rank needs for RDMA."""
 
 
 def rank_files(job: MPIJob) -> dict[str, str]:
@@ -40,7 +40,7 @@ def mpirun_arguments(job: MPIJob) -> list[str]:
 
 
 def mpirun_script() -> str:
-    """What every mpirun is started through. It finds out which MPI that is, and adds its flags."""
+    """The wrapper around mpirun. It detects the MPI implementation and adds the flags for it."""
     return (files("mpiflow.launch") / "mpirun.sh").read_text()
 
 
@@ -51,7 +51,7 @@ def names_secrets(job: MPIJob) -> bool:
 
 
 def plain_env(job: MPIJob) -> dict[str, str]:
-    """The variables that a backend may set ahead of the ranks. Any other must find the worker's own value in place."""
+    """The variables that a backend may set before the ranks start. The others need the worker's values to expand."""
     texts = variables.in_env(job.env)
 
     def as_text(part: str | Reference) -> str:
@@ -64,7 +64,7 @@ def _command_script(job: MPIJob) -> str:
     lines = [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
     command, shell = list(job.command), None
     if index := script_index(command):
-        command[index], needs_bash = strict(command[index])
+        command[index], needs_bash = add_checks(command[index])
         lines.append('export MPIFLOW_SHELL="$0/shell.sh"')
         shell = _shell(command[0], needs_bash=needs_bash)
     words = [_word(text, job) for text in variables.in_command(command, job.env)]
@@ -72,15 +72,15 @@ def _command_script(job: MPIJob) -> str:
 
 
 def _shell(asked: str, *, needs_bash: bool) -> str | None:
-    """Bash, if there is one, takes the place of sh. A script that sh would misread, as dash does `&>`, needs it."""
+    """Replaces sh with bash if the image has it. Bash is required if sh would misread the script, as dash does `&>`."""
     if PurePosixPath(asked).name != "sh":
         return None
-    too_plain = """ || ! "$1" -c '[[ 1 ]]' 2>/dev/null""" if needs_bash else ""
-    return f'if command -v bash >/dev/null{too_plain}; then shift; set -- bash --norc "$@"; fi'
+    lacks_bash_syntax = """ || ! "$1" -c '[[ 1 ]]' 2>/dev/null""" if needs_bash else ""
+    return f'if command -v bash >/dev/null{lacks_bash_syntax}; then shift; set -- bash --norc "$@"; fi'
 
 
 def _word(parts: Iterable[str | Reference], job: MPIJob) -> str:
-    """One sh word. A value that is put in is never read as code."""
+    """One sh word. An expanded value is never read as code."""
     return "".join(shlex.quote(part) if isinstance(part, str) else _expansion(part, job) for part in parts) or "''"
 
 

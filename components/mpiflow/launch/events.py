@@ -5,12 +5,12 @@
     [mpiflow] resume checkpoint=step-40               what this start resumes from; the value may be empty
     [mpiflow] start rank=3 size=8 host=worker-1       a rank's wrapper is running
     [mpiflow] exit rank=3 code=1                      its command ended; above 128 means a signal
-    [mpiflow] stopping                                ranks are being told to stop, so later exits are no cause
+    [mpiflow] stopping                                ranks are being told to stop, so later exits are not the cause
     [mpiflow] fault kind=rdma-missing worker=1 -- no device in /dev/infiniband
     [mpiflow] note -- warning: Uploads to the ...     from the run's record, and not from a wrapper
-    [mpiflow] end outcome=failed code=1               the launcher's verdict, and mpirun's exit code
+    [mpiflow] end outcome=failed code=1               the attempt's outcome, and mpirun's exit code
 
-A fault's `kind` is a diagnosis kind. These lines carry no rank, so nothing that a rank prints can pass for one.
+A fault's `kind` is a diagnosis kind. These lines carry no rank, so a rank's output is never mistaken for one.
 """
 
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,4 +1,4 @@
-# mpirun.sh MPIRUN HOSTFILE ARGUMENT...: becomes mpirun, with the flags that its MPI needs. HOSTFILE is empty on one host.
+# mpirun.sh MPIRUN HOSTFILE ARGUMENT...: execs mpirun with the flags that its MPI needs. HOSTFILE is empty on one host.
 # Ranks are not pinned unless the arguments ask for it: each would get one core, and its data loaders with it.
 mpiflow_mpirun=$1 mpiflow_hosts=$2
 shift 2

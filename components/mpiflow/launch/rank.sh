@@ -3,12 +3,12 @@
 # Variables here start with mpiflow_, so that none overwrites one from the rank's environment.
 mpiflow_folder=${0%/*}
 
-# The worker's environment outranks the launcher's, but not the settings that mpirun's flags have made.
+# The worker's environment overrides the launcher's, except for settings that come from mpirun's flags.
 if [ -f "$mpiflow_folder/env" ]; then
   mpiflow_settings=$(command -p env | command -p sed -nE 's/^(OMPI_MCA_[A-Za-z0-9_]*|UCX_TLS)=.*/\1/p')
   for mpiflow_name in $mpiflow_settings; do eval "mpiflow_given_$mpiflow_name=\${$mpiflow_name-}"; done
   . "$mpiflow_folder/env"
-  # ^sm is mpirun.sh's default for MPICH. It joins the worker's exclusions, and gives way to a list of transports.
+  # ^sm is mpirun.sh's default for MPICH. It is added to the worker's exclusions, and a list of transports replaces it.
   case ${mpiflow_given_UCX_TLS-}:${UCX_TLS-} in
     "^sm:^sm") ;;
     "^sm:^"*) mpiflow_given_UCX_TLS=$UCX_TLS,sm ;;
@@ -54,8 +54,8 @@ trap : TERM
 ' "$mpiflow_folder"
 mpiflow_code=$?
 mpiflow_event "exit rank=$RANK code=$mpiflow_code"
-exec 2>/dev/null # From here on, what sh says of a killed process is not about the command.
+exec 2>/dev/null # From here on, sh's messages about killed processes are not about the command.
 
-# mpirun kills every rank as soon as one fails, so stay until the others have had their time to save.
+# mpirun kills every rank as soon as one fails, so wait until the others have had time to save.
 while [ -e "$mpiflow_folder/stopping" ]; do command -p sleep 1; done
 exit "$mpiflow_code"

@@ -2,7 +2,7 @@
 
 mpi4py calls MPI_Finalize on the way out even after an error, and so waits for ever for peers that are themselves
 waiting in a collective. Here a failing rank exits at once. An mpi4py built for another MPI than mpirun's makes every
-rank a world of its own and exits 0; here that is a failure.
+rank a singleton (world size 1) and exits 0; here that is a failure.
 
 This file runs in the training image's Python, so it uses the standard library alone and the syntax of Python 3.6.
 """
@@ -17,8 +17,8 @@ FOLDER = os.path.dirname(__file__)
 _exit_codes: "list[object]" = []
 
 
-def _leave_no_trace() -> None:
-    """Give the program the PYTHONPATH that it was meant to have, and load the sitecustomize that this one hides."""
+def _restore_pythonpath() -> None:
+    """Give the program its original PYTHONPATH, and load the sitecustomize that this one shadows."""
     first, separator, rest = os.environ.get("PYTHONPATH", "").partition(os.pathsep)
     if first == FOLDER and separator:
         os.environ["PYTHONPATH"] = rest
@@ -53,7 +53,7 @@ def _note_exit_codes() -> None:
 
 
 def _exit(status: object = None) -> None:
-    """Stands in for sys.exit, which before Python 3.12 may end a program with no SystemExit ever being made."""
+    """Replaces sys.exit, which before Python 3.12 may end a program without creating a SystemExit instance."""
     raise SystemExit(status)
 
 
@@ -96,7 +96,7 @@ def _check_world() -> None:
 
 class _WatchForMpi4py:
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        """Lets the other finders find mpi4py.MPI, and steps in once it has loaded."""
+        """Lets the other finders find mpi4py.MPI, and runs the checks once it has loaded."""
         if name != "mpi4py.MPI":
             return None
         import importlib.util
@@ -122,4 +122,4 @@ if __name__ == "sitecustomize":
     if sys.version_info < (3, 12):
         sys.exit = _exit  # type: ignore[assignment]
     sys.meta_path.insert(0, _WatchForMpi4py())
-    _leave_no_trace()
+    _restore_pythonpath()

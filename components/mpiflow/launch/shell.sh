@@ -1,20 +1,20 @@
-# Read first by a job's shell command. Its pipelines and statements call these functions; see strict.py.
+# Sourced by a job's shell command. The checks that fail_fast.py adds to it call these functions.
 # Bash sets $_ to a command's last word, so a caller passes "$_" last.
 
-# The shell stays until its programs have saved and gone, since its end is taken for the rank's.
+# On SIGTERM, wait for the programs to save and exit, since the shell's exit counts as the rank's.
 trap 'wait; exit 143' TERM
 
 mpiflow_jobs=
 mpiflow_failures=${MPIFLOW_SHELL%/*}/$$.failed
 
-# mpiflow_note PIPELINE CODE: a program failed in another process than the one that must act on it.
-# One that SIGPIPE ended has not failed: its reader, such as head, had enough.
+# mpiflow_note PIPELINE CODE: records a failure in a subshell, for the parent shell to act on.
+# SIGPIPE (141) is not a failure: the reader, such as head, closed the pipe.
 mpiflow_note() {
   case $2 in 0 | 141) return 0 ;; esac
   echo "$2" >"$mpiflow_failures.$1" || [ -e "$mpiflow_failures.$1" ] || kill $$
 }
 
-# mpiflow_status PIPELINE: gives the code that was noted for it, else that of the last command.
+# mpiflow_status PIPELINE: returns the code that was recorded for it, else that of the last command.
 mpiflow_status() {
   mpiflow_code=$?
   if [ -e "$mpiflow_failures.$1" ]; then
@@ -32,7 +32,7 @@ mpiflow_check() {
   return "$mpiflow_code"
 }
 
-# mpiflow_wait PIPELINE HARMLESS [JOB...]: as wait, and notes any code but HARMLESS. With no job, wait itself gives 0.
+# mpiflow_wait PIPELINE HARMLESS [JOB...]: waits, and records any code but HARMLESS. A bare wait would return 0.
 mpiflow_wait() {
   mpiflow_waiting=$1 mpiflow_harmless=$2
   shift 2

@@ -1,4 +1,4 @@
-# What the launcher, the workers and the relays share. settings.sh holds the attempt's values, in capitals.
+# Functions shared by the launcher, the workers and the relays. settings.sh holds the attempt's values, in capitals.
 PATH=$PATH:/usr/sbin:/usr/bin:/sbin:/bin
 D=/run/mpiflow
 . $D/settings.sh
@@ -30,13 +30,13 @@ now() {
   date +%s
 }
 
-# Tells the task that uploads checkpoints that the attempt is over. The first word stands.
+# Tells the uploader that the attempt is over. An existing outcome is not overwritten.
 write_outcome() {
   draft=$OUTCOME_FILE.${JOB_COMPLETION_INDEX-}.$1
   [ -e "$OUTCOME_FILE" ] || { echo "$1" > "$draft" && mv "$draft" "$OUTCOME_FILE"; }
 }
 
-# Makes a file, and is true only for the process that made it.
+# Creates a file atomically, and succeeds only in the process that created it.
 first_time() {
   (set -C && : > "$D/$1") 2> /dev/null
 }
@@ -46,7 +46,7 @@ stop_ranks() {
   first_time stopping || return 0
   for pid_file in $D/[0-9]*.pid; do
     read -r pid < "$pid_file" || continue
-    # A shell passes no signal on to its programs, so a script's whole process group gets it.
+    # A shell does not forward signals to its children, so signal the script's process group.
     if [ -e $D/shell.sh ] && read -r stat < "/proc/$pid/stat"; then
       pid=-$(set -- ${stat##*") "} && echo "$3")
     fi

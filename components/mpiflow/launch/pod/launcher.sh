@@ -1,5 +1,5 @@
 # The launcher's first process; its arguments are mpirun's. It connects to each worker, runs mpirun, joins every
-# worker's lines into its own log, and gives the verdict. Everything that happens reaches it as a line in one FIFO.
+# worker's lines into its own log, and decides the outcome. Every event reaches it as a line in one FIFO.
 . /run/mpiflow/common.sh
 HOSTFILE=/etc/mpi/hostfile
 RANKS=$((WORKERS * SLOTS))
@@ -93,7 +93,7 @@ launch() {
   mpirun=running
 }
 
-# Gives the ranks their grace period. mpirun is left alone, since it would kill them within seconds.
+# Gives the ranks their grace period. mpirun is not signalled, since it would kill them within seconds.
 stop() {
   [ -z "$deadline" ] || return 0
   announce_stop
@@ -202,7 +202,7 @@ if [ -n "$terminated" ] && [ -z "$failed" ]; then
 fi
 if [ -n "$terminated_worker" ]; then fault "worker-lost worker=$terminated_worker -- the worker's pod was told to stop"; fi
 
-# mpirun's last words are still on their way, and an ssh that it left behind may hold the pipe open.
+# Wait briefly for the rest of mpirun's output. An ssh that it left behind may hold the pipe open.
 for _ in 1 2 3 4 5 6 7 8 9 10; do
   [ -n "$mpirun" ] && kill -0 "$mpirun_reader" 2> /dev/null && sleep 0.2
 done

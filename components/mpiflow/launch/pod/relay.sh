@@ -1,10 +1,10 @@
 # relay.sh WORKER CHECKPOINT: runs on a worker, for as long as the launcher's SSH connection to it lasts.
-# It checks the worker, sends its ranks' lines and events to the launcher, and obeys `stop` and `finish`.
+# It checks the worker, sends its ranks' lines and events to the launcher, and handles `stop` and `finish`.
 # Lines with no [tag] are for the launcher itself.
 . /run/mpiflow/common.sh
 worker=$1
 first_rank=$((worker * SLOTS))
-# Starts what the relay itself puts in a rank's pipe.
+# The prefix of the lines that the relay itself writes to a rank's pipe.
 mark="mpiflow-$$-$(now):"
 
 trap '' PIPE HUP
@@ -79,7 +79,7 @@ read_rank() {
   readers="$readers $!"
 }
 
-# The kernel may kill only the rank, and Kubernetes says nothing of that while the container lives on.
+# The kernel may kill only the rank, and Kubernetes does not report that while the container keeps running.
 memory_ran_out() {
   grep -qs '^oom_kill [1-9]' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control
 }

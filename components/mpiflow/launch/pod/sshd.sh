@@ -1,4 +1,4 @@
-# Starts a worker's sshd. SSH passes on nothing of the container's environment, so each session loads it from a file.
+# Starts a worker's sshd. SSH sessions do not inherit the container's environment, so each loads it from a file.
 if [ "${HOME-}" = /run/mpiflow/home ]; then read -r HOME < /run/mpiflow/image-home; fi
 [ -w "${HOME-}" ] || export HOME=/tmp
 (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)

@@ -1,4 +1,4 @@
-# A worker's first process. Ranks arrive through sshd; this passes SIGTERM on to them, and ends a worker that is left alone.
+# A worker's first process. Ranks start through sshd; this forwards SIGTERM to them, and exits if the launcher is lost.
 # It never exits 0: Kubernetes would not start a completed worker again after a preemption.
 /bin/sh /run/mpiflow/sshd.sh &
 sshd=$!
@@ -17,7 +17,7 @@ pause() {
   wait $!
 }
 
-# Once the run has gone on without this worker, as it does when a machine is cut off, its ranks must not write.
+# Fencing: once the attempt has ended or a newer one exists, as after a network partition, these ranks must not write.
 superseded() {
   [ -e "$OUTCOME_FILE" ] && return 0
   for folder in "$ATTEMPTS_FOLDER"/[0-9]*; do
@@ -33,7 +33,7 @@ ranks_alive() {
   return 1
 }
 
-# Waits to be connected to, or to be deleted, for as long as a launcher can take.
+# Waits for the launcher to connect or for the pod to be deleted, for at most LAUNCHER_TIMEOUT.
 idle_until() {
   limit=$(($(now) + LAUNCHER_TIMEOUT))
   until "$@"; do
@@ -49,7 +49,7 @@ idle_until() {
 
 idle_until test -e $D/connected
 
-# Leaving early would make mpirun kill the ranks that are still saving on other workers, so wait for the launcher's word.
+# Exiting early would make mpirun kill the ranks that are still saving on other workers, so wait for `finish`.
 until [ -e $D/finished ] || [ -e $D/disconnected ]; do
   if [ "$terminated" = yes ]; then
     terminated=announced

@@ -1,4 +1,4 @@
-"""A manifest that is used up as it is read, so that what nobody took can be reported."""
+"""Reads a user manifest key by key, so that the keys that were never read can be reported."""
 
 import copy
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from mpiflow.errors import BadInput
 from mpiflow.job import field_types
 
 
-class Section:
+class Reader:
     """A copy of one mapping. Each method removes what it returns."""
 
     def __init__(self, data: object, path: str = "") -> None:
@@ -16,7 +16,7 @@ class Section:
             raise BadInput(f"{path} must be a set of keys. Check its indentation.")
         self.path = path
         self._data: dict[str, Any] = {key: copy.deepcopy(v) for key, v in (data or {}).items() if v is not None}
-        self._children: list[Section] = []
+        self._children: list[Reader] = []
 
     def __bool__(self) -> bool:
         return bool(self._data)
@@ -28,7 +28,7 @@ class Section:
         return self._data.pop(key, default)
 
     def discard(self, key: str) -> bool:
-        """Whether it was there."""
+        """Returns whether the key was present."""
         return self.take(key) is not None
 
     def text(self, key: str) -> str:
@@ -48,12 +48,12 @@ class Section:
     def words(self, key: str) -> list[str]:
         return [_text(item, f"{self.at(key)}[{index}]") for index, item in enumerate(self.items(key))]
 
-    def section(self, key: str) -> "Section":
-        self._children.append(Section(self.take(key), self.at(key)))
+    def section(self, key: str) -> "Reader":
+        self._children.append(Reader(self.take(key), self.at(key)))
         return self._children[-1]
 
-    def sections(self, key: str) -> list["Section"]:
-        found = [Section(item, f"{self.at(key)}[{index}]") for index, item in enumerate(self.items(key))]
+    def sections(self, key: str) -> list["Reader"]:
+        found = [Reader(item, f"{self.at(key)}[{index}]") for index, item in enumerate(self.items(key))]
         self._children += found
         return found
 
@@ -61,11 +61,11 @@ class Section:
         rest, self._data = self._data, {}
         return rest
 
-    def left(self) -> Iterator[str]:
-        """The paths of the keys that are still there, here and in the sections taken from here."""
+    def unread(self) -> Iterator[str]:
+        """The paths of the remaining keys, including those of nested readers."""
         yield from (self.at(key) for key, value in self._data.items() if value not in ({}, []))
         for child in self._children:
-            yield from child.left()
+            yield from child.unread()
 
 
 def _text(value: object, path: str) -> str:
