@@ -134,7 +134,7 @@ spec:
                   args:
                   - sshd.sh
                   - |
-                    # Starts a worker's sshd. SSH passes on nothing of the container's environment, so each session loads it from a file.
+                    # Starts a worker's sshd. SSH sessions do not inherit the container's environment, so each loads it from a file.
                     if [ "$${HOME-}" = /run/mpiflow/home ]; then read -r HOME < /run/mpiflow/image-home; fi
                     [ -w "$${HOME-}" ] || export HOME=/tmp
                     (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)
@@ -283,7 +283,7 @@ spec:
                   args:
                   - sshd.sh
                   - |
-                    # Starts a worker's sshd. SSH passes on nothing of the container's environment, so each session loads it from a file.
+                    # Starts a worker's sshd. SSH sessions do not inherit the container's environment, so each loads it from a file.
                     if [ "$${HOME-}" = /run/mpiflow/home ]; then read -r HOME < /run/mpiflow/image-home; fi
                     [ -w "$${HOME-}" ] || export HOME=/tmp
                     (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)
@@ -297,7 +297,7 @@ spec:
                     exec "$$sshd" -D -e -f /run/mpiflow/sshd_config
                   - mpirun.sh
                   - |
-                    # mpirun.sh MPIRUN HOSTFILE ARGUMENT...: becomes mpirun, with the flags that its MPI needs. HOSTFILE is empty on one host.
+                    # mpirun.sh MPIRUN HOSTFILE ARGUMENT...: execs mpirun with the flags that its MPI needs. HOSTFILE is empty on one host.
                     # Ranks are not pinned unless the arguments ask for it: each would get one core, and its data loaders with it.
                     mpiflow_mpirun=$$1 mpiflow_hosts=$$2
                     shift 2
