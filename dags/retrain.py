@@ -52,7 +52,7 @@ with DAG(
         "holdout": promotion(
             None,
             "Holdout",
-            "What to score on. Empty means what the dataset has under the name holdout.",
+            "What to score on. Empty means the dataset's entry named holdout.",
             type=["string", "null"],
         ),
         "score_command": promotion("python score.py", "Scoring command", "Scores $MPIFLOW_MODEL.", minLength=1),

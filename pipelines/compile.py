@@ -1,4 +1,4 @@
-"""Compiles the pipelines, ready to upload, into the folder that is named or else compiled/."""
+"""Compiles the pipelines, ready to upload, into the given folder (default: compiled/)."""
 
 import sys
 from pathlib import Path

@@ -21,7 +21,7 @@ NOISE = re.compile(r"[ -]*$| *\[KFP Executor| *Staged (?!the )| *(Waiting for ru
 
 
 class StepsOnly(io.TextIOBase):
-    """Passes on what the steps print, without kfp.local's rules and the finer points of progress."""
+    """Prints the steps' output, without kfp.local's separator lines and the detailed progress messages."""
 
     def __init__(self) -> None:
         self._out = sys.stdout

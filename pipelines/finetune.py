@@ -34,7 +34,7 @@ def finetune(
 ) -> Training:
     """Stages a data set and a model side by side, trains as one gang, and collects, also after a failure.
 
-    A parameter that is empty, 0 or false is left as `job` has it.
+    A parameter that is empty, 0 or false leaves that field of `job` unchanged.
 
     Args:
         job: Job: the base, as YAML or JSON.

@@ -30,8 +30,8 @@ def retrain(
         metric: Promotion: the name of the score there.
         mode: Promotion: max if a higher score is better, else min.
         margin: Promotion: by how much the candidate must be better.
-        holdout: Promotion: the URI of the data to score on. Default: what the data set has under the name holdout.
-        warm_start: Job: start from the current model, unless it grew from another base model.
+        holdout: Promotion: the URI of the data to score on. Default: the data set's entry named holdout.
+        warm_start: Job: start from the current model, unless it was trained from another base model.
         force: Job: train even if nothing has changed.
         overrides: Job: YAML for fields to change, applied last.
         backend: Site: kubernetes, local, or auto (kubernetes on a KFP server).

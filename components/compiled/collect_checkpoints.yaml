@@ -31,7 +31,7 @@ components:
           parameterType: STRING
         clean_up:
           defaultValue: false
-          description: Cancel the run if it is still going, and pass over one that
+          description: Cancel the run if it is still running, and ignore a run that
             never started.
           isOptional: true
           parameterType: BOOLEAN
@@ -182,8 +182,8 @@ root:
         parameterType: STRING
       clean_up:
         defaultValue: false
-        description: Cancel the run if it is still going, and pass over one that never
-          started.
+        description: Cancel the run if it is still running, and ignore a run that
+          never started.
         isOptional: true
         parameterType: BOOLEAN
       keep:

@@ -1,6 +1,6 @@
 # PIPELINE DEFINITION
 # Name: mpiflow-initialize-model
-# Description: Stages a model into the workspace, verified, and holds no GPU while it does.
+# Description: Stages a model into the workspace and verifies it, without holding a GPU.
 # Inputs:
 #    backend: str [Default: 'auto']
 #    job: str [Default: '']
@@ -32,8 +32,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. It gives the input, or for a source
-            its globs and Secret.
+          description: The job, as YAML or JSON. It supplies the input or, with a
+            source, the globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -85,8 +85,8 @@ deploymentSpec:
           \ --executor_input \"$0\" \"$@\"\n"
         image: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
 pipelineInfo:
-  description: Stages a model into the workspace, verified, and holds no GPU while
-    it does.
+  description: Stages a model into the workspace and verifies it, without holding
+    a GPU.
   name: mpiflow-initialize-model
 root:
   dag:
@@ -142,8 +142,8 @@ root:
         parameterType: STRING
       job:
         defaultValue: ''
-        description: The job, as YAML or JSON. It gives the input, or for a source
-          its globs and Secret.
+        description: The job, as YAML or JSON. It supplies the input or, with a source,
+          the globs and Secret.
         isOptional: true
         parameterType: STRING
       namespace:

@@ -1,6 +1,6 @@
 # PIPELINE DEFINITION
 # Name: mpiflow-plan-retraining
-# Description: Decides whether to train, and gives the job with its inputs pinned and the model to start from.
+# Description: Decides whether to train, and returns the job with its inputs pinned and the model to start from.
 # Inputs:
 #    backend: str [Default: 'auto']
 #    checkpoints: str [Default: '']
@@ -122,8 +122,8 @@ components:
           parameterType: NUMBER_INTEGER
         holdout:
           defaultValue: ''
-          description: 'The URI of the data to score on. Default: what the data set
-            has under the name holdout.'
+          description: 'The URI of the data to score on. Default: the data set''s
+            entry named holdout.'
           isOptional: true
           parameterType: STRING
         image:
@@ -133,8 +133,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         margin:
@@ -206,8 +206,8 @@ components:
           parameterType: STRING
         score_overrides:
           defaultValue: ''
-          description: YAML for what the scoring job has otherwise than the training
-            job.
+          description: YAML for the fields in which the scoring job differs from the
+            training job.
           isOptional: true
           parameterType: STRING
         secret:
@@ -234,8 +234,8 @@ components:
           parameterType: STRING
         warm_start:
           defaultValue: true
-          description: Start from the current model, unless it grew from another base
-            model.
+          description: Start from the current model, unless it was trained from another
+            base model.
           isOptional: true
           parameterType: BOOLEAN
         workers:
@@ -279,7 +279,7 @@ deploymentSpec:
           \ --executor_input \"$0\" \"$@\"\n"
         image: '{{$.inputs.parameters[''pipelinechannel--step_image'']}}'
 pipelineInfo:
-  description: Decides whether to train, and gives the job with its inputs pinned
+  description: Decides whether to train, and returns the job with its inputs pinned
     and the model to start from.
   name: mpiflow-plan-retraining
 root:
@@ -448,8 +448,8 @@ root:
         parameterType: NUMBER_INTEGER
       holdout:
         defaultValue: ''
-        description: 'The URI of the data to score on. Default: what the data set
-          has under the name holdout.'
+        description: 'The URI of the data to score on. Default: the data set''s entry
+          named holdout.'
         isOptional: true
         parameterType: STRING
       image:
@@ -459,8 +459,8 @@ root:
         parameterType: STRING
       job:
         defaultValue: ''
-        description: The job, as YAML or JSON. The other parameters change it, or
-          can stand in for it.
+        description: The job, as YAML or JSON. The other parameters override its fields,
+          or replace it.
         isOptional: true
         parameterType: STRING
       margin:
@@ -530,8 +530,8 @@ root:
         parameterType: STRING
       score_overrides:
         defaultValue: ''
-        description: YAML for what the scoring job has otherwise than the training
-          job.
+        description: YAML for the fields in which the scoring job differs from the
+          training job.
         isOptional: true
         parameterType: STRING
       secret:
@@ -562,8 +562,8 @@ root:
         parameterType: STRING
       warm_start:
         defaultValue: true
-        description: Start from the current model, unless it grew from another base
-          model.
+        description: Start from the current model, unless it was trained from another
+          base model.
         isOptional: true
         parameterType: BOOLEAN
       workers:

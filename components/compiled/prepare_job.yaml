@@ -100,8 +100,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         key:
@@ -356,8 +356,8 @@ root:
         parameterType: STRING
       job:
         defaultValue: ''
-        description: The job, as YAML or JSON. The other parameters change it, or
-          can stand in for it.
+        description: The job, as YAML or JSON. The other parameters override its fields,
+          or replace it.
         isOptional: true
         parameterType: STRING
       key:

@@ -104,8 +104,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         key:
@@ -116,7 +116,8 @@ components:
           parameterType: STRING
         lease:
           defaultValue: 10m
-          description: How long the job goes on once no step is waiting for it.
+          description: How long the job keeps running once no step is waiting for
+            it.
           isOptional: true
           parameterType: STRING
         memory:
@@ -405,8 +406,8 @@ root:
         parameterType: STRING
       job:
         defaultValue: ''
-        description: The job, as YAML or JSON. The other parameters change it, or
-          can stand in for it.
+        description: The job, as YAML or JSON. The other parameters override its fields,
+          or replace it.
         isOptional: true
         parameterType: STRING
       key:
@@ -417,7 +418,7 @@ root:
         parameterType: STRING
       lease:
         defaultValue: 10m
-        description: How long the job goes on once no step is waiting for it.
+        description: How long the job keeps running once no step is waiting for it.
         isOptional: true
         parameterType: STRING
       memory:

@@ -24,7 +24,8 @@ components:
           parameterType: STRING
         lease:
           defaultValue: 10m
-          description: How long the job goes on once no step is waiting for it.
+          description: How long the job keeps running once no step is waiting for
+            it.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -125,7 +126,7 @@ root:
         parameterType: STRING
       lease:
         defaultValue: 10m
-        description: How long the job goes on once no step is waiting for it.
+        description: How long the job keeps running once no step is waiting for it.
         isOptional: true
         parameterType: STRING
       namespace:

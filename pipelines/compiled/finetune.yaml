@@ -1,7 +1,7 @@
 # PIPELINE DEFINITION
 # Name: finetune
 # Description: Stages a data set and a model side by side, trains as one gang, and collects, also after a failure.
-#              A parameter that is empty, 0 or false is left as `job` has it.
+#              A parameter that is empty, 0 or false leaves that field of `job` unchanged.
 # Inputs:
 #    backend: str [Default: 'auto']
 #    checkpoints: str [Default: '']
@@ -48,7 +48,7 @@ components:
           parameterType: STRING
         clean_up:
           defaultValue: false
-          description: Cancel the run if it is still going, and pass over one that
+          description: Cancel the run if it is still running, and ignore a run that
             never started.
           isOptional: true
           parameterType: BOOLEAN
@@ -123,8 +123,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. It gives the input, or for a source
-            its globs and Secret.
+          description: The job, as YAML or JSON. It supplies the input or, with a
+            source, the globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -176,8 +176,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. It gives the input, or for a source
-            its globs and Secret.
+          description: The job, as YAML or JSON. It supplies the input or, with a
+            source, the globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -276,8 +276,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         key:
@@ -439,8 +439,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         key:
@@ -451,7 +451,8 @@ components:
           parameterType: STRING
         lease:
           defaultValue: 10m
-          description: How long the job goes on once no step is waiting for it.
+          description: How long the job keeps running once no step is waiting for
+            it.
           isOptional: true
           parameterType: STRING
         memory:
@@ -922,7 +923,7 @@ pipelineInfo:
   description: 'Stages a data set and a model side by side, trains as one gang, and
     collects, also after a failure.
 
-    A parameter that is empty, 0 or false is left as `job` has it.'
+    A parameter that is empty, 0 or false leaves that field of `job` unchanged.'
   name: finetune
 root:
   dag:

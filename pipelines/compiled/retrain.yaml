@@ -28,7 +28,7 @@ components:
           parameterType: STRING
         clean_up:
           defaultValue: false
-          description: Cancel the run if it is still going, and pass over one that
+          description: Cancel the run if it is still running, and ignore a run that
             never started.
           isOptional: true
           parameterType: BOOLEAN
@@ -304,8 +304,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. It gives the input, or for a source
-            its globs and Secret.
+          description: The job, as YAML or JSON. It supplies the input or, with a
+            source, the globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -357,8 +357,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. It gives the input, or for a source
-            its globs and Secret.
+          description: The job, as YAML or JSON. It supplies the input or, with a
+            source, the globs and Secret.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -468,8 +468,8 @@ components:
           parameterType: NUMBER_INTEGER
         holdout:
           defaultValue: ''
-          description: 'The URI of the data to score on. Default: what the data set
-            has under the name holdout.'
+          description: 'The URI of the data to score on. Default: the data set''s
+            entry named holdout.'
           isOptional: true
           parameterType: STRING
         image:
@@ -479,8 +479,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         margin:
@@ -552,8 +552,8 @@ components:
           parameterType: STRING
         score_overrides:
           defaultValue: ''
-          description: YAML for what the scoring job has otherwise than the training
-            job.
+          description: YAML for the fields in which the scoring job differs from the
+            training job.
           isOptional: true
           parameterType: STRING
         secret:
@@ -580,8 +580,8 @@ components:
           parameterType: STRING
         warm_start:
           defaultValue: true
-          description: Start from the current model, unless it grew from another base
-            model.
+          description: Start from the current model, unless it was trained from another
+            base model.
           isOptional: true
           parameterType: BOOLEAN
         workers:
@@ -672,8 +672,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         key:
@@ -878,8 +878,8 @@ components:
           parameterType: STRING
         job:
           defaultValue: ''
-          description: The job, as YAML or JSON. The other parameters change it, or
-            can stand in for it.
+          description: The job, as YAML or JSON. The other parameters override its
+            fields, or replace it.
           isOptional: true
           parameterType: STRING
         key:
@@ -890,7 +890,8 @@ components:
           parameterType: STRING
         lease:
           defaultValue: 10m
-          description: How long the job goes on once no step is waiting for it.
+          description: How long the job keeps running once no step is waiting for
+            it.
           isOptional: true
           parameterType: STRING
         memory:
@@ -1008,7 +1009,8 @@ components:
           parameterType: STRING
         lease:
           defaultValue: 10m
-          description: How long the job goes on once no step is waiting for it.
+          description: How long the job keeps running once no step is waiting for
+            it.
           isOptional: true
           parameterType: STRING
         namespace:
@@ -1607,8 +1609,8 @@ root:
         parameterType: BOOLEAN
       holdout:
         defaultValue: ''
-        description: 'Promotion: the URI of the data to score on. Default: what the
-          data set has under the name holdout.'
+        description: 'Promotion: the URI of the data to score on. Default: the data
+          set''s entry named holdout.'
         isOptional: true
         parameterType: STRING
       job:
@@ -1656,8 +1658,8 @@ root:
         parameterType: STRING
       warm_start:
         defaultValue: true
-        description: 'Job: start from the current model, unless it grew from another
-          base model.'
+        description: 'Job: start from the current model, unless it was trained from
+          another base model.'
         isOptional: true
         parameterType: BOOLEAN
 schemaVersion: 2.1.0

@@ -21,7 +21,7 @@ import psutil
 
 from support.waiting import until
 
-PATIENCE = 400
+TIMEOUT = 400
 
 # The log servers bind every interface whatever the settings say, and standalone has no switch for them.
 # The API server alone must give up on a database lock soon: see `Standalone.request`.
@@ -73,10 +73,10 @@ class Standalone:
     def __enter__(self):
         self._start("standalone")
         try:
-            token = until(self._token, "Airflow's API", timeout=PATIENCE)
+            token = until(self._token, "Airflow's API", timeout=TIMEOUT)
             self.http.headers["Authorization"] = f"Bearer {token}"
             parsed = "select count(*) = 2 from dag where dag_id in ('deferred', 'mpiflow_finetune')"
-            until(lambda: self.sql(parsed)[0][0], "the DAGs", timeout=PATIENCE)
+            until(lambda: self.sql(parsed)[0][0], "the DAGs", timeout=TIMEOUT)
         except BaseException:
             self.__exit__()
             raise
@@ -106,7 +106,7 @@ class Standalone:
 
         triggerer = next(filter(is_triggerer, self.processes()))
         triggerer.send_signal(signal.SIGTERM)
-        until(lambda: not is_triggerer(triggerer), "the triggerer to stop", timeout=PATIENCE)
+        until(lambda: not is_triggerer(triggerer), "the triggerer to stop", timeout=TIMEOUT)
 
     def start_triggerer(self):
         self._start("triggerer")
@@ -152,7 +152,7 @@ class Standalone:
 
 
 class Task:
-    """The task `train` of one DAG run. Looking reads the database, which spares the API server the polling."""
+    """The task `train` of one DAG run. It polls the database, to keep the load off the API server."""
 
     def __init__(self, airflow, dag_id, run_id):
         self.airflow, self.dag_id, self.run_id = airflow, dag_id, run_id
@@ -174,7 +174,7 @@ class Task:
         run = re.escape(self.run_id)
         seen = re.compile(rf"TaskInstance Finished: .* run_id={run}, .* try_number={try_number},")
         log = self.airflow.home / "standalone.log"
-        until(lambda: seen.search(log.read_text()) or time.sleep(0.5), "the worker to exit", timeout=PATIENCE)
+        until(lambda: seen.search(log.read_text()) or time.sleep(0.5), "the worker to exit", timeout=TIMEOUT)
 
     def reaches(self, state, try_number=1):
         def reached():
@@ -184,7 +184,7 @@ class Task:
             assert not ended_otherwise, f"The task is {now}, not {state}:\n" + "\n".join(self.log(try_number))
             return now == f"{state} {try_number}"
 
-        until(reached, f"{self.dag_id} to be {state} in try {try_number}", timeout=PATIENCE)
+        until(reached, f"{self.dag_id} to be {state} in try {try_number}", timeout=TIMEOUT)
 
     def log(self, try_number=1):
         """The messages of the task and of its triggers."""
@@ -196,14 +196,14 @@ class Task:
         return [str(record.get("event")) for record in records] + errors
 
     def logs(self, line, try_number=1):
-        until(lambda: line in self.log(try_number), f"{line!r} in the log of {self.dag_id}", timeout=PATIENCE)
+        until(lambda: line in self.log(try_number), f"{line!r} in the log of {self.dag_id}", timeout=TIMEOUT)
 
     def mark(self, state):
         self.airflow.api("PATCH", self.path, new_state=state)
 
     def dag_run_ends(self):
         ended = "select state in ('success', 'failed') from dag_run where dag_id = ? and run_id = ?"
-        until(lambda: self.airflow.sql(ended, self.dag_id, self.run_id)[0][0], "the DAG run to end", timeout=PATIENCE)
+        until(lambda: self.airflow.sql(ended, self.dag_id, self.run_id)[0][0], "the DAG run to end", timeout=TIMEOUT)
 
     def clear(self):
         """A clear that lands while the scheduler is marking the DAG run as over is lost, and the task never runs."""

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mpiflow.airflow.run_identity import Try
+from mpiflow.airflow.run_identity import TaskTry
 
 RELEASES = sorted(Path(__file__).parents[1].glob("compatibility/samples/*"))
 
@@ -18,6 +18,6 @@ def test_a_task_finds_its_run_and_knows_of_a_clear(samples, clears):
     task = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": -1}
     ti = SimpleNamespace(id=1, try_number=1 + clears, max_tries=clears, **task)
 
-    found = Try({"ti": ti, "task": SimpleNamespace(retries=0), "task_state_store": {"mpiflow": stored}})
+    found = TaskTry({"ti": ti, "task": SimpleNamespace(retries=0), "task_state_store": {"mpiflow": stored}})
 
     assert (found.key, found.job_name, found.cleared_after_success) == (stored["key"], "digits", bool(clears))

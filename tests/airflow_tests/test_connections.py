@@ -1,4 +1,4 @@
-"""A connection outranks the worker's environment, and none of its fields is dropped in silence."""
+"""A connection overrides the worker's environment, and none of its fields is silently ignored."""
 
 import json
 import socket

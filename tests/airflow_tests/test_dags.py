@@ -25,7 +25,7 @@ def test_the_demo_says_little_reaches_its_accuracy_and_can_be_run_again(tmp_path
     assert [path.name for path in tmp_path.iterdir()] == [".demo"]
 
 
-def test_finetune_lays_the_form_over_the_job_and_takes_its_text_as_it_is(dags, runs, tmp_path):
+def test_finetune_overrides_the_job_with_the_form_and_does_not_render_its_text(dags, runs, tmp_path):
     form = {"workers": 1, "checkpoints": str(tmp_path), "env": "NOTE={{ 1 + 1 }}", "overrides": "max_restarts: 7"}
     result = dags.run("mpiflow_finetune", **form)
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from airflow_tests.gated import Gated
-from airflow_tests.standalone import PATIENCE, Standalone
+from airflow_tests.standalone import TIMEOUT, Standalone
 from support.waiting import until
 
 pytestmark = pytest.mark.timeout(1500)
@@ -43,11 +43,11 @@ class World:
             task.leaves_its_worker(try_number)
 
     def run_of(self, task):
-        return self.runs.get(until(lambda: task.xcom("run"), "the run's name", timeout=PATIENCE))
+        return self.runs.get(until(lambda: task.xcom("run"), "the run's name", timeout=TIMEOUT))
 
     def ends(self, run, kind):
-        """Looks at the record alone, so that it is not the test that drives the run to its end."""
-        until(lambda: run.record().phase.final, f"{run.id} to end", timeout=PATIENCE)
+        """Reads only the record, so that the test does not drive the run itself."""
+        until(lambda: run.record().phase.final, f"{run.id} to end", timeout=TIMEOUT)
         assert run.record().diagnosis.kind == kind
         assert self.gate.alive == []
 
@@ -103,7 +103,7 @@ def marking_failed_ends_the_job_and_clearing_resumes_the_same_run(world, case):
 def clearing_a_running_task_leaves_one_job_for_the_next_try(world, case):
     task, run = world.training(case)
     task.clear()
-    until(lambda: run.record().owner.endswith("/2"), "the next try to take over", timeout=PATIENCE)
+    until(lambda: run.record().owner.endswith("/2"), "the next try to take over", timeout=TIMEOUT)
     world.at_the_gate(task, 2)
     assert len(world.gate.alive) <= 1
 
@@ -113,7 +113,7 @@ def clearing_a_running_task_leaves_one_job_for_the_next_try(world, case):
 
 
 @scenario()
-def an_edited_job_takes_the_place_of_the_running_one(world):
+def an_edited_job_replaces_the_running_one(world):
     task, old = world.training("deferred")
     world.gate.edit(env={"EDITED": "yes"})
     task.clear()
@@ -212,12 +212,12 @@ def a_sensor_follows_a_run_that_starts_later(world, case):
     def log():
         return task.log(task.column("try_number"))
 
-    until(lambda: any("Still waiting" in line for line in log()), "the sensor to look", timeout=PATIENCE)
+    until(lambda: any("Still waiting" in line for line in log()), "the sensor to look", timeout=TIMEOUT)
     task.leaves_its_worker()
     run = world.runs.submit(world.gate.job, case)
-    until(lambda: BEFORE in log(), "the rank's first line", timeout=PATIENCE)
+    until(lambda: BEFORE in log(), "the rank's first line", timeout=TIMEOUT)
     world.gate.open()
-    until(lambda: task.column("state") in ("success", "failed"), "the sensor to end", timeout=PATIENCE)
+    until(lambda: task.column("state") in ("success", "failed"), "the sensor to end", timeout=TIMEOUT)
     assert task.xcom()["run"] == run.id
     assert [line for line in log() if line.startswith("[rank")] == [BEFORE, AFTER]
 
@@ -249,7 +249,7 @@ def test_a_restarted_triggerer_adopts_the_job_and_repeats_no_line(airflow, runs,
     def unread():
         return run.poll(task.xcom("_mpiflow_log_cursor")["cursor"]).lines
 
-    until(lambda: not unread(), "the trigger to note its place", timeout=PATIENCE)
+    until(lambda: not unread(), "the trigger to store its cursor", timeout=TIMEOUT)
 
     airflow.stop_triggerer()
     # With no triggerer, Airflow cannot cancel. The lease frees the GPUs all the same.
@@ -275,7 +275,7 @@ def test_the_form_refuses_bad_values_before_a_run_exists(airflow, conf):
 
 
 def test_retraining_is_due_each_night_and_on_its_asset(airflow):
-    until(lambda: airflow.request("GET", "/dags/mpiflow_retrain").is_success, "the DAG", timeout=PATIENCE)
+    until(lambda: airflow.request("GET", "/dags/mpiflow_retrain").is_success, "the DAG", timeout=TIMEOUT)
     dag = airflow.api("GET", "/dags/mpiflow_retrain/details")
     assert dag["next_dagrun_run_after"].endswith("T02:00:00Z")
     assert datetime.fromisoformat(dag["next_dagrun_run_after"]) > datetime.now(UTC) - timedelta(hours=3)

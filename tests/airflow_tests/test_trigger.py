@@ -52,7 +52,7 @@ def test_neither_cleanup_nor_a_sensors_trigger_cancels(gate, run):
 
 
 def test_a_trigger_that_moved_to_another_triggerer_cancels_nothing(run, monkeypatch):
-    monkeypatch.setattr("mpiflow.airflow.trigger.state_in_airflow", lambda ti: "deferred")
+    monkeypatch.setattr("mpiflow.airflow.trigger.current_state", lambda ti: "deferred")
     trigger = trigger_for(run)
     trigger.task_instance = type("Task", (), {"task_id": "train"})
     asyncio.run(trigger.on_kill())

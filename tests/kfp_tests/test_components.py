@@ -16,7 +16,7 @@ from mpiflow.kfp import (
     run_mpi_job,
     training_steps,
 )
-from mpiflow.kfp.artifacts import job_with
+from mpiflow.kfp.artifacts import build_job
 from support.kfp_runs import REPOSITORY
 
 AWKWARD = f"python3 {sys.executable} \"double\" 'single' \\n $HOME `id` é\nsecond line"
@@ -127,7 +127,7 @@ def test_on_a_server_an_artifact_in_kfps_store_is_never_looked_for_at_aws(monkey
     monkeypatch.setenv("KFP_POD_NAME", "a-step")
     rows = dsl.Dataset(uri="minio://mlpipeline/v2/rows?region=minio")
 
-    job = job_with({"name": "a", "command": "true", "dataset": dataset}, dataset=rows)
+    job = build_job({"name": "a", "command": "true", "dataset": dataset}, dataset=rows)
 
     assert (job.dataset.uri, job.dataset.secret) == ("s3://mlpipeline/v2/rows", secret)
 
@@ -159,22 +159,22 @@ def test_values_from_the_form_and_from_other_tasks_reach_the_ranks_unchanged(cli
 
 def test_loop_iterations_get_a_job_each_even_when_they_are_alike(client):
     @dsl.pipeline
-    def collect_garbage():
+    def sweep():
         with dsl.ParallelFor([{"seed": 1, "rate": 0.5}, {"seed": 1, "rate": 0.5}, {"seed": 2, "rate": 0.25}]) as trial:
             run_mpi_job(name="sweep", command=f"echo {trial.seed} $(RATE)", env={"RATE": trial.rate})
 
-    collect_garbage()
+    sweep()
 
     assert sorted(printed(client, status.run) for status in client.list()) == [["1 0.5"], ["1 0.5"], ["2 0.25"]]
 
 
 def test_a_whole_loop_item_may_stand_inside_a_dict_or_a_list(client):
     @dsl.pipeline
-    def collect_garbage():
+    def sweep():
         with dsl.ParallelFor(["1e-5", "3e-5"]) as rate:
             run_mpi_job(name="sweep", command=["echo", rate, "$(RATE)"], env={"RATE": rate})
 
-    collect_garbage()
+    sweep()
 
     assert sorted(printed(client, status.run) for status in client.list()) == [["1e-5 1e-5"], ["3e-5 3e-5"]]
 

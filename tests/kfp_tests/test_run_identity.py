@@ -1,4 +1,4 @@
-"""What becomes of the job when its step is retried, evicted, terminated or killed."""
+"""What happens to the job when its step is retried, evicted, terminated or killed."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""An AWS connection, as the variables that S3 transfers read. Its fields mean what they do in the Amazon provider."""
+"""Converts an AWS connection to the variables that S3 transfers read. Fields follow the Amazon provider's meaning."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 
-# By each field's path in the connection's extra. Where two give one variable, the later wins.
+# Keyed by the field's path in the connection's extra. If two fields set one variable, the later wins.
 _VARIABLES = {
     "session_kwargs.profile_name": "AWS_PROFILE",
     "session_kwargs.region_name": "AWS_DEFAULT_REGION",
@@ -40,7 +40,7 @@ _SECTIONS = (
     "service_config.sts",
     "service_config.s3.extra_args",
 )
-_BINDING = (
+_UNSUPPORTED = (
     "session_kwargs.",
     "service_config.s3.extra_args.",
     "config_kwargs.client_cert",
@@ -52,17 +52,17 @@ _BINDING = (
     "config_kwargs.s3.payload_signing_enabled",
     "config_kwargs.signature_version",
 )
-"""To go on without one of these would change who asks, where the data goes or how it is protected."""
+"""Refused, because ignoring one would change the identity, the endpoint or how the data is protected."""
 
 
 def aws_environment(connection: Connection) -> dict[str, str]:
-    fields = _flattened(connection.extra_dejson, connection.conn_id)
+    fields = _flatten(connection.extra_dejson, connection.conn_id)
     if fields.get("role_arn"):
         raise BadInput(
             f"The connection {connection.conn_id} sets role_arn, which mpiflow does not assume. "
             "Put the role in a profile of the worker's AWS config file, and set profile_name instead."
         )
-    env = _credentials(connection, fields)
+    env = _pop_credentials(connection, fields)
     env |= {variable: str(fields.pop(path)) for path, variable in _VARIABLES.items() if path in fields}
     if "verify" in fields:
         verify = str(fields.pop("verify"))
@@ -76,11 +76,11 @@ def aws_environment(connection: Connection) -> dict[str, str]:
         env["MPIFLOW_S3_ANONYMOUS"] = str(unsigned).lower()
     if fields.pop("service_config.s3.extra_args.RequestPayer", None):
         env["MPIFLOW_S3_REQUESTER_PAYS"] = "true"
-    _name_unused(connection, fields)
+    _check_unused(connection, fields)
     return env
 
 
-def _flattened(section: Any, conn_id: str, prefix: str = "") -> dict[str, Any]:
+def _flatten(section: Any, conn_id: str, prefix: str = "") -> dict[str, Any]:
     """The fields that are set, by their dotted paths."""
     if not isinstance(section, Mapping):
         raise BadInput(f"In the connection {conn_id}, {prefix[:-1] or 'the extra'} is not a JSON object. Correct it.")
@@ -88,18 +88,18 @@ def _flattened(section: Any, conn_id: str, prefix: str = "") -> dict[str, Any]:
     for name, value in section.items():
         if value not in (None, ""):
             path = f"{prefix}{name}"
-            fields |= _flattened(value, conn_id, f"{path}.") if path in _SECTIONS else {path: value}
+            fields |= _flatten(value, conn_id, f"{path}.") if path in _SECTIONS else {path: value}
     return fields
 
 
-def _credentials(connection: Connection, fields: dict[str, Any]) -> dict[str, str]:
-    """Takes its fields out of `fields`."""
+def _pop_credentials(connection: Connection, fields: dict[str, Any]) -> dict[str, str]:
+    """Removes the credentials from `fields`, and returns them as variables."""
     in_extra, in_session = ([fields.pop(prefix + name, None) for name in _KEYS] for prefix in ("", "session_kwargs."))
     pairs = [(connection.login, connection.password), (in_extra[0], in_extra[1]), (in_session[0], in_session[1])]
     token = in_extra[2] or in_session[2]
     for key, secret in pairs:
         if key and secret:
-            # The token is set even if there is none, since the worker's own would spoil these keys.
+            # Set the token even if empty: the worker's own token is not valid with these keys.
             values = str(key), str(secret), str(token or "")
             return {name.upper(): value for name, value in zip(_KEYS, values, strict=True)}
     if token or any(key or secret for key, secret in pairs):
@@ -110,10 +110,10 @@ def _credentials(connection: Connection, fields: dict[str, Any]) -> dict[str, st
     return {}
 
 
-def _name_unused(connection: Connection, fields: dict[str, Any]) -> None:
-    if binding := [path for path, value in fields.items() if value and path.startswith(_BINDING)]:
+def _check_unused(connection: Connection, fields: dict[str, Any]) -> None:
+    if unsupported := [path for path, value in fields.items() if value and path.startswith(_UNSUPPORTED)]:
         raise BadInput(
-            f"The connection {connection.conn_id} sets {', '.join(binding)}, which mpiflow cannot honour. "
+            f"The connection {connection.conn_id} sets {', '.join(unsupported)}, which mpiflow cannot honour. "
             "Use a connection without that. A FIPS, dual-stack or accelerated endpoint can be its endpoint_url."
         )
     other_services = [p for p in fields if p.startswith("service_config.") and not p.startswith("service_config.s3.")]

@@ -11,7 +11,7 @@ import jinja2
 from airflow.sdk import Asset, AssetAlias, BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, MPIFlowHook
+from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, HOOK_ARGUMENTS, MPIFlowHook
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
 from mpiflow.job import MPIJob, Source, from_form, parse_source
@@ -24,17 +24,17 @@ SourceArgument = Source | Mapping[str, Any] | str | XComArg
 """A URI, a source's fields, or what an initializer returned."""
 
 OverridesArgument = Mapping[str, Any] | str | XComArg | None
-"""Fields that take the place of a job's, as a dict or as YAML text. Keys may be dotted."""
+"""Fields that override a job's, as a dict or as YAML text. Keys may be dotted."""
 
 
 class Terminated(BaseException):
-    """The task's process got SIGTERM. Not an `Exception`, so that no retry loop on the way swallows it."""
+    """The task's process got SIGTERM. Not an `Exception`, so that no retry loop catches it."""
 
 
 class MPIFlowOperator(BaseOperator):
-    """The base of every operator here. See `MPIFlowHook` for the arguments, which `default_args` may also give."""
+    """The base of every operator here. See `MPIFlowHook` for the arguments, which `default_args` may also set."""
 
-    template_fields: Sequence[str] = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
+    template_fields: Sequence[str] = HOOK_ARGUMENTS
     ui_color = "#dcebfa"
 
     def __init__(
@@ -54,17 +54,11 @@ class MPIFlowOperator(BaseOperator):
         self.namespace = namespace
         self.aws_conn_id = aws_conn_id
         self.hub_conn_id = hub_conn_id
-        self._working_thread: int | None = None
+        self._executing_thread: int | None = None
 
     @cached_property
     def hook(self) -> MPIFlowHook:
-        return MPIFlowHook(
-            self.backend,
-            kubernetes_conn_id=self.kubernetes_conn_id,
-            namespace=self.namespace,
-            aws_conn_id=self.aws_conn_id,
-            hub_conn_id=self.hub_conn_id,
-        )
+        return MPIFlowHook(**{name: getattr(self, name) for name in HOOK_ARGUMENTS})
 
     @cached_property
     def client(self) -> Client:
@@ -77,7 +71,7 @@ class MPIFlowOperator(BaseOperator):
         jinja_env: jinja2.Environment | None = None,
         seen_oids: set[int] | None = None,
     ) -> Any:
-        """Airflow would pass over a frozen model in silence, so it gets the model's fields instead."""
+        """Renders a model as a dict of its fields, because Airflow silently skips a frozen model."""
         if isinstance(content, MPIJob):
             content = content.to_dict()
         elif isinstance(content, Source):
@@ -85,18 +79,18 @@ class MPIFlowOperator(BaseOperator):
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def on_kill(self) -> None:
-        """Airflow calls this in its SIGTERM handler, and would then let the work go on.
+        """Airflow calls this in its SIGTERM handler, and resumes the task's code if it returns.
 
-        The interrupted code may hold a lock that cleaning up needs, so unwind it first.
+        The interrupted code may hold a lock that the clean-up needs, so raise to unwind it first.
         """
-        if self._working_thread == threading.get_ident():
-            self._working_thread = None
+        if self._executing_thread == threading.get_ident():
+            self._executing_thread = None
             raise Terminated
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
-        """Let SIGTERM end the block, and spend Airflow's retries only on what a retry can cure."""
-        self._working_thread = threading.get_ident()
+    def _translate_errors(self) -> Iterator[None]:
+        """Maps SIGTERM and mpiflow's errors to Airflow's exceptions. Errors that a retry cannot fix skip retries."""
+        self._executing_thread = threading.get_ident()
         try:
             yield
         except Terminated:
@@ -108,13 +102,13 @@ class MPIFlowOperator(BaseOperator):
         except MpiflowError as error:
             raise AirflowException(str(error)) from None
         finally:
-            self._working_thread = None
+            self._executing_thread = None
 
-    def _say(self, line: str) -> None:
+    def _log_line(self, line: str) -> None:
         self.log.info("%s", line)
 
     def _load_job(self, job: object, overrides: object = None) -> MPIJob:
-        """Templates are filled in by now, so this is the first moment at which the job can be checked."""
+        """Call only while executing: a job cannot be validated until its templates are rendered."""
         if isinstance(job, str | Path):
             job = MPIJob.from_file(Path(self.dag.folder, Path(job).expanduser()))
         elif isinstance(job, Mapping):
@@ -125,8 +119,8 @@ class MPIFlowOperator(BaseOperator):
             return job
         return job.merged(overrides) if isinstance(overrides, Mapping) else from_form(job, str(overrides))
 
-    def _announce(self, context: Context, uri: str | None, extra: dict[str, Any]) -> None:
-        """Put `extra` on the event of each outlet. An alias comes to stand for `uri`."""
+    def _emit_asset_events(self, context: Context, uri: str | None, extra: dict[str, Any]) -> None:
+        """Adds `extra` to each outlet's event. An alias is resolved to `uri`."""
         for outlet in self.outlets:
             if isinstance(outlet, Asset):
                 context["outlet_events"][outlet].extra.update(extra)
@@ -136,9 +130,9 @@ class MPIFlowOperator(BaseOperator):
 
 
 def as_source(given: object, wanted: Source | None = None) -> Source:
-    """An input, in place of the job's `wanted`, whose globs and Secret still apply.
+    """Converts an operator's argument to a source that replaces `wanted`, whose globs and Secret still apply.
 
-    Of an initializer's result, that is the staged copy and its digest.
+    An initializer's result becomes the staged copy, pinned by its digest.
     """
     if isinstance(given, Mapping) and "bytes_transferred" in given:
         return Reference.model_validate(given).as_input(wanted)

@@ -58,7 +58,7 @@ def backend_params(backend: str = "kubernetes", namespace: str | None = None) ->
 
 
 def job_params(**defaults: Any) -> dict[str, Param]:
-    """A job's common settings in sections, with these defaults. An empty field leaves the job's own value."""
+    """A job's common settings in sections, with these defaults. An empty field keeps the job's own value."""
     params = {}
     for section, fields in _FIELDS.items():
         for name, (title, kind, description, constraints) in fields.items():
@@ -71,7 +71,7 @@ def job_params(**defaults: Any) -> dict[str, Param]:
 
 
 def job_from_params(params: Mapping[str, Any], job: MPIJob | Mapping[str, Any] | Path | None = None) -> dict[str, Any]:
-    """Within a task: `job` with the fields of `job_params` laid over it, checked, and fit for an XCom.
+    """Within a task: overrides `job` with the fields of `job_params`, validates it, and returns it as JSON data.
 
     The form's text is never treated as a template.
     """

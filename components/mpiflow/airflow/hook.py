@@ -1,4 +1,4 @@
-"""From Airflow's connections to a `Client`."""
+"""Builds a `Client` from Airflow's connections."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.locations import host_of, hub_endpoint
 
 DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
+HOOK_ARGUMENTS = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
 
 
 class MPIFlowHook(BaseHook):
@@ -21,7 +22,7 @@ class MPIFlowHook(BaseHook):
     :param backend: `kubernetes`, or `local` for the machine that the task runs on.
     :param kubernetes_conn_id: A connection of the cncf-kubernetes provider. If the default one does not exist, the
         pod's service account is used, or else the kubeconfig.
-    :param namespace: Takes the place of the connection's namespace.
+    :param namespace: Overrides the connection's namespace.
     :param aws_conn_id: S3 credentials for staging and collecting on the Airflow worker. Pods use the job's secrets.
     :param hub_conn_id: The same for Hugging Face: the password is the token, and the host, if any, the Hub's address.
     """
@@ -43,9 +44,8 @@ class MPIFlowHook(BaseHook):
         self.hub_conn_id = hub_conn_id or None
 
     def arguments(self) -> dict[str, Any]:
-        """What makes this hook again in another process: names, and no secret."""
-        names = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
-        return {name: getattr(self, name) for name in names}
+        """The arguments that rebuild this hook in another process. They hold no secret."""
+        return {name: getattr(self, name) for name in HOOK_ARGUMENTS}
 
     def get_conn(self) -> Client:
         if self.backend not in ("kubernetes", "local"):
@@ -66,7 +66,7 @@ class MPIFlowHook(BaseHook):
         return env
 
     def _kubernetes_client(self, env: dict[str, str]) -> Client:
-        # These take seconds to import, which parsing a DAG must not pay.
+        # These take seconds to import, which would slow down DAG parsing.
         from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
         from kubernetes.client import Configuration
         from kubernetes.config import ConfigException
@@ -76,7 +76,7 @@ class MPIFlowHook(BaseHook):
         in_cluster = any(value for key, value in hook.conn_extras.items() if key.endswith("in_cluster"))
 
         def connect() -> Any:
-            # Left alone, the provider loads into one global, which a triggerer would share among its clusters.
+            # By default the provider loads into a global, which a triggerer would share among its clusters.
             # With in_cluster it does so regardless, and there is only one such cluster.
             hook.client_configuration = None if in_cluster else Configuration()
             try:

@@ -6,6 +6,8 @@ from urllib.parse import quote, urlencode, urlsplit
 from airflow.sdk import BaseOperator, BaseOperatorLink
 from airflow.sdk.configuration import conf
 
+from mpiflow.airflow.task_instance import address
+
 if TYPE_CHECKING:
     from airflow.sdk.types import TaskInstanceKey
 
@@ -15,8 +17,7 @@ REPORT_KEY = "_mpiflow_report"
 def report_url(ti: Any) -> str:
     """Only a path, unless the site has set `[api] base_url`."""
     root = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
-    task = {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id}
-    return f"{root}/mpiflow/report?{urlencode(task | {'map_index': -1 if ti.map_index is None else ti.map_index})}"
+    return f"{root}/mpiflow/report?{urlencode(address(ti))}"
 
 
 class ReportLink(BaseOperatorLink):

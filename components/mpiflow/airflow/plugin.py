@@ -1,4 +1,4 @@
-"""Serves the report that a task left in an XCom, to whoever may read that XCom."""
+"""Serves the report that a task stored in an XCom, to users who may read that XCom."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +38,7 @@ def _report_app() -> "ASGIApp":
             stored: Any = session.query(XComModel.value).filter_by(**where).scalar()
         if not isinstance(stored, dict):
             return PlainTextResponse("The report appears here once the task has seen its run end.", status_code=404)
-        # Any task can write an XCom, so the page gets no script and none of Airflow's origin.
+        # Any task can write an XCom, so the page runs no script and does not share Airflow's origin.
         policy = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
         return HTMLResponse(stored["html"], headers={"Content-Security-Policy": policy})
 

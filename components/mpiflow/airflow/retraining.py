@@ -8,8 +8,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 from pydantic import ValidationError
 
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
+from mpiflow.airflow.run_operator import parse_run_name
 from mpiflow.airflow.training import MPIJobOperator
-from mpiflow.airflow.waiting import run_of
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
 from mpiflow.workflows import retraining
@@ -66,7 +66,7 @@ class PlanRetrainingOperator(MPIFlowOperator):
         self.force = force
 
     def execute(self, context: Context) -> dict[str, Any]:
-        with self._working():
+        with self._translate_errors():
             plan = retraining.plan(
                 self.client,
                 self._load_job(self.job, self.overrides),
@@ -78,12 +78,12 @@ class PlanRetrainingOperator(MPIFlowOperator):
                 holdout=as_source(self.holdout) if self.holdout else None,
                 score_overrides=self.score_overrides,
                 secret=self.secret,
-                compare_with_base=_switch("compare_with_base", self.compare_with_base),
-                warm_start=_switch("warm_start", self.warm_start),
-                force=_switch("force", self.force),
-                on_log=self._say,
+                compare_with_base=_parse_bool("compare_with_base", self.compare_with_base),
+                warm_start=_parse_bool("warm_start", self.warm_start),
+                force=_parse_bool("force", self.force),
+                on_log=self._log_line,
             )
-        self._say(plan.reason)
+        self._log_line(plan.reason)
         if not plan.train:
             context["ti"].xcom_push("reason", plan.reason)
             raise AirflowSkipException(plan.reason)
@@ -111,7 +111,7 @@ class ScoreOperator(MPIJobOperator):
     def _job(self) -> MPIJob | None:
         if self.role not in ("candidate", "current"):
             raise BadInput(f"role is {self.role!r}. Set it to 'candidate' or 'current'.")
-        return retraining.scoring_jobs(self.client, _plan(self.plan), run_of(self.run)).get(self.role)
+        return retraining.scoring_jobs(self.client, _parse_plan(self.plan), parse_run_name(self.run)).get(self.role)
 
 
 class PromoteOperator(MPIFlowOperator):
@@ -136,27 +136,29 @@ class PromoteOperator(MPIFlowOperator):
         self.current: Any = current
 
     def execute(self, context: Context) -> dict[str, Any]:
-        with self._working():
-            verdict = retraining.promote(self.client, _plan(self.plan), run_of(self.run), self.candidate, self.current)
-        self._say(verdict.reason)
+        with self._translate_errors():
+            verdict = retraining.promote(
+                self.client, _parse_plan(self.plan), parse_run_name(self.run), self.candidate, self.current
+            )
+        self._log_line(verdict.reason)
         result = verdict.model_dump(mode="json")
         if not verdict.promoted:
             for key, value in result.items():
                 context["ti"].xcom_push(key, value)
             raise AirflowSkipException(verdict.reason)
-        self._announce(context, verdict.pointer, result)
+        self._emit_asset_events(context, verdict.pointer, result)
         return result
 
 
-def _switch(name: str, value: object) -> bool:
-    """A template gives the text "False"."""
+def _parse_bool(name: str, value: object) -> bool:
+    """A rendered template is text, such as "False"."""
     text = str(value).strip().lower()
     if text not in ("true", "yes", "1", "false", "no", "0", "none", ""):
         raise BadInput(f"{name} is {value!r}. Set it to True or False.")
     return text in ("true", "yes", "1")
 
 
-def _plan(value: object) -> retraining.Plan:
+def _parse_plan(value: object) -> retraining.Plan:
     try:
         return retraining.Plan.model_validate(value)
     except ValidationError:

@@ -1,12 +1,12 @@
-"""Waiting for a run that something else started."""
+"""The sensor that waits for a run that something else started."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, XComArg
 
-from mpiflow.airflow.trigger import MPIJobTrigger
-from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
+from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
+from mpiflow.airflow.trigger import MPIJobTrigger, dump_cursor, load_cursor
 from mpiflow.errors import BadInput, RunNotFound, Unavailable
 from mpiflow.model.record import run_name
 
@@ -41,9 +41,9 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
         self.deferrable = deferrable
 
     def execute(self, context: Context) -> Any:
-        with self._working():
+        with self._translate_errors():
             name = self._name()
-            self._attach(context, name)
+            self._publish_run(context, name)
             if self.deferrable:
                 trigger = MPIJobTrigger(
                     connection=self.hook.arguments(),
@@ -51,15 +51,14 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
                     waiter=str(context["ti"].id),
                     retry_interval=self.poke_interval,
                 )
-                self._hand_over(context, trigger, self.timeout)
+                self._defer_to(context, trigger, self.timeout)
         return super().execute(context)
 
     def poke(self, context: Context) -> PokeReturnValue:
-        # In reschedule mode each poke is a new process, so the place in the log is kept by Airflow.
-        store, waiter = context["task_state_store"], str(context["ti"].id)
-        saved = store.get(_STATE_KEY)
-        cursor = str(saved["cursor"]) if isinstance(saved, dict) and saved.get("waiter") == waiter else ""
-        with self._working():
+        # In reschedule mode each poke is a new process, so the log cursor is stored in Airflow.
+        store, try_id = context["task_state_store"], str(context["ti"].id)
+        cursor = load_cursor(store.get(_STATE_KEY), try_id)
+        with self._translate_errors():
             try:
                 run = self.client.get(self._name())
                 update = run.poll(cursor)
@@ -67,20 +66,20 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
                 self.log.info("Still waiting: %s", error)
                 return PokeReturnValue(False)
             for line in update.lines:
-                self._say(line)
+                self._log_line(line)
             if update.status.phase.final:
                 return PokeReturnValue(True, self._wait(context, run, update.cursor))
-        store.set(_STATE_KEY, {"version": 1, "waiter": waiter, "cursor": update.cursor})
+        store.set(_STATE_KEY, dump_cursor(try_id, update.cursor))
         return PokeReturnValue(False)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         self.run_name = event["run"]
-        with self._working():
+        with self._translate_errors():
             return self._wait(context, self.client.get(event["run"]), event["cursor"])
 
     def _name(self) -> str:
         if self.run:
-            return run_of(self.run)
+            return parse_run_name(self.run)
         if not (self.job_name and self.key):
             raise BadInput(f"{self.task_id} does not say what to wait for. Give it run, or job_name and key.")
         return run_name(self.job_name, str(self.key))

@@ -17,7 +17,7 @@ class _InitializerOperator(MPIFlowOperator):
     :param source: A URI, or a dict with `uri` and any of `include`, `exclude`, `digest` and `secret`.
     :param workspace: Where to stage it. The default is the job's, and else the site's.
     :param job: In place of `source`: the job whose input to stage. If it has none, the task returns nothing.
-    :param overrides: Fields that take the place of the job's.
+    :param overrides: Fields that override the job's.
     """
 
     template_fields: Sequence[str] = (*MPIFlowOperator.template_fields, "source", "workspace", "job", "overrides")
@@ -41,17 +41,19 @@ class _InitializerOperator(MPIFlowOperator):
         self.overrides = overrides
 
     def execute(self, context: Context) -> dict[str, Any] | None:
-        with self._working():
-            source, job = self._wanted()
+        with self._translate_errors():
+            source, job = self._source_and_job()
             if source is None:
                 self.log.info("The job has no %s, so there is nothing to stage.", self._input)
                 return None
-            staged = self.client.stage(source, workspace=self.workspace or None, job=job, on_log=self._say)
+            staged = self.client.stage(source, workspace=self.workspace or None, job=job, on_log=self._log_line)
         self.log.info("Staged %s as %s (%s).", staged.source, staged.uri, staged.digest)
-        self._announce(context, staged.uri, {"uri": staged.uri, "source": staged.source, "digest": staged.digest})
+        self._emit_asset_events(
+            context, staged.uri, {"uri": staged.uri, "source": staged.source, "digest": staged.digest}
+        )
         return staged.model_dump(mode="json") | ({"globs": globs} if (globs := globs_of(source)) else {})
 
-    def _wanted(self) -> tuple[Source | None, MPIJob | None]:
+    def _source_and_job(self) -> tuple[Source | None, MPIJob | None]:
         if not self.source and self.job is None:
             raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
         job = None if self.job is None else self._load_job(self.job, self.overrides)
@@ -77,7 +79,7 @@ class MirrorOperator(MPIFlowOperator):
     :param include: Copy only the files that match one of these globs.
     :param exclude: Leave out the files that match one of these globs.
     :param secret: The Secret with the credentials for both ends.
-    :param workspace: Where files wait on their way. The default is the site's.
+    :param workspace: The volume that files pass through. The default is the site's.
     """
 
     template_fields: Sequence[str] = (
@@ -106,16 +108,16 @@ class MirrorOperator(MPIFlowOperator):
         self.workspace = workspace
 
     def execute(self, context: Context) -> dict[str, Any]:
-        lists = {name: _listed(getattr(self, name)) for name in ("sources", "include", "exclude")}
-        with self._working():
+        lists = {name: _as_list(getattr(self, name)) for name in ("sources", "include", "exclude")}
+        with self._translate_errors():
             result = self.client.call(
                 "mirror", {"to": self.to, **lists}, workspace=self.workspace or None, secret=self.secret or None
             )
         for copy in result["mirrored"]:
             self.log.info("%s is in the mirror %s (%s).", copy["source"], result["to"], copy["digest"])
-        self._announce(context, result["to"], result)
+        self._emit_asset_events(context, result["to"], result)
         return result
 
 
-def _listed(value: str | Sequence[str] | None) -> list[str]:
+def _as_list(value: str | Sequence[str] | None) -> list[str]:
     return [item.strip() for item in ([value] if isinstance(value, str) else value or ()) if item.strip()]

@@ -1,4 +1,4 @@
-"""The four steps, wired."""
+"""`training_steps`: the four training operators, connected in a task group."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def training_steps(
 ) -> TrainingSteps:
     """Stage the job's dataset and model side by side, train, and collect, also after a failure.
 
-    :param dataset: Takes the place of the job's dataset, whose globs and Secret still apply. It may be a task's output.
+    :param dataset: Replaces the job's dataset, whose globs and Secret still apply. It may be a task's output.
     :param model: The same for the model.
     :param train_args: For the `MPIJobOperator` alone, such as `deferrable`, `execution_timeout` or `outlets`.
     :param common: For all four operators, such as `backend`, `namespace` or `retries`.
@@ -54,6 +54,6 @@ def training_steps(
             **{**common, **(train_args or {})},
         )
         collect = CollectCheckpointsOperator(task_id="collect", run=XComArg(train, "run"), **common)
-        # A DAG run takes its state from its last tasks, so a good collection would hide a failed training.
+        # A DAG run takes its state from its last tasks, so a successful `collect` would hide a failed training.
         EmptyOperator(task_id="done").set_upstream([train, collect])
     return TrainingSteps(group, staged_dataset, staged_model, train, collect)

@@ -1,4 +1,4 @@
-"""Operators that run a job and collect what it leaves."""
+"""Operators that run a job and collect its checkpoints and model."""
 
 import time
 from collections.abc import Sequence
@@ -17,14 +17,15 @@ from airflow.sdk.exceptions import (
 )
 
 from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated, as_source
-from mpiflow.airflow.run_identity import Try, failed_tasks
+from mpiflow.airflow.run_identity import TaskTry
+from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
+from mpiflow.airflow.task_instance import failed_tasks
 from mpiflow.airflow.trigger import TIMED_OUT, MPIJobTrigger
-from mpiflow.airflow.waiting import DEFERRABLE, RunOperator, run_of
 from mpiflow.errors import BadInput, KeyConflict, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.run import Run
 
-# The trigger keeps the deadline itself. Airflow's own timeout is for when no triggerer is running.
+# The trigger enforces the deadline itself. Airflow's own timeout is for when no triggerer is running.
 _DEFERRAL_SLACK = timedelta(minutes=1)
 
 
@@ -34,12 +35,12 @@ class MPIJobOperator(RunOperator):
     A retry adopts the run, or resumes it if it failed. Clearing the task after it succeeded trains again.
 
     :param job: An `MPIJob` or a dict of its fields, with templates at any depth, or the path of a job file.
-    :param overrides: Fields that take the place of the job's.
-    :param dataset: Takes the place of the job's dataset, whose globs and Secret still apply.
+    :param overrides: Fields that override the job's.
+    :param dataset: Replaces the job's dataset, whose globs and Secret still apply.
     :param model: The same for the model.
     :param deferrable: Wait in the triggerer, and hold no worker slot.
     :param abandon_after: The run ends once no try has watched it for this long, plus `retry_delay`. This frees the
-        GPUs when Airflow had no chance to cancel. With `None` it runs on.
+        GPUs when Airflow had no chance to cancel. With `None` it keeps running.
     """
 
     template_fields: Sequence[str] = (*RunOperator.template_fields, "job", "overrides", "dataset", "model")
@@ -63,19 +64,19 @@ class MPIJobOperator(RunOperator):
         self.model = model
         self.deferrable = deferrable
         self.abandon_after = abandon_after
-        self._try: Try | None = None
+        self._try: TaskTry | None = None
 
     def execute(self, context: Context) -> dict[str, Any] | None:
-        self._try = this_try = Try(context)
-        with self._working():
+        self._try = this_try = TaskTry(context)
+        with self._translate_errors():
             try:
                 if (job := self._job()) is None:
                     return None
                 run = self._submit(job, this_try)
-                self._attach(context, run.id)
+                self._publish_run(context, run.id)
                 if self.deferrable:
                     self._defer(context, run, this_try)
-                return self._deliver(context, run, this_try)
+                return self._finish(context, run, this_try)
             except (TaskDeferred, AirflowTaskTimeout):
                 raise  # After a timeout, Airflow calls on_kill.
             except Terminated:
@@ -90,20 +91,20 @@ class MPIJobOperator(RunOperator):
                 raise
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        self._try = Try(context)
+        self._try = TaskTry(context)
         self.run_name = event["run"]
-        with self._working():
+        with self._translate_errors():
             if event["timed_out"]:
                 self._cancel(TIMED_OUT)  # Again, in case the triggerer could not reach the cluster.
                 raise AirflowTaskTimeout(f"{self.run_name} was cancelled: {TIMED_OUT}.")
-            return self._deliver(context, self.client.get(event["run"], lease=self._lease), self._try, event["cursor"])
+            return self._finish(context, self.client.get(event["run"], lease=self._lease), self._try, event["cursor"])
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralError, TaskDeferralTimeout) as error:
             # The trigger failed or timed out, and Airflow calls no on_kill for either.
-            self._try = Try(context)
+            self._try = TaskTry(context)
             self._cancel(f"its Airflow task could wait no longer ({error})")
             raise
 
@@ -112,7 +113,7 @@ class MPIJobOperator(RunOperator):
         self._cancel("its Airflow task timed out or was stopped")
 
     def _job(self) -> MPIJob | None:
-        """What to run. A subclass may find that there is nothing."""
+        """The job to run. A subclass returns None if there is nothing to run."""
         job = self._load_job(self.job, self.overrides)
         given = {"dataset": self.dataset, "model": self.model}
         return job.merged({name: as_source(it, job.inputs.get(name)) for name, it in given.items() if it})
@@ -121,7 +122,7 @@ class MPIJobOperator(RunOperator):
     def _lease(self) -> timedelta | None:
         return None if self.abandon_after is None else self.abandon_after + self.retry_delay
 
-    def _submit(self, job: MPIJob, this_try: Try) -> Run:
+    def _submit(self, job: MPIJob, this_try: TaskTry) -> Run:
         def submit(key: str) -> Run:
             run = self.client.submit(job, key, owner=this_try.owner, lease=self._lease, origin=this_try.origin)
             self.log.info("This task's run is %s.", run.id)
@@ -141,7 +142,7 @@ class MPIJobOperator(RunOperator):
                     return submit(this_try.key)
         return submit(this_try.new_key(job.name))
 
-    def _defer(self, context: Context, run: Run, this_try: Try) -> None:
+    def _defer(self, context: Context, run: Run, this_try: TaskTry) -> None:
         deadline = timeout = None
         if self.execution_timeout:
             deadline = (context["ti"].start_date + self.execution_timeout).timestamp()
@@ -154,11 +155,11 @@ class MPIJobOperator(RunOperator):
             lease=None if self._lease is None else self._lease.total_seconds(),
             deadline=deadline,
         )
-        self._hand_over(context, trigger, timeout)
+        self._defer_to(context, trigger, timeout)
 
-    def _deliver(self, context: Context, run: Run, this_try: Try, cursor: str = "") -> dict[str, Any]:
+    def _finish(self, context: Context, run: Run, this_try: TaskTry, cursor: str = "") -> dict[str, Any]:
         result = self._wait(context, run, cursor)
-        this_try.note_success()
+        this_try.record_success()
         return result
 
     def _find(self) -> Run | None:
@@ -178,7 +179,7 @@ class MPIJobOperator(RunOperator):
 
 
 class CollectCheckpointsOperator(RunOperator):
-    """Publishes what a run left, whether it succeeded or not, and returns its `checkpoint`, `model` and `metrics`.
+    """Collects a run's results, whether it succeeded or not, and returns its `checkpoint`, `model` and `metrics`.
 
     A DAG run takes its state from its last tasks. So after collecting, this fails if a task before it has failed,
     unless a later task follows both.
@@ -210,21 +211,21 @@ class CollectCheckpointsOperator(RunOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         if not self.run:
-            self._pass_on_failure(context, {})
+            self._propagate_failure(context, {})
             raise AirflowSkipException("No run was started, so there is nothing to collect.")
-        with self._working():
-            run = self.client.get(run_of(self.run))
-            self._attach(context, run.id)
-            collection = run.collect(self.to or None, keep=_count(self.keep), secret=self.secret or None)
-            self._keep_report(context, run)
+        with self._translate_errors():
+            run = self.client.get(parse_run_name(self.run))
+            self._publish_run(context, run.id)
+            collection = run.collect(self.to or None, keep=_parse_keep(self.keep), secret=self.secret or None)
+            self._store_report(context, run)
             result = {"run": run.id, "phase": run.status().phase.value, **collection.model_dump(mode="json")}
         self.log.info("Model: %s. Newest checkpoint: %s.", collection.model or "none", collection.checkpoint or "none")
         summary = {key: result[key] for key in ("run", "phase", "model", "model_digest", "checkpoint", "metrics")}
-        self._pass_on_failure(context, result)
-        self._announce(context, collection.model, summary)
+        self._propagate_failure(context, result)
+        self._emit_asset_events(context, collection.model, summary)
         return result
 
-    def _pass_on_failure(self, context: Context, result: dict[str, Any]) -> None:
+    def _propagate_failure(self, context: Context, result: dict[str, Any]) -> None:
         hidden = [
             task.task_id for task in self.upstream_list if not task.downstream_task_ids & self.downstream_task_ids
         ]
@@ -235,7 +236,7 @@ class CollectCheckpointsOperator(RunOperator):
             raise AirflowFailException(f"{done}, but {', '.join(failed)} did not succeed. Its log says why.")
 
 
-def _count(keep: object) -> int | None:
+def _parse_keep(keep: object) -> int | None:
     if keep is None or keep == "":
         return None
     if not str(keep).isdecimal() or int(str(keep)) < 1:

@@ -1,16 +1,16 @@
-"""Waiting for a run in the triggerer. Everything that can block runs in a thread."""
+"""The trigger that waits for a run in the triggerer. Everything that can block runs in a thread."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 
 from airflow.sdk.bases.xcom import BaseXCom
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from mpiflow.airflow.hook import MPIFlowHook
-from mpiflow.airflow.run_identity import TaskIdentity, state_in_airflow
+from mpiflow.airflow.task_instance import address, current_state
 from mpiflow.errors import RunNotFound, Unavailable
 from mpiflow.run import Run
 
@@ -18,7 +18,17 @@ CURSOR_KEY = "_mpiflow_log_cursor"
 TIMED_OUT = "the Airflow task's execution_timeout passed"
 # A scheduler that resumes a task before it has seen the deferring worker exit takes that exit for the end of the try,
 # and fails it with "the task instance's state attribute is queued".
-LEAST_DEFERRAL_SECONDS = 20
+_MIN_DEFERRAL_SECONDS = 20
+
+
+def dump_cursor(try_id: str, cursor: str = "") -> dict[str, Any]:
+    """The stored form of a try's position in the run's log."""
+    return {"version": 1, "waiter": try_id, "cursor": cursor}
+
+
+def load_cursor(stored: object, try_id: str) -> str:
+    """Ignores another try's cursor, so that each try's log starts at the beginning."""
+    return str(stored["cursor"]) if isinstance(stored, dict) and stored.get("waiter") == try_id else ""
 
 
 class MPIJobTrigger(BaseTrigger):
@@ -26,12 +36,12 @@ class MPIJobTrigger(BaseTrigger):
 
     :param connection: `MPIFlowHook.arguments()`.
     :param mpi_run: The run's name.
-    :param waiter: Names the try that waits.
-    :param owns: Whether the run is that try's own, to cancel. If not, the run need not exist yet.
-    :param lease: Seconds for which each step keeps the run alive.
+    :param waiter: The id of the try that waits.
+    :param owns: Whether that try owns the run, and so may cancel it. If not, the run need not exist yet.
+    :param lease: Seconds for which each renewal keeps the run alive.
     :param deadline: When to cancel the run, in seconds since the epoch. Airflow does not apply `execution_timeout`
         to a deferred task.
-    :param retry_interval: Seconds between looks for a run that cannot be reached or does not exist yet.
+    :param retry_interval: Seconds between checks for a run that cannot be reached or does not exist yet.
     """
 
     def __init__(
@@ -56,16 +66,12 @@ class MPIJobTrigger(BaseTrigger):
         self._run: Run | None = None
         self._cursor = ""
 
-    def bookmark(self, cursor: str = "") -> dict[str, Any]:
-        """The value of the XCom that holds this waiter's place in the log."""
-        return {"version": 1, "waiter": self.waiter, "cursor": cursor}
-
     def serialize(self) -> tuple[str, dict[str, Any]]:
         names = ("connection", "mpi_run", "waiter", "owns", "lease", "deadline", "retry_interval")
         return "mpiflow.airflow.trigger.MPIJobTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        earliest = time.monotonic() + LEAST_DEFERRAL_SECONDS
+        earliest = time.monotonic() + _MIN_DEFERRAL_SECONDS
         limit = asyncio.timeout(None if self.deadline is None else self.deadline - time.time())
         try:
             async with limit:
@@ -73,18 +79,18 @@ class MPIJobTrigger(BaseTrigger):
         except TimeoutError:
             if not limit.expired():
                 raise
-            # Here, since the task may wait long for a worker to resume on.
+            # Cancel now: the task may wait a long time for a worker to resume on.
             await asyncio.to_thread(self._cancel, TIMED_OUT)
         except RunNotFound:
-            pass  # Somebody deleted it. The operator meets the same error, and reports it.
+            pass  # The run was deleted. The operator gets the same error, and reports it.
         if self.trigger_id is not None:  # Only a triggerer sets it, and `airflow dags test` has no scheduler.
             await asyncio.sleep(earliest - time.monotonic())
-        # All that the operator needs, since `airflow dags test` passes on nothing but the event.
+        # The event holds all that the operator needs, because `airflow dags test` passes it nothing else.
         outcome = {"run": self.mpi_run, "cursor": self._cursor, "timed_out": limit.expired()}
         yield TriggerEvent(outcome)  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
-        # One call to one thread: Airflow cancels this coroutine after a second, but a thread runs on.
+        # One call to one thread: Airflow cancels this coroutine after a second, but cannot stop a thread.
         await asyncio.to_thread(self._cancel_unless_moved)
 
     async def _follow(self) -> None:
@@ -93,18 +99,18 @@ class MPIJobTrigger(BaseTrigger):
         async for update in run.follow_async(self._cursor):
             self._cursor = update.cursor
             if update.lines:
-                await asyncio.to_thread(self._write, update.lines, update.cursor)
+                await asyncio.to_thread(self._log_lines, update.lines, update.cursor)
 
     async def _find(self) -> Run:
-        said = ""
+        last_error = ""
         while True:
             try:
                 return await asyncio.to_thread(self._open)
             except (Unavailable, RunNotFound) as error:
                 if self.owns and isinstance(error, RunNotFound):
                     raise
-                if str(error) != said:
-                    self.log.info("Still waiting: %s", said := str(error))
+                if str(error) != last_error:
+                    self.log.info("Still waiting: %s", last_error := str(error))
             await asyncio.sleep(self.retry_interval)
 
     def _open(self) -> Run:
@@ -118,7 +124,7 @@ class MPIJobTrigger(BaseTrigger):
         if not self.owns:
             return
         try:
-            moved = self.task_instance is not None and state_in_airflow(self._task) == "deferred"
+            moved = self.task_instance is not None and current_state(self.task_instance) == "deferred"
         except Exception:
             moved = False
         if not moved:
@@ -135,27 +141,18 @@ class MPIJobTrigger(BaseTrigger):
         except (Unavailable, RunNotFound) as error:
             self.log.warning("Could not cancel %s: %s", self.mpi_run, error)
 
-    @property
-    def _task(self) -> TaskIdentity:
-        return cast(TaskIdentity, self.task_instance)
-
-    def _xcom_address(self) -> dict[str, Any]:
-        ti = self._task
-        return {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id, "map_index": ti.map_index}
-
     def _saved_cursor(self) -> str:
-        """A trigger starts afresh in a restarted triggerer, and an XCom is the only thing of its own it can keep."""
+        """A restarted triggerer starts the trigger again, and an XCom is the only state that a trigger can store."""
         if self.task_instance is None:
             return ""
-        saved = BaseXCom.get_one(key=CURSOR_KEY, **self._xcom_address())
-        return str(saved["cursor"]) if isinstance(saved, dict) and saved.get("waiter") == self.waiter else ""
+        return load_cursor(BaseXCom.get_one(key=CURSOR_KEY, **address(self.task_instance)), self.waiter)
 
-    def _write(self, lines: list[str], cursor: str) -> None:
+    def _log_lines(self, lines: list[str], cursor: str) -> None:
         for line in lines:
             self.log.info("%s", line)
         if self.task_instance is None:
             return
         try:
-            BaseXCom.set(CURSOR_KEY, self.bookmark(cursor), **self._xcom_address())
-        except Exception as error:  # At worst some lines come twice, which is no reason to end the training.
+            BaseXCom.set(CURSOR_KEY, dump_cursor(self.waiter, cursor), **address(self.task_instance))
+        except Exception as error:  # At worst some lines are repeated, so keep going.
             self.log.debug("Could not save the place in the log: %s", error)

@@ -41,7 +41,7 @@ _MODULES = {"STEP_IMAGE": "authoring", "download": "artifacts"}
 
 
 def __getattr__(name: str) -> Any:
-    # A running step imports this package too, and there kfp leaves out the half of itself that builds components.
+    # Lazy, because a running step imports this package too, and at run time kfp omits its authoring API.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:

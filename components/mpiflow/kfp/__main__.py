@@ -14,11 +14,11 @@ from mpiflow.kfp import components
 from mpiflow.kfp.authoring import STEP_IMAGE, Step
 
 
-def standalone(step: Step) -> Any:
-    """The step as a pipeline of one task.
+def as_pipeline(step: Step) -> Any:
+    """Wraps the step in a pipeline of one task.
 
-    A plain component file cannot turn caching off or retries on: KFP drops both when it loads one. Inside a pipeline
-    they stay. KFP cannot pass on an artifact that was left out, so the optional ones are no inputs here.
+    KFP drops the caching and retry settings of a plain component file, but keeps those inside a pipeline. It cannot
+    forward an omitted artifact, so optional artifact inputs are removed.
     """
     spec = copy.deepcopy(step.component_spec)
     spec.name = f"mpiflow-{spec.name}"
@@ -47,7 +47,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, step in vars(components).items():
         if isinstance(step, Step):
-            compiler.Compiler().compile(standalone(step), str(folder / f"{name}.yaml"))
+            compiler.Compiler().compile(as_pipeline(step), str(folder / f"{name}.yaml"))
 
 
 if __name__ == "__main__":

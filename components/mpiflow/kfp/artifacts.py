@@ -1,4 +1,4 @@
-"""KFP artifacts that point at data. KFP copies every artifact into each step that takes it, so none holds any."""
+"""KFP artifacts as references. They hold no data, because KFP copies an artifact into every step that takes it."""
 
 import json
 import os
@@ -20,8 +20,8 @@ STORE_SECRET = "mpiflow-kfp-store"
 """Holds the address and credentials of KFP's own store."""
 
 
-def point(artifact: dsl.Artifact, uri: str | None, **details: Any) -> None:
-    """An empty `uri` says that there is no such data."""
+def set_reference(artifact: dsl.Artifact, uri: str | None, **details: Any) -> None:
+    """Points the artifact at `uri`. An empty `uri` means that there is no data."""
     artifact.metadata.update(
         {"uri": uri or "", **{name: value for name, value in details.items() if value is not None}}
     )
@@ -29,52 +29,59 @@ def point(artifact: dsl.Artifact, uri: str | None, **details: Any) -> None:
 
 
 def target(artifact: dsl.Artifact | None) -> str:
-    """Where an artifact's data is. One from another component holds its data itself."""
+    """The URI of an artifact's data: what a reference points at, or else the artifact's own URI."""
     if artifact is None:
         return ""
-    if ours := Reference.parse(artifact.metadata):
-        return ours.location() if ours.run or ours.pointer else ours.uri
+    if reference := Reference.parse(artifact.metadata):
+        return reference.location() if reference.run or reference.pointer else reference.uri
     scheme, _, rest = str(artifact.uri).partition("://")
     # `minio` is KFP's name for its own S3 store. A query holds settings for KFP's client.
     return f"s3://{rest.partition('?')[0]}" if scheme in ("minio", "s3") else str(artifact.uri)
 
 
 def as_input(artifact: dsl.Artifact, wanted: Source) -> Source:
-    """An artifact as an input. `wanted` has its address, with the job's globs and Secret."""
-    if ours := Reference.parse(artifact.metadata):
-        return ours.as_input(wanted)
+    """Converts an artifact to a job's input. `wanted` has the artifact's URI and the job's globs and Secret."""
+    if reference := Reference.parse(artifact.metadata):
+        return reference.as_input(wanted)
     if on_server() and artifact.uri.startswith("minio://") and not wanted.secret:
-        return wanted.model_copy(update={"secret": STORE_SECRET})  # With none, the bucket would be looked for at AWS.
+        return wanted.model_copy(update={"secret": STORE_SECRET})  # Otherwise the request would go to AWS.
     return wanted
 
 
-def source_of(artifact: dsl.Artifact | None, text: str) -> Source | None:
-    """A parameter that takes an artifact or a source, where there is no job."""
+def to_source(artifact: dsl.Artifact | None, text: str) -> Source | None:
+    """The source for a step that takes either an artifact or text, and has no job."""
     if artifact is not None and (uri := target(artifact)):
         return as_input(artifact, parse_source(uri))
     return parse_source(text) if text else None
 
 
-def job_with(form: Mapping[str, Any], **given: dsl.Artifact | None) -> MPIJob:
-    """The form's job, with these artifacts in place of its inputs."""
+def build_job(form: Mapping[str, Any], **given: dsl.Artifact | None) -> MPIJob:
+    """Builds the job from a step's parameters, with these artifacts in place of its inputs."""
     uris = {name: uri for name, artifact in given.items() if (uri := target(artifact))}
     job = from_form(**form, **{f"{name}.uri": uri for name, uri in uris.items()})
     return job.merged({name: as_input(given[name], job.merged({name: uri}).inputs[name]) for name, uri in uris.items()})
 
 
 def download(artifact: dsl.Artifact, folder: str | os.PathLike[str] | None = None) -> Path:
-    """The files of an artifact, for a step of your own. One of mpiflow's is fetched and verified first."""
-    ours = Reference.parse(artifact.metadata)
-    return ours.download(Path(folder) if folder else None) if ours else Path(artifact.path)
+    """The path of an artifact's files, for a step of your own. A reference is downloaded and verified first."""
+    reference = Reference.parse(artifact.metadata)
+    return reference.download(Path(folder) if folder else None) if reference else Path(artifact.path)
 
 
-def point_at_model(artifact: dsl.Model, run: Run, left: Collection, secret: str | None = None) -> None:
+def set_model_reference(artifact: dsl.Model, run: Run, collection: Collection, secret: str | None = None) -> None:
     record = run.record()
-    store = store_of(record, secret) if left.model else {}
-    point(artifact, left.model, digest=left.model_digest, checkpoint=left.checkpoint, run=run.id, **store)
+    store = store_access(record, secret) if collection.model else {}
+    set_reference(
+        artifact,
+        collection.model,
+        digest=collection.model_digest,
+        checkpoint=collection.checkpoint,
+        run=run.id,
+        **store,
+    )
 
 
-def store_of(record: Record, secret: str | None = None) -> dict[str, str | None]:
+def store_access(record: Record, secret: str | None = None) -> dict[str, str | None]:
     """What a later step needs to read a run's store."""
     secret = secret or record.job.checkpoints.secret
     return {"secret": secret, "namespace": record.context.get("namespace")} if secret else {}

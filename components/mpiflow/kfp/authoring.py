@@ -1,4 +1,4 @@
-"""Makes a KFP component of a step function, with KFP's unsafe defaults turned round."""
+"""Builds a KFP component from a step function, with caching and retry defaults that suit a long job."""
 
 import copy
 import inspect
@@ -25,7 +25,7 @@ STEP_IMAGE = os.environ.get("MPIFLOW_KFP_IMAGE") or f"localhost/mpiflow-kfp:{ver
 
 # Argo counts this from the start of a task's first try, and ends later tries when it is up. KFP's default is an hour.
 RETRY_WINDOW = "8760h"
-# With no policy, Argo retries either a step that exits or one whose pod is lost, as the server is set up, and not both.
+# With no policy, Argo retries either a failed step or a lost pod, depending on the server's settings, but not both.
 RETRY_POLICY = os.environ.get("MPIFLOW_KFP_RETRY_POLICY", "Always")
 
 # A server resolves these only as an input's whole value. In a longer key, every pipeline run would share one job.
@@ -36,9 +36,10 @@ _PLACEHOLDERS = (
     dsl.PIPELINE_TASK_NAME_PLACEHOLDER,
 )
 
-# KFP's usual script, but for three things. It imports the step, where KFP would paste in its source, and keeps the
-# inputs out of the log. Python replaces the shell, so it gets the signals. And the inputs are `$0`, the one argument in
-# which kfp.local does not replace `python3` with the path of its own interpreter.
+# Differs from KFP's own script in these ways:
+# - It imports the step instead of embedding its source, and keeps the inputs out of the log.
+# - It uses exec, so that Python receives signals.
+# - The inputs are `$0`, the only argument in which kfp.local does not replace `python3` with its interpreter's path.
 _SCRIPT = """\
 program_path=$(mktemp -d)
 echo 'import logging
@@ -53,7 +54,7 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
     """A component whose tasks are never cached: KFP's cache key cannot see a bucket, a volume or a Hub branch.
 
     Besides its inputs, a call takes `step_image`, which may be a pipeline parameter.
-    `decision` names an output that is meant for `dsl.If`, and that the function also gives as `Output`.
+    `decision` names an output that is meant for `dsl.If`, and that the function also returns as `Output`.
     """
 
     def __init__(self, function: Callable[..., Any], *, retries: int = 0, decision: str | None = None) -> None:
@@ -69,29 +70,29 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
     def __call__(self, *positional: Any, step_image: Any = None, **given: Any) -> dsl.PipelineTask:
         if "pipeline_run" in self.component_spec.inputs:
             given.setdefault("pipeline_run", dsl.PIPELINE_JOB_ID_PLACEHOLDER)
-        arguments, spliced = self._arguments(given)
+        arguments, extra_inputs = self._arguments(given)
         if "pipeline_run" not in arguments:
             # Inputs are part of the cache key, so this holds even if kfp.Client is told to turn caching on.
-            arguments["pipeline_run"] = spliced["pipeline_run"] = dsl.PIPELINE_JOB_ID_PLACEHOLDER
-        task = python_component.PythonComponent.__call__(self._with_inputs(spliced), *positional, **arguments)
+            arguments["pipeline_run"] = extra_inputs["pipeline_run"] = dsl.PIPELINE_JOB_ID_PLACEHOLDER
+        task = python_component.PythonComponent.__call__(self._with_inputs(extra_inputs), *positional, **arguments)
         if pipeline_context.Pipeline.get_default_pipeline() is None:
             return task  # Called outside a pipeline, so kfp.local has run it already.
         with_safe_retries(task).set_caching_options(False)
         if self._retries:
             task.set_retry(self._retries)
         if self._decision:
-            # kfp.local takes a condition on any output but `Output` for false, and skips its tasks.
+            # kfp.local evaluates a condition on any output other than `Output` as false.
             task.outputs[self._decision] = task.outputs["Output"]
         if step_image is not None:
             task.set_container_image(step_image)
         return task
 
     def _arguments(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """All arguments as KFP can carry them, and those among them that `splicing` needs inputs for."""
+        """All arguments in a form that KFP accepts, and the subset that needs extra inputs for substitution."""
         inputs = self.component_spec.inputs
         # `ignore_upstream_failure` raises KeyError for any input that was left out.
         arguments = {name: spec.default for name, spec in inputs.items() if spec.default is not None}
-        spliced: dict[str, Any] = {}
+        extra_inputs: dict[str, Any] = {}
         for name, value in given.items():
             if name == "job" and isinstance(value, Path):
                 value = MPIJob.from_file(value)  # A step's pod does not have the file.
@@ -99,12 +100,12 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
                 arguments[f"staged_{name}" if f"staged_{name}" in inputs else name] = value
             elif value is not None:
                 is_text = name in inputs and inputs[name].type == "String"
-                arguments[name] = _text(value, spliced) if is_text else value
-        return arguments | spliced, spliced
+                arguments[name] = _serialize(value, extra_inputs) if is_text else value
+        return arguments | extra_inputs, extra_inputs
 
-    def _with_inputs(self, spliced: dict[str, Any]) -> Any:
+    def _with_inputs(self, extra_inputs: dict[str, Any]) -> Any:
         spec = copy.deepcopy(self.component_spec)
-        for name, value in spliced.items():
+        for name, value in extra_inputs.items():
             kind = type_utils.get_parameter_type_name("str" if isinstance(value, str) else value.channel_type)
             spec.inputs[name] = structures.InputSpec(type_utils.IR_TYPE_TO_IN_MEMORY_SPEC_TYPE[kind])
         return python_component.PythonComponent(spec, self.python_func)
@@ -134,37 +135,37 @@ def _set_retry(
     )
 
 
-def _text(value: Any, spliced: dict[str, Any]) -> Any:
-    """A value for a text input. Channels inside it become markers, and are added to `spliced`."""
+def _serialize(value: Any, extra_inputs: dict[str, Any]) -> Any:
+    """Serializes a value for a String input. Channels inside it become markers, and are added to `extra_inputs`."""
     if isinstance(value, pipeline_channel.PipelineChannel):
         if value.channel_type == "String" and not isinstance(value, for_loop.LoopArgumentVariable):
             return value
-        return _splice(value, spliced, in_json=False)
+        return _add_input(value, extra_inputs, in_json=False)
     if isinstance(value, MPIJob):
         value = value.to_dict()
     in_json = not isinstance(value, str | Path)
-    text = json.dumps(value, default=_plain, ensure_ascii=False) if in_json else str(value)
+    text = json.dumps(value, default=_to_json, ensure_ascii=False) if in_json else str(value)
     loop_items = {channel.pattern: channel for channel in _loop_items()}
     for channel in sorted(pipeline_channel.extract_pipeline_channels_from_string(text), key=str):
-        marker = _splice(loop_items.get(channel.pattern, channel), spliced, in_json=in_json)
+        marker = _add_input(loop_items.get(channel.pattern, channel), extra_inputs, in_json=in_json)
         text = text.replace(channel.pattern, marker)
     for placeholder in _PLACEHOLDERS:
         if placeholder in text and placeholder != text:
-            text = text.replace(placeholder, _splice(placeholder, spliced, in_json=in_json))
+            text = text.replace(placeholder, _add_input(placeholder, extra_inputs, in_json=in_json))
     return text
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     return value.model_dump(mode="json", exclude_defaults=True) if isinstance(value, BaseModel) else str(value)
 
 
-def _splice(value: Any, spliced: dict[str, Any], *, in_json: bool) -> str:
+def _add_input(value: Any, extra_inputs: dict[str, Any], *, in_json: bool) -> str:
     if isinstance(value, for_loop.LoopArgumentVariable):
         # KFP gives every field of a loop's item the type of the first field, and would round 0.01 to an integer.
         value = copy.copy(value)
         value.channel_type = "String"
-    name = parameter_substitution.input_name(len(spliced))
-    spliced[name] = value
+    name = parameter_substitution.input_name(len(extra_inputs))
+    extra_inputs[name] = value
     return parameter_substitution.marker(name, in_json=in_json)
 
 

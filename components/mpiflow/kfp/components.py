@@ -1,4 +1,4 @@
-"""The components, and the helper that wires the four training steps."""
+"""The components, and `training_steps`, which connects the four that train."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ def training_steps(
 ) -> dsl.PipelineTask:
     """Adds a job's steps to the pipeline being built: check it, stage its inputs side by side, train, and collect.
 
-    Collecting also follows a failure or a terminated pipeline, and then cancels what is left of the job.
+    Collecting also follows a failure or a terminated pipeline, and then cancels the job if it is still running.
 
     Args:
         job: An `MPIJob`, a dict, or YAML. Like each of `form`, it may be a pipeline parameter or a task's output.
@@ -56,27 +56,27 @@ def training_steps(
     Returns:
         One task for all the steps, with the outputs of `run_mpi_job`.
     """
-    where = {"backend": backend, "namespace": namespace, "step_image": step_image}
-    prepared = prepare_job(job=job, **form, **where).after(*after)
+    common = {"backend": backend, "namespace": namespace, "step_image": step_image}
+    prepared = prepare_job(job=job, **form, **common).after(*after)
     configure(prepared)
     with outside_pipeline():
         group = _training_group(configure)
-    checked = {name: prepared.outputs[name] for name in steps.Prepared._fields}
-    return with_safe_retries(group(**checked, lease=lease, **where))
+    checked = {name: prepared.outputs[name] for name in steps.PrepareOutputs._fields}
+    return with_safe_retries(group(**checked, lease=lease, **common))
 
 
 def _training_group(configure: Configure) -> Any:
-    # A server makes a task that ignores failures an exit hook of each task that it depends on, and then nothing can
-    # depend on it. So collecting follows training alone, and learns the run's name as a parameter of this group.
+    # A KFP server turns a task that ignores failures into an exit hook of each task that it depends on, and nothing can
+    # depend on a hook. So `collect` depends only on `train`, and gets the run's name as a parameter of this group.
     @dsl.pipeline(name="training")  # type: ignore[untyped-decorator]
     def training(job: str, key: str, run: str, lease: str, backend: str, namespace: str, step_image: str) -> Training:
-        where = {"backend": backend, "namespace": namespace, "step_image": step_image}
-        dataset = initialize_dataset(job=job, **where)
-        model = initialize_model(job=job, **where)
+        common = {"backend": backend, "namespace": namespace, "step_image": step_image}
+        dataset = initialize_dataset(job=job, **common)
+        model = initialize_model(job=job, **common)
         train = run_mpi_job(
-            job=job, key=key, lease=lease, dataset=dataset.outputs["dataset"], model=model.outputs["model"], **where
+            job=job, key=key, lease=lease, dataset=dataset.outputs["dataset"], model=model.outputs["model"], **common
         )
-        collect = collect_checkpoints(run=run, clean_up=True, **where).after(train).ignore_upstream_failure()
+        collect = collect_checkpoints(run=run, clean_up=True, **common).after(train).ignore_upstream_failure()
         for task in (dataset, model, train, collect):
             configure(task)
         return Training(*(train.outputs[name] for name in Training._fields))

@@ -7,7 +7,7 @@ from kfp.dsl import Artifact, Output
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow.kfp import artifacts
-from mpiflow.kfp.runtime import say, step
+from mpiflow.kfp.runtime import log, step
 
 
 @step()
@@ -33,16 +33,16 @@ def seed_mirror(
         workspace: The volume that files pass through, as pvc://CLAIM/FOLDER. Default: the site's.
     """
     lists = {"sources": sources, "include": include, "exclude": exclude}
-    arguments = {"to": to.strip(), **{name: _items(name, text) for name, text in lists.items()}}
+    arguments = {"to": to.strip(), **{name: _parse_list(name, text) for name, text in lists.items()}}
     result = client.call("mirror", arguments, workspace=workspace or None, secret=secret or None)
     for copy in result["mirrored"]:
-        say(f"Mirrored {copy['source']} ({copy['digest']}).")
-    say(f"Sources copied to {result['to']}: {result['count']}.")
-    say(f"To stage from there, put this in the mirrors file:\n{result['mirrors_file']}")
-    artifacts.point(mirror, result["to"], count=result["count"], mirrors_file=result["mirrors_file"])
+        log(f"Mirrored {copy['source']} ({copy['digest']}).")
+    log(f"Sources copied to {result['to']}: {result['count']}.")
+    log(f"To stage from there, put this in the mirrors file:\n{result['mirrors_file']}")
+    artifacts.set_reference(mirror, result["to"], count=result["count"], mirrors_file=result["mirrors_file"])
 
 
-def _items(name: str, text: str) -> list[str]:
+def _parse_list(name: str, text: str) -> list[str]:
     if not text.lstrip().startswith(('["', "[]")):
         return [item.rstrip(",") for item in text.split()]
     try:

@@ -1,7 +1,7 @@
-"""Carries a pipeline's values inside text, lists and dicts.
+"""Substitutes pipeline parameters and task outputs that appear inside text, lists and dicts.
 
-KFP pastes such values in as raw text: a quote breaks the step, and kfp.local turns 2 into "2.0". So each one travels
-as an input of its own, and the step puts it where its marker is.
+KFP pastes such values in as raw text: a quote breaks the step, and kfp.local turns 2 into "2.0". So each one is passed
+as a separate input, and the running step replaces its marker with it.
 """
 
 import json
@@ -20,21 +20,21 @@ def marker(name: str, *, in_json: bool) -> str:
     return f"<<{name} in JSON>>" if in_json else f"<<{name}>>"
 
 
-def fill(text: str, inputs: Mapping[str, Any]) -> str:
+def substitute(text: str, inputs: Mapping[str, Any]) -> str:
     def replacement(match: re.Match[str]) -> str:
         if match[1] not in inputs:
             return match[0]
         value = inputs[match[1]]
-        plain = value if isinstance(value, str) else json.dumps(_whole(value), ensure_ascii=False)
+        plain = value if isinstance(value, str) else json.dumps(_restore_integers(value), ensure_ascii=False)
         return json.dumps(plain, ensure_ascii=False)[1:-1] if match[2] else plain
 
     return _MARKER.sub(replacement, text)
 
 
-def _whole(value: Any) -> Any:
-    """KFP holds every number as a float."""
+def _restore_integers(value: Any) -> Any:
+    """KFP passes every number as a float."""
     if isinstance(value, dict):
-        return {key: _whole(item) for key, item in value.items()}
+        return {key: _restore_integers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole(item) for item in value]
+        return [_restore_integers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow.kfp import artifacts, run_identity
-from mpiflow.kfp.runtime import say, step
+from mpiflow.kfp.runtime import log, step
 from mpiflow.kfp.steps import FORM
 from mpiflow.model.status import Data
 from mpiflow.workflows import retraining
@@ -17,7 +17,7 @@ from mpiflow.workflows import retraining
 Parsed = TypeVar("Parsed", bound=Data)
 
 
-class Planned(NamedTuple):
+class PlanOutputs(NamedTuple):
     Output: bool
     train: bool
     reason: str
@@ -25,11 +25,11 @@ class Planned(NamedTuple):
     plan: str
 
 
-class Scored(NamedTuple):
+class ScoreOutputs(NamedTuple):
     scores: str
 
 
-class Promoted(NamedTuple):
+class PromoteOutputs(NamedTuple):
     Output: bool
     promoted: bool
     reason: str
@@ -54,8 +54,8 @@ def plan_retraining(
     staged_model: Input[Model] = None,
     staged_holdout: Input[Dataset] = None,
     **form: Any,
-) -> Planned:
-    """Decides whether to train, and gives the job with its inputs pinned and the model to start from.
+) -> PlanOutputs:
+    """Decides whether to train, and returns the job with its inputs pinned and the model to start from.
 
     Args:
         pointer: The URI that names the current model.
@@ -63,11 +63,11 @@ def plan_retraining(
         metric: The name of the score there.
         mode: max if a higher score is better, else min.
         margin: By how much the candidate must be better.
-        holdout: The URI of the data to score on. Default: what the data set has under the name holdout.
-        score_overrides: YAML for what the scoring job has otherwise than the training job.
+        holdout: The URI of the data to score on. Default: the data set's entry named holdout.
+        score_overrides: YAML for the fields in which the scoring job differs from the training job.
         secret: The Secret with the pointer's credentials. Default: that of the checkpoints.
         compare_with_base: Make the first candidate beat the base model.
-        warm_start: Start from the current model, unless it grew from another base model.
+        warm_start: Start from the current model, unless it was trained from another base model.
         force: Train even if nothing has changed.
         staged_dataset: A Dataset artifact to use as the job's data set.
         staged_model: A Model artifact to use as the base model.
@@ -75,45 +75,45 @@ def plan_retraining(
     """
     plan = retraining.plan(
         client,
-        artifacts.job_with(form, dataset=staged_dataset, model=staged_model),
+        artifacts.build_job(form, dataset=staged_dataset, model=staged_model),
         pointer,
         score_command=score_command,
         metric=metric,
         mode=mode,
         margin=margin,
-        holdout=artifacts.source_of(staged_holdout, holdout),
+        holdout=artifacts.to_source(staged_holdout, holdout),
         score_overrides=score_overrides,
         secret=secret,
         compare_with_base=compare_with_base,
         warm_start=warm_start,
         force=force,
-        on_log=say,
+        on_log=log,
     )
-    say(f"{'Training' if plan.train else 'Skipping'}: {plan.reason}")
-    return Planned(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())
+    log(f"{'Training' if plan.train else 'Skipping'}: {plan.reason}")
+    return PlanOutputs(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())
 
 
 @step(run_identity.LEASE, run_identity.ORIGIN)
 def score_models(
     client: Client, plan: str, run: str, metrics: Output[Metrics], *, lease: str, pipeline_run: str
-) -> Scored:
+) -> ScoreOutputs:
     """Scores a run's model, and the model to beat, on the plan's holdout.
 
     Args:
         plan: The plan from plan_retraining.
         run: The run that trained the candidate.
     """
-    planned = _parsed(retraining.Plan, plan, "plan", "plan_retraining")
+    planned = _parse_output(retraining.Plan, plan, "plan", "plan_retraining")
     owner, origin = uuid.uuid4().hex, run_identity.origin(pipeline_run, metrics)
     scores = retraining.score(
-        client, planned, run, owner=owner, lease=run_identity.parse_lease(lease), origin=origin, on_log=say
+        client, planned, run, owner=owner, lease=run_identity.parse_lease(lease), origin=origin, on_log=log
     )
     artifacts.log_metrics(metrics, {f"{role}_{planned.metric}": score for role, score in scores})
-    return Scored(scores.model_dump_json())
+    return ScoreOutputs(scores.model_dump_json())
 
 
 @step()
-def promote_model(client: Client, plan: str, run: str, scores: str, current_model: Output[Model]) -> Promoted:
+def promote_model(client: Client, plan: str, run: str, scores: str, current_model: Output[Model]) -> PromoteOutputs:
     """Moves the pointer to a run's model if it is better by the plan's margin.
 
     Args:
@@ -122,12 +122,12 @@ def promote_model(client: Client, plan: str, run: str, scores: str, current_mode
         scores: From score_models, or JSON of your own with the numbers `candidate` and `current`.
         current_model: Points at the model that the pointer names now.
     """
-    planned = _parsed(retraining.Plan, plan, "plan", "plan_retraining")
-    scored = _parsed(retraining.Scores, scores, "scores", "score_models")
+    planned = _parse_output(retraining.Plan, plan, "plan", "plan_retraining")
+    scored = _parse_output(retraining.Scores, scores, "scores", "score_models")
     verdict = retraining.promote(client, planned, run, scored.candidate, scored.current)
-    say(f"{'Promoted' if verdict.promoted else 'Not promoted'}: {verdict.reason}")
-    store = artifacts.store_of(client.get(run).record())
-    artifacts.point(
+    log(f"{'Promoted' if verdict.promoted else 'Not promoted'}: {verdict.reason}")
+    store = artifacts.store_access(client.get(run).record())
+    artifacts.set_reference(
         current_model,
         verdict.model,
         digest=verdict.digest,
@@ -135,10 +135,10 @@ def promote_model(client: Client, plan: str, run: str, scores: str, current_mode
         pointer_version=verdict.version,
         **store,
     )
-    return Promoted(verdict.promoted, verdict.promoted, verdict.reason, verdict.model or "")
+    return PromoteOutputs(verdict.promoted, verdict.promoted, verdict.reason, verdict.model or "")
 
 
-def _parsed(kind: type[Parsed], text: str, name: str, producer: str) -> Parsed:
+def _parse_output(kind: type[Parsed], text: str, name: str, producer: str) -> Parsed:
     try:
         return kind.model_validate_json(text)
     except ValidationError:

@@ -12,19 +12,19 @@ from mpiflow.errors import BadInput, JobFailed
 from mpiflow.job import MPIJob
 from mpiflow.job.units import parse_duration
 from mpiflow.kfp import artifacts
-from mpiflow.kfp.runtime import Field, Terminated, say
+from mpiflow.kfp.runtime import SharedInput, Terminated, log
 from mpiflow.kfp.server import StepPod
 from mpiflow.run import Run
 
-LEASE = {"lease": Field("10m", "How long the job goes on once no step is waiting for it.")}
-ORIGIN = {"pipeline_run": Field("", "The job's label mpiflow.dev/pipeline-run. Default: this pipeline run's id.")}
+LEASE = {"lease": SharedInput("10m", "How long the job keeps running once no step is waiting for it.")}
+ORIGIN = {"pipeline_run": SharedInput("", "The job's label mpiflow.dev/pipeline-run. Default: this pipeline run's id.")}
 
 
 def task_key(output: dsl.Artifact) -> str:
-    """A key that the tries of a task share, and nothing else does.
+    """A key that is unique to a task and the same for all its tries.
 
-    KFP gives each task of each pipeline run a folder for its outputs, before the first try. Its placeholders would not
-    do: loop iterations share the run's id and the task's name, and locally the task's id changes on every retry.
+    It is the task's output folder, which KFP assigns before the first try. KFP's placeholders do not work as a key:
+    loop iterations share the run's id and the task's name, and locally the task's id changes on every retry.
     """
     return f"kfp:{posixpath.dirname(output.uri)}"
 
@@ -36,21 +36,21 @@ def origin(pipeline_run: str, output: dsl.Artifact) -> dict[str, str]:
 def run_to_end(
     client: Client, job: MPIJob, key: str, lease: str, report: dsl.HTML, summary: dsl.Markdown, pipeline_run: str = ""
 ) -> Run:
-    """Starts or adopts the run and waits for it, with its log in the step's. Raises `JobFailed`."""
+    """Starts or adopts the run, prints its log and waits for it to end. Raises `JobFailed`."""
     owner, pod = uuid.uuid4().hex, StepPod()
     # kfp.local does not number its tries, but they share a disk.
     is_retry = bool(pod.try_number) or Path(report.path).exists()
     try:
-        with pod.stopping_on_termination():
-            run = (_failed_for_good(client, job, key) if is_retry else None) or client.submit(
+        with pod.watch_for_termination():
+            run = (_find_unretryable(client, job, key) if is_retry else None) or client.submit(
                 job, key, owner=owner, lease=parse_lease(lease), origin=origin(pipeline_run, report)
             )
-            say(f"Waiting for run {run.id}.")
-            run.wait(on_log=None if run.status().phase.final else say, cancel_on_interrupt=False)
+            log(f"Waiting for run {run.id}.")
+            run.wait(on_log=None if run.status().phase.final else log, cancel_on_interrupt=False)
     except JobFailed:
         artifacts.write_reports(run, report, summary)
         raise
-    except (Terminated, BrokenPipeError):  # The pipe is that of KFP's launcher, which dies of the same signal.
+    except (Terminated, BrokenPipeError):  # Stdout is a pipe to KFP's launcher, which the same signal kills.
         # An evicted step gets this signal too, and leaves its job to the next try.
         if not pod.will_be_retried() and (started := client.find(job.name, key)):
             started.cancel("Its KFP step was terminated.", owner=owner, wait=False)
@@ -66,13 +66,13 @@ def parse_lease(text: str) -> timedelta:
         raise BadInput(f"lease: {error}") from None
 
 
-def _failed_for_good(client: Client, job: MPIJob, key: str) -> Run | None:
-    """For an automatic retry: the run, if another attempt would only fail again or undo somebody's cancel."""
+def _find_unretryable(client: Client, job: MPIJob, key: str) -> Run | None:
+    """The existing run, if an automatic retry must not restart it: it would fail again, or it was cancelled."""
     run = client.find(job.name, key)
     status = run.status() if run else None
     if status is None or not status.phase.final or status.diagnosis is None:
         return None
     if status.diagnosis.worth_retrying or status.diagnosis.kind == "abandoned":
         return None
-    say("KFP retried this step, but the same job would end the same way, so it is not started again.")
+    log("KFP retried this step, but the same job would end the same way, so it is not started again.")
     return run

@@ -1,4 +1,4 @@
-"""What every step needs while it runs: its inputs, a client, and a clean end."""
+"""The run-time wrapper of every step: it reads the inputs, makes a client, and handles errors and signals."""
 
 import functools
 import inspect
@@ -15,27 +15,27 @@ from mpiflow.errors import BadInput, MpiflowError
 from mpiflow.kfp import parameter_substitution
 
 
-class Field(NamedTuple):
+class SharedInput(NamedTuple):
     """An input that several steps share."""
 
     default: str | int | bool
     description: str
 
 
-WHERE = {
-    "backend": Field("auto", "Where the work runs: kubernetes, local, or auto (kubernetes on a KFP server)."),
-    "namespace": Field("", "The namespace for the work. Default: the step's own, or the kubeconfig's."),
+BACKEND = {
+    "backend": SharedInput("auto", "Where the work runs: kubernetes, local, or auto (kubernetes on a KFP server)."),
+    "namespace": SharedInput("", "The namespace for the work. Default: the step's own, or the kubeconfig's."),
 }
 
 
 class Terminated(BaseException):
-    """The step was told to stop. KFP leaves it about a second."""
+    """The step got SIGTERM or SIGINT. KFP kills it about a second later."""
 
 
-def step(*shared: Mapping[str, Field]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Makes a function a step. It also takes the `shared` inputs, and those in `WHERE`, which become its `client`."""
+def step(*shared: Mapping[str, SharedInput]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorates a step function. The step also takes the `shared` inputs, and the `BACKEND` ones for its `client`."""
 
-    fields = {name: field for group in (*shared, WHERE) for name, field in group.items()}
+    fields = {name: field for group in (*shared, BACKEND) for name, field in group.items()}
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -43,15 +43,15 @@ def step(*shared: Mapping[str, Field]) -> Callable[[Callable[..., Any]], Callabl
             signal.signal(signal.SIGTERM, _terminate)
             signal.signal(signal.SIGINT, _terminate)
             try:
-                inputs = {name: field.default for name, field in fields.items()} | _spliced(inputs)
+                inputs = {name: field.default for name, field in fields.items()} | _substitute(inputs)
                 return function(_connect(inputs.pop("backend"), inputs.pop("namespace")), **inputs)
             except MpiflowError as error:
-                say(str(error))
+                log(str(error))
                 raise SystemExit(2 if isinstance(error, BadInput) else 1) from None
             except Terminated:
                 raise SystemExit(128 + signal.SIGTERM) from None
 
-        _declare(run, fields)
+        _declare_inputs(run, fields)
         return run
 
     return decorate
@@ -61,11 +61,11 @@ def on_server() -> bool:
     return "KFP_POD_NAME" in os.environ
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     print(text, flush=True)
 
 
-def _declare(function: Any, fields: Mapping[str, Field]) -> None:
+def _declare_inputs(function: Any, fields: Mapping[str, SharedInput]) -> None:
     """Adds inputs where KFP looks for them: in the signature, and in the docstring's `Args`."""
     signature = inspect.signature(function)
     own = [each for name, each in signature.parameters.items() if name not in ("client", "form", *fields)]
@@ -78,12 +78,12 @@ def _declare(function: Any, fields: Mapping[str, Field]) -> None:
     function.__doc__ = inspect.cleandoc(function.__doc__).replace("Args:", f"Args:{described}", 1)
 
 
-def _spliced(inputs: dict[str, Any]) -> dict[str, Any]:
-    # KFP passes a function only the inputs that it declares; the spliced ones differ from task to task.
+def _substitute(inputs: dict[str, Any]) -> dict[str, Any]:
+    # KFP passes a function only the inputs that it declares; those for substitution differ from task to task.
     sent = json.loads(sys.argv[sys.argv.index("--executor_input") + 1]) if "--executor_input" in sys.argv else {}
     values = sent.get("inputs", {}).get("parameterValues", {})
     return {
-        name: parameter_substitution.fill(value, values) if isinstance(value, str) else value
+        name: parameter_substitution.substitute(value, values) if isinstance(value, str) else value
         for name, value in inputs.items()
     }
 

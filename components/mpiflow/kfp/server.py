@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from mpiflow.errors import MpiflowError
 from mpiflow.job.patches import dig
-from mpiflow.kfp.runtime import on_server, say
+from mpiflow.kfp.runtime import log, on_server
 
 if TYPE_CHECKING:
     from mpiflow.backends.kubernetes.api.informer import Informer
@@ -29,9 +29,9 @@ class StepPod:
         self._workflow: Informer | None = None
         if on_server():
             try:
-                self._look_up()
+                self._watch_workflow()
             except MpiflowError as error:
-                say(f"If this pipeline run is terminated, its job may go on until the lease ends. {error}")
+                log(f"If this pipeline run is terminated, its job may go on until the lease ends. {error}")
 
     def will_be_retried(self) -> bool:
         retries = os.environ.get(RETRIES_VARIABLE, "")
@@ -40,12 +40,12 @@ class StepPod:
         return not (self._is_terminated() or self._is_terminated(fresh=True))
 
     @contextmanager
-    def stopping_on_termination(self) -> Iterator[None]:
-        """Sends this process SIGTERM as soon as the Workflow is terminated. Argo's own leaves it under a second."""
-        over = threading.Event()
+    def watch_for_termination(self) -> Iterator[None]:
+        """Sends this process SIGTERM as soon as the Workflow is terminated. Argo's own leaves under a second to act."""
+        done = threading.Event()
 
         def watch() -> None:
-            while not over.wait(_CHECK_SECONDS):
+            while not done.wait(_CHECK_SECONDS):
                 if self._is_terminated():
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
                     return
@@ -55,9 +55,9 @@ class StepPod:
         try:
             yield
         finally:
-            over.set()
+            done.set()
 
-    def _look_up(self) -> None:
+    def _watch_workflow(self) -> None:
         from mpiflow.backends.kubernetes.api.client import Api
         from mpiflow.backends.kubernetes.api.connection import connect
         from mpiflow.backends.kubernetes.api.informer import Informer

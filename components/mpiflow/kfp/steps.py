@@ -1,4 +1,4 @@
-"""The steps of a training pipeline. Each translates between KFP and the client; `components` makes them components."""
+"""The step functions of a training pipeline. Each translates between KFP and the client. See `components`."""
 
 from typing import Any, NamedTuple
 
@@ -6,58 +6,59 @@ from kfp.dsl import HTML, Artifact, Dataset, Input, Markdown, Metrics, Model, Ou
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, RunNotFound
-from mpiflow.job import MPIJob, Source
 from mpiflow.kfp import artifacts, run_identity
-from mpiflow.kfp.runtime import Field, say, step
+from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.model.record import run_name
 from mpiflow.workflows.step_inputs import Reference, globs_of
 from mpiflow_initializers.progress import files_text, size_text
 
-# Each is left as the job has it while it is empty, 0 or false: KFP has no dependable None.
+# A value that is empty, 0 or false leaves the job's field unchanged, because KFP cannot pass None reliably.
 FORM = {
-    "job": Field("", "The job, as YAML or JSON. The other parameters change it, or can stand in for it."),
-    "name": Field("", "The job's name."),
-    "image": Field("", "The training image."),
-    "command": Field("", "What one rank runs, with no mpirun."),
-    "env": Field("", "Variables for every rank, as NAME=value lines or a JSON object."),
-    "secrets": Field("", "Names of Secrets whose keys become variables, separated by commas."),
-    "workers": Field(0, "How many workers run ranks."),
-    "slots_per_worker": Field(0, "Ranks on each worker. Default: one for each GPU, else 1."),
-    "gpus": Field(0, "GPUs for each worker."),
-    "cpu": Field("", "Cores for each worker."),
-    "memory": Field("", "Memory for each worker, such as 64Gi."),
-    "rdma": Field(False, "Connect the workers by RDMA, with the site's settings."),
-    "queue": Field("", "The Kueue queue that admits the workers as one gang."),
-    "priority": Field("", "The priority class."),
-    "workspace": Field("", "The shared volume, as pvc://CLAIM/FOLDER. Default: the site's."),
-    "code": Field("", "The URI of the ranks' working folder."),
-    "dataset": Field("", "The URI of the data set."),
-    "model": Field("", "The URI of the starting model."),
-    "checkpoints": Field("", "The URI to which checkpoints, the final model and logs are collected."),
-    "resume_from": Field("", "Another run's name, or a checkpoint's URI, to continue from."),
-    "timeout": Field("", "The longest running time, such as 24h."),
-    "overrides": Field("", "YAML for any other field of the job, applied last."),
+    "job": SharedInput("", "The job, as YAML or JSON. The other parameters override its fields, or replace it."),
+    "name": SharedInput("", "The job's name."),
+    "image": SharedInput("", "The training image."),
+    "command": SharedInput("", "What one rank runs, with no mpirun."),
+    "env": SharedInput("", "Variables for every rank, as NAME=value lines or a JSON object."),
+    "secrets": SharedInput("", "Names of Secrets whose keys become variables, separated by commas."),
+    "workers": SharedInput(0, "How many workers run ranks."),
+    "slots_per_worker": SharedInput(0, "Ranks on each worker. Default: one for each GPU, else 1."),
+    "gpus": SharedInput(0, "GPUs for each worker."),
+    "cpu": SharedInput("", "Cores for each worker."),
+    "memory": SharedInput("", "Memory for each worker, such as 64Gi."),
+    "rdma": SharedInput(False, "Connect the workers by RDMA, with the site's settings."),
+    "queue": SharedInput("", "The Kueue queue that admits the workers as one gang."),
+    "priority": SharedInput("", "The priority class."),
+    "workspace": SharedInput("", "The shared volume, as pvc://CLAIM/FOLDER. Default: the site's."),
+    "code": SharedInput("", "The URI of the ranks' working folder."),
+    "dataset": SharedInput("", "The URI of the data set."),
+    "model": SharedInput("", "The URI of the starting model."),
+    "checkpoints": SharedInput("", "The URI to which checkpoints, the final model and logs are collected."),
+    "resume_from": SharedInput("", "Another run's name, or a checkpoint's URI, to continue from."),
+    "timeout": SharedInput("", "The longest running time, such as 24h."),
+    "overrides": SharedInput("", "YAML for any other field of the job, applied last."),
 }
-KEY = {"key": Field("", "Tasks with the same job name and key share one run. Default: this task's own.")}
+KEY = {"key": SharedInput("", "Tasks with the same job name and key share one run. Default: this task's own.")}
 SOURCE = {
-    "source": Field("", "A URI or a path, or a JSON object with uri and any of include, exclude, digest and secret."),
+    "source": SharedInput(
+        "", "A URI or a path, or a JSON object with uri and any of include, exclude, digest and secret."
+    ),
     "workspace": FORM["workspace"],
-    "job": Field("", "The job, as YAML or JSON. It gives the input, or for a source its globs and Secret."),
+    "job": SharedInput("", "The job, as YAML or JSON. It supplies the input or, with a source, the globs and Secret."),
 }
 
 
-class Prepared(NamedTuple):
+class PrepareOutputs(NamedTuple):
     job: str
     key: str
     run: str
 
 
-class Staged(NamedTuple):
+class StageOutputs(NamedTuple):
     uri: str
     digest: str
 
 
-class Finished(NamedTuple):
+class RunOutputs(NamedTuple):
     run: str
     model_uri: str
     checkpoint: str
@@ -72,7 +73,7 @@ def prepare_job(
     *,
     key: str,
     **form: Any,
-) -> Prepared:
+) -> PrepareOutputs:
     """Checks a job before anything is staged, and names its run.
 
     Args:
@@ -80,21 +81,19 @@ def prepare_job(
         staged_dataset: A Dataset artifact to use as the job's data set.
         staged_model: A Model artifact to use as the job's starting model.
     """
-    job, key = (
-        artifacts.job_with(form, dataset=staged_dataset, model=staged_model),
-        key or run_identity.task_key(job_file),
-    )
+    job = artifacts.build_job(form, dataset=staged_dataset, model=staged_model)
+    key = key or run_identity.task_key(job_file)
     client.dry_run(job, key)
     text = job.to_yaml()
     artifacts.write(job_file, text)
-    return Prepared(text, key, run_name(job.name, key))
+    return PrepareOutputs(text, key, run_name(job.name, key))
 
 
 @step(SOURCE)
 def initialize_dataset(
     client: Client, dataset: Output[Dataset], staged_source: Input[Dataset] = None, **form: Any
-) -> Staged:
-    """Stages a data set into the workspace, verified, and holds no GPU while it does.
+) -> StageOutputs:
+    """Stages a data set into the workspace and verifies it, without holding a GPU.
 
     Args:
         dataset: Points at the staged files.
@@ -104,8 +103,10 @@ def initialize_dataset(
 
 
 @step(SOURCE)
-def initialize_model(client: Client, model: Output[Model], staged_source: Input[Model] = None, **form: Any) -> Staged:
-    """Stages a model into the workspace, verified, and holds no GPU while it does.
+def initialize_model(
+    client: Client, model: Output[Model], staged_source: Input[Model] = None, **form: Any
+) -> StageOutputs:
+    """Stages a model into the workspace and verifies it, without holding a GPU.
 
     Args:
         model: Points at the staged files.
@@ -128,21 +129,20 @@ def run_mpi_job(
     lease: str,
     pipeline_run: str,
     **form: Any,
-) -> Finished:
+) -> RunOutputs:
     """Runs a job as a gang of MPI ranks and waits for it. A retry adopts the running job.
 
     Args:
         staged_dataset: A Dataset artifact to use as the job's data set.
         staged_model: A Model artifact to use as the job's starting model.
     """
-    job = artifacts.job_with(form, dataset=staged_dataset, model=staged_model)
-    run = run_identity.run_to_end(
-        client, job, key or run_identity.task_key(report), lease, report, summary, pipeline_run
-    )
+    job = artifacts.build_job(form, dataset=staged_dataset, model=staged_model)
+    key = key or run_identity.task_key(report)
+    run = run_identity.run_to_end(client, job, key, lease, report, summary, pipeline_run)
     record = run.record()
-    artifacts.point_at_model(trained_model, run, record.collection)
+    artifacts.set_model_reference(trained_model, run, record.collection)
     artifacts.log_metrics(metrics, record.metrics)
-    return Finished(run.id, record.collection.model or "", record.collection.checkpoint or "")
+    return RunOutputs(run.id, record.collection.model or "", record.collection.checkpoint or "")
 
 
 @step()
@@ -157,7 +157,7 @@ def collect_checkpoints(
     keep: int = 0,
     secret: str = "",
     clean_up: bool = False,
-) -> Finished:
+) -> RunOutputs:
     """Collects a run's checkpoints, model and report, also when it failed.
 
     Args:
@@ -165,23 +165,23 @@ def collect_checkpoints(
         to: The store, an s3:// URI or a folder. Default: the job's.
         keep: How many of the newest checkpoints to keep. Default: as the job says.
         secret: The Secret that holds the store's credentials.
-        clean_up: Cancel the run if it is still going, and pass over one that never started.
+        clean_up: Cancel the run if it is still running, and ignore a run that never started.
     """
     try:
         found = client.get(run)
     except RunNotFound:
         if not clean_up:
             raise
-        say(f"Nothing to collect: an earlier step failed before {run} was started.")
-        return Finished(run, "", "")
+        log(f"Nothing to collect: an earlier step failed before {run} was started.")
+        return RunOutputs(run, "", "")
     if clean_up and not found.status().phase.final:
         found.cancel("Its KFP step ended without it.")
-    left = found.collect(to or None, keep=keep or None, secret=secret or None)
-    artifacts.point_at_model(trained_model, found, left, secret or None)
+    collection = found.collect(to or None, keep=keep or None, secret=secret or None)
+    artifacts.set_model_reference(trained_model, found, collection, secret or None)
     artifacts.log_metrics(metrics, found.status().metrics)
     artifacts.write_reports(found, report, summary)
-    say(f"Collected {run}. Newest checkpoint: {left.checkpoint or 'none'}. Model: {left.model or 'none'}.")
-    return Finished(run, left.model or "", left.checkpoint or "")
+    log(f"Collected {run}. Newest checkpoint: {collection.checkpoint or 'none'}. Model: {collection.model or 'none'}.")
+    return RunOutputs(run, collection.model or "", collection.checkpoint or "")
 
 
 @step()
@@ -200,23 +200,17 @@ def download_model(client: Client, trained_model: Input[Model], model: Output[Mo
 
 def _initialize(
     client: Client, kind: str, artifact: Artifact, given: Artifact | None, source: str, workspace: str, job: str
-) -> Staged:
+) -> StageOutputs:
     if not source and not job and given is None:
         raise BadInput(f"initialize_{kind} has nothing to stage. Give it a source, or a job with a {kind}.")
-    described, wanted = _wanted(kind, given, source, job)
+    parsed_job = artifacts.build_job({"job": job, kind: source}, **{kind: given}) if job else None
+    wanted = parsed_job.inputs.get(kind) if parsed_job else artifacts.to_source(given, source)
     if wanted is None:
-        say(f"The job has no {kind}, so there is nothing to stage.")
-        artifacts.point(artifact, None)
-        return Staged("", "")
-    staged = client.stage(wanted, workspace=workspace or None, job=described, on_log=say)
-    say(f"Staged the {kind} from {staged.source}: {files_text(staged.files)}, {size_text(staged.bytes)}.")
+        log(f"The job has no {kind}, so there is nothing to stage.")
+        artifacts.set_reference(artifact, None)
+        return StageOutputs("", "")
+    staged = client.stage(wanted, workspace=workspace or None, job=parsed_job, on_log=log)
+    log(f"Staged the {kind} from {staged.source}: {files_text(staged.files)}, {size_text(staged.bytes)}.")
     details = staged.model_dump(include={"uri", "source", "digest", "files", "bytes"})
-    artifacts.point(artifact, **details, globs=globs_of(wanted) or None)
-    return Staged(staged.uri, staged.digest)
-
-
-def _wanted(kind: str, given: Artifact | None, source: str, job: str) -> tuple[MPIJob | None, Source | None]:
-    if job:
-        described = artifacts.job_with({"job": job, kind: source}, **{kind: given})
-        return described, described.inputs.get(kind)
-    return None, artifacts.source_of(given, source)
+    artifacts.set_reference(artifact, **details, globs=globs_of(wanted) or None)
+    return StageOutputs(staged.uri, staged.digest)

@@ -1,0 +1,33 @@
+"""A task instance's address and state, the same on a worker and in the triggerer."""
+
+from typing import Any
+
+
+def address(ti: Any) -> dict[str, Any]:
+    """The fields that identify a task instance in Airflow's database. `map_index` is -1 if the task is not mapped."""
+    index = -1 if ti.map_index is None else ti.map_index
+    return {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id, "map_index": index}
+
+
+def current_state(ti: Any) -> str | None:
+    """The task's state in Airflow's database, which distinguishes a user's action from a process shutting down."""
+    return next(iter(_states(ti, [ti.task_id], address(ti)["map_index"]).values()), None)
+
+
+def failed_tasks(ti: Any, task_ids: list[str]) -> list[str]:
+    """Those of `task_ids` that failed or could not start in this DAG run. A mapped task checks only its own index."""
+    if not task_ids:
+        return []
+    index = address(ti)["map_index"]
+    states = _states(ti, task_ids, index if index >= 0 else None)
+    return sorted(task for task, state in states.items() if state in ("failed", "upstream_failed"))
+
+
+def _states(ti: Any, task_ids: list[str], map_index: int | None) -> dict[str, str]:
+    # Airflow's other processes load this module for the links, and do not need the task runner.
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    states = RuntimeTaskInstance.get_task_states(
+        dag_id=ti.dag_id, task_ids=task_ids, run_ids=[ti.run_id], map_index=map_index
+    )
+    return dict(states.get(ti.run_id, {}))
