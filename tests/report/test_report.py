@@ -1,6 +1,7 @@
 """What a report holds, and that nothing a job prints or is called can become markup."""
 
 import json
+import subprocess
 import sys
 from datetime import timedelta
 from html.parser import HTMLParser
@@ -12,9 +13,10 @@ from mpiflow import MPIJob
 from mpiflow.diagnosis import diagnose, with_checkpoint
 from mpiflow.model.record import Change
 from mpiflow.model.status import Collection, LogLine, Phase, SavedCheckpoint, StagedInput
-from mpiflow.report import html, markdown
+from mpiflow.report.html import render_html
+from mpiflow.report.markdown import render_markdown
 
-HOSTILE = '</pre>"><script>alert(1)</script><img src=x> ``` | [a](http://b) ![c](http://d) *e*'
+HOSTILE = '</pre>"><script>alert(1)</script><img src=x> ``` | [a](http://b) ![c](http://d) *e* {{ 1 }}'
 
 
 class Page(HTMLParser):
@@ -34,11 +36,11 @@ class Page(HTMLParser):
 
 
 def as_html(record, lines):
-    return Page(html(record, iter(lines)))
+    return Page(render_html(record, iter(lines)))
 
 
 def as_markdown(record, lines):
-    return Page(MarkdownIt("commonmark", {"html": True}).enable("table").render(markdown(record, iter(lines))))
+    return Page(MarkdownIt("commonmark", {"html": True}).enable("table").render(render_markdown(record, iter(lines))))
 
 
 both = pytest.mark.parametrize("render", [as_html, as_markdown])
@@ -122,11 +124,26 @@ def test_any_numbers_can_be_drawn(record, log, render, values):
 
 
 def test_bytes_that_are_not_text_do_not_spoil_the_file(record, log):
-    assert b"ok" in html(record(), log((0, "\udcff\x00\x1b[31mok"))).encode()
+    assert b"ok" in render_html(record(), log((0, "\udcff\x00\x1b[31mok"))).encode()
+
+
+def test_control_characters_are_replaced_wherever_users_text_appears(record, log):
+    text = "gone\r\x1b[31ma\x00b\u202ec"
+    lines = training(log, error=text)
+
+    page = render_html(failed(record(), lines, text), lines)
+
+    assert not set(page) & set("\r\x1b\x00\u202e")
+    assert "<td>a\ufffdb\ufffdc</td>" in page
+
+
+def test_jinja_is_not_imported_until_a_page_is_rendered():
+    program = "import sys, mpiflow.cli, mpiflow.run; assert 'jinja2' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_huge_log_gives_a_small_page_that_says_how_much_it_shows(record):
-    page = html(record(), (LogLine(1.8e9 + n, 1, 0, "x" * 1000) for n in range(20_000)))
+    page = render_html(record(), (LogLine(1.8e9 + n, 1, 0, "x" * 1000) for n in range(20_000)))
 
     assert len(page) < 1_500_000
     assert "of 20,000 lines" in page
@@ -146,15 +163,15 @@ if not resume:
 """
 
 
-def test_a_real_runs_report_tells_of_its_restart(client):
+def test_a_real_runs_report_shows_its_restart(client):
     run = client.submit(MPIJob(name="twice", command=[sys.executable, "-c", KILLED_ONCE]), hand_over=False)
     run.wait(timeout=120)
 
-    page, brief = Page(run.report_html()), run.report_markdown()
+    page, markdown = Page(run.report_html()), run.report_markdown()
 
     assert "after 1 restart" in page.text
     assert "rank 0: exit 137" in page.text
     assert page.all("svg")[0]["aria-label"] == "loss by step, from 1 to 0.25"
     assert len({line["stroke-dasharray"] for line in page.all("polyline")}) == 2
-    assert "killed: rank 0 was killed by SIGKILL" in brief
-    assert "| 2 | succeeded | step-2 |" in brief
+    assert "killed: rank 0 was killed by SIGKILL" in markdown
+    assert "| 2 | succeeded | step-2 |" in markdown

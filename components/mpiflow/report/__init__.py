@@ -1,7 +1,7 @@
-"""A run, told as text, Markdown or one HTML page. Pure: no I/O and no clock."""
+"""Renders a run as terminal text, Markdown or one HTML page."""
 
-from mpiflow.report.html import html
-from mpiflow.report.markdown import markdown
-from mpiflow.report.text import failure_text
+from mpiflow.report.html import render_html as html
+from mpiflow.report.markdown import render_markdown as markdown
+from mpiflow.report.status import failure_text
 
 __all__ = ["failure_text", "html", "markdown"]

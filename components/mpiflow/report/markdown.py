@@ -17,9 +17,9 @@ _SPARK_WIDTH = 24
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 
 
-def markdown(record: Record, lines: Iterable[LogLine]) -> str:
+def render_markdown(record: Record, lines: Iterable[LogLine]) -> str:
     view = ViewModel(record, lines, _LOG_BYTES)
-    skipped = [f"- Skipped: {_plain(text)}" for text in record.collection.skipped]
+    skipped = [f"- Skipped: {_escape(text)}" for text in record.collection.skipped]
     sections = {
         "Timeline": [_table(view.attempts), _table(view.phases)],
         "Workers": [_workers(view)],
@@ -36,10 +36,10 @@ def markdown(record: Record, lines: Iterable[LogLine]) -> str:
 
 
 def _result(view: ViewModel) -> Iterator[str]:
-    yield f"# {_plain(view.record.id)}: {view.record.phase}"
-    yield f"**{_plain(view.headline)}**"
+    yield f"# {_escape(view.record.id)}: {view.record.phase}"
+    yield f"**{_escape(view.headline)}**"
     if diagnosis := view.diagnosis:
-        yield _fenced(diagnosis.evidence)
+        yield _code_block(diagnosis.evidence)
         yield f"**Next:** {_with_code(diagnosis.next_step)}" if diagnosis.next_step else ""
     yield _list([*view.result, *(("Warning", text) for text in view.record.warnings)])
 
@@ -51,7 +51,7 @@ def _workers(view: ViewModel) -> str:
             f"{worker.number}{' (failed first)' if worker.at_fault else ''}",
             worker.state,
             worker.place,
-            ", ".join(f"{rank}: {ending}" for rank, ending in worker.ranks.items()),
+            ", ".join(f"{rank}: {outcome}" for rank, outcome in worker.ranks.items()),
         )
         for worker in sorted(workers[:_WORKERS])
     ]
@@ -60,12 +60,12 @@ def _workers(view: ViewModel) -> str:
 
 
 def _metrics(view: ViewModel) -> str:
-    sparks = {curve.name: _spark(curve.values) for curve in view.curves}
+    sparks = {curve.name: _sparkline(curve.values) for curve in view.curves}
     columns, rows = view.metrics
     return _table(Table((*columns, "Trend"), [(*row, sparks.get(row[0], "")) for row in rows]))
 
 
-def _spark(values: list[float]) -> str:
+def _sparkline(values: list[float]) -> str:
     if len(values) < 2:
         return ""
     width = min(len(values), _SPARK_WIDTH)
@@ -76,37 +76,37 @@ def _spark(values: list[float]) -> str:
 
 def _logs(view: ViewModel) -> Iterator[str]:
     blamed = view.diagnosis.rank if view.diagnosis else None
-    ranks = sorted((rank for rank in view.printed if rank is not None), key=lambda rank: (rank != blamed, rank))
+    ranks = sorted((rank for rank in view.line_counts if rank is not None), key=lambda rank: (rank != blamed, rank))
     for rank in [*ranks[:_RANKS], *([None] if view.diagnosis else [])]:
         texts = [line.text for line in view.lines if line.rank == rank and line.attempt == view.record.attempt.number]
         if texts:
             yield f"### {'Launcher' if rank is None else f'Rank {rank}'}, last lines"
-            yield _fenced(texts[-_LINES_PER_RANK:])
-    if view.printed:
+            yield _code_block(texts[-_LINES_PER_RANK:])
+    if view.line_counts:
         yield f"All the logs: `mpiflow logs {view.record.id}`"
 
 
-def _plain(text: str) -> str:
-    """Text that Markdown leaves alone. An underscore inside a word means nothing, and stays readable."""
+def _escape(text: str) -> str:
+    """Escapes text for Markdown. An underscore inside a word has no meaning there, so it is not escaped."""
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))
     return re.sub("[<>&]", lambda match: _ENTITIES[match[0]], escaped)
 
 
 def _with_code(text: str) -> str:
     pieces = re.split(r"(`[\w .,:/=\"$-]+`)", text)
-    return "".join(piece if index % 2 else _plain(piece) for index, piece in enumerate(pieces))
+    return "".join(piece if index % 2 else _escape(piece) for index, piece in enumerate(pieces))
 
 
-def _fenced(texts: Iterable[str]) -> str:
+def _code_block(texts: Iterable[str]) -> str:
     body = "\n".join(map(printable, texts))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
     return f"{fence}text\n{body}\n{fence}" if body else ""
 
 
 def _list(rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(f"- **{label}:** {_plain(text)}" for label, text in rows)
+    return "\n".join(f"- **{label}:** {_escape(text)}" for label, text in rows)
 
 
 def _table(table: Table) -> str:
-    rows = [table.columns, ["---"] * len(table.columns), *([_plain(cell) for cell in row] for row in table.rows)]
+    rows = [table.columns, ["---"] * len(table.columns), *([_escape(cell) for cell in row] for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.rows else ""

@@ -1,17 +1,17 @@
-"""A run's status as text for a terminal."""
+"""A run's status or failure as plain text, for a terminal, a task's log or an exception."""
 
+import re
 from collections import Counter
 from datetime import UTC, datetime
 
-from mpiflow.diagnosis.text import one_line
-from mpiflow.model.status import RunStatus
-from mpiflow.report import failure_text
+from mpiflow.diagnosis.text import count, one_line
+from mpiflow.model.status import Phase, RunStatus
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
 
 
-def age(since: datetime, now: datetime | None = None) -> str:
-    seconds = max(((now or datetime.now(UTC)) - since).total_seconds(), 0)
+def age(since: datetime) -> str:
+    seconds = max((datetime.now(UTC) - since).total_seconds(), 0)
     size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), (1, "s"))
     return f"{int(seconds // size)}{unit}"
 
@@ -27,12 +27,12 @@ def doing(status: RunStatus, width: int = 2000) -> str:
     return f"{states['running']}/{len(status.workers)} workers running{others}"
 
 
-def headline(status: RunStatus, now: datetime | None = None) -> str:
+def headline(status: RunStatus) -> str:
     detail = doing(status)
-    return f"{status.run} is {status.phase} (for {age(status.since, now)}){f': {detail}' if detail else '.'}"
+    return f"{status.run} is {status.phase} (for {age(status.since)}){f': {detail}' if detail else '.'}"
 
 
-def status_text(status: RunStatus, now: datetime | None = None) -> str:
+def status_text(status: RunStatus) -> str:
     rows = [("Metrics", ", ".join(f"{name} {_number(value)}" for name, value in status.metrics.items()))]
     if status.diagnosis:
         head = failure_text(status)
@@ -40,13 +40,39 @@ def status_text(status: RunStatus, now: datetime | None = None) -> str:
         head = f"{status.run} succeeded."
         rows += [("Model", status.model or ""), ("Checkpoint", status.checkpoint or "")]
     else:
-        head = headline(status, now)
+        head = headline(status)
         rows += [("Queue", status.queue or "")]
     rows += [("Restarts", str(status.restarts or "")), *(("Warning", warning) for warning in status.warnings)]
     width = 9 if status.diagnosis else 11
     return "\n".join([head, *(f"  {name + ':':<{width}} {value}" for name, value in rows if value)])
 
 
+def failure_text(status: RunStatus) -> str:
+    """What happened, the evidence, what is safe and the next step."""
+    diagnosis = status.diagnosis
+    if diagnosis is None:
+        return f"{status.run}: {status.phase}. {status.detail}".strip()
+    if status.phase is Phase.CANCELLED:
+        reason = re.sub(r"^[A-Z](?=[a-z])", lambda first: first[0].lower(), diagnosis.summary.rstrip("."))
+        head = f"{status.run} was {'' if reason.startswith('cancelled') else 'cancelled: '}{reason}."
+    else:
+        head = f"{status.run} failed: {diagnosis.summary.rstrip('.')} ({diagnosis.kind}; {restarts_text(status)})."
+    rows = [
+        *((("" if index else "Evidence:"), text) for index, text in enumerate(diagnosis.evidence)),
+        ("Node:", diagnosis.suspect_node),
+        ("Saved:", diagnosis.checkpoint or status.checkpoint),
+        ("Next:", diagnosis.next_step),
+    ]
+    return "\n".join([head, *(f"  {label:<10}{one_line(text, 2000)}" for label, text in rows if text)])
+
+
+def restarts_text(status: RunStatus) -> str:
+    if not status.restarts:
+        return "not restarted"
+    gave_up = status.phase is Phase.FAILED and status.diagnosis is not None and status.diagnosis.worth_retrying
+    return f"{'gave up after' if gave_up else 'after'} {count(status.restarts, 'restart')}"
+
+
 def _number(value: float | None) -> str:
-    """Whole numbers stay whole, with no separators, since commas part the metrics."""
+    """Whole numbers stay whole, with no separators, because commas separate the metrics."""
     return "not finite" if value is None else f"{value:.10g}" if value.is_integer() else f"{value:.5g}"

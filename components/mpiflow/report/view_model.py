@@ -1,4 +1,4 @@
-"""What a report says, worked out once for all its formats."""
+"""The content of a report, shared by the HTML and Markdown formats."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from mpiflow.diagnosis.text import count, duration
 from mpiflow.launch.events import parse_event
 from mpiflow.model.record import Attempt, Change, Record
 from mpiflow.model.status import LogLine, Phase
-from mpiflow.report.text import restarts
+from mpiflow.report.status import restarts_text
 
 _AXES = ("step", "global_step", "iteration", "epoch")
 
@@ -59,16 +59,16 @@ class ViewModel:
 
     def __init__(self, record: Record, lines: Iterable[LogLine], max_bytes: int) -> None:
         self.record = record
-        self.printed: Counter[int | None] = Counter()
-        self.lines = sample(self._counted(lines), max_bytes)
+        self.line_counts: Counter[int | None] = Counter()
+        self.lines = sample(self._count_lines(lines), max_bytes)
         self.diagnosis = None if record.phase is Phase.SUCCEEDED else record.diagnosis
         self.now = record.history[-1].time
         if self.lines and not record.phase.final:
             self.now = max(self.now, datetime.fromtimestamp(self.lines[-1].time, UTC))
 
-    def _counted(self, lines: Iterable[LogLine]) -> Iterator[LogLine]:
+    def _count_lines(self, lines: Iterable[LogLine]) -> Iterator[LogLine]:
         for line in lines:
-            self.printed[line.rank] += 1
+            self.line_counts[line.rank] += 1
             yield line
 
     @property
@@ -89,12 +89,15 @@ class ViewModel:
     def result(self) -> list[tuple[str, str]]:
         record, diagnosis = self.record, self.diagnosis
         rows = [
-            ("Kind", diagnosis and f"{diagnosis.kind} ({restarts(record.status())})"),
+            ("Kind", diagnosis and f"{diagnosis.kind} ({restarts_text(record.status())})"),
             ("Suspect node", diagnosis and diagnosis.suspect_node),
             ("Model", record.collection.model),
             ("Last checkpoint", record.collection.checkpoint),
             ("Took" if record.phase.final else "So far", duration((self.now - record.created).total_seconds())),
-            ("GPU-hours", _hours(sum(map(self.gpu_hours, record.attempts))) if record.job.resources.gpus else None),
+            (
+                "GPU-hours",
+                _format_hours(sum(map(self.gpu_hours, record.attempts))) if record.job.resources.gpus else None,
+            ),
         ]
         return [(label, text) for label, text in rows if text]
 
@@ -107,7 +110,13 @@ class ViewModel:
     @property
     def phases(self) -> Table:
         rows = [
-            (clock(at.time), str(at.attempt), str(at.phase), "" if at.phase.final else duration(seconds), at.detail)
+            (
+                _format_time(at.time),
+                str(at.attempt),
+                str(at.phase),
+                "" if at.phase.final else duration(seconds),
+                at.detail,
+            )
             for at, seconds in self.spans
         ]
         return Table(("Began (UTC)", "Attempt", "Phase", "Lasted", "Detail"), rows)
@@ -128,7 +137,7 @@ class ViewModel:
                 attempt.outcome or "not ended",
                 resumed.get(attempt.number, ""),
                 duration(attempt.seconds(self.now)),
-                _hours(self.gpu_hours(attempt)),
+                _format_hours(self.gpu_hours(attempt)),
                 f"{attempt.diagnosis.kind}: {attempt.diagnosis.summary}" if attempt.diagnosis else "",
             )
             for attempt in self.record.attempts
@@ -139,7 +148,7 @@ class ViewModel:
         job, diagnosis = self.record.job, attempt.diagnosis
         scan = scan_log(self.lines, attempt.number, job.world_size)
 
-        def ending(rank: int) -> str:
+        def outcome(rank: int) -> str:
             if attempt.outcome == "succeeded":
                 return "exit 0"
             if rank in scan.exits:
@@ -154,13 +163,9 @@ class ViewModel:
         return [
             Worker(
                 worker.index,
-                ", ".join(
-                    filter(
-                        None, ["ended" if attempt.outcome and worker.state != "lost" else worker.state, worker.reason]
-                    )
-                ),
-                " on ".join(filter(None, [worker.name, worker.node])),
-                {rank: ending(rank) for rank in range(worker.index * slots, (worker.index + 1) * slots)},
+                _join(", ", "ended" if attempt.outcome and worker.state != "lost" else worker.state, worker.reason),
+                _join(" on ", worker.name, worker.node),
+                {rank: outcome(rank) for rank in range(worker.index * slots, (worker.index + 1) * slots)},
                 diagnosis is not None and diagnosis.worker == worker.index,
             )
             for worker in attempt.workers
@@ -176,9 +181,9 @@ class ViewModel:
                 if name not in _AXES and (name in samples or len(samples) < MAX_METRICS):
                     samples[name].append((line, values))
         curves = []
-        for name, everyone in samples.items():
-            lowest = min(line.rank or 0 for line, _ in everyone)
-            own = [(line, values) for line, values in everyone if line.rank == lowest]
+        for name, entries in samples.items():
+            lowest = min(line.rank or 0 for line, _ in entries)
+            own = [(line, values) for line, values in entries if line.rank == lowest]
             axis = next((axis for axis in _AXES if all(values.get(axis) is not None for _, values in own)), None)
             start = self.record.created.timestamp()
             points = [
@@ -209,14 +214,14 @@ class ViewModel:
     @property
     def inputs(self) -> Table:
         rows = [
-            (name, staged.source, f"{count(staged.files, 'file')}, {size(staged.bytes)}", staged.digest)
+            (name, staged.source, f"{count(staged.files, 'file')}, {_format_size(staged.bytes)}", staged.digest)
             for name, staged in self.record.inputs.items()
         ]
         return Table(("Input", "Source", "Size", "Digest"), rows)
 
     @property
     def job(self) -> list[tuple[str, str]]:
-        """Leaves out `env` and the webhook: a report gets passed around, and people do put tokens there."""
+        """Leaves out `env` and the webhook: they may hold tokens, and reports get shared."""
         record, job = self.record, self.record.job
         each = [
             count(job.slots_per_worker, "slot"),
@@ -231,17 +236,18 @@ class ViewModel:
             ("Image digest", record.attempt.image_digest),
             ("Queue", job.queue),
             ("Resumes from", job.resume_from),
-            ("Backend", " ".join(filter(None, map(record.context.get, ("backend", "namespace"))))),
-            (
-                "Submitted",
-                f"{clock(record.created)} UTC" + (f" by {record.submitted_by}" if record.submitted_by else ""),
-            ),
+            ("Backend", _join(" ", record.context.get("backend"), record.context.get("namespace"))),
+            ("Submitted", _join(" by ", f"{_format_time(record.created)} UTC", record.submitted_by)),
             ("Started by", ", ".join(f"{name}={value}" for name, value in record.origin.items() if name != "report")),
         ]
         return [(label, text) for label, text in rows if text]
 
 
-def clock(moment: datetime) -> str:
+def _join(separator: str, *parts: str | None) -> str:
+    return separator.join(filter(None, parts))
+
+
+def _format_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
@@ -251,7 +257,7 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 10_000 <= abs(value) < 1e12 else f"{value:.5g}"
 
 
-def size(amount: float) -> str:
+def _format_size(amount: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if amount < 1024:
             return f"{round(amount, 1):g} {unit}"
@@ -259,5 +265,5 @@ def size(amount: float) -> str:
     return f"{round(amount, 1):g} TiB"
 
 
-def _hours(hours: float) -> str:
+def _format_hours(hours: float) -> str:
     return f"{hours:,.2f}" if hours >= 0.1 else f"{hours:.2g}"
