@@ -53,7 +53,7 @@ def ours(reason, message=""):
         ("program-missing", "pod", "StartError", 'exec: "sh": executable file not found in $PATH'),
     ],
 )
-def test_what_can_never_start_is_hopeless_and_not_retried(record, kind, source, reason, message):
+def test_what_can_never_start_is_fatal_and_not_retried(record, kind, source, reason, message):
     fact = Fact(source=source, reason=reason, message=message)
 
     found = diagnose(record(Fact(source="trainjob", reason="FailedJobs"), fact), [])
@@ -78,7 +78,7 @@ def test_what_can_never_start_is_hopeless_and_not_retried(record, kind, source, 
         ("event", "TrainJobResourcesCreationFailed", "failed calling webhook: connection refused"),
     ],
 )
-def test_what_may_pass_is_not_hopeless(source, reason, message):
+def test_what_may_pass_is_not_fatal(source, reason, message):
     assert not hopeless(Fact(source=source, reason=reason, message=message))
 
 

@@ -178,7 +178,7 @@ def test_a_harmless_line_is_no_cause(record, log, harmless, ending, kind):
     assert (found.kind, found.rank) == (kind, 1)
 
 
-def test_a_phrase_in_the_source_line_of_a_traceback_is_no_cause(record, log):
+def test_an_error_pattern_in_the_source_line_of_a_traceback_is_no_cause(record, log):
     lines = log((1, raised("NameError: name 'e' is not defined", 'if "CUDA out of memory" in str(e):')), exits(1))
 
     assert diagnose(record(), lines).kind == "application-error"
@@ -199,7 +199,7 @@ def test_an_exception_raised_from_a_known_one_takes_its_kind(record, log):
     )
 
 
-def test_torchs_rank_prefix_and_colours_are_seen_through(record, log):
+def test_torchs_rank_prefix_and_colours_are_ignored(record, log):
     output = "\n".join(f"[rank1]: \x1b[35m{line}\x1b[0m" for line in raised("ValueError: bad row").split("\n"))
 
     assert diagnose(record(), log((1, output), exits(1))).evidence[0] == "ValueError: bad row"
@@ -209,7 +209,7 @@ def test_output_that_arrives_after_its_ranks_exit_still_counts(record, log):
     assert diagnose(record(), log(exits(1), "[mpiflow] stopping", (1, raised(GPU_OOM)))).kind == "gpu-oom"
 
 
-def test_mpiruns_word_is_taken_for_a_rank_whose_wrapper_died_too(record, log):
+def test_mpiruns_banner_names_a_rank_whose_wrapper_died_too(record, log):
     banner = "prterun noticed that process rank 2 with PID 71 on node sft-node-0-1 exited on\nsignal 9 (Killed)."
 
     found = diagnose(record(), log(exits(0, 143), banner))
@@ -234,7 +234,7 @@ def test_earlier_attempts_and_starts_before_a_preemption_are_no_cause(record, lo
     assert (found.kind, found.rank) == ("killed", 1)
 
 
-def test_with_nothing_to_go_on_it_says_unknown_and_shows_what_there_is(record, log):
+def test_with_no_known_evidence_it_says_unknown_and_shows_what_there_is(record, log):
     early = "ssh: Could not resolve hostname sft-node-0-0.sft"
 
     found = diagnose(record(), log(early, (0, "CUDA out of memory"), "odd", "[mpiflow] end outcome=failed code=213"))

@@ -30,9 +30,9 @@ def exited(worker=None):
     ],
 )
 def test_no_rank_is_blamed_unless_mpirun_names_one(record, log, text, facts, kind, words):
-    own = record(*facts).changed(job=MPIJob.from_dict(train_job("pass")))
+    run = record(*facts).changed(job=MPIJob.from_dict(train_job("pass")))
 
-    diagnosis = diagnose(own, log(text, started=False))
+    diagnosis = diagnose(run, log(text, started=False))
 
     assert (diagnosis.kind, diagnosis.rank) == (kind, None)
     assert words in diagnosis.summary
@@ -42,11 +42,11 @@ def test_no_rank_is_blamed_unless_mpirun_names_one(record, log, text, facts, kin
     "later", ["[w-0:00000] *** An error occurred in Socket closed\n*** MPI_ERRORS_ARE_FATAL", "bye"]
 )
 def test_what_other_ranks_print_afterwards_does_not_hide_the_traceback_of_the_one_that_aborted(record, log, later):
-    own = record(exited()).changed(job=MPIJob.from_dict(train_job("pass")))
+    run = record(exited()).changed(job=MPIJob.from_dict(train_job("pass")))
     banner = "\n".join(
         ["-" * 74, "MPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD", "Errorcode: 1", "-" * 74]
     )
 
-    diagnosis = diagnose(own, log(TRACEBACK + "ValueError: bad batch", 3, banner, later, started=False))
+    diagnosis = diagnose(run, log(TRACEBACK + "ValueError: bad batch", 3, banner, later, started=False))
 
     assert diagnosis.summary == "rank 1 on worker 1 raised ValueError: bad batch"

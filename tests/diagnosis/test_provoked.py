@@ -101,7 +101,7 @@ def failures(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_real_failure_is_told_by_its_kind_its_rank_and_its_own_words(failures, name):
+def test_a_real_failure_is_reported_with_its_kind_rank_and_message(failures, name):
     case, error = CASES[name], failures[name].result()
     print(error)
 

@@ -33,7 +33,7 @@ def record():
 
 @pytest.fixture
 def log():
-    """Makes a log from `(rank, text)` pairs, the launcher's own text, and numbers of seconds that pass."""
+    """Makes a log from `(rank, text)` pairs, strings for the launcher's lines, and integers for seconds that pass."""
 
     def make(*entries, started=True, attempt=1):
         starts = [f"[mpiflow] start rank={rank} size=4 host=sft-node-0-{rank // 2}" for rank in range(4)]

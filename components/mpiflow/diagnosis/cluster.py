@@ -1,4 +1,4 @@
-"""What pods, events and conditions say, read as causes."""
+"""Maps the reasons and messages of pods, events and conditions to causes. In each table the first match wins."""
 
 import re
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ class Rule(NamedTuple):
 _ANY = ""
 _QUEUED = "Pending|Inadmissible|Misconfigured|ExceedsMaxQuota|NoMatchingFlavor|Suspended"
 _NOT_CREATED = "FailedCreate"
-_UNPLACED = "Unschedulable|FailedScheduling"
+_UNSCHEDULED = "Unschedulable|FailedScheduling"
 _MAY_CLEAR = re.compile(r"insufficient unused quota|allows to fit only|doesn't allow to fit any|[Pp]ending preemption")
-# Trainer makes the key and the hostfile beside the pods, so a pod may look for them a moment too early.
+# Trainer creates the SSH Secret and the hostfile at the same time as the pods, so they may briefly be missing.
 _NAME = r'"(?![^"]*-mpi-(?:ssh-auth|hostfile)")(?P<name>[^"]+)"'
 _NO_SUB_PATH = "failed to create subPath directory"
 
@@ -44,7 +44,7 @@ _FATAL = (
         "untolerated taint|doesn't match node affinity|does not (?:support|contain the requested)",
         failure_kinds.NO_FLAVOR,
     ),
-    Rule("NoWorkload", _ANY, failure_kinds.QUEUE_INVALID.saying("Kueue never queued the job")),
+    Rule("NoWorkload", _ANY, failure_kinds.QUEUE_INVALID.with_summary("Kueue never queued the job")),
     Rule("ExceedsMaxQuota", _ANY, failure_kinds.NEVER_ADMITTED),
     Rule("NoMatchingFlavor", _ANY, failure_kinds.NO_FLAVOR),
     Rule("Inadmissible", "resources? validation failed|didn't satisfy LimitRange", failure_kinds.QUOTA_REFUSED),
@@ -72,7 +72,7 @@ _FATAL = (
         ),
     ),
     Rule(
-        f"CreateContainerConfigError|FailedMount|{_UNPLACED}",
+        f"CreateContainerConfigError|FailedMount|{_UNSCHEDULED}",
         f"(?P<what>persistentvolumeclaim|configmap) {_NAME} not found",
         failure_kinds.VOLUME_MISSING,
     ),
@@ -85,7 +85,7 @@ _FATAL = (
         failure_kinds.PROGRAM_MISSING,
     ),
 )
-"""The job cannot start, or go on, until somebody changes something."""
+"""The job cannot start or continue until someone changes it or the cluster."""
 
 _DELAYS = (
     Rule("Error", "container (?P<name>prepare|resume) exited", failure_kinds.SETUP_FAILED),
@@ -97,14 +97,16 @@ _DELAYS = (
         "^(?!.*(?:failed to sync|not registered|-mpi-(?:ssh-auth|hostfile)))",
         failure_kinds.VOLUME_UNAVAILABLE,
     ),
-    Rule(_UNPLACED, "unbound .*PersistentVolumeClaims|volume node affinity conflict", failure_kinds.VOLUME_UNAVAILABLE),
-    Rule(_UNPLACED, _ANY, failure_kinds.START_TIMEOUT.saying("no node had room for {who} in time")),
+    Rule(
+        _UNSCHEDULED, "unbound .*PersistentVolumeClaims|volume node affinity conflict", failure_kinds.VOLUME_UNAVAILABLE
+    ),
+    Rule(_UNSCHEDULED, _ANY, failure_kinds.START_TIMEOUT.with_summary("no node had room for {who} in time")),
     Rule("FailedCreatePodSandBox|FailedCreate|CreateContainer.*", _ANY, failure_kinds.START_TIMEOUT),
     Rule("PodsReadyTimeout", _ANY, failure_kinds.NEVER_READY),
 )
-"""These are the cause only of an attempt that ended before any rank started."""
+"""These count only if the attempt ended before any rank started."""
 
-_BLOWS = (
+_DISRUPTIONS = (
     Rule("DeadlineExceeded", _ANY, failure_kinds.TIMEOUT),
     Rule("Deleted", _ANY, failure_kinds.DELETED),
     Rule("OOMKilled", _ANY, failure_kinds.HOST_OOM),
@@ -124,42 +126,46 @@ _BLOWS = (
         _ANY,
         failure_kinds.EVICTED,
     ),
-    Rule("UnexpectedAdmissionError|OutOf.*", _ANY, failure_kinds.EVICTED.saying("{who} was turned away by its node")),
+    Rule(
+        "UnexpectedAdmissionError|OutOf.*",
+        _ANY,
+        failure_kinds.EVICTED.with_summary("{who} was turned away by its node"),
+    ),
 )
-"""What ends pods from outside."""
+"""External events that end running pods."""
 
 
-IN_A_HELPER = (
+STAGING_PATTERNS = (
     (f"cannot start: .*secret {_NAME} not found", failure_kinds.SECRET_MISSING),
     (
         r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers",
-        failure_kinds.NO_HELPER,
+        failure_kinds.HELPER_IMAGE_FAILED,
     ),
     (f"cannot start: .*{_NO_SUB_PATH}", failure_kinds.FOLDER_NOT_MADE),
-    ("cannot start: Kueue", failure_kinds.HELPER_QUEUED),
+    ("cannot start: Kueue", failure_kinds.STAGING_QUEUED),
     (error_patterns.CANNOT_REACH, failure_kinds.STORE_UNREACHABLE),
-    (r"ended with no result\. .*OOMKilled", failure_kinds.STAGER_OOM),
-    (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", failure_kinds.STAGER_LOST),
+    (r"ended with no result\. .*OOMKilled", failure_kinds.STAGING_OOM),
+    (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", failure_kinds.STAGING_KILLED),
 )
-"""Why a staging task never got to its work or its store, or to the end of it."""
+"""Why a staging task could not start, reach its store or finish."""
 
 
 def hopeless(fact: Fact) -> bool:
-    """True if waiting cannot help: somebody has to change the job or the cluster."""
-    return obstacle([fact]) is not None
+    """True if waiting cannot help: someone has to change the job or the cluster."""
+    return find_fatal([fact]) is not None
 
 
-def obstacle(facts: Iterable[Fact]) -> Finding | None:
-    # With several flavors, one may be too small for ever while another is only busy.
-    return _first(_FATAL, [fact for fact in facts if not _MAY_CLEAR.search(fact.message)])
+def find_fatal(facts: Iterable[Fact]) -> Finding | None:
+    # With several flavors, one may be permanently too small while another is only busy.
+    return _first_match(_FATAL, [fact for fact in facts if not _MAY_CLEAR.search(fact.message)])
 
 
-def delay(facts: Iterable[Fact]) -> Finding | None:
-    return _first(_DELAYS, list(facts))
+def find_delay(facts: Iterable[Fact]) -> Finding | None:
+    return _first_match(_DELAYS, list(facts))
 
 
-def blow(facts: Iterable[Fact]) -> Finding | None:
-    return _first(_BLOWS, list(facts))
+def find_disruption(facts: Iterable[Fact]) -> Finding | None:
+    return _first_match(_DISRUPTIONS, list(facts))
 
 
 def describe(fact: Fact) -> str:
@@ -170,7 +176,7 @@ def describe(fact: Fact) -> str:
     return ": ".join(part for part in (subject, fact.reason, fact.message) if part)
 
 
-def found(cause: Cause, fact: Fact, **values: str) -> Finding:
+def to_finding(cause: Cause, fact: Fact, **values: str) -> Finding:
     if fact.worker is None and fact.source == "pod":
         values["who"] = "the launcher"
         cause = failure_kinds.LAUNCHER_OOM if cause is failure_kinds.HOST_OOM else cause
@@ -184,11 +190,11 @@ def found(cause: Cause, fact: Fact, **values: str) -> Finding:
     )
 
 
-def _first(rules: Iterable[Rule], facts: list[Fact]) -> Finding | None:
+def _first_match(rules: Iterable[Rule], facts: list[Fact]) -> Finding | None:
     """The earliest fact that the first matching rule accepts."""
     facts = sorted(facts, key=lambda fact: fact.time.timestamp() if fact.time else float("inf"))
     for rule in rules:
         for fact in facts:
             if re.fullmatch(rule.reason, fact.reason) and (match := re.search(rule.message, fact.message)):
-                return found(rule.cause, fact, **match.groupdict(""))
+                return to_finding(rule.cause, fact, **match.groupdict(""))
     return None

@@ -1,18 +1,23 @@
-"""What programs print when they fail. Within a table, the more telling phrase comes first."""
+"""Patterns for what programs print when they fail. In each table the first match wins, so specific ones go first."""
 
 import re
 
 from mpiflow.diagnosis import failure_kinds
-from mpiflow.diagnosis.failure_kinds import Phrases
+from mpiflow.diagnosis.failure_kinds import Patterns
 
 NO_PML = (
     r"No components were able to be opened in the pml framework|PML ucx cannot be selected"
     r"|Framework: +pml +Component: +ucx"
 )
 CANNOT_REACH = r"Cannot reach (?P<name>\w+://[^\s(]*[^\s(.,])"
-"""What a helper says of a store that has never answered it."""
+"""A task's error for a store that never answered."""
 
-IN_A_RANK: Phrases = (
+MPIRUN_REFUSALS: Patterns = (
+    (r"has detected an attempt to run as root", failure_kinds.ROOT_REFUSED),
+    (r"There are not enough slots available", failure_kinds.TOO_FEW_SLOTS),
+)
+
+IN_A_RANK: Patterns = (
     (
         r"uncorrectable (?:ECC|NVLink) error|GPU is lost|has fallen off the bus|cudaErrorECCUncorrectable",
         failure_kinds.BAD_GPU,
@@ -71,17 +76,15 @@ IN_A_RANK: Phrases = (
     ),
     (r"python[\d.]*: can't open file '(?:[^']*/inputs/sha256-\w+/)?(?P<name>[^']+)'", failure_kinds.SCRIPT_MISSING),
     (r"sh: \d+: cannot open (?P<name>.+): No such file", failure_kinds.SCRIPT_MISSING),
-    (r"has detected an attempt to run as root", failure_kinds.ROOT_REFUSED),
-    (r"There are not enough slots available", failure_kinds.TOO_FEW_SLOTS),
+    *MPIRUN_REFUSALS,
     (
         r"DataLoader worker .* killed by signal: (?P<signal>Killed)",
-        failure_kinds.KILLED.saying("{who} lost a data loader process to SIGKILL"),
+        failure_kinds.KILLED.with_summary("{who} lost a data loader process to SIGKILL"),
     ),
 )
 
-IN_THE_LAUNCHER: Phrases = (
-    (r"has detected an attempt to run as root", failure_kinds.ROOT_REFUSED),
-    (r"There are not enough slots available", failure_kinds.TOO_FEW_SLOTS),
+LAUNCHER_PATTERNS: Patterns = (
+    *MPIRUN_REFUSALS,
     (r'No user exists for uid|chroot\("/run/sshd"\): Operation not permitted', failure_kinds.NO_USER),
     (
         r"Permissions \d+ for .* are too open|bad ownership or modes for|Host key verification failed",
@@ -90,7 +93,7 @@ IN_THE_LAUNCHER: Phrases = (
     (r"no hostkeys available|Bind to port .* failed|Missing privilege separation directory", failure_kinds.SSHD_BROKEN),
     (
         r"\b(?P<name>orted|prted|hydra_pmi_proxy|mpirun|mpiexec|sshd?): (?:command )?not found",
-        failure_kinds.PROGRAM_MISSING.saying("the image has no {name} on its PATH"),
+        failure_kinds.PROGRAM_MISSING.with_summary("the image has no {name} on its PATH"),
     ),
     (
         r"unable to find the specified executable|unable to launch the specified application",
@@ -102,27 +105,27 @@ IN_THE_LAUNCHER: Phrases = (
     (r"ssh: connect to host .*(?:Connection refused|timed out|No route to host)", failure_kinds.SSHD_UNREACHABLE),
     (r"Could not resolve hostname", failure_kinds.NAME_UNRESOLVED),
 )
-"""These count only while the ranks have not all started: until then, ssh may fail and try again."""
+"""These count only if some rank never started, because ssh may fail at first and succeed on a retry."""
 
 NOT_FOUND = re.compile(
     r"(?P<name>[^\s:]+): (?:command not found|not found|No such file or directory|Permission denied)$"
 )
 
-LOST_A_PEER = re.compile(
+PEER_LOST = re.compile(
     r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited|ncclRemoteError"
     r"|NCCL communicator was aborted"
     r"|MPI_ERR_PROC_(?:FAILED|ABORTED)|Socket closed|Horovod has been shut down|DistNetworkError.*(?:recv|Broken pipe)"
 )
-"""What a rank says when another has died, if it comes from a library for collectives."""
+"""Means that a peer died, but only together with a match of `COLLECTIVE_LIBRARY`."""
 
-FROM_A_COLLECTIVE = re.compile(r"(?i)nccl|gloo|c10d|torch[./]distributed|MPI_ERR|btl|\bucx\b|horovod")
+COLLECTIVE_LIBRARY = re.compile(r"(?i)nccl|gloo|c10d|torch[./]distributed|MPI_ERR|btl|\bucx\b|horovod")
 
-WAITED_TOO_LONG = re.compile(
+COLLECTIVE_TIMEOUT = re.compile(
     r"Watchdog caught collective operation timeout|Stalled ranks:|Timed out waiting \d+ms for (?:recv|send) operation"
 )
 
-WARNING_OF_A_LIBRARY = re.compile(r"NCCL WARN|UCX +ERROR|UserWarning: CUDA initialization:")
-"""NCCL, UCX and PyTorch print the cause in a line of their own, and raise something vague."""
+LIBRARY_WARNING = re.compile(r"NCCL WARN|UCX +ERROR|UserWarning: CUDA initialization:")
+"""NCCL, UCX and PyTorch print the cause as a separate warning, and then raise a generic error."""
 
 HARMLESS = re.compile(
     r"(?i)\b(?:retrying|will retry|trying again|falling back|recover(?:ed|ing)|ignor(?:ed|ing)|skipping|continuing"
@@ -142,10 +145,10 @@ MPICH_ABORT = re.compile(r"application called MPI_Abort\(MPI_COMM_WORLD, (?P<cod
 MPICH_ERROR = re.compile(
     r"Abort\(\d+\) on node (?P<rank>\d+)[^:]*: Fatal error in (?P<call>\w+): (?P<error>[^,]{1,80})"
 )
-DIED_OF_A_SIGNAL = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exited on signal (?P<code>\d+)")
+EXITED_ON_SIGNAL = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exited on signal (?P<code>\d+)")
 EXITED_NON_ZERO = re.compile(r"Process name: \[\S+,(?P<rank>\d+)\] Exit code: (?P<code>\d+)")
-LEFT_EARLY = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exiting improperly")
-LOST_A_DAEMON = re.compile(
+EXITED_IMPROPERLY = re.compile(r"process rank (?P<rank>\d+) with PID \d+ on node \S+ exiting improperly")
+DAEMON_LOST = re.compile(
     r"[OP]RTE has lost communication with a remote daemon(?:.{0,200}?Remote daemon: \S+ on node (?P<host>\S+))?"
 )
 NO_DAEMONS = re.compile(r"unable to reliably start one or more daemons|does not know how to route a message")

@@ -1,4 +1,4 @@
-"""What can go wrong: each cause's kind, how to say it, and what to do about it."""
+"""Every known cause of failure: its kind, its summary, its fix, and whether a restart may help."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,23 +7,23 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Cause:
-    """`summary` and the fixes are templates over `{who}`, `{run}`, the job's limits and a phrase's named groups."""
+    """`summary` and the fixes are templates over `{who}`, `{run}`, the job's limits and a pattern's named groups."""
 
     kind: str
     summary: str
     fix: str
     local_fix: str = ""
-    """Takes the place of `fix` on the local backend."""
+    """Replaces `fix` on the local backend."""
     retry: bool = False
     blames_node: bool = False
 
-    def saying(self, summary: str) -> "Cause":
+    def with_summary(self, summary: str) -> "Cause":
         return replace(self, summary=summary)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A cause, where it struck and what shows it."""
+    """A cause, with its evidence and where and when it happened."""
 
     cause: Cause
     evidence: tuple[str, ...] = ()
@@ -34,13 +34,13 @@ class Finding:
     time: float | None = None
 
 
-Phrases = tuple[tuple[str, Cause], ...]
+Patterns = tuple[tuple[str, Cause], ...]
 
 
-def recognise(phrases: Phrases, texts: Iterable[str]) -> Finding | None:
-    """The first of the phrases that is in any of the texts, with that text as its evidence."""
+def recognise(patterns: Patterns, texts: Iterable[str]) -> Finding | None:
+    """The cause of the first pattern that matches any of the texts, with that text as its evidence."""
     texts = list(texts)
-    for pattern, cause in phrases:
+    for pattern, cause in patterns:
         for text in texts:
             if match := re.search(pattern, text):
                 return Finding(cause, (text,), match.groupdict(""))
@@ -66,23 +66,23 @@ STORE_UNREACHABLE = replace(
     "NetworkPolicy or under `egress` in the ConfigMap mpiflow-config. `mpiflow doctor` tries it from a pod.",
     local_fix="Check its address, the network and the proxy variables.",
 )
-HELPER_QUEUED = replace(
+STAGING_QUEUED = replace(
     STAGING_FAILED,
     summary="Kueue did not admit the Job that stages the inputs",
     fix="Ask an admin to give that queue CPU and memory for helpers, or to keep Kueue off this namespace's plain Jobs.",
 )
-NO_HELPER = replace(
+HELPER_IMAGE_FAILED = replace(
     STAGING_FAILED,
     summary="the helper image could not be run",
     fix="Ask an admin to check `helper_image` and `pull_secrets` in the ConfigMap mpiflow-config.",
 )
-STAGER_LOST = replace(
+STAGING_KILLED = replace(
     STAGING_FAILED,
     summary="staging was killed before it ended",
     fix="Submit the same key again; what was already copied is kept. If this recurs, find out what kills it.",
     retry=True,
 )
-STAGER_OOM = replace(
+STAGING_OOM = replace(
     STAGING_FAILED,
     summary="staging ran out of memory",
     fix="Ask an admin to raise `helper_memory` in the ConfigMap mpiflow-config.",
@@ -228,7 +228,7 @@ PROGRAM_MISSING = Cause(
     "Correct `command`, or add the program to the image or to `code`. The image also needs sh, an MPI and OpenSSH.",
     "Correct `command`: the program must be executable, and on PATH or given relative to `code`.",
 )
-COMMAND_MISSING = PROGRAM_MISSING.saying("{who} could not find or run {name}")
+COMMAND_MISSING = PROGRAM_MISSING.with_summary("{who} could not find or run {name}")
 SCRIPT_MISSING = Cause(
     "program-missing",
     "{who} could not find {name}",
@@ -281,11 +281,11 @@ LOCKED_MEMORY = Cause(
 
 # While running
 
-_READ_ITS_LOG = "`mpiflow logs {run}` has the whole output."
-EXCEPTION = Cause("application-error", "{who} raised {error}", f"Fix the error in your code or data; {_READ_ITS_LOG}")
-EXITED = EXCEPTION.saying("{who} exited with code {code}{error}")
-ABORTED = EXCEPTION.saying("{who} called MPI_Abort with code {code}{error}")
-MPI_ERROR = EXCEPTION.saying("{who} failed in {call} with {error}")
+_SEE_LOGS = "`mpiflow logs {run}` has the whole output."
+EXCEPTION = Cause("application-error", "{who} raised {error}", f"Fix the error in your code or data; {_SEE_LOGS}")
+EXITED = EXCEPTION.with_summary("{who} exited with code {code}{error}")
+ABORTED = EXCEPTION.with_summary("{who} called MPI_Abort with code {code}{error}")
+MPI_ERROR = EXCEPTION.with_summary("{who} failed in {call} with {error}")
 VARIABLE_MISSING = Cause(
     "application-error",
     "{who} needs the environment variable {name}, which is not set",
@@ -294,14 +294,14 @@ VARIABLE_MISSING = Cause(
 CRASHED = Cause(
     "crashed",
     "{who} crashed with {signal}",
-    f"Look for a bug in native code, or for libraries built for another MPI, CUDA or CPU; {_READ_ITS_LOG}",
+    f"Look for a bug in native code, or for libraries built for another MPI, CUDA or CPU; {_SEE_LOGS}",
 )
 EARLY_EXIT = Cause(
     "early-exit",
     "{who} exited with code 0 but left MPI unfinished",
     "Make every rank call MPI_Init and MPI_Finalize. In Python, leave with sys.exit, not os._exit.",
 )
-LEFT_ITS_PEERS = Cause(
+EXITED_BEFORE_PEERS = Cause(
     "early-exit",
     "{who} exited with code 0 while other ranks still needed it",
     "Give every rank the same number of steps, and end the program with a barrier.",
@@ -460,7 +460,7 @@ PEER_LOST = Cause(
 )
 TIMEOUT = Cause("timeout", "the job ran past its time limit{timeout}", "Raise `timeout`.")
 
-# The end
+# Ended from outside, failed after training, or unknown
 
 CANCELLED = Cause("cancelled", "{message}", "")
 ABANDONED = Cause(
@@ -489,4 +489,4 @@ REPORTED = {
         *(WRONG_WORLD_SIZE, RDMA_MISSING, LOCKED_MEMORY, SSH_FAILED, PROGRAM_MISSING, BAD_CHECKPOINT, UNKNOWN),
     )
 }
-"""The kinds that a backend or a wrapper may name outright."""
+"""The kinds that a backend or a wrapper may report by name."""

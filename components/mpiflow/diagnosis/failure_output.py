@@ -1,4 +1,4 @@
-"""Which of a rank's last lines belong to its failure, and which it got past."""
+"""Finds which of a rank's last lines describe its failure, and ignores errors that it recovered from."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _SIGNAL_MESSAGE = re.compile(  # What the wrapper's shell prints when its child 
     r"^(?:\S+: line \d+: +\d+ )?(?:Killed|Terminated|Aborted|Segmentation fault|Bus error|Illegal instruction)"
     r"(?:$| +[(/])"
 )
-_SURVIVED = re.compile(r"Exception ignored|Exception in thread|--- Logging error ---")
+_NON_FATAL = re.compile(r"Exception ignored|Exception in thread|--- Logging error ---")
 _CHAINED = re.compile(r"The above exception was the direct cause")
 _ERROR = re.compile(r"(?i)error|fatal|panic|abort|fail|exception|cannot|can't|not found|no such|denied|invalid|assert")
 _LIBRARY = re.compile(r"-packages/|/lib/python[\d.]+/|^<frozen |\.pyx$|\.pxi$")
@@ -30,8 +30,8 @@ _PROGRESS = re.compile(r"(?i)^\W*(?:epoch|step|iter(?:ation)?)[ :=]*\d(?!.*(?:er
 
 _LAST_LINES = 8
 _LAST_SECONDS = 30
-_LINES_OF_CLEANING_UP = 50
-_SECONDS_OF_A_COLLECTIVE = 900  # NCCL may warn of the cause a whole timeout before anything is raised.
+_CLEANUP_LINES = 50
+_COLLECTIVE_SECONDS = 900  # NCCL may warn of the cause a whole timeout before anything is raised.
 
 
 @dataclass(frozen=True)
@@ -49,73 +49,73 @@ class Traceback:
         return self.message[0]
 
     @property
-    def place(self) -> str | None:
-        return _place([match for text in reversed(self.frames) if (match := _FRAME.match(text))])
+    def location(self) -> str | None:
+        return _location([match for text in reversed(self.frames) if (match := _FRAME.match(text))])
 
 
 @dataclass(frozen=True)
 class FailureOutput:
     traceback: Traceback | None
-    telling: tuple[str, ...]
-    """The lines in which a known phrase counts as a cause."""
+    relevant: tuple[str, ...]
+    """The lines in which a match of an error pattern counts as a cause."""
     error: str | None
-    """The one line that best says what went wrong."""
-    closing: tuple[str, ...]
-    """The last lines, whatever they say."""
+    """The line that best describes the error."""
+    last_lines: tuple[str, ...]
+    """The last lines, unfiltered."""
 
     @property
-    def blame_a_peer(self) -> bool:
-        context = (*self.telling, *(self.traceback.frames if self.traceback else ()))
-        return any(map(error_patterns.LOST_A_PEER.search, self.telling)) and any(
-            map(error_patterns.FROM_A_COLLECTIVE.search, context)
+    def lost_peer(self) -> bool:
+        context = (*self.relevant, *(self.traceback.frames if self.traceback else ()))
+        return any(map(error_patterns.PEER_LOST.search, self.relevant)) and any(
+            map(error_patterns.COLLECTIVE_LIBRARY.search, context)
         )
 
     @property
-    def complaint_of_waiting(self) -> str | None:
-        return next(filter(error_patterns.WAITED_TOO_LONG.search, self.telling), None)
+    def timeout_line(self) -> str | None:
+        return next(filter(error_patterns.COLLECTIVE_TIMEOUT.search, self.relevant), None)
 
 
 def failure_output(tail: Sequence[LogLine], code: int | None, ended: float | None = None) -> FailureOutput:
-    """Read the end of a rank's output. `code` is how it exited, if it did, and `ended` when."""
+    """Parses the end of a rank's output. `code` and `ended` are its exit code and exit time, if it has exited."""
     lines = [line._replace(text=_PREFIX.sub("", printable(line.text).rstrip())) for line in tail]
     lines = [line for line in lines if line.text.strip()]
     if lines and _SIGNAL_MESSAGE.search(lines[-1].text):
         lines.pop()
     dump = next((n for n, line in enumerate(lines) if line.text.startswith("Fatal Python error")), None)
     lines = lines[:dump] if (code or 0) > 128 else lines
-    closing = tuple(line.text for line in lines[-min(3, len(_since_progress(lines)) + 1) :])
+    last_lines = tuple(line.text for line in lines[-min(3, len(_since_progress(lines)) + 1) :])
     moment = ended or (lines[-1].time if lines else 0)
-    lines = [line for line in _since_progress(lines) if moment - line.time <= _SECONDS_OF_A_COLLECTIVE]
-    warnings = [line.text for line in lines if error_patterns.WARNING_OF_A_LIBRARY.search(line.text)]
-    waits = [line.text for line in lines if error_patterns.WAITED_TOO_LONG.search(line.text)]
+    lines = [line for line in _since_progress(lines) if moment - line.time <= _COLLECTIVE_SECONDS]
+    warnings = [line.text for line in lines if error_patterns.LIBRARY_WARNING.search(line.text)]
+    waits = [line.text for line in lines if error_patterns.COLLECTIVE_TIMEOUT.search(line.text)]
 
     traceback = _last_traceback(lines)
     if traceback and _was_fatal(traceback, lines, code, moment):
-        own = [traceback.error, *traceback.origins, *_unless_harmless(traceback.message[1:_LAST_LINES])]
-        vague = bool(error_patterns.FROM_A_COLLECTIVE.search(traceback.error))
-        return FailureOutput(traceback, (*own, *(warnings + waits if vague else ())), traceback.error, closing)
+        own = [traceback.error, *traceback.origins, *_drop_harmless(traceback.message[1:_LAST_LINES])]
+        generic = bool(error_patterns.COLLECTIVE_LIBRARY.search(traceback.error))
+        return FailureOutput(traceback, (*own, *(warnings + waits if generic else ())), traceback.error, last_lines)
 
     lines = lines[traceback.position + 1 :] if traceback else lines
     recent = [line.text for line in lines if moment - line.time <= _LAST_SECONDS and not _NATIVE_FRAME.match(line.text)]
-    final = _unless_harmless(recent[-_LAST_LINES:])
+    final = _drop_harmless(recent[-_LAST_LINES:])
     errors = [text for text in final if _ERROR.search(text)]
-    vague = any(map(error_patterns.FROM_A_COLLECTIVE.search, recent[-_LAST_LINES:]))
+    generic = any(map(error_patterns.COLLECTIVE_LIBRARY.search, recent[-_LAST_LINES:]))
     error = errors[-1] if errors else final[-1] if final and final[-1] == recent[-1] else None
-    return FailureOutput(None, (*final, *(warnings + waits if vague else ())), error, closing)
+    return FailureOutput(None, (*final, *(warnings + waits if generic else ())), error, last_lines)
 
 
 def crash_report(tail: Sequence[LogLine]) -> tuple[str, ...]:
-    """What Python's faulthandler said about a fatal signal, and where the crashing thread was."""
+    """faulthandler's message for a fatal signal, and the location of the crashing thread."""
     texts = [printable(line.text) for line in tail]
     report = next((texts[n:] for n in reversed(range(len(texts))) if texts[n].startswith("Fatal Python error")), None)
     if report is None:
         return ()
     thread = dropwhile(lambda text: not text.startswith("Current thread"), report)
     frames = [match for text in takewhile(bool, thread) if (match := _DUMPED_FRAME.match(text))]
-    return (report[0], _place(frames) or "")
+    return (report[0], _location(frames) or "")
 
 
-def _place(innermost_first: list[re.Match[str]]) -> str | None:
+def _location(innermost_first: list[re.Match[str]]) -> str | None:
     """The innermost frame in the user's own code, if there is one."""
     own = [frame for frame in innermost_first if not _LIBRARY.search(frame["file"])] or innermost_first
     if not own:
@@ -128,12 +128,12 @@ def is_progress(text: str) -> bool:
     return bool(parse_metrics(text) or _PROGRESS.match(text))
 
 
-def _unless_harmless(texts: Sequence[str]) -> list[str]:
+def _drop_harmless(texts: Sequence[str]) -> list[str]:
     return [text for text in texts if not error_patterns.HARMLESS.search(text)]
 
 
 def _since_progress(lines: list[LogLine]) -> list[LogLine]:
-    """A rank that reported progress got past whatever it printed before."""
+    """A rank that reported progress has recovered from any earlier error."""
     for index in range(len(lines) - 1, -1, -1):
         if is_progress(lines[index].text):
             return lines[index + 1 :]
@@ -144,7 +144,7 @@ def _was_fatal(traceback: Traceback, lines: list[LogLine], code: int | None, end
     """Python exits 1 on an uncaught exception. With any other ending, the traceback must be the very last thing."""
     after = [line for line in lines[traceback.position + 1 :] if not _NATIVE_FRAME.match(line.text)]
     if code == 1:
-        return len(after) <= _LINES_OF_CLEANING_UP and (not after or after[0].time - traceback.time <= _LAST_SECONDS)
+        return len(after) <= _CLEANUP_LINES and (not after or after[0].time - traceback.time <= _LAST_SECONDS)
     if (code or 0) > 128 or ended - traceback.time > _LAST_SECONDS:
         return False
     return all(line.time - traceback.time < 1 for line in after) and len(after) <= (_LAST_LINES if code else 0)
@@ -160,7 +160,7 @@ def _last_traceback(lines: list[LogLine]) -> Traceback | None:
             start = index
         elif start is not None and _EXCEPTION.match(text):
             before = texts[start - 1] if start else ""
-            if not _SURVIVED.search(before):
+            if not _NON_FATAL.search(before):
                 origins = (last.error, *last.origins) if last and _CHAINED.match(before) else ()
                 message = tuple(texts[index : index + _LAST_LINES])
                 last = Traceback(tuple(texts[start:index]), message, origins, index, lines[index].time)

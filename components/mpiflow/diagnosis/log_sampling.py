@@ -1,4 +1,4 @@
-"""A bounded part of a log that still tells the story."""
+"""Reduces a log to a size limit, keeping the lines that diagnosis and reports need."""
 
 import re
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ from mpiflow.launch.events import parse_event
 from mpiflow.model.status import LogLine
 
 LINE_OVERHEAD = 40
-"""What a line's time, attempt and rank are taken to cost, in bytes."""
+"""The assumed size of a line's time, attempt and rank, in bytes."""
 
 _LINE_LIMIT = 4000
 _SUSPECTS = 4
@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
 def sample(lines: Iterable[LogLine], max_bytes: int) -> list[LogLine]:
     """At most `max_bytes` of the lines, in their order, using a small multiple of that much memory.
 
-    It favours the wrappers' events, the last words of the ranks that failed first, an even spread of metrics, how each
+    It favours the wrappers' events, the last lines of the ranks that failed first, an even spread of metrics, how each
     attempt began, and then each rank's newest lines. It can be applied again to its own result plus newer lines.
     """
     held: list[_Entry] = []
@@ -55,10 +55,10 @@ def _select(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
     newest_first = sorted(streams, key=lambda stream: -stream[0])
     shares = (
         (0.2, events),
-        (0.3, _in_turn(reversed(streams[stream][-150:]) for stream in suspects if stream in streams)),
+        (0.3, _round_robin(reversed(streams[stream][-150:]) for stream in suspects if stream in streams)),
         (0.25, _spread([entry for entry in entries if entry.metrics], max_bytes // 4)),
-        (0.05, _in_turn(streams[stream][:20] for stream in newest_first)),
-        (1.0, _in_turn(reversed(streams[stream]) for stream in newest_first)),
+        (0.05, _round_robin(streams[stream][:20] for stream in newest_first)),
+        (1.0, _round_robin(reversed(streams[stream]) for stream in newest_first)),
     )
     chosen: dict[int, _Entry] = {}
     left = max_bytes
@@ -76,7 +76,7 @@ def _select(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
 
 
 def _events(entries: list[_Entry]) -> tuple[list[_Entry], list[tuple[int, int | None]]]:
-    """The wrappers' events, the most telling first; and the streams that are likely to hold a cause."""
+    """The wrappers' events, the most informative first, and the streams that are likely to hold a cause."""
     ranked: list[tuple[int, int, _Entry]] = []
     failed: dict[int, list[int | None]] = defaultdict(lambda: [None])
     alarmed: dict[int, dict[int | None, None]] = defaultdict(dict)
@@ -105,17 +105,17 @@ def _events(entries: list[_Entry]) -> tuple[list[_Entry], list[tuple[int, int | 
 
 def _spread(entries: list[_Entry], max_bytes: int) -> Iterator[_Entry]:
     """For each set of metric names, the lines of the lowest rank that prints it, thinned evenly over time."""
-    series: dict[tuple[int, tuple[str, ...]], list[_Entry]] = defaultdict(list)
+    groups: dict[tuple[int, tuple[str, ...]], list[_Entry]] = defaultdict(list)
     for entry in entries:
-        lines = series[entry.line.attempt, entry.metrics]
+        lines = groups[entry.line.attempt, entry.metrics]
         if lines and (entry.line.rank or 0) < (lines[0].line.rank or 0):
             lines.clear()
         if not lines or entry.line.rank == lines[0].line.rank:
             lines.append(entry)
-    return _in_turn(_thinned(lines, max_bytes // len(series)) for lines in series.values())
+    return _round_robin(_thin(lines, max_bytes // len(groups)) for lines in groups.values())
 
 
-def _thinned(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
+def _thin(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
     """The last line first, so that the latest value survives any budget."""
 
     def moment(entry: _Entry) -> float:
@@ -129,5 +129,5 @@ def _thinned(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
     return [entries[-1], *slots.values()]
 
 
-def _in_turn(groups: Iterable[Iterable[_Entry]]) -> Iterator[_Entry]:
+def _round_robin(groups: Iterable[Iterable[_Entry]]) -> Iterator[_Entry]:
     return (entry for turn in zip_longest(*groups) for entry in turn if entry is not None)

@@ -1,4 +1,4 @@
-"""One pass over an attempt's log that holds on to little: the wrappers' events and each rank's last lines."""
+"""Scans an attempt's log once, in bounded memory, for the wrappers' events and each rank's last lines."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -9,8 +9,8 @@ from mpiflow.diagnosis.text import shorten
 from mpiflow.launch.events import Event, parse_event
 from mpiflow.model.status import LogLine
 
-LINE_LIMIT = 1000
-_LINES_IN_ALL = 20_000
+_LINE_LIMIT = 1000
+_TOTAL_LINES = 20_000
 _MAX_FAULTS = 20
 
 
@@ -37,15 +37,19 @@ class LogScan:
     def __post_init__(self) -> None:
         self.tails = defaultdict(lambda: deque(maxlen=self.depth))
 
-    def add(self, line: LogLine) -> None:
-        # Events and output travel apart, so a failed rank's last lines may arrive after the order to stop.
+    def add_line(self, line: LogLine) -> None:
+        # Events and output use different pipes, so a failed rank's last lines may arrive after the `stopping` event.
         if self.stopping and line.rank is not None and line.rank not in self.exits:
             return
-        if len(line.text) > LINE_LIMIT:
-            line = line._replace(text=shorten(line.text, LINE_LIMIT))
+        if len(line.text) > _LINE_LIMIT:
+            line = line._replace(text=shorten(line.text, _LINE_LIMIT))
         self.tails[line.rank].append(line)
 
-    def note(self, event: Event, time: float) -> None:
+    def joined_tail(self, rank: int | None) -> str:
+        """A rank's or the launcher's tail as one line, because each mpirun version wraps its messages differently."""
+        return " ".join(word for line in self.tails[rank] for word in line.text.split())
+
+    def add_event(self, event: Event, time: float) -> None:
         rank, code = event.number("rank"), event.number("code")
         if event.name == "start" and rank is not None:
             self.hosts[rank] = event.fields.get("host", "")
@@ -61,16 +65,16 @@ class LogScan:
 
 
 def scan_log(lines: Iterable[LogLine], attempt: int, world_size: int) -> LogScan:
-    depth = max(60, min(300, _LINES_IN_ALL // world_size))
+    depth = max(60, min(300, _TOTAL_LINES // world_size))
     scan = LogScan(depth)
     for line in lines:
         if line.attempt != attempt:
             continue
         event = parse_event(line) if line.rank is None else None
         if event is None:
-            scan.add(line)
+            scan.add_line(line)
         elif event.name != "launch":
-            scan.note(event, line.time)
-        elif scan.hosts or scan.stopping:  # A start after a preemption: what came before is no cause.
+            scan.add_event(event, line.time)
+        elif scan.hosts or scan.stopping:  # A start after a preemption: earlier lines are not evidence.
             scan = LogScan(depth)
     return scan

@@ -1,4 +1,4 @@
-"""The failure of a user's own manifest, whose log has none of the wrappers' events and may not tell its ranks apart."""
+"""Diagnoses a user manifest's job, whose log has no wrapper events and may not distinguish its ranks."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,23 +11,22 @@ from mpiflow.diagnosis.failure_output import FailureOutput, crash_report, failur
 from mpiflow.diagnosis.log_scan import LogScan
 from mpiflow.model.status import Fact, LogLine
 
-_RULE = re.compile(r"-{60,}\s*")
-_ASIDE = re.compile(r"=|Warning: Permanently added|Failed to add the host to the list|\.\.\. lines may be missing")
+_BANNER_EDGE = re.compile(r"-{60,}\s*")
+_NOISE = re.compile(r"=|Warning: Permanently added|Failed to add the host to the list|\.\.\. lines may be missing")
 _EXIT_CODE = re.compile(r"exited with code (\d+)")
 
 
-def failure(facts: list[Fact], scan: LogScan) -> Finding | None:
-    """The rank that mpirun blames, with its last words; else what the launcher could not do; else any last words."""
-    ending = ranks.blamed_by_mpirun(scan)
-    said = [line for rank, tail in scan.tails.items() if rank is not None for line in tail]
-    said = sorted([*said, *_own_words(scan.tails[None])], key=lambda line: line.time)
-    if ending:
-        if not scan.tails[ending.rank]:
-            ending = replace(ending, words=_words_of(ending, said), crash=crash_report(said))
-        return ranks.explain(ending)
-    if finding := recognise(error_patterns.IN_THE_LAUNCHER, (line.text for line in said[-5:])) or recognise(
-        error_patterns.IN_THE_LAUNCHER[:2], [ranks.launcher_text(scan)]
-    ):
+def find_failure(facts: list[Fact], scan: LogScan) -> Finding | None:
+    """In order of preference: the rank that mpirun blames, a launcher error, or the end of the log."""
+    end = ranks.blamed_by_mpirun(scan)
+    printed = [line for rank, tail in scan.tails.items() if rank is not None for line in tail]
+    printed = sorted([*printed, *_without_banners(scan.tails[None])], key=lambda line: line.time)
+    if end:
+        if not scan.tails[end.rank]:
+            end = replace(end, output=_output_of(end, printed), crash=crash_report(printed))
+        return ranks.explain(end)
+    launch_error = recognise(error_patterns.LAUNCHER_PATTERNS, (line.text for line in printed[-5:]))
+    if finding := launch_error or recognise(error_patterns.MPIRUN_REFUSALS, [scan.joined_tail(None)]):
         return finding
     exits = [(fact, int(match[1])) for fact in facts if (match := _EXIT_CODE.search(fact.message))]
     if not exits:
@@ -40,23 +39,23 @@ def failure(facts: list[Fact], scan: LogScan) -> Finding | None:
             {"code": str(code)},
             worker=fact.worker,
         )
-    finding = ranks.explain(ranks.Ending(0, code, None, failure_output(said, code), crash=crash_report(said)))
+    finding = ranks.explain(ranks.RankEnd(0, code, None, failure_output(printed, code), crash=crash_report(printed)))
     evidence = tuple(text for text in finding.evidence if not text.startswith("rank 0 ")) or (fact.message,)
     return replace(finding, rank=None, evidence=evidence, values={**finding.values, "who": "the program"})
 
 
-def _words_of(ending: ranks.Ending, said: list[LogLine]) -> FailureOutput:
-    """In a log that all ranks share, the blamed rank's traceback is followed by its peers' complaints of losing it."""
-    before = list(takewhile(lambda line: not error_patterns.LOST_A_PEER.search(line.text), said))
-    raised = failure_output(before, 1 if ending.abort else ending.code)  # mpi4py aborts where Python would exit 1.
-    return raised if raised.traceback else failure_output(said, ending.code)
+def _output_of(end: ranks.RankEnd, printed: list[LogLine]) -> FailureOutput:
+    """In a log that all ranks share, the blamed rank's traceback is followed by its peers' connection errors."""
+    before = list(takewhile(lambda line: not error_patterns.PEER_LOST.search(line.text), printed))
+    raised = failure_output(before, 1 if end.abort else end.code)  # mpi4py aborts where Python would exit 1.
+    return raised if raised.traceback else failure_output(printed, end.code)
 
 
-def _own_words(lines: Iterable[LogLine]) -> Iterator[LogLine]:
-    """Without Open MPI's banners, which lie between two rules, and Hydra's, whose lines start with `=`."""
+def _without_banners(lines: Iterable[LogLine]) -> Iterator[LogLine]:
+    """Drops Open MPI's banners, which are between two lines of dashes, and Hydra's, whose lines start with `=`."""
     inside = False
     for line in lines:
-        if _RULE.fullmatch(line.text):
+        if _BANNER_EDGE.fullmatch(line.text):
             inside = not inside
-        elif not inside and not _ASIDE.match(line.text):
+        elif not inside and not _NOISE.match(line.text):
             yield line

@@ -1,4 +1,4 @@
-"""Metrics from the lines that ranks print: one JSON object to a line."""
+"""Parses metrics from the lines that ranks print: one JSON object per line."""
 
 import json
 import math
@@ -15,7 +15,7 @@ _MAX_LINE = 16_384
 _BOOKKEEPING = frozenset({"rank", "local_rank", "world_size", "pid", "lineno", "timestamp", "ts"})
 _PYTHON_PAIR = re.compile(r"[{ ]'([^']+)': '?(-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf|nan))'?(?=[,}])")
 _PROGRESS_BAR = re.compile(r"(?=[^{]*?(?:\d%|\d/[\d?]|it/s|s/it|\dit \[))(?:.*?\](?=\s*\{)|[^{]*)\s*(?=\{)")
-"""A bar ends with no newline, so what is printed next shares its line."""
+"""A progress bar ends with no newline, so what is printed next shares its line."""
 _BRACKET = re.compile(r"""'[^']*'|"[^"]*"|[][{}()]""")
 
 
@@ -58,7 +58,7 @@ def last_metrics(
 ) -> dict[str, float | None]:
     """Each metric's latest value, from the lowest rank that prints it, so that it does not depend on a race.
 
-    What was printed before a start that resumed from nothing describes a training that was thrown away.
+    A start with no checkpoint discards earlier values, because the training that they describe was lost.
     """
     values = dict(earlier or {})
     sources: dict[str, tuple[int, int]] = {}

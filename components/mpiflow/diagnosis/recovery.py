@@ -1,4 +1,4 @@
-"""What follows a diagnosis: a restart, or the way for a person to carry on."""
+"""What follows a diagnosis: a restart, or advice on how to resume."""
 
 import re
 from datetime import timedelta
@@ -15,7 +15,7 @@ _ADVICE = re.compile(
 
 
 def costs_restart(diagnosis: Diagnosis) -> bool:
-    """Preemption is no fault of the job's, so it does not count towards `max_restarts`."""
+    """Preemption is not the job's fault, so it does not count towards `max_restarts`."""
     return diagnosis.kind != PREEMPTED.kind
 
 
@@ -32,7 +32,7 @@ def should_restart(record: Record, diagnosis: Diagnosis) -> timedelta | None:
 
 
 def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
-    """Add the last safe checkpoint, and how to go on from it. Repeating this changes nothing."""
+    """Adds the last safe checkpoint, and how to resume from it. Idempotent."""
     checkpoint = record.collection.checkpoint
     if diagnosis.kind == COLLECT_FAILED.kind:
         advice = f"The results are still in the workspace; {record.collect_command} then finishes the collection."
@@ -47,13 +47,13 @@ def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
         advice = f"This run left no complete checkpoint, so keep `resume_from: {record.job.resume_from}`."
     else:
         advice = "This run left no complete checkpoint, so the next starts from the beginning."
-    if _failed_again_on_the_same_inputs(diagnosis, record):
+    if _repeats_on_same_inputs(diagnosis, record):
         advice += f" This key keeps the {', '.join(record.inputs)} that it first staged: after an edit, use a new key."
     next_step = f"{_ADVICE.sub('', diagnosis.next_step)} {advice}".strip()
     return diagnosis.model_copy(update={"checkpoint": checkpoint, "next_step": next_step})
 
 
-def _failed_again_on_the_same_inputs(diagnosis: Diagnosis, record: Record) -> bool:
+def _repeats_on_same_inputs(diagnosis: Diagnosis, record: Record) -> bool:
     earlier = [attempt.diagnosis for attempt in record.attempts[:-1] if attempt.diagnosis]
     same = any((each.kind, each.summary) == (diagnosis.kind, diagnosis.summary) for each in earlier)
     return same and diagnosis.rank is not None and not diagnosis.worth_retrying and bool(record.inputs)

@@ -1,4 +1,4 @@
-"""Other programs' output, made fit to match and to show."""
+"""Text helpers: cleaning and shortening other programs' output, and formatting counts and durations."""
 
 import re
 
@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Cuts from the middle, since an error's type comes first and its particulars last."""
+    """Cuts from the middle, since an error's type comes first and its details last."""
     if len(text) <= limit:
         return text
     end = limit // 3

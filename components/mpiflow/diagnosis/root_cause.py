@@ -1,4 +1,4 @@
-"""Weighs all the evidence of an attempt and names one cause."""
+"""Chooses one root cause from all the evidence of an attempt."""
 
 import re
 from collections import defaultdict
@@ -12,13 +12,13 @@ from mpiflow.diagnosis.text import count, duration, one_line
 from mpiflow.model.record import Record
 from mpiflow.model.status import Diagnosis, Fact, LogLine
 
-_DECISIONS = (
+_STOP_REASONS = (
     *("cancelled", "abandoned", "staging-failed", "refused", "timeout", "queue-timeout", "start-timeout", "stall"),
     "collect-failed",
 )
 """The reasons for which mpiflow itself ends an attempt."""
 
-_FOLLOW_ON = (
+_SECONDARY_CAUSES = (
     failure_kinds.TERMINATED,
     failure_kinds.PEER_LOST,
     failure_kinds.FABRIC_FAULT,
@@ -31,19 +31,19 @@ _MAX_EVIDENCE = 6
 def diagnose(record: Record, lines: Iterable[LogLine]) -> Diagnosis:
     """Why the newest attempt did not succeed. Reads `lines` once, in bounded memory."""
     scan = scan_log(lines, record.attempt.number, record.job.world_size)
-    facts = [fact for fact in record.attempt.facts if _still_holds(fact, scan)]
+    facts = [fact for fact in record.attempt.facts if _is_relevant(fact, scan)]
     finding = (
-        _decision(record, facts, scan)
-        or (_of_a_manifest(facts, scan) if record.job.manifest else _failure(record, facts, scan))
+        _stopped_by_mpiflow(record, facts, scan)
+        or (_user_manifest_failure(facts, scan) if record.job.manifest else _failure(record, facts, scan))
         or _failed_launch(record, facts, scan)
-        or (None if scan.hosts else cluster.delay(facts))
+        or (None if scan.hosts else cluster.find_delay(facts))
         or _unknown(facts, scan)
     )
-    return _worded(finding, record)
+    return _to_diagnosis(finding, record)
 
 
-def _still_holds(fact: Fact, scan: LogScan) -> bool:
-    """What happened before the ranks last started did not keep them from starting, and did not end them."""
+def _is_relevant(fact: Fact, scan: LogScan) -> bool:
+    """False for a fact from before the ranks last started: it neither blocked them nor ended them."""
     if scan.started is None or fact.reason == "MeshSidecar" or fact.source == "mpiflow":
         return True
     if fact.time is None:
@@ -55,13 +55,13 @@ def _reported(facts: list[Fact], kinds: Iterable[str]) -> Finding | None:
     for kind in kinds:
         for fact in facts:
             if fact.source == "mpiflow" and fact.reason == kind:
-                return cluster.found(failure_kinds.REPORTED[kind], fact)
+                return cluster.to_finding(failure_kinds.REPORTED[kind], fact)
     return None
 
 
-def _decision(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
-    """mpiflow ended the attempt. The rest of the evidence may still say what led to that."""
-    finding = _reported(facts, _DECISIONS)
+def _stopped_by_mpiflow(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
+    """If mpiflow ended the attempt: its reason, or the underlying cause where other evidence shows one."""
+    finding = _reported(facts, _STOP_REASONS)
     if finding is None:
         return None
     match finding.cause.kind:
@@ -72,38 +72,42 @@ def _decision(record: Record, facts: list[Fact], scan: LogScan) -> Finding | Non
         case "staging-failed":
             restoring = any((fact.reason, fact.subject) == ("staging-failed", "restore") for fact in facts)
             plain = replace(finding, cause=failure_kinds.STORE_UNREADABLE) if restoring else finding
-            return recognise(cluster.IN_A_HELPER, finding.evidence) or plain
+            return recognise(cluster.STAGING_PATTERNS, finding.evidence) or plain
         case "collect-failed" if store := re.search(error_patterns.CANNOT_REACH, finding.evidence[0]):
             summary = f"{finding.cause.summary}: {failure_kinds.STORE_UNREACHABLE.summary}"
-            return replace(finding, cause=finding.cause.saying(summary), values=store.groupdict())
+            return replace(finding, cause=finding.cause.with_summary(summary), values=store.groupdict())
         case "refused":
-            return cluster.obstacle(facts) or finding
+            return cluster.find_fatal(facts) or finding
         case "start-timeout":
-            return cluster.obstacle(facts) or cluster.delay(facts) or _failed_launch(record, facts, scan) or finding
+            return (
+                cluster.find_fatal(facts) or cluster.find_delay(facts) or _failed_launch(record, facts, scan) or finding
+            )
         case "queue-timeout":
             waiting = [cluster.describe(fact) for fact in facts if fact.source == "workload"]
-            return cluster.obstacle(facts) or replace(finding, evidence=(*finding.evidence, *waiting[-1:]))
+            return cluster.find_fatal(facts) or replace(finding, evidence=(*finding.evidence, *waiting[-1:]))
         case "stall":
-            cause = ranks.stuck_on_an_error(scan) or cluster.blow(facts) or _reported(facts, ["node-unreachable"])
-            return cause or replace(finding, evidence=ranks.silence(scan))
-        case "timeout" if stuck := ranks.stuck_on_an_error(scan):
+            cause = (
+                ranks.hung_after_error(scan) or cluster.find_disruption(facts) or _reported(facts, ["node-unreachable"])
+            )
+            return cause or replace(finding, evidence=ranks.last_activity(scan))
+        case "timeout" if stuck := ranks.hung_after_error(scan):
             return replace(finding, evidence=(f"rank {stuck.rank} hung after {stuck.evidence[0]}",))
         case "timeout":
-            return replace(finding, evidence=ranks.silence(scan))
+            return replace(finding, evidence=ranks.last_activity(scan))
     return finding
 
 
 def _failure(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
-    """Something outside struck, a wrapper found a fault, or a rank failed: whichever led to the others."""
+    """Of an external disruption, a wrapper's fault and a rank's failure, the one that caused the others."""
     inside = ranks.first_failure(scan, record.job.world_size)
-    if inside is None or inside.cause in _FOLLOW_ON:
-        inside = ranks.stuck_on_an_error(scan) or inside
+    if inside is None or inside.cause in _SECONDARY_CAUSES:
+        inside = ranks.hung_after_error(scan) or inside
     inside = _no_transport(scan, inside) or inside
     outside = (
-        cluster.blow(facts)
-        or cluster.obstacle(facts)
+        cluster.find_disruption(facts)
+        or cluster.find_fatal(facts)
         or _reported(facts, ["node-unreachable"])
-        or _earlier(_reported(facts, failure_kinds.REPORTED), _fault(facts, scan))
+        or _earlier(_reported(facts, failure_kinds.REPORTED), _wrapper_fault(facts, scan))
         or _lost_worker(record, scan)
     )
     if inside is None or outside is None:
@@ -117,15 +121,15 @@ def _failure(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None
 
 
 def _no_transport(scan: LogScan, inside: Finding | None) -> Finding | None:
-    """Open MPI says this through mpirun. The ranks that it aborts say nothing, or only that MPI_Init failed."""
-    if scan.stopping or not (banner := re.search(error_patterns.NO_PML, ranks.launcher_text(scan))):
+    """Only mpirun reports this. The ranks that Open MPI aborts print nothing, or only that MPI_Init failed."""
+    if scan.stopping or not (banner := re.search(error_patterns.NO_PML, scan.joined_tail(None))):
         return None
     return Finding(failure_kinds.NO_UCX, (f"mpirun: {banner[0]}",), time=inside.time if inside else None)
 
 
-def _of_a_manifest(facts: list[Fact], scan: LogScan) -> Finding | None:
-    outside = cluster.blow(facts) or cluster.obstacle(facts) or _reported(facts, failure_kinds.REPORTED)
-    return outside or manifest_failure.failure(facts, scan)
+def _user_manifest_failure(facts: list[Fact], scan: LogScan) -> Finding | None:
+    outside = cluster.find_disruption(facts) or cluster.find_fatal(facts) or _reported(facts, failure_kinds.REPORTED)
+    return outside or manifest_failure.find_failure(facts, scan)
 
 
 def _earlier(fact: Finding | None, fault: Finding | None) -> Finding | None:
@@ -147,7 +151,7 @@ def _came_first(inside: Finding, outside: Finding) -> bool:
     return inside.time is None or outside.time is None or inside.time <= outside.time + _CLOCK_SLACK
 
 
-def _fault(facts: list[Fact], scan: LogScan) -> Finding | None:
+def _wrapper_fault(facts: list[Fact], scan: LogScan) -> Finding | None:
     for event, time in scan.faults:
         kind = event.fields.get("kind", "")
         finding = Finding(
@@ -161,8 +165,8 @@ def _fault(facts: list[Fact], scan: LogScan) -> Finding | None:
             return replace(finding, cause=failure_kinds.COMMAND_MISSING, values=missing.groupdict())
         if kind == "rdma-missing" and "libibverbs" in event.message:
             return replace(finding, cause=failure_kinds.NO_VERBS)
-        if kind == "ssh-failed" and (closer := _ssh_trouble(facts, scan, event.message)):
-            return replace(closer, evidence=(*closer.evidence, event.message), worker=finding.worker)
+        if kind == "ssh-failed" and (specific := _ssh_failure(facts, scan, event.message)):
+            return replace(specific, evidence=(*specific.evidence, event.message), worker=finding.worker)
         return finding
     return None
 
@@ -172,7 +176,7 @@ def _lost_worker(record: Record, scan: LogScan) -> Finding | None:
         if worker.state == "lost":
             evidence = f"{worker.name or f'worker {worker.index}'}: {worker.reason or 'gone'}"
             return Finding(failure_kinds.WORKER_LOST, (evidence,), worker=worker.index)
-    if scan.hosts and (match := error_patterns.LOST_A_DAEMON.search(ranks.launcher_text(scan))):
+    if scan.hosts and (match := error_patterns.DAEMON_LOST.search(scan.joined_tail(None))):
         host = (match["host"] or "").partition(".")[0]
         rank = next((rank for rank, name in scan.hosts.items() if host and name.partition(".")[0] == host), None)
         index = None if rank is None else rank // record.job.slots_per_worker
@@ -180,40 +184,40 @@ def _lost_worker(record: Record, scan: LogScan) -> Finding | None:
     return None
 
 
-def _ssh_trouble(facts: list[Fact], scan: LogScan, *more: str) -> Finding | None:
+def _ssh_failure(facts: list[Fact], scan: LogScan, *more: str) -> Finding | None:
     texts = [
         *more,
         *(line.text for line in scan.tails[None]),
         *(fact.message for fact in facts if fact.source == "pod"),
     ]
-    finding = recognise(error_patterns.IN_THE_LAUNCHER, map(one_line, texts))
+    finding = recognise(error_patterns.LAUNCHER_PATTERNS, map(one_line, texts))
     mesh = next((fact for fact in facts if fact.reason == "MeshSidecar"), None)
     if mesh and (finding is None or finding.cause.retry):
-        return cluster.found(failure_kinds.MESH_SIDECAR, mesh)
+        return cluster.to_finding(failure_kinds.MESH_SIDECAR, mesh)
     return finding
 
 
 def _failed_launch(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
     if len(scan.hosts) >= record.job.world_size or not (scan.tails[None] or facts):
         return None
-    if finding := _ssh_trouble(facts, scan):
+    if finding := _ssh_failure(facts, scan):
         return finding
-    text = ranks.launcher_text(scan)
-    if banner := error_patterns.NO_DAEMONS.search(text) or error_patterns.LOST_A_DAEMON.search(text):
+    text = scan.joined_tail(None)
+    if banner := error_patterns.NO_DAEMONS.search(text) or error_patterns.DAEMON_LOST.search(text):
         return Finding(
-            failure_kinds.SSH_FAILED.saying("mpirun could not start on the workers"), (f"mpirun: {banner[0]}",)
+            failure_kinds.SSH_FAILED.with_summary("mpirun could not start on the workers"), (f"mpirun: {banner[0]}",)
         )
     return None
 
 
 def _unknown(facts: list[Fact], scan: LogScan) -> Finding:
     code = [f"mpirun exited with code {scan.mpirun_code}"] if scan.mpirun_code is not None else []
-    said = [line.text for line in scan.tails[None] if line.text.strip("- \t")]
+    printed = [line.text for line in scan.tails[None] if line.text.strip("- \t")]
     closest = sorted(facts, key=lambda fact: fact.source != "pod")[:2]
-    return Finding(failure_kinds.UNKNOWN, (*code, *map(cluster.describe, closest), *said[-3:]))
+    return Finding(failure_kinds.UNKNOWN, (*code, *map(cluster.describe, closest), *printed[-3:]))
 
 
-def _worded(finding: Finding, record: Record) -> Diagnosis:
+def _to_diagnosis(finding: Finding, record: Record) -> Diagnosis:
     job, cause = record.job, finding.cause
     local = record.context.get("backend") == "local"
     worker = finding.worker
