@@ -30,7 +30,7 @@ def register(app: typer.Typer) -> None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explain_os_errors() -> Iterator[None]:
     from mpiflow_initializers.files import explain
 
     try:
@@ -52,10 +52,10 @@ def collect(
 ) -> None:
     """Upload all that is in DIR, with each complete checkpoint as URI/<name>."""
     from mpiflow_initializers.checkpoints import commands
-    from mpiflow_initializers.checkpoints.saves import selection
+    from mpiflow_initializers.checkpoints.saves.retention import Retention
 
-    retention = selection.Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
-    with _explained():
+    retention = Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
+    with _explain_os_errors():
         done = commands.collect(folder, uri, retention, world_size)
     for reason in done["skipped"]:
         note(f"Skipped {reason}")
@@ -72,8 +72,8 @@ def list_checkpoints(uri: Store, output: Output = Format.TEXT) -> None:
     """List the checkpoints at URI, newest first."""
     from mpiflow_initializers.checkpoints import commands
 
-    with _explained():
-        found = commands.listed(uri)
+    with _explain_os_errors():
+        found = commands.list_checkpoints(uri)
     if not found:
         note(f"There are no checkpoints at {uri}.")
     show(output, found, _table(found))
@@ -87,7 +87,7 @@ def restore(
     """Fetch the newest checkpoint at URI that verifies, and its best, into DIR. Prints the path to load."""
     from mpiflow_initializers.checkpoints import commands
 
-    with _explained():
+    with _explain_os_errors():
         done = commands.restore(uri, folder)
     show(output, done, done["path"])
 

@@ -1,16 +1,16 @@
-"""What we remember about a folder of checkpoints: when each part was seen finished, its digests, and where it went."""
+"""The journal of a folder of checkpoints: when each part was seen finished, its digests, and where it is stored."""
 
 import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from mpiflow_initializers import files, workspace
-from mpiflow_initializers.checkpoints.saves.parts import Facts, Stats
+from mpiflow_initializers.checkpoints.saves.parts import Facts, FileStats
 from mpiflow_initializers.checkpoints.scan.file_formats import read_json
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.manifest import Manifest
@@ -24,18 +24,18 @@ VERSION = 2
 class Entry:
     """A part as it was when it was seen finished."""
 
-    stats: Stats
+    stats: FileStats
     commit: str = ""
     facts: Facts | None = None
     digests: Manifest | None = None
     published: str | None = None
     given_up: bool = False
-    """`keep` has no place for it in the store."""
+    """`keep` gave it up, so it is not uploaded."""
 
 
 @dataclass(frozen=True)
 class Start:
-    """The last start of the ranks. They wrote whatever the journal does not know."""
+    """The last start of the ranks. Any part that is not in the journal is taken to be theirs."""
 
     time: int = 0
     world_size: int | None = None
@@ -45,9 +45,9 @@ class Start:
 
 
 class Journal:
-    """A run's journal lies beside its checkpoints, so that training code finds only its own files among them.
+    """A run's journal is beside its checkpoints' folder, so that training code finds only its own files in there.
 
-    Each entry is a file of its own, since processes on several machines write here with no lock between them.
+    Each entry is a separate file, since processes on several machines write here without a lock.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -55,14 +55,14 @@ class Journal:
         self.of_a_run = folder.parts[-3:] == workspace.checkpoints(folder.parent.name).parts
         self.path = folder.parent / "state" if self.of_a_run else folder / files.OURS
         self.aside = self.path / "set-aside"
-        self.arriving = self.path / "arriving"
+        self.incoming = self.path / "arriving"
         self.lock = self.path / "transfer.lock"
         self._unwritten: dict[str, dict[str, Any]] = {}
         self._parsed: dict[str, tuple[object, str, Entry | None]] = {}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One process transfers at a time. Where no lock can be had, publishing still lets only one of them win."""
+        """Lets one process transfer at a time. Without locks, the store still lets only one publisher win."""
         with ExitStack() as stack:
             with suppress(OSError, MpiflowError):
                 waiting = "Waiting for another process that is transferring these checkpoints"
@@ -70,7 +70,7 @@ class Journal:
             yield
 
     def entries(self) -> dict[str, Entry]:
-        """By the part's path. Those of parts that training has rotated away stay, as evidence of their series."""
+        """By the part's path. Entries of deleted parts stay, as evidence of their series' shape."""
         versions: dict[str, object] = {}
         for folder in ("seals", "journal"):
             for name, status in files.walk(self.path / folder):
@@ -109,7 +109,7 @@ class Journal:
         return found if isinstance(found, dict) and found.get("version") in (1, VERSION) else {}
 
     def write(self, name: str, content: dict[str, Any]) -> None:
-        """A full or read-only volume must not stop its checkpoints from being saved elsewhere."""
+        """Kept in memory if the volume is full or read-only, which must not stop an upload."""
         self._unwritten[name] = content = {"version": VERSION, **content}
         with suppress(OSError):
             files.write_atomic(self.path / name, json.dumps(content).encode())
@@ -124,7 +124,7 @@ def _document(entry: Entry) -> dict[str, Any]:
     return {
         "stamps": entry.stats,
         "commit": entry.commit,
-        "facts": entry.facts.to_json() if entry.facts else None,
+        "facts": asdict(entry.facts) if entry.facts else None,
         "manifest": entry.digests.to_bytes().decode() if entry.digests else None,
         "published": entry.published,
         "dropped": entry.given_up,

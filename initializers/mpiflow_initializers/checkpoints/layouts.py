@@ -1,20 +1,33 @@
-"""When each framework's folder is complete. A rule names the file that commits it, or says what is wrong."""
+"""The checkpoint layouts of known frameworks: how to recognise a folder, and when it is complete.
 
+To add a layout:
+1. Write its rule here. It takes a `Folder` and returns the file that the framework writes last ("" if there is none).
+   It raises `Incomplete` for a folder that cannot be loaded, and `Lacking` for a file that only some versions write.
+2. Add a row to `LAYOUTS`. The first match wins. The name is stored in journals and manifests, so never change it.
+3. If the framework finds its newest save by a pointer file, add that to `resume/pointer_files._framework_pointer`.
+4. In tests/initializers/checkpoints, add a writer to `saves.py` and its faults to `FAULTS` in `test_recognition.py`.
+
+A folder of no known layout is still stored, and is judged against its series (`saves/completeness.py`).
+"""
+
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from mpiflow_initializers.checkpoints.scan import names
-from mpiflow_initializers.checkpoints.scan.file_formats import dcp_shard_sizes, read_json
+from mpiflow_initializers.checkpoints.scan.file_formats import read_json, read_json_object
+from mpiflow_initializers.checkpoints.scan.pickles import dcp_shard_sizes
 
 MARKER = "_SUCCESS"
 RENAMED = "_RENAMED"
 DEEPSPEED_POINTER = "latest"
 MEGATRON_POINTER = "latest_checkpointed_iteration.txt"
+TRAINER_STATE = "trainer_state.json"
 
-_HF_STATE = "trainer_state.json"
 _HF_UNFINISHED = "checkpoint-is-incomplete.txt"
 _HF_WEIGHTS = r"[^/]*model[^/]*\.(safetensors|bin)|.*\.distcp|.*_model_states\.pt"
 _PRETRAINED_WEIGHTS = r"(adapter_|pytorch_|diffusion_pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)"
@@ -26,21 +39,21 @@ class Incomplete(Exception):
 
 
 class Lacking(Incomplete):
-    """It lacks what its framework writes as a rule, but another version or setting may not."""
+    """A file that the framework usually writes is missing. Another version or setting may not write it."""
 
 
 @dataclass(frozen=True)
 class Folder:
     """A checkpoint's folder and the sizes of its files.
 
-    `world_size` is the number of ranks that wrote it. With `vouched` it is known to have been finished, so only what
-    is inside it counts, and the pointer beside it does not.
+    `world_size` is the number of ranks that wrote it. A `trusted` folder is known to have been finished, so the
+    pointer file beside it is not checked.
     """
 
     path: Path
     sizes: dict[str, int]
     world_size: int | None = None
-    vouched: bool = False
+    trusted: bool = False
 
     def matching(self, pattern: str) -> list[re.Match[str]]:
         return [found for name in self.sizes if (found := re.fullmatch(pattern, name))]
@@ -50,19 +63,19 @@ class Folder:
         sizes = {file.removeprefix(prefix): size for file, size in self.sizes.items() if file.startswith(prefix)}
         return replace(self, path=self.path / name, sizes=sizes)
 
-    def need(self, name: str, fault: type[Incomplete] = Incomplete) -> str:
+    def require(self, name: str, fault: type[Incomplete] = Incomplete) -> str:
         if name not in self.sizes:
             raise fault(f"{name} is missing")
         return name
 
     def pointer(self, name: str) -> str | None:
         try:
-            return (self.path.parent / name).read_text(errors="replace").strip()
+            return os.fsdecode((self.path.parent / name).read_bytes()).strip()
         except OSError:
             return None
 
 
-def _need_every_rank(what: str, ranks: Iterable[int], world_size: int | None) -> None:
+def _require_every_rank(what: str, ranks: Iterable[int], world_size: int | None) -> None:
     present = set(ranks)
     expected = max(max(present, default=-1) + 1, world_size or 0)
     if len(present) < expected:
@@ -70,7 +83,7 @@ def _need_every_rank(what: str, ranks: Iterable[int], world_size: int | None) ->
 
 
 def lacking_ranks(paths: Iterable[str], world_size: int | None) -> str | None:
-    """Of files whose names say that there is one for each rank."""
+    """Checks that files with a rank in their names are there for every rank."""
     counts = Counter(
         shape for path in paths if (shape := re.sub(r"rank[-_]?\d+", "/", path)).count("/") == path.count("/") + 1
     )
@@ -82,15 +95,15 @@ def lacking_ranks(paths: Iterable[str], world_size: int | None) -> str | None:
 def _hugging_face(folder: Folder) -> str:
     if _HF_UNFINISHED in folder.sizes:
         raise Incomplete(f"it holds {_HF_UNFINISHED}")
-    if not isinstance(read_json(folder.path / folder.need(_HF_STATE, Lacking)), dict):
-        raise Incomplete(f"{_HF_STATE} does not parse")
+    if not isinstance(read_json(folder.path / folder.require(TRAINER_STATE, Lacking)), dict):
+        raise Incomplete(f"{TRAINER_STATE} does not parse")
     if not folder.matching(f"(.*/)?({_HF_WEIGHTS})"):
         raise Lacking("the model's weights are missing")
     if states := folder.matching(r"rng_state_(\d+)\.pth"):
-        _need_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
+        _require_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
     for tag in {found[1] for found in folder.matching(r"([^/]+)/[^/]*_(?:model|optim)_states\.pt")}:
         _deepspeed(folder.inner(tag))
-    return _HF_STATE
+    return TRAINER_STATE
 
 
 def _deepspeed(folder: Folder) -> str:
@@ -102,10 +115,10 @@ def _deepspeed(folder: Folder) -> str:
     for what, grid in (("optimizer", shards), ("model", {(int(part[1]), int(part[2])) for part in partitions})):
         if grid:
             width = max(column for _, column in grid) + 1
-            _need_every_rank(f"the {what} shards", (row * width + column for row, column in grid), folder.world_size)
+            _require_every_rank(f"the {what} shards", (row * width + column for row, column in grid), folder.world_size)
     if partitions and len(partitions) != len(shards):
         raise Lacking(f"it has {len(partitions)} model shards and {len(shards)} optimizer shards")
-    if not (folder.vouched or (shards and folder.world_size) or _pointer_reached(folder)):
+    if not (folder.trusted or (shards and folder.world_size) or _pointer_reached(folder)):
         raise Lacking(f"the file `{DEEPSPEED_POINTER}` beside it has not reached it")
     return min(model[0] for model in models)
 
@@ -123,7 +136,7 @@ def _pointer_reached(folder: Folder) -> bool:
 
 
 def _dcp(folder: Folder) -> str:
-    folder.need(".metadata")
+    folder.require(".metadata")
     if ".metadata.tmp" in folder.sizes:
         raise Incomplete("it is being saved again")
     sizes = dcp_shard_sizes(folder.path / ".metadata")
@@ -132,7 +145,7 @@ def _dcp(folder: Folder) -> str:
     if not sizes and not folder.matching(r".*\.distcp"):
         raise Incomplete("it has no shards")
     for shard, size in sizes.items():
-        if folder.sizes[folder.need(shard)] < size:
+        if folder.sizes[folder.require(shard)] < size:
             raise Incomplete(f"{shard} has {folder.sizes[shard]} bytes where .metadata promises {size}")
     for unindexed in folder.matching(r"[^/]*\.distcp"):
         if not sizes and not folder.sizes[unindexed[0]]:
@@ -144,78 +157,74 @@ def _lightning(folder: Folder) -> str:
     if folder.matching(r"checkpoint/.*"):
         return "checkpoint/" + _deepspeed(folder.inner("checkpoint"))
     _dcp(folder)
-    return folder.need("meta.pt", Lacking)
+    return folder.require("meta.pt", Lacking)
 
 
 def _megatron(folder: Folder) -> str:
     name, latest = folder.path.name, folder.pointer(MEGATRON_POINTER) or ""
     reached = latest == name or (latest.isdecimal() and int(latest[:18]) >= (_step(name) or 0))
-    if not (reached or folder.vouched):
+    if not (reached or folder.trusted):
         raise Lacking(f"{MEGATRON_POINTER} beside it has not reached it")
     parts = {part.name for part in folder.path.glob("mp_rank_*")}
     if parts:
-        return min(folder.need(f"{part}/model_optim_rng.pt", Lacking) for part in parts)
+        return min(folder.require(f"{part}/model_optim_rng.pt", Lacking) for part in parts)
     if "metadata.json" not in folder.sizes and folder.matching(r"[^/]*\.distcp"):
         return _dcp(folder)
-    if not isinstance(read_json(folder.path / folder.need("metadata.json", Lacking)), dict):
+    if not isinstance(read_json(folder.path / folder.require("metadata.json", Lacking)), dict):
         raise Incomplete("metadata.json does not parse")
     return "metadata.json"
 
 
 def _orbax(folder: Folder) -> str:
-    """On a file system the rename commits it, and only some releases write a file as well."""
+    """On a file system Orbax commits by a rename, and only some releases also write a file."""
     return "commit_success.txt" if "commit_success.txt" in folder.sizes else ""
 
 
 def _accelerate(folder: Folder) -> str:
     states = folder.matching(r"random_states_(\d+)\.pkl")
-    _need_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
+    _require_every_rank("the random state", (int(state[1]) for state in states), folder.world_size)
     return min(state[0] for state in states)
 
 
-_RULES: dict[str, Callable[[Folder], str]] = {
-    "huggingface": _hugging_face,
-    "accelerate": _accelerate,
-    "lightning": _lightning,
-    "megatron": _megatron,
-    "deepspeed": _deepspeed,
-    "orbax": _orbax,
-    "dcp": _dcp,
-}
+class Layout(NamedTuple):
+    """A folder has this layout if its name matches `folder`, and each pattern in `children` matches a name in it."""
+
+    name: str
+    rule: Callable[[Folder], str] | None
+    children: tuple[str, ...]
+    folder: str = "(?s:.*)"
 
 
-def layout_of(name: str, inside: Collection[str]) -> str:
-    """The framework that wrote a folder, by its name and the names directly in it."""
+LAYOUTS = (
+    Layout("huggingface", _hugging_face, (rf"{TRAINER_STATE}|{_HF_UNFINISHED}",)),
+    Layout("huggingface", _hugging_face, (r"training_args\.bin",), folder=r"checkpoint-\d+"),
+    Layout("accelerate", _accelerate, (r"random_states_\d+\.pkl",)),
+    Layout("lightning", _lightning, (r"meta\.pt|.*\.distcp|checkpoint",), folder=r"(?s:.*)\.ckpt"),
+    Layout("megatron", _megatron, (r"mp_rank_.*|common\.pt|metadata\.json|.*\.distcp",), folder=r"iter_\d{7,}|release"),
+    Layout("deepspeed", _deepspeed, (r".*_(model|optim)_states\.pt",)),
+    Layout("orbax", _orbax, (r"_CHECKPOINT_METADATA|commit_success\.txt",)),
+    Layout("dcp", _dcp, (r"\.metadata(\.tmp)?|.*\.distcp",)),
+    Layout("pretrained", None, (r"saved_model\.pb|model_index\.json",)),
+    Layout("pretrained", None, (r"(adapter_)?config\.json", _PRETRAINED_WEIGHTS)),
+)
+_RULES = {layout.name: layout.rule for layout in LAYOUTS if layout.rule}
 
-    def has(pattern: str) -> bool:
-        return any(map(re.compile(pattern).fullmatch, inside))
 
-    if has(rf"{_HF_STATE}|{_HF_UNFINISHED}") or (
-        re.fullmatch(r"checkpoint-\d+", name) and "training_args.bin" in inside
-    ):
-        return "huggingface"
-    if has(r"random_states_\d+\.pkl"):
-        return "accelerate"
-    if name.endswith(".ckpt") and has(r"meta\.pt|.*\.distcp|checkpoint"):
-        return "lightning"
-    if re.fullmatch(r"iter_\d{7,}|release", name) and has(r"mp_rank_.*|common\.pt|metadata\.json|.*\.distcp"):
-        return "megatron"
-    if has(r".*_(model|optim)_states\.pt"):
-        return "deepspeed"
-    if has(r"_CHECKPOINT_METADATA|commit_success\.txt"):
-        return "orbax"
-    if has(r"\.metadata(\.tmp)?|.*\.distcp"):
-        return "dcp"
-    if has(r"saved_model\.pb|model_index\.json") or (has(r"(adapter_)?config\.json") and has(_PRETRAINED_WEIGHTS)):
-        return "pretrained"
+def layout_of(name: str, children: Collection[str]) -> str:
+    """The first layout that matches a folder's name and the names directly in it."""
+    for layout in LAYOUTS:
+        if re.fullmatch(layout.folder, name) and all(
+            any(map(re.compile(pattern).fullmatch, children)) for pattern in layout.children
+        ):
+            return layout.name
     return "unknown"
 
 
 def commit_file(folder: Folder, layout: str) -> str:
-    """The file whose writing completed the checkpoint, or "" if none did. Raises `Incomplete`."""
+    """The file that was written last to complete the checkpoint, or "" if there is none. Raises `Incomplete`."""
     if not folder.sizes.keys() - {MARKER}:
         raise Incomplete("it is empty")
-    _need_indexed_shards(folder)
+    _require_indexed_shards(folder)
     for inner in {found[1] for found in folder.matching(r"(?:(.+)/)?[^/]*\.distcp")}:
         if inner or layout not in ("dcp", "lightning") or MARKER in folder.sizes:
             try:
@@ -231,16 +240,15 @@ def commit_file(folder: Folder, layout: str) -> str:
     return ""
 
 
-def _need_indexed_shards(folder: Folder) -> None:
+def _require_indexed_shards(folder: Folder) -> None:
     for index in folder.matching(r"(.*/)?[^/]*\.(?:safetensors|bin)\.index\.json"):
-        document = read_json(folder.path / index[0])
-        shards = document.get("weight_map") if isinstance(document, dict) else None
+        shards = read_json_object(folder.path / index[0]).get("weight_map")
         if not isinstance(shards, dict):
             raise Incomplete(f"{index[0]} does not parse")
         for shard in sorted(set(map(str, shards.values()))):
-            folder.need((index[1] or "") + shard)
+            folder.require((index[1] or "") + shard)
     for part in folder.matching(r"(.*)-\d{5}-of-(\d{5})(\.safetensors|\.bin)"):
         for number in range(1, int(part[2])):  # Some count from 0 and some from 1; both have these.
-            folder.need(f"{part[1]}-{number:05}-of-{part[2]}{part[3]}")
+            folder.require(f"{part[1]}-{number:05}-of-{part[2]}{part[3]}")
         if f"{part[1]}-00000-of-{part[2]}{part[3]}" not in folder.sizes:
-            folder.need(f"{part[1]}-{part[2]}-of-{part[2]}{part[3]}")
+            folder.require(f"{part[1]}-{part[2]}-of-{part[2]}{part[3]}")

@@ -1,22 +1,20 @@
-"""What of a run's folder is safe to delete: that which its store shows to have, or which `keep` gave up."""
+"""What `prune` may delete from a run's folder: what its store is seen to hold, and what `keep` gave up."""
 
 from functools import cached_property
 from pathlib import Path
 
 from mpiflow_initializers import workspace
 from mpiflow_initializers.checkpoints import checkpoint_store
-from mpiflow_initializers.checkpoints.collect import collect_task
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.scan.listing import stats_of
-from mpiflow_initializers.checkpoints.upload.side_files import SideFiles, key_for
-from mpiflow_initializers.checkpoints.upload.uploader import leftover_path
+from mpiflow_initializers.checkpoints.upload.side_files import SideFiles, key_for, leftover_path, leftovers
 from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.stores import open_store, publish
 
 
 class StoredCopies:
-    """The store is asked, since it may have been emptied since the upload."""
+    """Checks the store itself and not only the journal, since it may have been emptied since the upload."""
 
     def __init__(self, root: Path, run: str, volume: Volume, credentials: Credentials) -> None:
         self._root, self._run, self._volume, self._credentials = root, run, volume, credentials
@@ -35,14 +33,14 @@ class StoredCopies:
         loose = dict(listing.side_files)
         for part in self._contents.parts:
             loose |= {} if part.path in safe else part.files
-        left = collect_task.leftovers(self._root, self._run, self._volume, with_output=not self._holds_model())
+        left = leftovers(self._root, self._run, self._volume, with_output=not self._holds_model())
         return (
             not listing.unreadable
             and all(
-                self._is_mirrored(path, stats) or self._is_mirrored(leftover_path(path), stats)
+                self._has_side_file(path, stats) or self._has_side_file(leftover_path(path), stats)
                 for path, stats in loose.items()
             )
-            and all(self._is_mirrored(path, source[1:]) for path, source in left.items())
+            and all(self._has_side_file(path, source[1:]) for path, source in left.items())
         )
 
     def _holds_model(self) -> bool:
@@ -52,17 +50,17 @@ class StoredCopies:
     def _is_in_store(self, entry: Entry) -> bool:
         if not (entry.published and entry.digests):
             return False
-        place = open_store(entry.published, self._credentials)
-        there = publish.published(place)
-        return there is not None and there.digest == entry.digests.digest and not checkpoint_store.missing(place, there)
+        store = open_store(entry.published, self._credentials)
+        stored = publish.published(store)
+        return bool(stored and stored.digest == entry.digests.digest and not checkpoint_store.missing(store, stored))
 
-    def _is_mirrored(self, path: str, stats: tuple[int, int]) -> bool:
-        side_files, sizes = self._mirror
+    def _has_side_file(self, path: str, stats: tuple[int, int]) -> bool:
+        side_files, sizes = self._side_files
         return side_files is not None and side_files.holds(path, *stats) and sizes.get(key_for(path)) == stats[0]
 
     @cached_property
-    def _mirror(self) -> tuple[SideFiles | None, dict[str, int]]:
+    def _side_files(self) -> tuple[SideFiles | None, dict[str, int]]:
         if not (uri := self._volume.journal.read("store.json").get("uri")):
             return None, {}
-        there = open_store(uri, self._credentials)
-        return SideFiles(there).refresh(), {item.path: item.size for item in there.list()}
+        store = open_store(uri, self._credentials)
+        return SideFiles(store).refresh(), {item.path: item.size for item in store.list()}

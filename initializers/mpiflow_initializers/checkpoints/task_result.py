@@ -1,23 +1,26 @@
-"""Makes what a task found small enough for a pod's termination message."""
+"""Shrinks a task's result to fit a pod's termination message."""
 
 import json
 from typing import Any
 
 _BUDGET = 3800
-"""Of 4096 bytes; the rest is for the `TaskResult` around it."""
+"""Bytes of JSON, out of 4096. The rest is for the `TaskResult` around it."""
 _MAX_CHECKPOINTS = 10
 _MAX_NOTES = 6
 _MAX_NOTE_LENGTH = 200
 
 
-def brief(notes: list[str]) -> list[str]:
-    """The first few, each as one short line of ASCII, and how many more there are."""
-    lines = [" ".join(note.split()).encode("ascii", "backslashreplace").decode()[:400] for note in notes]
-    return _first(lines, 3)
+def shorten(notes: list[str]) -> list[str]:
+    """The first three notes as one short line each, and a count of the rest."""
+    lines = [_valid(" ".join(note.split()))[:400] for note in _first(notes, 3)]
+    while len(json.dumps(lines)) > _BUDGET // 2:  # JSON takes up to 12 bytes for a character.
+        longest = max(map(len, lines))
+        lines = [line[: longest - 1] for line in lines]
+    return lines
 
 
 def _valid(text: str) -> str:
-    """A file's name may hold bytes that are not UTF-8, and a record may not."""
+    """Escapes the bytes of a file name that are not UTF-8, which a run's record cannot hold."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -25,29 +28,29 @@ def _first(notes: list[str], most: int) -> list[str]:
     return notes[:most] + ([f"and {len(notes) - most} more"] if len(notes) > most else [])
 
 
-def fitted(found: dict[str, Any], first_metric: str | None = None) -> dict[str, Any]:
-    """Older checkpoints give way first, then notes, then the most deeply nested metrics. A note says how many."""
-    names = sorted(found["metrics"], key=lambda name: (name != first_metric, len(name) > 100, name.count(".")))
-    notes = [_valid(note)[:_MAX_NOTE_LENGTH] for note in found["skipped"]]
-    found = found | {
-        "warnings": [_valid(warning)[:300] for warning in found["warnings"][:3]],
-        "checkpoint": found["checkpoint"] and _valid(found["checkpoint"]),
+def fit_result(result: dict[str, Any], first_metric: str | None = None) -> dict[str, Any]:
+    """Drops older checkpoints first, then notes, then the most deeply nested metrics. A note says how many."""
+    names = sorted(result["metrics"], key=lambda name: (name != first_metric, len(name) > 100, name.count(".")))
+    notes = [_valid(note)[:_MAX_NOTE_LENGTH] for note in result["skipped"]]
+    result = result | {
+        "warnings": [_valid(warning)[:300] for warning in result["warnings"][:3]],
+        "checkpoint": result["checkpoint"] and _valid(result["checkpoint"]),
         "checkpoints": [
             each | {"name": _valid(each["name"]), "uri": _valid(each["uri"])}
-            for each in found["checkpoints"][:_MAX_CHECKPOINTS]
+            for each in result["checkpoints"][:_MAX_CHECKPOINTS]
         ],
     }
-    found |= {name: _valid(found[name])[:800] for name in ("error", "unsaved", "note") if name in found}
+    result |= {name: _valid(result[name])[:800] for name in ("error", "unsaved", "note") if name in result}
     counts = {"checkpoints": _MAX_CHECKPOINTS, "notes": _MAX_NOTES, "metrics": min(len(names), _BUDGET // 10)}
 
     def cut() -> dict[str, Any]:
         skipped = _first(notes, counts["notes"])
         if len(names) > counts["metrics"]:
             skipped.append(f"metrics.json: {len(names) - counts['metrics']} metrics did not fit in the run's record")
-        return found | {
-            "checkpoints": found["checkpoints"][: counts["checkpoints"]],
+        return result | {
+            "checkpoints": result["checkpoints"][: counts["checkpoints"]],
             "skipped": skipped,
-            "metrics": {name: found["metrics"][name] for name in names[: counts["metrics"]]},
+            "metrics": {name: result["metrics"][name] for name in names[: counts["metrics"]]},
         }
 
     for part, least in (("checkpoints", 3), ("notes", 2), ("metrics", 20), ("checkpoints", 0), ("notes", 0)):

@@ -1,32 +1,32 @@
-"""A folder into which training code writes checkpoints, as the folder and its journal show it together."""
+"""The folder that training code writes checkpoints into, read together with its journal."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpiflow_initializers import files, manifest
 from mpiflow_initializers.checkpoints.journal import Entry, Journal
-from mpiflow_initializers.checkpoints.saves.parts import Facts, Part, Stats
+from mpiflow_initializers.checkpoints.saves.parts import Facts, FileStats, Part
 from mpiflow_initializers.checkpoints.saves.save import Save
 from mpiflow_initializers.checkpoints.scan import inspection
 from mpiflow_initializers.checkpoints.scan.listing import Listing, list_folder, stats_of
 from mpiflow_initializers.manifest import Manifest
 
-_REMEMBERED = 2048
+_MAX_DELETED_PARTS = 2048
 
 
 @dataclass(frozen=True)
 class Contents:
-    """`parts` also holds those that are gone, and that the journal remembers."""
+    """One scan of a volume. `parts` includes deleted ones that the journal remembers."""
 
     parts: list[Part]
     listing: Listing
     entries: dict[str, Entry]
 
     def entry_of(self, part: Part) -> Entry | None:
-        """The journal's entry for the part as it is now, and not for an earlier one under its name."""
+        """The part's journal entry, unless the part has changed since."""
         entry = self.entries.get(part.path)
         return entry if entry and entry.stats == part.stats else None
 
@@ -42,7 +42,7 @@ class Volume:
         self._inspected: dict[str, Part] = {}
 
     def scan(self) -> Contents:
-        """Reads headers only, and only of what has changed."""
+        """Reads only headers, and only of the parts that have changed."""
         listing = list_folder(self.folder, self._wanted)
         entries, start = self.journal.entries(), self.journal.start()
         new = Facts(start=start.time, world_size=start.world_size or self._world_size)
@@ -58,49 +58,49 @@ class Volume:
             if entry.facts and path not in listing.files and path not in listing.folders
         ]
         gone.sort(key=lambda part: part.facts.written)
-        return Contents([*parts, *(part for part in gone[-_REMEMBERED:] if part.name.counted)], listing, entries)
+        return Contents([*parts, *(part for part in gone[-_MAX_DELETED_PARTS:] if part.name.counted)], listing, entries)
 
-    def _part(self, path: str, stats: Stats, new: Facts, entry: Entry | None) -> Part:
+    def _part(self, path: str, stats: FileStats, new: Facts, entry: Entry | None) -> Part:
         if entry and entry.stats == stats and entry.facts and (entry.facts.save_parts or not entry.facts.lack):
             return Part(path, entry.facts, stats, digests=entry.digests)
         if entry and entry.stats == stats and not entry.facts:
             part = inspection.inspect(
-                path, self.folder, stats, replace(new, world_size=None), earlier=None, vouched=True
+                path, self.folder, stats, replace(new, world_size=None), earlier=None, trusted=True
             )
             return replace(part, digests=entry.digests)
         known = self._inspected.get(path)
         if known and known.stats == stats:
             return known
-        part = inspection.inspect(path, self.folder, stats, new, earlier=entry, vouched=False)
+        part = inspection.inspect(path, self.folder, stats, new, earlier=entry, trusted=False)
         old = entry.facts if entry else None
         if old and old.written == part.facts.written and part.is_folder:  # Only a side file in it has changed.
             return replace(part, facts=replace(part.facts, start=old.start, inherited=old.inherited))
         if entry and old and old.lack and old.lack == part.facts.lack and not stats.items() & entry.stats.items():
-            # It has been saved over in full with the same lack, so that is how this script saves.
+            # It was fully overwritten and lacks the same again, so that is how this script saves.
             return replace(part, facts=replace(part.facts, save_began=part.facts.written, save_parts=1))
-        if old and old.written >= part.facts.written:  # It is seen later, whatever time a copy has kept.
+        if old and old.written >= part.facts.written:  # It is newer, even if a copy has preserved an old mtime.
             return replace(part, facts=replace(part.facts, written=old.written + 1))
         return part
 
-    def look_at(self, path: str) -> Part | None:
-        """A file or a folder that a person has named as a checkpoint. It needs no marker, and no pointer beside it."""
+    def inspect_named(self, path: str) -> Part | None:
+        """Inspects a file or folder that the user named as a checkpoint. It needs no marker or pointer file."""
         facts = Facts("unknown" if (self.folder / path).is_dir() else "file")
         stats = stats_of(self.folder / path)
-        return inspection.inspect(path, self.folder, stats, facts, earlier=None, vouched=True) if stats else None
+        return inspection.inspect(path, self.folder, stats, facts, earlier=None, trusted=True) if stats else None
 
     def unchanged(self, part: Part) -> bool:
-        """Opening a file makes NFS ask the server, where its size and time may otherwise be a minute old."""
+        """Opens each file first, so that NFS revalidates attributes that it may have cached for a minute."""
         for name in part.stats or ():
             with suppress(OSError):
                 os.close(os.open(self.folder / part.root / name, os.O_RDONLY))
         return stats_of(self.folder / part.path) == part.stats
 
     def damage(self, part: Part) -> str | None:
-        """Read every byte: against the part's digests if it has any, else against its formats' own checksums."""
+        """Reads every byte, and checks it against the part's digests or else its formats' own checksums."""
         try:
             if part.digests:
                 return next(iter(manifest.verify(self.folder / part.root, part.digests)), None)
-            return inspection.flaw(part, self.folder, deep=True)
+            return inspection.find_damage(part, self.folder, deep=True)
         except OSError as error:
             return f"it cannot be read ({error.strerror})"
 
@@ -112,7 +112,7 @@ class Volume:
         return None
 
     def set_aside(self, path: str, into: Path | None = None) -> Path:
-        """Nothing is deleted: a person may still rescue it."""
+        """Moves a part out of the folder. It is not deleted, so the user can still recover it."""
         place = (into or self.journal.aside) / f"{path.replace('/', '_')[-200:]}.{os.urandom(4).hex()}"
         files.make_folder(place.parent)
         with suppress(FileNotFoundError):
@@ -121,8 +121,8 @@ class Volume:
         return place
 
 
-def as_seen(part: Part, save: Save) -> Facts:
-    """A part's facts, with the note that its save was seen whole."""
+def recorded_facts(part: Part, save: Save) -> Facts:
+    """A part's facts for the journal and the manifest, which record it if its save is whole."""
     if not save.whole or part not in save.fresh:
         return part.facts
     began = save.fresh[0].facts.save_began or save.fresh[0].facts.written
@@ -133,6 +133,6 @@ def with_problem(parts: Iterable[Part], damaged: Part, problem: str) -> list[Par
     return [replace(part, problem=problem) if part is damaged else part for part in parts]
 
 
-def on_volume(saves: Iterable[Save]) -> Sequence[tuple[Part, Save]]:
+def on_volume(saves: Iterable[Save]) -> list[tuple[Part, Save]]:
     """Each part that the volume holds, with the save that wrote it."""
     return [(part, save) for save in saves for part in save.fresh if part.stats is not None]

@@ -1,4 +1,4 @@
-"""The `collect` task: what a run leaves behind goes to `<to>/<run>/{model, checkpoints, logs}`."""
+"""The `collect` task: uploads a run's results to `<to>/<run>/{model,checkpoints,logs}`, and describes them."""
 
 import json
 import time
@@ -13,57 +13,48 @@ from mpiflow_initializers.checkpoints.collect import final_model, model_metrics,
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
+from mpiflow_initializers.checkpoints.saves.retention import Retention
 from mpiflow_initializers.checkpoints.saves.save import Series
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.scan.file_formats import read_json
 from mpiflow_initializers.checkpoints.scan.listing import stats_of
 from mpiflow_initializers.checkpoints.upload import outages
-from mpiflow_initializers.checkpoints.upload.side_files import LEFTOVERS, Source
+from mpiflow_initializers.checkpoints.upload.side_files import leftovers
 from mpiflow_initializers.checkpoints.upload.uploader import Uploader
 from mpiflow_initializers.checkpoints.volume import Contents, Volume
-from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import MpiflowError, SourceChanged
 from mpiflow_initializers.progress import note, some
-from mpiflow_initializers.stores import ABSENT, Changed, Store, open_store, publish
+from mpiflow_initializers.stores import ABSENT, Changed, Store, publish
 from mpiflow_initializers.tasks.spec import Task
 
 PROVENANCE = f"{files.OURS}/provenance.json"
 PROVENANCE_VERSION = 1
-PATIENCE = {True: 3600.0, False: 300.0}
-"""How long an outage is sat out. After a failure it is shorter, since the user waits for the diagnosis."""
-
-
-def store_of(task: Task) -> Store:
-    return open_store(task.to or "", Credentials.for_task(task)).child(task.run)
-
-
-def probe(task: Task) -> None:
-    """A new connection, which gives up on a server within seconds."""
-    store_of(task).read(manifest.PATH)
+_PATIENCE = {True: 3600.0, False: 300.0}
+"""Seconds to retry through an outage, by whether the run succeeded. After a failure the user awaits the diagnosis."""
 
 
 def collect(task: Task, volume: Volume) -> dict[str, Any]:
-    """What cannot be uploaded is still described, by its place in the workspace."""
+    """What cannot be uploaded is still described, by its path in the workspace."""
     with volume.journal.locked():
-        found = _look(task, volume)
+        result = _describe(task, volume)
     if task.to:
         try:
-            with outages.watched(lambda: probe(task)):
-                outages.patiently(lambda: _upload(task, volume, found), PATIENCE[task.succeeded])
+            with outages.monitor(task):
+                outages.retry(lambda: _upload(task, volume, result), _PATIENCE[task.succeeded])
         except (MpiflowError, OSError) as error:
-            found["error"] = outages.explained(error)[:1000]
-    found["checkpoint"] = found["checkpoints"][0]["uri"] if found["checkpoints"] else None
-    return task_result.fitted(found, task.best_metric)
+            result["error"] = outages.describe(error)[:1000]
+    result["checkpoint"] = result["checkpoints"][0]["uri"] if result["checkpoints"] else None
+    return task_result.fit_result(result, task.best_metric)
 
 
-def _look(task: Task, volume: Volume) -> dict[str, Any]:
+def _describe(task: Task, volume: Volume) -> dict[str, Any]:
     root, contents = Path(task.workspace), volume.scan()
     outputs, logs = workspace.output(task.run), workspace.logs(task.run)
     series = series_of(contents.parts, finished=task.succeeded)
-    found: dict[str, Any] = {
+    result: dict[str, Any] = {
         "checkpoints": [
             checkpoint_store.summary(save) | {"uri": str(workspace.checkpoints(task.run) / save.head.path)}
-            for save in selection.listed(series)
+            for save in selection.resumable(series)
         ],
         "skipped": selection.reasons(selection.newest_first(series)),
         "warnings": selection.out_of_order(series),
@@ -72,78 +63,62 @@ def _look(task: Task, volume: Volume) -> dict[str, Any]:
         "logs": str(logs) if stats_of(root / logs) else None,
         "metrics": {},
     }
-    retention = selection.Retention.of(task)
-    found["warnings"] += filter(None, [retention.warning(series)])
+    result["warnings"] += filter(None, [Retention.of(task).warning(series)])
     if task.succeeded:
-        _deliver(root / outputs, volume, contents, series, retention, found)
-        found["model"] = str(outputs) if stats_of(root / outputs) else None
-    return found
+        _prepare_model(task, volume, contents, series, result)
+        result["model"] = str(outputs) if stats_of(root / outputs) else None
+    return result
 
 
-def _deliver(
-    outputs: Path,
-    volume: Volume,
-    contents: Contents,
-    series: list[Series],
-    retention: selection.Retention,
-    found: dict[str, Any],
+def _prepare_model(
+    task: Task, volume: Volume, contents: Contents, series: list[Series], result: dict[str, Any]
 ) -> None:
-    """Make the output the model that the training meant, and say what a user would not expect of it."""
-    warnings, newest = found["warnings"], selection.resume_point(series)
+    """Leaves the run's model in the output folder, and adds its metrics and any warnings to `result`."""
+    outputs = Path(task.workspace, workspace.output(task.run))
+    warnings, newest = result["warnings"], selection.resume_point(series)
     if moved := output.set_leftovers_aside(outputs):
         warnings.append(f"Left out of the model, and set aside, what a failed start wrote: {some(moved)}.")
-    best = retention.bests(
-        series, [newest] if newest else [], pointer_files.named_best(volume.folder, contents.listing)
-    )
-    if taken := final_model.adopt(volume, contents, series, outputs, best):
-        found["note"] = f"The model is {some(taken)}, from among the checkpoints."
+    named = pointer_files.named_best(volume.folder, contents.listing)
+    best = Retention.of(task).bests(series, [newest] if newest else [], named)
+    if taken := final_model.link_into_output(volume, contents, series, outputs, best):
+        result["note"] = f"The model is {some(taken)}, from among the checkpoints."
     elif newest and (names := list(stats_of(outputs))) and all(map(output.is_side_file, names)):
         warnings.append(
             f"The run left no model: only {some(names)} in $MPIFLOW_OUTPUT, and none beside its checkpoints."
         )
     if newest:
-        warnings += [f"Not a complete checkpoint: {why}" for why in found["skipped"][:1]]
-    best += [save for save in selection.listed(series) if save.head.name.best]
-    found["metrics"] = model_metrics.of_model(outputs, volume, newest, best)
+        warnings += [f"Not a complete checkpoint: {why}" for why in result["skipped"][:1]]
+    best += [save for save in selection.resumable(series) if save.head.name.best]
+    result["metrics"] = model_metrics.of_model(outputs, volume, newest, best)
     if (file := outputs / output.METRICS_FILE).exists() and not isinstance(read_json(file), dict):
-        found["skipped"].insert(0, "metrics.json: it does not hold a JSON object")
+        result["skipped"].insert(0, "metrics.json: it does not hold a JSON object")
 
 
-def _upload(task: Task, volume: Volume, found: dict[str, Any]) -> None:
-    """The model goes first: it is what a run that succeeded was for. If it fails, the checkpoints still go."""
-    run, root, failure = store_of(task), Path(task.workspace), None
+def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:
+    """The model goes first, as it matters most. If its upload fails, the checkpoints are still uploaded."""
+    run, root, failure = checkpoint_store.run_store(task), Path(task.workspace), None
     try:
-        if found["model"]:
+        if result["model"]:
             with volume.journal.locked():
-                found |= _publish_model(task, volume, run, found["metrics"])
+                result |= _publish_model(task, volume, run, result["metrics"])
     except (MpiflowError, OSError) as error:
         if outages.is_outage(error):
             raise
         failure = error
-    uploader = Uploader(volume, run.child(checkpoint_store.CHECKPOINTS), selection.Retention.of(task))
+    uploader = Uploader(volume, run.child(checkpoint_store.CHECKPOINTS), Retention.of(task))
     left = leftovers(root, task.run, volume, with_output=not task.succeeded)
     done = uploader.upload(volume.scan(), finished=task.succeeded, leftovers=left)
-    found["skipped"] = [why for why in found["skipped"] if why.startswith("metrics.json")] + done.skipped
-    found["checkpoints"] = [checkpoint_store.summary(save) for save in selection.listed(uploader.stored())]
+    result["skipped"] = [why for why in result["skipped"] if why.startswith("metrics.json")] + done.skipped
+    result["checkpoints"] = [checkpoint_store.summary(save) for save in selection.resumable(uploader.stored())]
     try:
         with volume.journal.locked():
-            found["logs"] = _publish_logs(root / workspace.logs(task.run), run.child("logs"))
+            result["logs"] = _publish_logs(root / workspace.logs(task.run), run.child("logs"))
     except MpiflowError as error:
-        found["skipped"].append(f"logs: {error}")
+        result["skipped"].append(f"logs: {error}")
     if failure:
         raise failure
     if done.unsaved:
-        found["unsaved"] = some(done.unsaved)[:600]
-
-
-def leftovers(root: Path, run: str, volume: Volume, *, with_output: bool) -> dict[str, Source]:
-    """What was set aside, and the output of a run that has no model."""
-    folders = {"set-aside": volume.journal.aside} | ({"output": root / workspace.output(run)} if with_output else {})
-    return {
-        f"{LEFTOVERS}/{name}/{path}": Source(folder / path, *stats)
-        for name, folder in folders.items()
-        for path, stats in stats_of(folder).items()
-    }
+        result["unsaved"] = some(done.unsaved)[:600]
 
 
 def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, float | None]) -> dict[str, Any]:
@@ -153,38 +128,38 @@ def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, fl
         return {}
     entry = volume.journal.model()
     for revision in count(1):
-        there = run.child(checkpoint_store.revised("model", revision))
-        published = publish.published(there)
+        target = run.child(checkpoint_store.revision_path("model", revision))
+        published = publish.published(target)
         if published and entry and entry.stats == stats and entry.digests == published:
             break
-        if published or checkpoint_store.is_free(there):
+        if published or checkpoint_store.is_free(target):
             with suppress(publish.AlreadyPublished):
-                published = publish.publish(outputs, there, files=stats.keys()).manifest
-                note(f"Saved the model to {there.uri}")
+                published = publish.publish(outputs, target, files=stats.keys()).manifest
+                note(f"Saved the model to {target.uri}")
                 break
     assert published is not None
     record = {"version": PROVENANCE_VERSION, "run": task.run, **task.provenance, "digest": published.digest}
     earlier = task.provenance.get("metrics")
     record["metrics"] = (earlier if isinstance(earlier, dict) else {}) | metrics
-    with suppress(Changed):  # A follower knows only what was known at the start, so it never replaces the record.
+    with suppress(Changed):  # The uploader has only the provenance of the start, so it never replaces one.
         text = json.dumps(record, indent=2) + "\n"
-        there.put(PROVENANCE, text.encode(), expect=ABSENT if task.kind == "upload" or not task.provenance else None)
-    volume.journal.record_model(Entry(stats, "", None, published, there.uri))
-    return {"model": there.uri, "model_digest": published.digest}
+        target.put(PROVENANCE, text.encode(), expect=ABSENT if task.kind == "upload" or not task.provenance else None)
+    volume.journal.record_model(Entry(stats, "", None, published, target.uri))
+    return {"model": target.uri, "model_digest": published.digest}
 
 
-def _publish_logs(logs: Path, there: Store) -> str | None:
-    """Logs grow with each attempt, so they alone are replaced. A launcher may still be writing its last lines."""
+def _publish_logs(logs: Path, target: Store) -> str | None:
+    """Logs grow with each attempt, so they are overwritten. A launcher may still be writing its last lines."""
     if not manifest.paths_in(logs):
         return None
-    before = publish.published(there)
-    for entry in before.files if before else ():  # Those of a workspace that was lost.
-        if not (logs / entry.path).exists() and (blob := there.read(entry.path)):
+    before = publish.published(target)
+    for entry in before.files if before else ():  # Get back the logs of a lost workspace.
+        if not (logs / entry.path).exists() and (blob := target.read(entry.path)):
             with suppress(OSError):
                 files.write_atomic(logs / entry.path, blob.data)
     for _ in range(3):
         with suppress(SourceChanged):
-            publish.publish(logs, there, replace=True)
-            return there.uri
+            publish.publish(logs, target, replace=True)
+            return target.uri
         time.sleep(1)
     raise MpiflowError("they kept changing during the upload")

@@ -1,4 +1,4 @@
-"""Finds the final model that a script with one output folder saved beside its checkpoints, and makes it the output."""
+"""Finds a final model that the script saved beside its checkpoints, and makes it the run's output."""
 
 import os
 import shutil
@@ -16,20 +16,20 @@ from mpiflow_initializers.checkpoints.scan.names import Role
 from mpiflow_initializers.checkpoints.volume import Contents, Volume
 
 _STARTING_POINTS = {"init", "initial", "base", "pretrained", "teacher", "ref", "reference"}
-_WINDING_UP_NS = 600 * 10**9
+_LAST_CHECKPOINT_WINDOW_NS = 600 * 10**9
 """A script may write one more checkpoint this soon after its final model."""
-_NOT_OF_A_MODEL = {"runs", "logs", "wandb", "lightning_logs", "tensorboard", "samples", "checkpoints", "metadata"}
+_NON_MODEL_FOLDERS = {"runs", "logs", "wandb", "lightning_logs", "tensorboard", "samples", "checkpoints", "metadata"}
 
 
-def adopt(
-    volume: Volume, contents: Contents, found: Sequence[Series], outputs: Path, best: Sequence[Save]
+def link_into_output(
+    volume: Volume, contents: Contents, all_series: Sequence[Series], outputs: Path, best: Sequence[Save]
 ) -> list[str]:
-    """Link the model's files into `outputs`, unless that has weights of its own. Gives the saves that it took."""
+    """Links the model's files into `outputs`, unless that already has weights. Returns the paths of the saves used."""
     start = volume.journal.start()
-    begun = volume.journal.read("adopted.json").get("start") == start.time  # A repeat continues.
+    begun = volume.journal.read("adopted.json").get("start") == start.time  # A retry continues.
     if not begun and any(map(output.is_weights, stats_of(outputs))):
         return []
-    if not (saves := _final_saves(found, start) or [save for save in best if not save.inherited][:1]):
+    if not (saves := _final_saves(all_series, start) or [save for save in best if not save.inherited][:1]):
         return []
     volume.journal.write("adopted.json", {"start": start.time})
     for name, path in _files_of(saves, contents, start.time).items():
@@ -42,21 +42,25 @@ def adopt(
 def _link(source: Path, target: Path, draft: Path) -> None:
     try:
         os.link(source.resolve(), target)
-    except OSError:  # The volume has no links, or the file is another user's.
+    except OSError:  # The volume has no hard links, or the file is another user's.
         shutil.copy2(source, draft)
         draft.rename(target)
 
 
-def _final_saves(found: Sequence[Series], start: Start) -> list[Save]:
-    """Those called final, else those saved for use, unless training went on after them. Else those called best."""
-    newest = {save for series in found if (save := selection.usable(series))}
-    own = [save for save in selection.newest_first(found) if not save.inherited and save.head.role >= Role.POSSIBLE]
+def _final_saves(all_series: Sequence[Series], start: Start) -> list[Save]:
+    """Saves named final, else saves for inference, unless training went on after them. Otherwise those named best."""
+    newest = {save for series in all_series if (save := selection.usable(series))}
+    own = [
+        save for save in selection.newest_first(all_series) if not save.inherited and save.head.role >= Role.POSSIBLE
+    ]
     checkpoints = [s for s in own if (s.key or s.head.name.rolling) and not (s.head.name.best or s.head.name.final)]
 
     def is_last(save: Save) -> bool:
         later = [other.written - save.written for other in checkpoints if other.written > save.written]
         named = save.head.name.final or save.head.name.says_weights or selection.is_export(save)
-        return not later or (named and len(later) == 1 and later[0] < _WINDING_UP_NS and save.written >= start.time)
+        return not later or (
+            named and len(later) == 1 and later[0] < _LAST_CHECKPOINT_WINDOW_NS and save.written >= start.time
+        )
 
     saves = [save for save in own if save in newest and (start.resumed or save.written >= start.time)]
     for_use = [save for save in saves if save not in checkpoints and not save.head.name.best and is_last(save)]
@@ -67,7 +71,7 @@ def _final_saves(found: Sequence[Series], start: Start) -> list[Save]:
 
 
 def _files_of(saves: Sequence[Save], contents: Contents, started: int) -> dict[str, str]:
-    """Each name in the model, with its path among the checkpoints. Loose weights take their settings along."""
+    """The model's files, each with its path among the checkpoints. Loose weights take the settings beside them."""
     parts = [part for save in saves for part in save.parts]
     if len(parts) == 1 and parts[0].is_folder:
         return {name: f"{parts[0].path}/{name}" for name in parts[0].sizes}
@@ -79,5 +83,5 @@ def _files_of(saves: Sequence[Save], contents: Contents, started: int) -> dict[s
         name, top = names.parse(inner), inner.partition("/")[0]
         stale = output.is_result(inner) and is_new and time < started
         if path.startswith(prefix) and not (name.is_log or name.labelled or stale or top.startswith(".")):
-            paths += [] if top in _NOT_OF_A_MODEL else [path]
+            paths += [] if top in _NON_MODEL_FOLDERS else [path]
     return {path.removeprefix(prefix): path for path in paths}

@@ -1,4 +1,4 @@
-"""The metrics of the model that a run delivers, which may not be those of the last step in its log."""
+"""The metrics of a run's model, which may differ from those of the last step in its log."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from mpiflow_initializers.checkpoints.volume import Volume
 
 
 def of_model(outputs: Path, volume: Volume, newest: Save | None, bests: Sequence[Save]) -> dict[str, float | None]:
-    """The best checkpoint's if the model is that one, then the result files', then `metrics.json`. The last wins."""
+    """Merges the best checkpoint's metrics (if it is the model), the result files and `metrics.json`. The last wins."""
     values: dict[str, float | None] = {}
     started = volume.journal.start().time
     for best in dict.fromkeys(bests):

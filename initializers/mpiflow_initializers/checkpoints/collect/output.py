@@ -1,6 +1,7 @@
-"""`$MPIFLOW_OUTPUT` after a success: what the last start wrote or carried on from, and no failed start's leftovers.
+"""Keeps the leftovers of failed starts out of `$MPIFLOW_OUTPUT` when a run succeeds.
 
-Nothing is cleared at a start, since code may resume from what it left there. The decision is made at the end.
+Nothing is cleared at a start, since a script may resume from its output. The start records what is there, and the
+decision is made at the end.
 """
 
 import os
@@ -17,11 +18,7 @@ RESULT_FILES = tuple(f"{kind}_results.json" for kind in ("all", "train", "predic
 METRICS_FILE = "metrics.json"
 
 _UNREAD = 1_000_000_000
-"""The time of last access that a start gives the files that it finds. Even `relatime` then notes the next read."""
-
-
-def is_log(path: str) -> bool:
-    return names.parse(path).is_log
+"""The atime that a start sets on existing files. It is older than their mtime, so even `relatime` records a read."""
 
 
 def is_weights(path: str) -> bool:
@@ -30,7 +27,7 @@ def is_weights(path: str) -> bool:
 
 
 def is_side_file(path: str) -> bool:
-    """Whether it is plainly no model, as settings, results and logs are."""
+    """Whether it is clearly not a model, such as settings, results and logs."""
     name = names.parse(path)
     return not is_weights(path) and (name.is_log or name.says_side or name.suffix in (".json", ".yaml", ".yml", ".md"))
 
@@ -43,7 +40,7 @@ def _journal(folder: Path) -> Journal:
     return Journal(folder.with_name("checkpoints"))
 
 
-def note_start(folder: Path) -> None:
+def record_start(folder: Path) -> None:
     found = stats_of(folder)
     for path, (_, time) in found.items():
         with suppress(OSError):
@@ -54,7 +51,7 @@ def note_start(folder: Path) -> None:
 
 
 def set_leftovers_aside(folder: Path) -> list[str]:
-    """Gives the files that were moved, also by an earlier call."""
+    """Returns the files that were moved, including by an earlier call."""
     journal = _journal(folder)
     document = journal.read("output-at-start.json")
     if "leftovers" not in document and document.get("files"):
@@ -77,10 +74,10 @@ def _leftovers(folder: Path, before: dict[str, list[int]], start: Start) -> list
     new_weights = any(map(is_weights, new))
     new_shapes = {names.parse(path).shape for path in new}
 
-    # With no checkpoint, the script began afresh unless it shows that it went on from this folder.
+    # With no checkpoint, the script started afresh unless there is a sign that it resumed from this folder.
     pieces = (name for name in map(names.parse, old) if not is_weights(name.path) or name.last("shard") is not None)
     continued = any(name.shape in new_shapes for name in pieces)
-    went_on = bool(read) or continued or not new or (any(map(is_weights, old)) and not new_weights)
+    resumed_from_output = bool(read) or continued or not new or (any(map(is_weights, old)) and not new_weights)
 
     def is_leftover(path: str) -> bool:
         name = names.parse(path)
@@ -88,10 +85,10 @@ def _leftovers(folder: Path, before: dict[str, list[int]], start: Start) -> list
             return new_weights or not (path in read or any(map(is_weights, old)))
         if path in read:
             return False
-        if _is_cut(folder, path):
+        if _is_truncated(folder, path):
             return True
         if not start.resumed or now[path].st_mtime_ns <= start.resumed_time:
-            return not (start.resumed or went_on)
+            return not (start.resumed or resumed_from_output)
         counters = [number.value for number in name.numbers if number.kind != "shard"]
         if counters and start.resumed_step is not None:  # Written after the checkpoint, but maybe for its step.
             return counters[-1] > start.resumed_step and is_weights(path)
@@ -100,9 +97,9 @@ def _leftovers(folder: Path, before: dict[str, list[int]], start: Start) -> list
     return sorted(filter(is_leftover, old))
 
 
-def _is_cut(folder: Path, path: str) -> bool:
+def _is_truncated(folder: Path, path: str) -> bool:
     try:
         temporary = any(names.parse(name).temporary for name in path.split("/"))
-        return temporary or file_formats.flaw(folder / path) is not None
+        return temporary or file_formats.find_damage(folder / path) is not None
     except OSError:
         return False

@@ -1,4 +1,4 @@
-"""Brings saves onto a volume. A save's parts get their names there only once all of them have arrived and verified."""
+"""Restores saves to a volume. A save's parts are renamed into place only once all are fetched and verified."""
 
 import json
 import os
@@ -11,16 +11,18 @@ from pathlib import Path
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import checkpoint_store
 from mpiflow_initializers.checkpoints.journal import Entry
+from mpiflow_initializers.checkpoints.layouts import TRAINER_STATE
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
 from mpiflow_initializers.checkpoints.saves.parts import Part
+from mpiflow_initializers.checkpoints.saves.retention import Retention
 from mpiflow_initializers.checkpoints.saves.save import Save, Series
 from mpiflow_initializers.checkpoints.saves.series import series_of
-from mpiflow_initializers.checkpoints.scan.file_formats import read_json
+from mpiflow_initializers.checkpoints.scan.file_formats import read_json_object
 from mpiflow_initializers.checkpoints.scan.inspection import best_of
 from mpiflow_initializers.checkpoints.scan.listing import list_folder, stats_of
 from mpiflow_initializers.checkpoints.upload.side_files import SideFiles
-from mpiflow_initializers.checkpoints.volume import Volume, as_seen, with_problem
+from mpiflow_initializers.checkpoints.volume import Volume, recorded_facts, with_problem
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound
 from mpiflow_initializers.mirrors.config import Mirrors
@@ -30,107 +32,121 @@ from mpiflow_initializers.staging import stage
 
 @dataclass(frozen=True)
 class Origin:
-    """Where saves may come from. Those of its `parts` that have `stats` are on `volume`."""
+    """Where to restore from. The `parts` that have `stats` are on `volume`."""
 
     parts: Sequence[Part]
     volume: Volume | None = None
     side_files: SideFiles | None = None
     wanted: str | None = None
-    """The URI of a part, if only its save will do."""
+    """The URI or path of a part, to restore only its save."""
 
 
 @dataclass
-class Restored:
-    """`damaged` says what was passed over or repaired, and why."""
+class RestoreResult:
+    """`damaged` says what was skipped or repaired, and why."""
 
     save: Save | None = None
     damaged: list[str] = field(default_factory=list)
 
 
 class Restorer:
-    """With `inherit`, the saves are another run's. `seen_at` is the volume's folder as training code knows it."""
+    """With `inherit`, the saves are another run's. `ranks_folder` is the volume's folder as the ranks see it."""
 
     def __init__(
         self,
         volume: Volume,
         credentials: Credentials,
-        retention: selection.Retention,
-        seen_at: str,
+        retention: Retention,
+        ranks_folder: str,
         *,
         inherit: bool = False,
     ) -> None:
         self._volume, self._credentials, self._retention = volume, credentials, retention
-        self._seen_at, self._inherit = seen_at, inherit
+        self._ranks_folder, self._inherit = ranks_folder, inherit
         self._damaged: list[str] = []
         self._fetched = False
 
-    def restore(self, origin: Origin) -> Restored:
-        """The newest save that verifies, and what its framework expects beside it."""
+    def restore(self, origin: Origin) -> RestoreResult:
+        """Restores the newest save that verifies, and what its framework expects beside it."""
         with self._volume.journal.locked():
-            save = self._restore(origin)
-            shutil.rmtree(self._volume.journal.arriving, ignore_errors=True)
-        return Restored(save, self._damaged)
+            was_empty = origin.volume is not self._volume or not any(part.stats for part in origin.parts)
+            all_series, chosen = self._restore_newest(origin)
+            refill = (was_empty or self._fetched) and not origin.wanted
+            if refill and origin.side_files:
+                self._restore_side_files(origin.side_files)
+            if chosen:
+                self._restore_related(origin, all_series, chosen, refill)
+            shutil.rmtree(self._volume.journal.incoming, ignore_errors=True)
+        return RestoreResult(chosen, self._damaged)
 
-    def _restore(self, origin: Origin) -> Save | None:
-        parts, folder = list(origin.parts), self._volume.folder
-        was_empty = origin.volume is not self._volume or not any(part.stats for part in parts)
+    def _restore_newest(self, origin: Origin) -> tuple[list[Series], Save | None]:
+        """Falls back to older saves until one verifies."""
+        parts = list(origin.parts)
         while True:
-            found = series_of(parts)
-            chosen = _choose(found, origin.wanted)
-            if chosen is None or not (failure := self._bring(chosen, origin)):
-                break
+            all_series = series_of(parts)
+            chosen = _choose(all_series, origin.wanted)
+            if chosen is None or not (failure := self._restore_save(chosen, origin)):
+                return all_series, chosen
             parts = with_problem(parts, *failure)
-        refill = (was_empty or self._fetched) and not origin.wanted
-        if refill and origin.side_files:
-            origin.side_files.restore(folder, self._credentials, _is_best_pointer if self._inherit else lambda _: True)
-            if self._volume.journal.of_a_run and not self._inherit:
-                origin.side_files.restore_output(folder.with_name("output"), self._credentials)
-        if chosen is None:
-            return None
-        best = best_of(folder / chosen.head.path)
-        named = pointer_files.named_best(folder, list_folder(folder)) | {best}
+
+    def _restore_side_files(self, side_files: SideFiles) -> None:
+        folder = self._volume.folder
+        side_files.restore(folder, self._credentials, _is_best_pointer if self._inherit else lambda _: True)
+        if self._volume.journal.of_a_run and not self._inherit:
+            side_files.restore_output(folder.with_name("output"), self._credentials)
+
+    def _restore_related(self, origin: Origin, all_series: list[Series], chosen: Save, refill: bool) -> None:
+        """Restores the saves that belong beside `chosen`, and updates the pointer files."""
+        folder = self._volume.folder
+        listing, best = list_folder(folder), best_of(folder / chosen.head.path)
+        named = pointer_files.named_best(folder, listing) | {best}
         if origin.volume and self._inherit:
             named |= pointer_files.named_best(origin.volume.folder, list_folder(origin.volume.folder))
-        retention = selection.Retention() if origin.wanted else self._retention
-        others = [*retention.bests(found, [chosen], named)]
-        removed = origin.side_files.removed_parts if origin.side_files else set()
-        beside = [] if origin.wanted else selection.to_restore(found, chosen, retention, everything=refill)
-        others += [save for save in beside if save.head.name.best or save.head.path not in removed]
-        others += _replacements(found) if origin.volume is self._volume else []
         paths = {part.path for part in chosen.parts}
-        for save in others:
+        for save in self._related_saves(origin, all_series, chosen, named, refill):
             if paths.isdisjoint(part.path for part in save.parts) and not (self._inherit and selection.is_export(save)):
                 paths |= {part.path for part in save.parts}
-                self._bring(save, origin)
-        if best and self._fetched and not (folder / chosen.head.name.parent / best).exists():
-            self._damaged.append(f"{best}: {chosen.head.name.base} names it as the best, and it was not found")
+                self._restore_save(save, origin)
         if self._fetched:
-            pointer_files.point_at(folder, list_folder(folder), chosen)
-        return chosen
+            if best and not (folder / chosen.head.name.parent / best).exists():
+                self._damaged.append(f"{best}: {chosen.head.name.base} names it as the best, and it was not found")
+            pointer_files.point_at(folder, listing, chosen)
 
-    def _bring(self, save: Save, origin: Origin) -> tuple[Part, str] | None:
-        """Gives the part that could not be had, and why."""
-        arrived = []
+    def _related_saves(
+        self, origin: Origin, all_series: list[Series], chosen: Save, named: set[str], refill: bool
+    ) -> list[Save]:
+        """The best saves, the other series' newest unless the script deleted them, and good copies of torn ones."""
+        saves = (Retention() if origin.wanted else self._retention).bests(all_series, [chosen], named)
+        if not origin.wanted:
+            removed = origin.side_files.removed_parts if origin.side_files else set()
+            beside = selection.to_restore(all_series, chosen, self._retention, everything=refill)
+            saves += [save for save in beside if save.head.name.best or save.head.path not in removed]
+        return saves + (_replacements(all_series) if origin.volume is self._volume else [])
+
+    def _restore_save(self, save: Save, origin: Origin) -> tuple[Part, str] | None:
+        """On failure, returns the part that could not be fetched, and why."""
+        fetched = []
         for part in save.parts:
             try:
-                if draft := self._obtain(part, origin):
-                    arrived.append((part, draft))
+                if draft := self._fetch_part(part, origin):
+                    fetched.append((part, draft))
             except (Corrupt, NotFound) as error:
                 where = part.stored.store.uri if part.stored else part.path
                 note(f"Skipped {where}: {error}")
-                if part.stored or origin.volume is not self._volume:  # The start says what is wrong on the volume.
+                if part.stored or origin.volume is not self._volume:  # The resume task reports the volume's damage.
                     self._damaged.append(f"{where}: {error}")
                 if part.stored and not self._inherit:  # So that `keep` gives up no good save for this one.
                     with suppress(MpiflowError, OSError):
                         checkpoint_store.mark_damaged(part.stored, str(error))
                 return part, str(error)
-        for part, draft in arrived:
+        for part, draft in fetched:
             self._put_in_place(part, save, draft)
         return None
 
-    def _obtain(self, part: Part, origin: Origin) -> Path | None:
-        """Gives the draft of a part that was fetched, or None if a good copy is in its place."""
-        draft = self._volume.journal.arriving / os.urandom(4).hex() if part.stats else self._draft_for(part)
+    def _fetch_part(self, part: Part, origin: Origin) -> Path | None:
+        """Returns the folder that the part was fetched into, or None if a good copy is already in place."""
+        # A part that is only in the store has a fixed draft, so that a retry continues its download.
+        draft = self._volume.journal.incoming / (os.urandom(4).hex() if part.stats else f"stored/{part.path}")
         repaired = []
         if part.stats is not None and origin.volume:
             problem = origin.volume.damage(part)
@@ -148,42 +164,38 @@ class Restorer:
         self._damaged += repaired
         return draft
 
-    def _draft_for(self, part: Part) -> Path:
-        """A repeat finds the same place, so that its download continues."""
-        return self._volume.journal.arriving / "stored" / part.path
-
     def _put_in_place(self, part: Part, save: Save, draft: Path) -> None:
-        arrived, target = draft if part.is_folder else draft / part.name.base, self._volume.folder / part.path
-        changed = part.is_folder and self._redirect_best(arrived, part)
-        if written := part.facts.written:  # Frameworks that look for themselves may go by time.
+        fetched, target = draft if part.is_folder else draft / part.name.base, self._volume.folder / part.path
+        changed = part.is_folder and self._redirect_best(fetched, part)
+        if written := part.facts.written:  # A framework may find its newest checkpoint by mtime.
             for name in part.sizes:
                 os.utime(draft / name, ns=(written, written))
         files.make_folder(target.parent)
         if os.path.lexists(target):
             note(f"Moved the {part.path} that was in {self._volume.folder} to {self._volume.set_aside(part.path)}")
-        facts = replace(as_seen(part, save), inherited=self._inherit or part.facts.inherited)
+        facts = replace(recorded_facts(part, save), inherited=self._inherit or part.facts.inherited)
         uri = part.stored.store.uri if part.stored and not self._inherit else None
-        entry = Entry(stats_of(arrived), facts.commit, facts, None if changed else part.digests, uri)
+        entry = Entry(stats_of(fetched), facts.commit, facts, None if changed else part.digests, uri)
         self._volume.journal.record(part.path, entry)
-        arrived.rename(target)
+        fetched.rename(target)
         self._fetched = True
         note(f"Restored {part.path}" + (f" from {part.stored.store.uri}" if part.stored else ""))
 
     def _redirect_best(self, folder: Path, part: Part) -> bool:
-        """Trainer names its best checkpoint by an absolute path, which may lie in another run."""
-        state = read_json(file := folder / "trainer_state.json")
-        here = os.path.join(self._seen_at, part.name.parent, best_of(folder))
-        old = state.get("best_model_checkpoint") if isinstance(state, dict) else None
+        """Rewrites Trainer's absolute path to its best checkpoint, which may be in another run. True if it did."""
+        state = read_json_object(file := folder / TRAINER_STATE)
+        here = os.path.join(self._ranks_folder, part.name.parent, best_of(folder))
+        old = state.get("best_model_checkpoint")
         if not (isinstance(old, str) and os.path.isabs(old)) or os.path.normpath(old) == here:
             return False
         files.write_atomic(file, json.dumps(state | {"best_model_checkpoint": here}, indent=2).encode())
         return True
 
 
-def _replacements(found: Sequence[Series]) -> list[Save]:
-    """The good copies of whatever was being saved over, such as the best, when the ranks were killed."""
+def _replacements(all_series: Sequence[Series]) -> list[Save]:
+    """The stored copies of what was being overwritten, such as the best, when the ranks were killed."""
     saves = []
-    for series in found:
+    for series in all_series:
         torn = {part.path for save in series.saves if not save.whole for part in save.fresh if part.stats is not None}
         if (good := selection.usable(series)) and any(part.path in torn and not part.stats for part in good.parts):
             saves.append(good)
@@ -194,16 +206,16 @@ def _is_best_pointer(path: str) -> bool:
     return path.rpartition("/")[2].lower() in ("best", "best.txt", "best_checkpoint", "best_checkpoint.txt")
 
 
-def _choose(found: Sequence[Series], wanted: str | None) -> Save | None:
+def _choose(all_series: Sequence[Series], wanted: str | None) -> Save | None:
     if wanted is None:
-        return selection.resume_point(found)
-    saves: Iterable[Save] = (save for save in selection.newest_first(found) if save.whole)
+        return selection.resume_point(all_series)
+    saves: Iterable[Save] = (save for save in selection.newest_first(all_series) if save.whole)
     return next((save for save in saves if any(part.is_at(wanted) for part in save.fresh)), None)
 
 
 def _copy(part: Part, source: Volume, draft: Path, target: Volume) -> Path:
-    """A copy and not a link: the new run may write over it, and the old run's must stay as it is."""
-    downloaded = source.folder.is_relative_to(target.journal.arriving)
+    """Copies and does not link: the new run may overwrite it, and the old run's must not change."""
+    downloaded = source.folder.is_relative_to(target.journal.incoming)
     transfer: Callable[[Path, Path], object] = os.rename if downloaded else shutil.copy
     try:
         for name in part.sizes:

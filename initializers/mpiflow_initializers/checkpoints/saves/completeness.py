@@ -1,21 +1,20 @@
-"""Judges each save by its own parts and by the others of its series. Pure."""
+"""Decides whether each save is whole, from its own parts and from the others of its series. Pure."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from mpiflow_initializers.checkpoints import layouts
-from mpiflow_initializers.checkpoints.layouts import MARKER
+from mpiflow_initializers.checkpoints.layouts import MARKER, lacking_ranks
 from mpiflow_initializers.checkpoints.saves.parts import Part
 from mpiflow_initializers.checkpoints.saves.save import Save
 from mpiflow_initializers.checkpoints.scan import names
 
 
-def judged(saves: list[Save], finished: bool) -> list[Save]:
-    """A series' saves, oldest first, each with its problem or its doubt.
+def judge(saves: list[Save], finished: bool) -> list[Save]:
+    """Sets `problem` and `doubt` on a series' saves, which are given oldest first.
 
-    A rule that no save passes, though the training went on after it, is not this script's rule.
+    A layout's rule is ignored if no save passes it although training went on: this script saves differently.
     """
     lacks = [_lack(save) for save in saves]
     tally = Counter(lack for save, lack in zip(saves, lacks, strict=True) if not _damage(save) and not save.inherited)
@@ -29,7 +28,7 @@ def judged(saves: list[Save], finished: bool) -> list[Save]:
             if save.inherited in marked and save.head.is_folder and not save.head.facts.commit:
                 problem = f"it has no {MARKER}, as the others of its series do"
         if not problem:
-            problem, doubt = _compared(save, done, finished, is_newest=save is saves[-1])
+            problem, doubt = _compare_with_peers(save, done, finished, is_newest=save is saves[-1])
         done.append(replace(save, problem=problem, doubt=doubt))
     return done
 
@@ -49,7 +48,7 @@ def _seen_whole(save: Save) -> bool:
 
 
 def _lack(save: Save) -> str | None:
-    """What can be missed without looking at another save."""
+    """What the save is seen to lack without comparing it with another."""
     if lack := next((part.facts.lack for part in save.parts if part.facts.lack), None):
         return lack
     files = [part.name for part in save.parts if not part.is_folder]
@@ -57,22 +56,24 @@ def _lack(save: Save) -> str | None:
         return "its index is missing"
     if not save.key and len(files) == 1:  # No later save will show that rank 0 saves alone.
         return None
-    return layouts.lacking_ranks((name.path for name in files), save.fresh[-1].facts.world_size)
+    return lacking_ranks((name.path for name in files), save.fresh[-1].facts.world_size)
 
 
 def _shapes(parts: Iterable[Part]) -> Counter[str]:
-    """How many files of each shape there are. A folder that a rule or a marker vouches for counts as one."""
+    """The number of files of each shape. A folder that a rule or a marker has committed counts as one."""
     shapes: Counter[str] = Counter()
     for part in parts:
         shapes[part.name.shape] += 1
-        if part.is_folder and not part.facts.commit and part.facts.layout != "orbax":
+        if part.is_folder and not part.is_committed:
             inner = map(names.parse, part.sizes)
             shapes.update(f"{part.name.shape}/{name.shape}" for name in inner if not (name.is_log or name.says_side))
     return shapes
 
 
-def _compared(save: Save, earlier: list[Save], finished: bool, *, is_newest: bool) -> tuple[str | None, str | None]:
-    """The problem and the doubt that the last two whole saves of the same ranks raise."""
+def _compare_with_peers(
+    save: Save, earlier: list[Save], finished: bool, *, is_newest: bool
+) -> tuple[str | None, str | None]:
+    """The problem and the doubt found by comparing with the last two whole saves of the same world size."""
     facts = save.fresh[-1].facts
     alike = (other for other in reversed(earlier) if other.whole and other.inherited == save.inherited)
     peers = list(islice((other for other in alike if other.fresh[-1].facts.world_size == facts.world_size), 2))
@@ -80,7 +81,7 @@ def _compared(save: Save, earlier: list[Save], finished: bool, *, is_newest: boo
     mixed = "it was being saved over" if save.head.facts.mixed and not finished else None
     if not peers:
         return None, mixed
-    expected = _shapes(_own(peers[0])) & _shapes(_own(peers[-1]))
+    expected = _shapes(_written_parts(peers[0])) & _shapes(_written_parts(peers[-1]))
     by_rank = Counter({shape: count for shape, count in expected.items() if count == facts.world_size and count > 1})
     previous, same_start = earlier[-1], peers[0].fresh[-1].facts.start == facts.start
     again = not previous.whole and previous.fresh[-1].facts.start == facts.start
@@ -94,17 +95,17 @@ def _compared(save: Save, earlier: list[Save], finished: bool, *, is_newest: boo
         shape, lacks = min(missing.items())
         has = f"{expected[shape] - lacks} of {expected[shape]} files like" if expected[shape] > 1 else "no"
         return f"it has {has} {shape.rpartition('/')[2].replace('#', 'N')}, unlike {peers[0].head.name.base}", None
-    if is_newest and not finished and not _seen_whole(save) and (cut := _shorter(save, peers)):
-        return cut, None
+    if is_newest and not finished and not _seen_whole(save) and (truncated := _truncation(save, peers)):
+        return truncated, None
     return None, "only some of its files were saved again" if expected - _shapes(save.fresh) else mixed
 
 
-def _own(save: Save) -> Sequence[Part]:
+def _written_parts(save: Save) -> Sequence[Part]:
     return save.fresh[-(save.fresh[-1].facts.save_parts or len(save.fresh)) :]
 
 
-def _shorter(save: Save, peers: Sequence[Save]) -> str | None:
-    """Where a format cannot show a cut, the sizes of the same file in earlier saves can."""
+def _truncation(save: Save, peers: Sequence[Save]) -> str | None:
+    """Where a format cannot show truncation, compare a file's size with that in earlier saves."""
     for part in save.fresh:
         for shape, size in part.facts.unchecked.items():
             others = (other for peer in peers for other in peer.parts if other.name.shape == part.name.shape)

@@ -1,6 +1,6 @@
-"""A part is what is uploaded as one piece: a folder that is a save, or one file of a save."""
+"""A part is the unit of upload: a folder that is a save, or one file of a save."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,46 +9,43 @@ from mpiflow_initializers.checkpoints.scan.names import Name, Role
 from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.stores import Store
 
-Stats = dict[str, tuple[int, int]]
-"""Each file's size and time of last change, which show whether it was touched."""
+FileStats = dict[str, tuple[int, int]]
+"""Each file's size and mtime in nanoseconds, by name."""
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What is known of a part. The journal and the part's manifest both hold it, so that it outlives the volume."""
+    """A part's metadata, stored under these field names in the journal and in the part's manifest."""
 
     layout: str = "file"
     commit: str = ""
-    """The file whose writing finished a folder."""
+    """The file that the framework writes last in a folder."""
     step: int | None = None
     epoch: int | None = None
-    """These two are what the content says."""
+    """`step` and `epoch` come from the content, not from the name."""
     metrics: dict[str, float] = field(default_factory=dict)
     optimizer: bool = False
     """Whether it is known to hold an optimizer's state."""
     best: str = ""
     """The name of the checkpoint that its framework will load as the best."""
     unchecked: dict[str, int] = field(default_factory=dict)
-    """For each shape of file whose format cannot show a cut, the size of the smallest."""
+    """For each shape of file whose format cannot show truncation, the size of the smallest."""
     written: int = 0
     start: int = 0
     """When the ranks that wrote it were started. Times are the volume's, in nanoseconds."""
     world_size: int | None = None
     inherited: bool = False
     lack: str = ""
-    """What a rule misses in a folder. Other saves with the same lack overrule that."""
+    """What its layout's rule finds missing. It is overruled if other saves lack the same."""
     mixed: bool = False
-    """A folder that was being saved over, and may hold files of two moments."""
+    """The folder was being overwritten, and may hold files of two saves."""
     save_began: int | None = None
     save_parts: int | None = None
-    """These two are set once its save has been seen whole."""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+    """`save_began` and `save_parts` are set once its save has been seen whole."""
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Facts":
-        """A value of the wrong type is left out: anybody may have written to a store."""
+        """Ignores values of the wrong type, since anybody may have written to a store."""
         known: dict[str, Any] = {}
         for name, default in vars(cls()).items():
             value = document.get(name)
@@ -61,7 +58,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Stored:
-    """Where a part is published. One that is saved again under its name gets the next `revision`."""
+    """Where a part is published. Saving again under the same name gives the next `revision`."""
 
     store: Store
     manifest: Manifest
@@ -70,19 +67,24 @@ class Stored:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """It is on the volume if it has `stats`, and in the store if it is `stored`. Else only the journal knows it."""
+    """On the volume if it has `stats`, and in the store if it is `stored`. With neither it is `gone`."""
 
     path: str
     facts: Facts
-    stats: Stats | None = None
+    stats: FileStats | None = None
     stored: Stored | None = None
     digests: Manifest | None = None
     problem: str | None = None
-    """Why it is shown to be unfinished or damaged."""
+    """Why it is known to be unfinished or damaged."""
 
     @property
     def is_folder(self) -> bool:
         return self.facts.layout != "file"
+
+    @property
+    def is_committed(self) -> bool:
+        """Whether its framework has marked the folder as finished: by a file or, for Orbax, by a rename."""
+        return bool(self.facts.commit) or self.facts.layout == "orbax"
 
     @property
     def gone(self) -> bool:
@@ -95,10 +97,10 @@ class Part:
     @property
     def role(self) -> Role:
         if self.name.temporary:
-            return Role.HELPER
+            return Role.AUXILIARY
         if self.is_folder:
-            helps = not self.facts.commit and names.parse(f"{self.path}.pt").role == Role.HELPER
-            return Role.HELPER if helps else Role.WEIGHTS
+            auxiliary = not self.facts.commit and names.parse(f"{self.path}.pt").role == Role.AUXILIARY
+            return Role.AUXILIARY if auxiliary else Role.WEIGHTS
         return self.name.role
 
     @property
@@ -113,8 +115,8 @@ class Part:
         return {entry.path: entry.size for entry in self.stored.manifest.files} if self.stored else {}
 
     @property
-    def files(self) -> Stats:
-        """Those on the volume, by their paths below the checkpoints' folder."""
+    def files(self) -> FileStats:
+        """Its files on the volume, by their paths below the checkpoints' folder."""
         return {f"{self.root}/{name}".lstrip("/"): stats for name, stats in (self.stats or {}).items()}
 
     def is_at(self, place: str) -> bool:

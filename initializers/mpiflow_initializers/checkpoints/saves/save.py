@@ -11,14 +11,14 @@ Key = tuple[int, ...]
 
 @dataclass(frozen=True, eq=False)
 class Save:
-    """The parts that belong together. `fresh` are those of them that this save wrote, and did not find there."""
+    """`fresh` are the parts that this save wrote. The others are carried over from the save before it."""
 
     parts: tuple[Part, ...]
     fresh: tuple[Part, ...]
     key: Key
     problem: str | None = None
     doubt: str | None = None
-    """Why its files, though each is whole, may be of two moments."""
+    """Why its files, though each is whole, may come from two different saves."""
 
     @property
     def whole(self) -> bool:
@@ -26,12 +26,12 @@ class Save:
 
     @cached_property
     def head(self) -> Part:
-        """The part that training code is pointed at."""
+        """The main part, which training code is given to load."""
         return min(
             self.parts,
             key=lambda part: (
                 -part.role,
-                part.name.says_helper,
+                part.name.says_auxiliary,
                 not part.name.says_state,
                 not part.facts.optimizer,
                 part.name.numbers,
@@ -41,7 +41,7 @@ class Save:
 
     @property
     def path(self) -> str:
-        """What `$MPIFLOW_RESUME_FROM` names: a prefix for TensorFlow, and the folder for a loader that takes one."""
+        """The path in `$MPIFLOW_RESUME_FROM`: a prefix for TensorFlow, or the folder for a loader that takes one."""
         head = self.head.name
         if head.suffix in (".index", ".data", ".meta") and len(self.parts) > 1:
             return head.path.rpartition(".")[0]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise
 
-from mpiflow_initializers.checkpoints.saves.completeness import judged
+from mpiflow_initializers.checkpoints.saves.completeness import judge
 from mpiflow_initializers.checkpoints.saves.parts import Part
 from mpiflow_initializers.checkpoints.saves.save import Key, Save, Series
 from mpiflow_initializers.checkpoints.scan.names import Role
@@ -13,7 +13,7 @@ _HALF_SECOND = 500_000_000
 
 
 def series_of(parts: Iterable[Part], *, finished: bool = False) -> list[Series]:
-    """With `finished`, the training exited without an error, so what a save lacks was never meant to be there."""
+    """`finished` means that training succeeded, so a file that a save lacks was never meant to be there."""
     parts, found = list(parts), []
     keys = _keys(parts)
     for members in _families(parts, keys):
@@ -22,13 +22,13 @@ def series_of(parts: Iterable[Part], *, finished: bool = False) -> list[Series]:
             by_key[part.facts.inherited, keys[part]].append(part)
         saves = [save for (_, key), same in by_key.items() for save in _saves(same, key)]
         saves.sort(key=lambda save: (not save.inherited, save.key, save.written, save.step or 0, _revision(save)))
-        if saves := [save for save in judged(_by_content(saves), finished) if not save.head.gone]:
+        if saves := [save for save in judge(_order_by_content(saves), finished) if not save.head.gone]:
             found.append(Series(tuple(saves), _is_certain(saves)))
     return found
 
 
-def _by_content(saves: list[Save]) -> list[Save]:
-    """Small numbers may be slots that are used in turn, and then only what the saves hold can order them."""
+def _order_by_content(saves: list[Save]) -> list[Save]:
+    """Small numbers may be slots that are reused in turn, so order by the epoch and step inside the saves."""
     whole = [save for save in saves if not (save.head.problem or save.head.gone)]
     counters = {save: (save.head.facts.epoch, save.head.facts.step) for save in whole}
     if any(not save.key or max(save.key) >= 10 for save in saves) or (None, None) in counters.values():
@@ -42,7 +42,7 @@ def _revision(save: Save) -> int:
 
 
 def _keys(parts: Sequence[Part]) -> dict[Part, Key]:
-    """An unlabelled number is a counter only if it varies, and not if it runs through the ranks beside another."""
+    """An unlabelled number is a counter only if it varies, and is not a rank number beside another counter."""
     by_shape = defaultdict(list)
     for part in parts:
         by_shape[part.name.shape, tuple(number.kind for number in part.name.numbers)].append(part)
@@ -65,7 +65,7 @@ def _keys(parts: Sequence[Part]) -> dict[Part, Key]:
 
 
 def _families(parts: Sequence[Part], keys: dict[Part, Key]) -> Iterable[list[Part]]:
-    """Shapes in one place form one series if they share steps and were written in turn, or share a tag."""
+    """Shapes in one place form one series if they share steps and were written alternately, or share a tag."""
     Shape = tuple[object, ...]
     members: dict[Shape, list[Part]] = defaultdict(list)
     began: dict[Shape, dict[Key, int]] = defaultdict(dict)
@@ -85,20 +85,20 @@ def _families(parts: Sequence[Part], keys: dict[Part, Key]) -> Iterable[list[Par
     family = {shape: [shape] for shape in members}
     for one, other in {pair for shapes in sharing.values() for pair in combinations(sorted(shapes, key=str), 2)}:
         pair = members[one][0], members[other][0]
-        helps = any(part.role == Role.HELPER or (part.name.is_text and not part.is_folder) for part in pair)
+        auxiliary = any(part.role == Role.AUXILIARY or (part.name.is_text and not part.is_folder) for part in pair)
         alike = pair[0].role == pair[1].role and in_turn(one, other) and in_turn(other, one)
-        if family[one] is not family[other] and (helps or alike):
+        if family[one] is not family[other] and (auxiliary or alike):
             family.update(dict.fromkeys(joined := family[one] + family[other], joined))
     return [[part for shape in shapes for part in members[shape]] for key, shapes in family.items() if key == shapes[0]]
 
 
 def _slot(part: Part) -> object:
-    """Equal for a part and what takes its place."""
+    """Equal for a part and the one that overwrites it."""
     return part.name.shape, part.name.numbers, part.name.counted or part.path
 
 
 def _saves(parts: list[Part], key: Key) -> list[Save]:
-    """Parts with the same counters make several saves if they were written again."""
+    """Splits parts with the same counters into saves, one for each burst of writes."""
     bursts: list[list[Part]] = []
     present = [part for part in parts if not part.gone]
     for part in sorted(

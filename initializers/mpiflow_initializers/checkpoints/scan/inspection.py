@@ -1,4 +1,4 @@
-"""Reads one part's headers: whether it is whole as far as it can show by itself, and what it says of itself."""
+"""Reads one part's headers, to check it and to get its step, metrics and other facts."""
 
 import re
 from dataclasses import replace
@@ -6,13 +6,13 @@ from pathlib import Path
 
 from mpiflow_initializers.checkpoints import layouts
 from mpiflow_initializers.checkpoints.journal import Entry
-from mpiflow_initializers.checkpoints.saves.parts import Facts, Part, Stats
-from mpiflow_initializers.checkpoints.scan import file_formats, metrics, names
+from mpiflow_initializers.checkpoints.saves.parts import Facts, FileStats, Part
+from mpiflow_initializers.checkpoints.scan import file_formats, metrics, names, pickles
 from mpiflow_initializers.checkpoints.scan.listing import holds_state
 
 
-def inspect(path: str, folder: Path, stats: Stats, facts: Facts, *, earlier: Entry | None, vouched: bool) -> Part:
-    """`earlier` is the journal's entry from before it last changed. A person or a journal may have `vouched` for it."""
+def inspect(path: str, folder: Path, stats: FileStats, facts: Facts, *, earlier: Entry | None, trusted: bool) -> Part:
+    """`earlier` is its journal entry from before its last change. A `trusted` part is known to have been finished."""
     written = max((time for _, time in stats.values()), default=0)
     if facts.layout != "file":
         facts = replace(
@@ -23,15 +23,15 @@ def inspect(path: str, folder: Path, stats: Stats, facts: Facts, *, earlier: Ent
         return replace(part, problem="it still has a temporary name")
     try:
         if part.is_folder:
-            part = _inspect_folder(part, folder / path, earlier, vouched)
-        return _described(replace(part, problem=flaw(part, folder, deep=False)), folder)
+            part = _inspect_folder(part, folder / path, earlier, trusted)
+        return _with_metadata(replace(part, problem=find_damage(part, folder, deep=False)), folder)
     except layouts.Incomplete as error:
         return replace(part, problem=str(error))
     except OSError as error:
         return replace(part, problem=f"it cannot be read ({error.strerror})")
 
 
-def _inspect_folder(part: Part, path: Path, earlier: Entry | None, vouched: bool) -> Part:
+def _inspect_folder(part: Part, path: Path, earlier: Entry | None, trusted: bool) -> Part:
     stats, lack, commit = part.stats or {}, "", ""
     if earlier and earlier.commit and stats.get(earlier.commit) == earlier.stats.get(earlier.commit):
         for name, stat in earlier.stats.items():  # Adding a file is fine. Changing one takes a new commit.
@@ -40,10 +40,10 @@ def _inspect_folder(part: Part, path: Path, earlier: Entry | None, vouched: bool
                 raise layouts.Incomplete(f"{name} {what} after the checkpoint was complete")
     try:
         commit = layouts.commit_file(
-            layouts.Folder(path, part.sizes, part.facts.world_size, vouched), part.facts.layout
+            layouts.Folder(path, part.sizes, part.facts.world_size, trusted), part.facts.layout
         )
     except layouts.Lacking as error:
-        lack = "" if vouched else str(error)
+        lack = "" if trusted else str(error)
     if commit:
         return replace(part, facts=replace(part.facts, commit=commit, written=stats[commit][1]))
     state = {name: stat for name, stat in stats.items() if holds_state(names.parse(name))}
@@ -61,45 +61,45 @@ def _inspect_folder(part: Part, path: Path, earlier: Entry | None, vouched: bool
 def _files_to_check(part: Part) -> list[str]:
     if not part.is_folder:
         return list(part.sizes)
-    if part.facts.commit or part.facts.layout == "orbax":
+    if part.is_committed:
         return [name for name in part.sizes if name.endswith(file_formats.WEIGHT_SUFFIXES)]
     return [
         name for name in part.sizes if name.endswith(file_formats.WEIGHT_SUFFIXES) or holds_state(names.parse(name))
     ]
 
 
-def flaw(part: Part, folder: Path, *, deep: bool) -> str | None:
+def find_damage(part: Part, folder: Path, *, deep: bool) -> str | None:
     for name in sorted(_files_to_check(part)):
         if not part.is_folder and not part.sizes[name]:
             return "it is empty"
         if part.is_folder and not part.facts.commit and names.parse(name).temporary:
             return f"{name} still has a temporary name"
-        if found := file_formats.flaw(folder / part.root / name, deep=deep):
+        if found := file_formats.find_damage(folder / part.root / name, deep=deep):
             return f"{name if part.is_folder else 'it'} {found}"
     return None
 
 
-def _described(part: Part, folder: Path) -> Part:
+def _with_metadata(part: Part, folder: Path) -> Part:
     if part.problem:
         return part
     path, facts = folder / part.path, part.facts
-    said = file_formats.Saved()
+    state = pickles.TorchState()
     if not part.is_folder or "meta.pt" in part.sizes:
-        said = file_formats.saved_state(path / "meta.pt" if part.is_folder else path)
-    trainer, marker = (_json_object(path / name) for name in ("trainer_state.json", layouts.MARKER))
-    steps = (trainer.get("global_step"), marker.get("step"), said.step)
+        state = pickles.torch_state(path / "meta.pt" if part.is_folder else path)
+    trainer, marker = (file_formats.read_json_object(path / name) for name in (layouts.TRAINER_STATE, layouts.MARKER))
+    steps = (trainer.get("global_step"), marker.get("step"), state.step)
     step = next((number for number in steps if type(number) is int and 0 <= number < 10**18), None)
-    optimizer = said.optimizer or part.name.says_optimizer or any(re.search("optim|opt_state", n) for n in part.sizes)
+    optimizer = state.optimizer or part.name.says_optimizer or any(re.search("optim|opt_state", n) for n in part.sizes)
     unchecked: dict[str, int] = {}
-    for name in () if facts.commit or facts.layout == "orbax" else _files_to_check(part):
-        if not file_formats.shows_a_cut(folder / part.root / name):
+    for name in () if part.is_committed else _files_to_check(part):
+        if not file_formats.detects_truncation(folder / part.root / name):
             shape = names.parse(name).shape
             unchecked[shape] = min(unchecked.get(shape, part.sizes[name]), part.sizes[name])
     facts = replace(
         facts,
         step=step,
-        epoch=said.epoch,
-        best=_last_name(trainer.get("best_model_checkpoint") or said.best),
+        epoch=state.epoch,
+        best=_base_name(trainer.get("best_model_checkpoint") or state.best),
         optimizer=optimizer,
         unchecked=unchecked,
         metrics=metrics.of_checkpoint(path, part.name.last("step") if step is None else step),
@@ -107,15 +107,10 @@ def _described(part: Part, folder: Path) -> Part:
     return replace(part, facts=facts)
 
 
-def _json_object(path: Path) -> dict[str, object]:
-    document = file_formats.read_json(path)
-    return document if isinstance(document, dict) else {}
-
-
 def best_of(checkpoint: Path) -> str:
-    """The name of the checkpoint that Trainer, going on from this one, takes for the best."""
-    return _last_name(_json_object(checkpoint / "trainer_state.json").get("best_model_checkpoint"))
+    """The name of the checkpoint that this one's Trainer state gives as the best."""
+    return _base_name(file_formats.read_json_object(checkpoint / layouts.TRAINER_STATE).get("best_model_checkpoint"))
 
 
-def _last_name(path: object) -> str:
+def _base_name(path: object) -> str:
     return path.rstrip("/").rpartition("/")[2] if isinstance(path, str) else ""

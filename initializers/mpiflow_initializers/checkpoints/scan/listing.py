@@ -1,4 +1,4 @@
-"""Walks a folder of checkpoints at any depth, and sorts all that it holds into parts of saves, side files and links."""
+"""Walks a folder of checkpoints at any depth, and sorts its content into parts, side files and links."""
 
 import os
 import re
@@ -10,24 +10,24 @@ from pathlib import Path
 
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import layouts
-from mpiflow_initializers.checkpoints.saves.parts import Stats
+from mpiflow_initializers.checkpoints.saves.parts import FileStats
 from mpiflow_initializers.checkpoints.scan import names
 from mpiflow_initializers.checkpoints.scan.names import Name, Role
 
 
 @dataclass
 class Listing:
-    """Paths are relative to the folder. A part's `Stats` are relative to the part, or to a file's own folder."""
+    """Paths are relative to the folder. A part's `FileStats` are relative to the part, or to a file's own folder."""
 
-    folders: dict[str, Stats] = field(default_factory=dict)
-    files: dict[str, Stats] = field(default_factory=dict)
-    side_files: Stats = field(default_factory=dict)
+    folders: dict[str, FileStats] = field(default_factory=dict)
+    files: dict[str, FileStats] = field(default_factory=dict)
+    side_files: FileStats = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
-def stats_of(path: Path) -> Stats:
-    """Files that vanish meanwhile are left out: training code rotates its checkpoints as we look."""
+def stats_of(path: Path) -> FileStats:
+    """Files that vanish meanwhile are left out, since training code rotates its checkpoints during the walk."""
     try:
         found = files.walk(path, lambda name: not files.is_ours(name)) if path.is_dir() else [(path.name, path.stat())]
         return {name: (status.st_size, status.st_mtime_ns) for name, status in found if stat.S_ISREG(status.st_mode)}
@@ -73,7 +73,7 @@ def _visit(folder: Path, prefix: str, listing: Listing, wanted: Callable[[Path],
     shapes = {name.shape for each in saves if (name := names.parse(each, True)).counted}
     for each in (*saves, *others):
         try:
-            # A save that has no weights yet is known by its siblings.
+            # A save that has no weights yet is recognised by its siblings' names.
             if each in saves or (names.parse(each, True).shape in shapes and not _holds_saves(folder / each)):
                 listing.folders[prefix + each] = stats_of(folder / each)
             else:
@@ -83,7 +83,7 @@ def _visit(folder: Path, prefix: str, listing: Listing, wanted: Callable[[Path],
 
 
 def is_save(folder: Path) -> bool:
-    """Whether a folder is one save, and not a place for several. A wrong guess here loses nothing."""
+    """Whether a folder is one save, and not a parent of several. Its files are stored either way."""
     name = names.parse(folder.name, True)
     inside = {entry.name for entry in _children(folder)}
     if layouts.MARKER in inside or layouts.layout_of(folder.name, inside) not in ("unknown", "pretrained"):
@@ -102,12 +102,12 @@ def is_save(folder: Path) -> bool:
 
 
 def holds_state(inner: Name) -> bool:
-    """Of a file inside a save's folder, where it needs no telling name."""
+    """Whether a file inside a save's folder may hold training state. Any name may, except a log's or a side file's."""
     return not (inner.is_log or inner.says_side or inner.base.startswith("."))
 
 
 def _names_a_save(name: Name) -> bool:
-    """With no label. A small number may be a rank's."""
+    """Whether a name with no step or epoch label looks like a save's. A small number may be a rank."""
     counted = (name.last("unlabelled") or 0) >= 10
     return counted or name.base == "checkpoints" or (name.rolling and "state" not in name.words)
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpiflow_initializers.checkpoints.scan.file_formats import read_json
+from mpiflow_initializers.checkpoints.layouts import MARKER, TRAINER_STATE
+from mpiflow_initializers.checkpoints.scan.file_formats import read_json, read_json_object
 
-_IN_A_NAME = re.compile(
+_METRIC_IN_NAME = re.compile(
     r"((?:[A-Za-z]+_)*[A-Za-z]+(?:\d+(?=[-_=]))?)(?:=|[-_]?(?=\d+\.\d))(-?\d{1,18}(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?)"
 )
 """As in `val_f1=3`, `acc0.93` and `loss_8.0e-04`."""
@@ -31,13 +32,12 @@ def _numbers(value: object, name: str, depth: int) -> Iterator[tuple[str, float 
 
 
 def of_checkpoint(path: Path, step: int | None) -> dict[str, float]:
-    """What a checkpoint says of itself: in its name (Lightning), its Trainer state, or a JSON file inside it."""
-    found = flatten({name: float(number) for name, number in _IN_A_NAME.findall(path.name)})
-    state = read_json(path / "trainer_state.json")
-    history = state.get("log_history") if isinstance(state, dict) else None
+    """A checkpoint's metrics, from its name (Lightning), its Trainer state, or a JSON file inside it."""
+    found = flatten({name: float(number) for name, number in _METRIC_IN_NAME.findall(path.name)})
+    history = read_json_object(path / TRAINER_STATE).get("log_history")
     for entry in history if isinstance(history, list) else ():
         if isinstance(entry, dict) and entry.get("step") == step:
             found |= flatten(entry)
-    for name in ("metrics/metrics", "_SUCCESS", "metrics.json"):
+    for name in ("metrics/metrics", MARKER, "metrics.json"):
         found |= flatten(read_json(path / name))
     return dict([(name, value) for name, value in found.items() if value is not None][:_MAX_PER_CHECKPOINT])

@@ -1,4 +1,4 @@
-"""What a name suggests. These guesses form series and choose where to resume; they never decide what is stored."""
+"""Parses file names. The guesses form series and choose where to resume; they never decide what is stored."""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# What the word before a number makes of it.
+# The word before a number gives its kind.
 _STEP = _words("step steps globalstep iter iters iteration iterations it ba update updates checkpoint ckpt")
 _EPOCH = _words("epoch epochs ep")
 _SHARD = _words("rank r shard part of layer expert block chunk tp pp dp mp gpu worker node proc process host states")
@@ -20,10 +20,10 @@ _VARIANT = _words(
 )
 _METRIC = _words("loss acc accuracy score f auc bleu rouge wer cer map miou dice ppl mse mae rmse psnr fid reward val")
 
-# What the words of a name say of its content.
+# The words of a name suggest its content.
 _WEIGHTS = _words("model models weights params net network policy agent classifier adapter")
 _ROLLING = _words("checkpoint ckpt chkpt snapshot snap last latest current resume state")
-_HELPER = _words("optim optimizer optimiser opt scheduler sched rng random scaler ema sampler dataloader loader")
+_AUXILIARY = _words("optim optimizer optimiser opt scheduler sched rng random scaler ema sampler dataloader loader")
 _DESCRIPTION = _words("meta metadata info index")
 _SIDE = _words(
     "eval evaluation sample samples pred preds prediction predictions logits metric metrics result results history "
@@ -32,7 +32,7 @@ _SIDE = _words(
 )
 _SIDE_FOLDER = _SIDE - _words("result results log logs data dataset")
 _STATE = _WEIGHTS | _ROLLING | {"best", "final"}
-_FILLER = _WEIGHTS | _HELPER | _DESCRIPTION | _SHARD | {"state", "dict", "pytorch", "lr"}
+_FILLER = _WEIGHTS | _AUXILIARY | _DESCRIPTION | _SHARD | {"state", "dict", "pytorch", "lr"}
 
 _CONVERTED_SUFFIXES = _words(".onnx .gguf .tflite .engine")
 _WEIGHT_SUFFIXES = _CONVERTED_SUFFIXES | _words(
@@ -54,7 +54,7 @@ _HASH = re.compile(
     r"(?<![a-z0-9])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{8,}(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?(?![a-z0-9])"
 )
 _NO_WORDS = re.compile(r"eval_(?!step|epoch|iter)[a-z]+(?=[-_=]?\d)|\bopt(?=[-_]?[\d.]+[mb])")
-"""A metric's name, and a model that is called OPT."""
+"""Not counted as words: a metric's name, and the model OPT."""
 _DATE = re.compile(r"20\d\d-?[01]\d-?[0-3]\d|\d\d-\d\d-\d\d")
 _TEMPORARY = re.compile(
     r"(^|[-_.])(tmp\d*|partial|incomplete|(temp|part)(?![-_=]?\d))($|[-_.])|^\.?tmp\w{8}($|\.)", re.IGNORECASE
@@ -64,12 +64,12 @@ Kind = Literal["epoch", "step", "shard", "unlabelled"]
 
 
 class Role(IntEnum):
-    """In order of fitness to be resumed from."""
+    """From least to most suitable to resume from."""
 
     SIDE = 0
     """Logs, samples, results, settings and pointers."""
-    HELPER = 1
-    """Belongs to a save and is no use alone, as an optimizer's state."""
+    AUXILIARY = 1
+    """Part of a save, but of no use alone, such as an optimizer's state."""
     POSSIBLE = 2
     """May be a checkpoint, as `step-5.json` or `attention_step5.npy` may."""
     WEIGHTS = 3
@@ -129,7 +129,7 @@ class Name:
 
     @property
     def rolling(self) -> bool:
-        """Named like `last.pt` or `checkpoint/`, which training saves over."""
+        """Named like `last.pt` or `checkpoint/`, which training overwrites."""
         return not (self.counted or self.best or self.final) and not _ROLLING.isdisjoint(self.words)
 
     @property
@@ -141,8 +141,8 @@ class Name:
         return not _STATE.isdisjoint(self.words)
 
     @property
-    def says_helper(self) -> bool:
-        return not _HELPER.isdisjoint(self.words)
+    def says_auxiliary(self) -> bool:
+        return not _AUXILIARY.isdisjoint(self.words)
 
     @property
     def says_optimizer(self) -> bool:
@@ -152,8 +152,8 @@ class Name:
     def says_side(self) -> bool:
         folder = self.parent.rpartition("/")[2].lower()
         words = [word for word in self.words if word not in _STEP | _EPOCH | _SHARD | {"train", "val", "test"}]
-        telling = words[-1:] if self.suffix in _WEIGHT_SUFFIXES else words  # `image_encoder.pt` holds no images.
-        return not self.says_state and (not _SIDE.isdisjoint(telling) or folder in _SIDE_FOLDER)
+        significant = words[-1:] if self.suffix in _WEIGHT_SUFFIXES else words  # `image_encoder.pt` holds no images.
+        return not self.says_state and (not _SIDE.isdisjoint(significant) or folder in _SIDE_FOLDER)
 
     @property
     def is_text(self) -> bool:
@@ -175,19 +175,19 @@ class Name:
 
     @cached_property
     def role(self) -> Role:
-        """Of a file."""
+        """Meaningful only for a file."""
         words = set(self.words)
         if self.base == ".metadata" or self.suffix in (".index", ".meta"):
-            return Role.HELPER
+            return Role.AUXILIARY
         if self.is_log or self.suffix in _SOURCE_SUFFIXES or "/." in f"/{self.path}":
             return Role.SIDE
         if self.says_side and self.suffix != ".ckpt":
             return Role.SIDE
-        in_helpers_folder = self.parent.rpartition("/")[2].lower() in _HELPER
-        leads = self.says_helper and (self.words[0] in _HELPER or not words & {"checkpoint", "ckpt", "snapshot"})
-        helps = (leads or in_helpers_folder) and not self.says_weights
-        if helps or (self.counted and words & _DESCRIPTION and self.suffix not in _WEIGHT_SUFFIXES):
-            return Role.HELPER
+        in_auxiliary_folder = self.parent.rpartition("/")[2].lower() in _AUXILIARY
+        leads = self.says_auxiliary and (self.words[0] in _AUXILIARY or not words & {"checkpoint", "ckpt", "snapshot"})
+        auxiliary = (leads or in_auxiliary_folder) and not self.says_weights
+        if auxiliary or (self.counted and words & _DESCRIPTION and self.suffix not in _WEIGHT_SUFFIXES):
+            return Role.AUXILIARY
         plain = words <= _STATE | _STEP | _EPOCH | _SHARD
         if self.is_text:
             holds_state = words & (_WEIGHTS | {"state"}) or (self.suffix == ".json" and words & {"checkpoint", "ckpt"})
@@ -206,13 +206,13 @@ def parse(path: str, is_folder: bool = False) -> Name:
         stem, suffix = stem[: found.start()], found[2] or found[4]
     suffix = inner[1] if (inner := re.search(r"(\.pth?|\.ckpt)\.tar$", base.lower())) else suffix
     ending = re.sub(r"\d+-of-\d+", "#", base.lower()[len(stem) :])
-    stem = re.sub(r"-v\d+$", "", stem) if suffix == ".ckpt" else stem  # Lightning's way around a clash of names.
+    stem = re.sub(r"-v\d+$", "", stem) if suffix == ".ckpt" else stem  # Lightning adds -vN when a name is taken.
     above = [_Component(folder.lower(), inner=False) for folder in folders]
     own = _Component(stem, inner=not (is_folder and _DATE.search(stem)), shards=suffix == ".distcp")
     numbers = [number for component in (*above, own) for number in component.numbers]
     if suffix == ".data" and (shard := re.search(r"(\d+)-of-\d+$", base)):
         numbers.append(Number("shard", int(shard[1])))
-    place = [folder.shape for folder in above if folder.shape not in _WEIGHTS | _HELPER]
+    place = [folder.shape for folder in above if folder.shape not in _WEIGHTS | _AUXILIARY]
     shape = "/".join([*(folder.shape for folder in above), own.shape + ending])
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", base[: len(stem)]).lower()
     words = re.findall(r"[a-z]+", _NO_WORDS.sub(" ", _HASH.sub(" ", spaced)))
@@ -253,5 +253,5 @@ class _Component:
                 return "step"
         if self._inner and not (word or gap or before or after):
             return "step"
-        glued = re.match(r"[a-z](?!\d)", after) or (word and not gap and word not in _STATE | _HELPER | {"e", "s"})
+        glued = re.match(r"[a-z](?!\d)", after) or (word and not gap and word not in _STATE | _AUXILIARY | {"e", "s"})
         return None if glued else "unlabelled"

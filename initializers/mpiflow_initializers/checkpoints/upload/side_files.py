@@ -1,6 +1,6 @@
-"""Mirrors the files that are no part of a whole save: logs, samples, pointers, and whatever was left unfinished.
+"""Stores the files that are not part of a whole save: logs, samples, pointers, and whatever was left unfinished.
 
-They are plain objects under their own paths, replaced when they change. One index holds their digests.
+They are plain objects under their own paths, overwritten when they change. One index holds their digests.
 """
 
 import json
@@ -11,8 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mpiflow_initializers import files, manifest
+from mpiflow_initializers import files, manifest, workspace
+from mpiflow_initializers.checkpoints.checkpoint_store import CHECKPOINTS
 from mpiflow_initializers.checkpoints.scan.listing import Listing, stats_of
+from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
 from mpiflow_initializers.mirrors.config import Mirrors
@@ -25,17 +27,17 @@ from mpiflow_initializers.thread_pool import ThreadPool
 VERSION = 1
 INDEX = f"{files.OURS}/side-files.json"
 LEFTOVERS = f"{files.OURS}/leftovers"
-"""Below this go the files that a restore does not bring back, by their paths in the run's folder."""
-_READ_AT_ONCE = 8 << 20
+"""The prefix of files that a restore does not put back among the checkpoints."""
+_MAX_IN_MEMORY = 8 << 20
 
 
-class Source(NamedTuple):
+class LocalFile(NamedTuple):
     path: Path
     size: int
     time: int
 
 
-class Mirrored(NamedTuple):
+class StoredFile(NamedTuple):
     size: int
     time: int
     sha256: str
@@ -45,16 +47,30 @@ class Mirrored(NamedTuple):
 
 
 def key_for(path: str) -> str:
-    """S3 holds only names in UTF-8, so other bytes are spelt out."""
+    """S3 keys must be UTF-8, so other bytes are escaped."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
+def leftover_path(path: str) -> str:
+    return f"{LEFTOVERS}/{CHECKPOINTS}/{path}"
+
+
+def leftovers(root: Path, run: str, volume: Volume, *, with_output: bool) -> dict[str, LocalFile]:
+    """What was set aside, and the output of a run that has no model."""
+    folders = {"set-aside": volume.journal.aside} | ({"output": root / workspace.output(run)} if with_output else {})
+    return {
+        f"{LEFTOVERS}/{name}/{path}": LocalFile(folder / path, *stats)
+        for name, folder in folders.items()
+        for path, stats in stats_of(folder).items()
+    }
+
+
 class SideFiles:
-    """Unless the store is `owned` by one run, only files that the index lists are ours to replace."""
+    """Unless the store is `owned` by one run, only the files that the index lists may be overwritten."""
 
     def __init__(self, store: Store, *, owned: bool = False) -> None:
         self.store, self._owned = store, owned
-        self.files: dict[str, Mirrored] = {}
+        self.files: dict[str, StoredFile] = {}
         self.links: dict[str, str] = {}
         self.removed_parts: set[str] = set()
         self._written = b""
@@ -65,7 +81,7 @@ class SideFiles:
         self._written = blob.data if blob else self._index()
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # Without it, they are uploaded again.
             document = json.loads(self._written)
-            self.files = {path: Mirrored(**each) for path, each in document["files"].items() if files.is_plain(path)}
+            self.files = {path: StoredFile(**each) for path, each in document["files"].items() if files.is_plain(path)}
             self.links = {path: str(to) for path, to in document["links"].items() if files.is_plain(path)}
             self.removed_parts = set(document["removed_parts"])
         return self
@@ -73,13 +89,13 @@ class SideFiles:
     def holds(self, path: str, size: int, time: int) -> bool:
         return path in self.files and self.files[path][:2] == (size, time)
 
-    def upload(self, sources: Mapping[str, Source]) -> dict[str, Exception]:
-        """Gives what could not be uploaded. A file that changes meanwhile is left for the next pass."""
+    def upload(self, sources: Mapping[str, LocalFile]) -> dict[str, Exception]:
+        """Returns the failures by path. A file that changes meanwhile is left for the next pass."""
         wanted = {path: source for path, source in sources.items() if not self.holds(path, source.size, source.time)}
         failures: dict[str, Exception] = {}
         if not wanted:
             return failures
-        there = {item.path: item for item in self.store.list()}
+        stored = {item.path: item for item in self.store.list()}
         pool = ThreadPool()
 
         def send(path: str) -> None:
@@ -87,10 +103,10 @@ class SideFiles:
             try:
                 executable = manifest.is_executable(source.path.stat())
                 upload = Upload(
-                    key, source.path, source.size, executable, there.get(key), self._owned or path in self.files
+                    key, source.path, source.size, executable, stored.get(key), self._owned or path in self.files
                 )
                 sha256 = self.store.upload(upload, pool, progress).sha256
-                self.files[path] = Mirrored(source.size, source.time, sha256, executable)
+                self.files[path] = StoredFile(source.size, source.time, sha256, executable)
             except (MpiflowError, OSError) as error:
                 if stats_of(source.path).get(source.path.name) != source[1:]:
                     return
@@ -109,7 +125,7 @@ class SideFiles:
             self.files = {path: each for path, each in self.files.items() if path not in paths}
 
     def commit(self, listing: Listing, parts: Iterable[str]) -> None:
-        """Note how the folder stands, and which of the published `parts` training code has deleted from it."""
+        """Writes the index, which also records the side files and published `parts` that training code has deleted."""
         self.files = {
             path: each._replace(removed=not (path in listing.side_files or files.is_ours(path)))
             for path, each in self.files.items()
@@ -125,9 +141,9 @@ class SideFiles:
         return json.dumps(index, sort_keys=True).encode()
 
     def restore(self, folder: Path, credentials: Credentials, wanted: Callable[[str], bool]) -> None:
-        """Put back those that the folder lacks."""
+        """Downloads the side files, and recreates the links, that the folder lacks."""
         paths = (path for path, each in self.files.items() if not (each.removed or files.is_ours(path)))
-        self._bring(
+        self._download(
             {path: folder / path for path in paths if wanted(path) and not path.endswith((".lock", ".pid"))},
             credentials,
         )
@@ -140,31 +156,33 @@ class SideFiles:
                 (folder / path).symlink_to(target)
 
     def restore_output(self, folder: Path, credentials: Credentials) -> None:
-        """What the run had written to its output when it failed, for a workspace that has lost it."""
+        """Downloads a failed run's output, if the workspace has lost it."""
         prefix = f"{LEFTOVERS}/output/"
         if not folder.exists():
-            self._bring(
+            self._download(
                 {path: folder / path.removeprefix(prefix) for path in self.files if path.startswith(prefix)},
                 credentials,
             )
 
-    def _bring(self, targets: Mapping[str, Path], credentials: Credentials) -> None:
-        def bring(path: str) -> None:
+    def _download(self, targets: Mapping[str, Path], credentials: Credentials) -> None:
+        def download(path: str) -> None:
             each, target = self.files[path], targets[path]
             try:
                 self._fetch(path, target, credentials)
             except NotFound as error:
                 return note(f"Cannot restore {path}: {error}")
             files.set_mode(target, files.PROGRAM_MODE if each.executable else files.FILE_MODE)
-            if manifest.sha256_of(target) == each.sha256:  # Else the index lags behind a newer upload.
+            if manifest.sha256_of(target) == each.sha256:  # Otherwise the index is behind a newer upload.
                 os.utime(target, ns=(each.time, each.time))
             return None
 
-        ThreadPool().each(bring, [path for path, target in targets.items() if not os.path.lexists(target)], threads=8)
+        ThreadPool().each(
+            download, [path for path, target in targets.items() if not os.path.lexists(target)], threads=8
+        )
 
     def _fetch(self, path: str, target: Path, credentials: Credentials) -> None:
         key = key_for(path)
-        if self.files[path].size <= _READ_AT_ONCE:
+        if self.files[path].size <= _MAX_IN_MEMORY:
             if blob := self.store.read(key):
                 return files.write_atomic(target, blob.data)
             raise NotFound("it is no longer in the store.")

@@ -1,28 +1,31 @@
-"""One pass of the uploader: publish the whole saves, mirror all else, then remove what `keep` gives up."""
+"""One pass of the uploader: uploads the whole saves, then all other files, then removes what `keep` gives up."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from mpiflow_initializers.checkpoints import checkpoint_store
+from mpiflow_initializers.checkpoints.checkpoint_store import CheckpointStore
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
-from mpiflow_initializers.checkpoints.saves.parts import Part, Stats
+from mpiflow_initializers.checkpoints.saves.parts import FileStats, Part
+from mpiflow_initializers.checkpoints.saves.retention import Retention
 from mpiflow_initializers.checkpoints.saves.save import Save, Series
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.upload.outages import is_outage
-from mpiflow_initializers.checkpoints.upload.side_files import LEFTOVERS, SideFiles, Source, key_for
-from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume, with_problem
+from mpiflow_initializers.checkpoints.upload.side_files import LocalFile, SideFiles, key_for, leftover_path
+from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts, with_problem
 from mpiflow_initializers.errors import BadInput, MpiflowError, SourceChanged
 from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.progress import note, size_text
 from mpiflow_initializers.stores import Store, publish
 
 _CHANGED = "it was rewritten or removed during its upload"
+_UNPUBLISHABLE = "it cannot be published."
 
 
 @dataclass
-class Uploaded:
+class UploadSummary:
     """What one pass did. `skipped` says why a save does not count, and `unsaved` why files are not in the store."""
 
     uploaded: list[str] = field(default_factory=list)
@@ -33,11 +36,11 @@ class Uploaded:
 
 
 class Uploader:
-    def __init__(self, volume: Volume, to: Store, retention: selection.Retention) -> None:
+    def __init__(self, volume: Volume, to: Store, retention: Retention) -> None:
         self._volume, self._retention = volume, retention
-        self._store, self._side = checkpoint_store.CheckpointStore(to), SideFiles(to, owned=volume.journal.of_a_run)
-        self._damaged: dict[str, tuple[Stats | None, str]] = {}
-        self._in_step = False
+        self._store, self._side_files = CheckpointStore(to), SideFiles(to, owned=volume.journal.of_a_run)
+        self._damaged: dict[str, tuple[FileStats | None, str]] = {}
+        self._needs_refresh = True
 
     def stored(self) -> list[Series]:
         return series_of(self._store.parts())
@@ -48,43 +51,45 @@ class Uploader:
         *,
         finished: bool = False,
         settled: Callable[[str], bool] = lambda _: True,
-        leftovers: Mapping[str, Source] | None = None,
-    ) -> Uploaded:
-        """Side files, and parts of no whole save, go once they are `settled`. A part that fails holds up no other."""
-        done, named = Uploaded(), pointer_files.named_best(self._volume.folder, contents.listing)
+        leftovers: Mapping[str, LocalFile] | None = None,
+    ) -> UploadSummary:
+        """Side files, and parts of no whole save, wait until they are `settled`. A failed part blocks no other."""
+        done, named = UploadSummary(), pointer_files.named_best(self._volume.folder, contents.listing)
         with self._volume.journal.locked():
-            if not self._in_step:
+            if self._needs_refresh:
                 self._store.refresh()
-                self._side.refresh()
+                self._side_files.refresh()
                 self._volume.journal.write("store.json", {"uri": self._store.store.uri})
-            self._in_step = False
-            self._check_newest(done)
+            self._needs_refresh = True  # Unless this pass reaches its end.
+            self._check_stored(done)
             errors: list[Exception] = []
-            found, given_up = self._publish_all(contents, finished, named, done, errors)
-            saves = selection.newest_first(found)
+            all_series, given_up = self._upload_saves(contents, finished, named, done, errors)
+            saves = selection.newest_first(all_series)
             done.skipped[:0] = selection.reasons(save for save in saves if save.head.stats is not None)
-            self._mirror(contents, saves, given_up, settled, leftovers or {}, done)
+            self._upload_side_files(contents, saves, given_up, settled, leftovers or {}, done)
             try:
-                self._tidy(found, named, done)
+                self._apply_retention(all_series, named, done)
+                self._remove_abandoned_uploads(saves)
             except MpiflowError as error:
                 done.skipped.append(f"retention: {error}")
             if errors:
                 raise errors[0]
-            self._in_step = True
+            self._needs_refresh = False
         return done
 
-    def _check_newest(self, done: Uploaded) -> None:
-        """Older saves are about to be given up for these, so make sure that they are still there."""
-        newest = selection.resume_point(found := self.stored())
-        for series in found:
+    def _check_stored(self, done: UploadSummary) -> None:
+        """Checks that the store still has the newest saves, since older ones are about to be given up for them."""
+        newest = selection.resume_point(all_series := self.stored())
+        for series in all_series:
             if newest not in series.saves and not (self._retention.keep and len(series.saves) > 1):
                 continue
-            sound = 0
+            intact = 0
             for save in reversed(series.saves):
-                if sound < (self._retention.keep or 1):
-                    sound += all([self._is_there(part, done) for part in save.fresh]) and save.whole  # noqa: C419
+                if intact < (self._retention.keep or 1):
+                    checks = [self._check_part(part, done) for part in save.fresh]
+                    intact += all(checks) and save.whole
 
-    def _is_there(self, part: Part, done: Uploaded) -> bool:
+    def _check_part(self, part: Part, done: UploadSummary) -> bool:
         assert part.stored
         if problem := checkpoint_store.missing(part.stored.store, part.stored.manifest):
             self._store.forget(part.stored)
@@ -93,47 +98,45 @@ class Uploader:
                 checkpoint_store.mark_damaged(part.stored, problem)
         return not problem
 
-    def _publish_all(
-        self, contents: Contents, finished: bool, named: Collection[str], done: Uploaded, errors: list[Exception]
+    def _upload_saves(
+        self, contents: Contents, finished: bool, named: Collection[str], done: UploadSummary, errors: list[Exception]
     ) -> tuple[list[Series], set[Part]]:
-        """Newest first, since that one saves the most work if this process is killed."""
-        parts = checkpoint_store.merged(contents.parts, self._store.parts(), self._volume.folder)
+        """Newest first, in case this process is killed. Returns the series, and the parts that `keep` gives up."""
+        parts = checkpoint_store.merge(contents.parts, self._store.parts(), self._volume.folder)
         while True:
-            found = series_of(parts, finished=finished)
-            given_up = self._retention.given_up(found, lambda _: True, named)
-            waiting = on_volume(save for save in selection.newest_first(found) if not save.problem)
-            for part, save in waiting:
+            all_series = series_of(parts, finished=finished)
+            given_up = self._retention.given_up(all_series, lambda _: True, named)
+            for part, save in on_volume(save for save in selection.newest_first(all_series) if not save.problem):
                 if part.stored or part in given_up:
-                    self._note(contents, part, save, given_up=part in given_up)
+                    self._record(contents, part, save, given_up=part in given_up)
                     continue
                 try:
-                    problem = self._damage(part)
-                    published = None if problem else self._publish(part, save, done)
+                    if not (problem := self._find_damage(part)):
+                        parts[parts.index(part)] = self._upload_part(part, save, done)
+                        continue
                 except (MpiflowError, OSError) as error:
                     if is_outage(error):
                         raise
                     if isinstance(error, SourceChanged) or not self._volume.unchanged(part):
                         problem = _CHANGED
                     else:
-                        problem = f"it cannot be published. {error}"
+                        problem = f"{_UNPUBLISHABLE} {error}"
                         errors += [] if isinstance(error, BadInput) else [error]
-                if problem or not published:
-                    parts = with_problem(parts, part, problem or _CHANGED)
-                    break  # An older save may now be among those to keep.
-                parts[parts.index(part)] = published
+                parts = with_problem(parts, part, problem)
+                break  # Plan again, since an older save may now be among those to keep.
             else:
-                found = series_of(parts, finished=finished)
-                return found, self._retention.given_up(found, lambda _: True, named)
+                all_series = series_of(parts, finished=finished)
+                return all_series, self._retention.given_up(all_series, lambda _: True, named)
 
-    def _note(self, contents: Contents, part: Part, save: Save, *, given_up: bool) -> None:
+    def _record(self, contents: Contents, part: Part, save: Save, *, given_up: bool) -> None:
         uri = part.stored.store.uri if part.stored else None
-        entry = Entry(part.stats or {}, part.facts.commit, as_seen(part, save), part.digests, uri, given_up)
+        entry = Entry(part.stats or {}, part.facts.commit, recorded_facts(part, save), part.digests, uri, given_up)
         if contents.entry_of(part) != entry:
             self._volume.journal.record(part.path, entry)
             contents.entries[part.path] = entry
 
-    def _damage(self, part: Part) -> str | None:
-        """A damaged part must not push a good one out of the store. One with digests is checked as it is sent."""
+    def _find_damage(self, part: Part) -> str | None:
+        """A damaged part must not push a good one out of the store. Digests are checked later, as it is sent."""
         stats, problem = self._damaged.get(part.path, (None, None))
         if stats == part.stats:
             return problem
@@ -142,7 +145,7 @@ class Uploader:
             self._damaged[part.path] = part.stats, problem
         return problem
 
-    def _publish(self, part: Part, save: Save, done: Uploaded) -> Part:
+    def _upload_part(self, part: Part, save: Save, done: UploadSummary) -> Part:
         def veto(sent: Manifest) -> None:
             self._require_unchanged(part)
             if part.digests and part.digests.digest != sent.digest:
@@ -150,70 +153,61 @@ class Uploader:
                 raise BadInput(problem)
 
         self._require_unchanged(part)
-        self._side.remove(part.files)
-        place, revision = self._store.place_for(part.path)
-        there, facts = self._store.store.child(place), as_seen(part, save)
-        extra = checkpoint_store.describe(part.path, facts, revision)
-        sent = publish.publish(self._volume.folder / part.root, there, files=part.sizes.keys(), extra=extra, veto=veto)
-        stored = checkpoint_store.stored_part(there, sent.manifest)
-        if stored is None:
-            raise MpiflowError(f"Another process published {there.uri} meanwhile. Run again.")
-        self._store.add(place, stored)
-        self._volume.journal.record(part.path, Entry(part.stats or {}, facts.commit, facts, sent.manifest, there.uri))
-        self._side.remove(map(leftover_path, part.files))
+        self._side_files.remove(part.files)
+        facts = recorded_facts(part, save)
+        stored, transferred = self._store.upload(part, self._volume.folder, facts, veto)
+        uri = stored.store.uri
+        self._volume.journal.record(part.path, Entry(part.stats or {}, facts.commit, facts, stored.manifest, uri))
+        self._side_files.remove(map(leftover_path, part.files))
         done.uploaded.append(part.path)
-        done.bytes_transferred += sent.bytes_transferred
-        note(f"Saved {part.path} ({size_text(sent.manifest.bytes)}) to {there.uri}")
-        return replace(part, facts=facts, stored=stored.stored, digests=sent.manifest)
+        done.bytes_transferred += transferred
+        note(f"Saved {part.path} ({size_text(stored.manifest.bytes)}) to {uri}")
+        return replace(part, facts=facts, stored=stored, digests=stored.manifest)
 
     def _require_unchanged(self, part: Part) -> None:
         if not self._volume.unchanged(part):
             raise SourceChanged(f"{part.path} changed.")
 
-    def _mirror(
+    def _upload_side_files(
         self,
         contents: Contents,
         saves: Sequence[Save],
         given_up: Collection[Part],
         settled: Callable[[str], bool],
-        leftovers: Mapping[str, Source],
-        done: Uploaded,
+        leftovers: Mapping[str, LocalFile],
+        done: UploadSummary,
     ) -> None:
+        """The files of unfinished or damaged saves are uploaded too, as leftovers."""
         folder, listing, sources = self._volume.folder, contents.listing, dict(leftovers)
         for path, stats in listing.side_files.items():
             above = [path, *(path[:index] for index, letter in enumerate(path) if letter == "/")]
-            if settled(path):  # Nothing published is overwritten.
-                taken = any(place in self._store.places for place in above)
-                sources[leftover_path(path) if taken else path] = Source(folder / path, *stats)
+            if settled(path):
+                taken = any(place in self._store.places for place in above)  # Nothing published is overwritten.
+                sources[leftover_path(path) if taken else path] = LocalFile(folder / path, *stats)
         for part, save in on_volume(saves):
             entry = contents.entry_of(part)
             waits = part.problem == _CHANGED or not settled(part.path)
             if save.problem and not (part.stored or waits or (part in given_up and entry and entry.given_up)):
-                sources |= {leftover_path(path): Source(folder / path, *stats) for path, stats in part.files.items()}
-        failures = self._side.upload(sources)
-        self._side.commit(listing, (part.path for part in self._store.parts()))
-        done.unsaved += [f"{key_for(path)}: {error}" for path, error in failures.items()]
-        done.unsaved += [f"{key_for(path)}: {reason}" for path, reason in listing.unreadable.items()]
+                sources |= {leftover_path(path): LocalFile(folder / path, *stats) for path, stats in part.files.items()}
+        failures = self._side_files.upload(sources)
+        self._side_files.commit(listing, (part.path for part in self._store.parts()))
+        done.unsaved += [f"{key_for(path)}: {why}" for path, why in (*failures.items(), *listing.unreadable.items())]
 
-    def _tidy(self, found: Sequence[Series], named: Collection[str], done: Uploaded) -> None:
+    def _apply_retention(self, all_series: Sequence[Series], named: Collection[str], done: UploadSummary) -> None:
         retention = self._retention
-        if retention.keep and (warning := retention.warning(found)):
+        if retention.keep and (warning := retention.warning(all_series)):
             done.skipped.append(f"retention: {warning}")
-        unwanted = retention.given_up(found, lambda save: all(part.stored for part in save.parts), named)
+        unwanted = retention.given_up(all_series, lambda save: all(part.stored for part in save.parts), named)
         for part in sorted(unwanted, key=lambda part: part.path):
             if part.stored:
-                publish.unpublish(part.stored.store)
-                self._store.forget(part.stored)
+                self._store.remove(part.stored)
                 done.removed.append(part.stored.store.uri)
                 note(f"Removed {part.stored.store.uri}: only the newest {retention.keep} are kept")
-        shapes = {part.name.shape for series in found for save in series.saves for part in save.parts}
-        failed = {save.head.path for series in found for save in series.saves if "be published" in (save.problem or "")}
+
+    def _remove_abandoned_uploads(self, saves: Sequence[Save]) -> None:
+        """Spares uploads that failed in this pass, and in a shared store those that match none of our names."""
+        shapes = {part.name.shape for save in saves for part in save.parts}
+        failed = {save.head.path for save in saves if _UNPUBLISHABLE in (save.problem or "")}
         for place in sorted(self._store.unfinished - failed):
             if self._volume.journal.of_a_run or checkpoint_store.shapes_of(place) & shapes:
-                if publish.unfinished(there := self._store.store.child(place)):
-                    publish.unpublish(there)
-                self._store.unfinished.discard(place)
-
-
-def leftover_path(path: str) -> str:
-    return f"{LEFTOVERS}/{checkpoint_store.CHECKPOINTS}/{path}"
+                self._store.remove_unfinished(place)

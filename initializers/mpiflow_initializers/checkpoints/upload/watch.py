@@ -1,20 +1,20 @@
-"""The `upload` task: while the ranks run, note and upload each save as soon as nothing writes to it any more."""
+"""The `upload` task: while the ranks run, journals and uploads each save as soon as nothing writes to it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from mpiflow_initializers import workspace
-from mpiflow_initializers.checkpoints import checkpoint_store
-from mpiflow_initializers.checkpoints.collect import collect_task
+from mpiflow_initializers.checkpoints.checkpoint_store import CHECKPOINTS, run_store
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.saves import selection
-from mpiflow_initializers.checkpoints.saves.parts import Part
+from mpiflow_initializers.checkpoints.saves.parts import FileStats, Part
+from mpiflow_initializers.checkpoints.saves.retention import Retention
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.upload import outages
 from mpiflow_initializers.checkpoints.upload.uploader import Uploader
-from mpiflow_initializers.checkpoints.volume import Contents, Volume, as_seen, on_volume
+from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.retries import Backoff
@@ -22,101 +22,107 @@ from mpiflow_initializers.tasks.spec import UPLOADS_WORK, Task
 
 _BUSY = "it is still being written"
 
-# For how many seconds something must be unchanged.
-_PROVEN = 0.9
-_UNPROVEN = 3.0
-"""No marker and no format shows that it is finished."""
-_UNFINISHED = 60.0
-"""It is no part of a whole save. A large side file that changes again also waits this long."""
+# Seconds for which a path must be unchanged before it is uploaded.
+_QUIET = 0.9
+_QUIET_UNPROVEN = 3.0
+"""For a part that no marker or format shows to be finished."""
+_QUIET_UNFINISHED = 60.0
+"""For a part of no whole save. It is also the least time between two uploads of a large side file."""
 
 
-class Follower:
+def watch(task: Task, volume: Volume) -> Task:
+    """Polls the volume until the outcome file appears. Returns the task with that outcome, for the last collection."""
+    outcome_file = Path(task.workspace, workspace.outcome_file(task.run, task.attempt, task.incarnation))
+    watcher, due = _Watcher(task, volume), 0.0
+    while (succeeded := _has_succeeded(outcome_file)) is None:
+        if time.monotonic() < due:
+            time.sleep(0.2)
+            continue
+        try:
+            pause = watcher.poll()
+        except OSError as error:
+            outages.report(error)
+            pause = 10
+        due = time.monotonic() + pause
+    return replace(task, succeeded=succeeded)
+
+
+def _has_succeeded(outcome_file: Path) -> bool | None:
+    """None until the file holds an outcome. The shell that writes it creates it empty first."""
+    try:
+        return {b"succeeded": True, b"failed": False}.get(outcome_file.read_bytes().strip())
+    except OSError:
+        return None
+
+
+class _Watcher:
     def __init__(self, task: Task, volume: Volume) -> None:
         self._task, self._volume = task, volume
-        self._uploader = None
-        if task.to:
-            self._uploader = Uploader(
-                volume, collect_task.store_of(task).child(checkpoint_store.CHECKPOINTS), selection.Retention.of(task)
-            )
-        self._since: dict[str, tuple[object, float]] = {}
-        self._sent: dict[str, float] = {}
-        self._handled: dict[str, object] = {}
-        self._said: set[str] = set()
+        self._uploader = Uploader(volume, run_store(task).child(CHECKPOINTS), Retention.of(task)) if task.to else None
+        self._debouncer = _Debouncer()
+        self._uploaded_state: dict[str, object] = {}
+        self._logged: set[str] = set()
         self._retry_at, self._backoff = 0.0, Backoff(2, 20)
 
-    def look(self) -> float:
-        """Gives the seconds until the next look. A slow volume is looked at less often."""
+    def poll(self) -> float:
+        """Returns the seconds until the next poll. A volume that is slow to scan is polled less often."""
         began = time.monotonic()
         contents, now = self._volume.scan(), time.monotonic()
-        side_files = contents.listing.side_files
-        seen: dict[str, object] = {part.path: part.stats for part in contents.parts if not part.gone}
-        seen |= side_files | contents.listing.links
-        self._since = {
-            path: known if (known := self._since.get(path)) and known[0] == stats else (stats, now)
-            for path, stats in seen.items()
-        }
-
-        def still(path: str, seconds: float) -> bool:
-            return now - self._since[path][1] >= seconds
-
-        def settled(path: str) -> bool:
-            if path not in side_files:
-                return still(path, _UNFINISHED)
-            due = side_files[path][0] <= 4096 or now - self._sent.get(path, -_UNFINISHED) >= _UNFINISHED
-            return still(path, _PROVEN) and due
-
-        def is_finished(part: Part) -> bool:
-            unproven = part.facts.unchecked or (part.is_folder and not part.facts.commit)
-            return part.gone or bool(contents.entry_of(part)) or still(part.path, _UNPROVEN if unproven else _PROVEN)
-
-        parts = [part if is_finished(part) else replace(part, problem=_BUSY) for part in contents.parts]
-        state: dict[str, object] = {
-            part.path: (part.stats, part.facts.lack, settled(part.path) and not part.facts.save_parts)
-            for part in parts
-            if not part.gone and part.problem != _BUSY
-        }
-        state |= {path: seen[path] if settled(path) else self._handled.get(path) for path in side_files}
-        state |= contents.listing.links
-        if (state := {path: value for path, value in state.items() if value}) != self._handled:
-            contents = replace(contents, parts=parts)
-            if self._upload(contents, settled):
-                self._sent |= {path: now for path in side_files if state.get(path) != self._handled.get(path)}
-                self._handled = state
-            self._note_digests(contents)
+        contents = self._debouncer.observe(contents, now)
+        if (state := self._settled_state(contents)) != self._uploaded_state:
+            if self._upload(contents):
+                changed = (path for path in state if state[path] != self._uploaded_state.get(path))
+                self._debouncer.mark_sent(path for path in changed if path in contents.listing.side_files)
+                self._uploaded_state = state
+            self._record_digests(contents)
         return min(max(1, 20 * (now - began)), 30)
 
-    def _upload(self, contents: Contents, settled: Callable[[str], bool]) -> bool:
+    def _settled_state(self, contents: Contents) -> dict[str, object]:
+        """What is ready for upload, by path. The store is contacted only when this changes."""
+        is_settled = self._debouncer.is_settled
+        state: dict[str, object] = {
+            part.path: (part.stats, part.facts.lack, is_settled(part.path) and not part.facts.save_parts)
+            for part in contents.parts
+            if not part.gone and part.problem != _BUSY
+        }
+        for path, stats in contents.listing.side_files.items():
+            if value := stats if is_settled(path) else self._uploaded_state.get(path):
+                state[path] = value
+        return state | contents.listing.links
+
+    def _upload(self, contents: Contents) -> bool:
+        """False while the store fails."""
         if self._uploader is None:
             return True
         if time.monotonic() < self._retry_at:
             return False
         try:
-            with outages.watched(lambda: collect_task.probe(self._task)):
-                done = self._uploader.upload(contents, settled=settled)
+            with outages.monitor(self._task):
+                done = self._uploader.upload(contents, settled=self._debouncer.is_settled)
         except (MpiflowError, OSError) as error:
             self._retry_at = time.monotonic() + self._backoff.delay()
             outages.report(error)
             return False
         for reason in done.skipped:
-            if reason not in self._said and not reason.endswith(_BUSY):
-                self._said.add(reason)
+            if reason not in self._logged and not reason.endswith(_BUSY):
+                self._logged.add(reason)
                 note(f"Skipped {reason}")
         if done.unsaved:
             outages.report(done.unsaved[0])
-        elif self._retry_at or not done.uploaded:  # As its last line, this ends a warning.
+        elif self._retry_at or not done.uploaded:  # As the last log line, this clears the run's warning.
             note(UPLOADS_WORK)
         self._retry_at = 0.0
         self._backoff.reset()
         return True
 
-    def _note_digests(self, contents: Contents) -> None:
-        """Of what was not uploaded, so that damage is found before it is resumed from.
+    def _record_digests(self, contents: Contents) -> None:
+        """Journals the digests of parts that were not uploaded, so that damage is found before a resume.
 
-        A save that lacks something is noted too: should the next lack the same, neither is unfinished.
+        A save that lacks something is journaled too: if the next one lacks the same, neither is unfinished.
         """
         entries, journal = self._volume.journal.entries(), self._volume.journal
         for part, save in on_volume(selection.newest_first(series_of(contents.parts))):
-            entry, facts = entries.get(part.path), as_seen(part, save)
+            entry, facts = entries.get(part.path), recorded_facts(part, save)
             if entry is None or entry.stats != part.stats:
                 entry = Entry(part.stats or {}, part.facts.commit)
             if part.problem or entry.given_up or entry.published or (entry.digests and entry.facts == facts):
@@ -126,27 +132,42 @@ class Follower:
                 journal.record(part.path, replace(entry, facts=facts, digests=digests))
 
 
-def watch(task: Task, volume: Volume) -> Task:
-    """Until the outcome file appears. Gives the task with that outcome, for the last collection."""
-    outcome = Path(task.workspace, workspace.outcome_file(task.run, task.attempt, task.incarnation))
-    follower, due = Follower(task, volume), 0.0
-    while (word := _outcome(outcome)) is None:
-        if time.monotonic() < due:
-            time.sleep(0.2)
-            continue
-        try:
-            pause = follower.look()
-        except OSError as error:
-            outages.report(error)
-            pause = 10
-        due = time.monotonic() + pause
-    return replace(task, succeeded=word == "succeeded")
+class _Debouncer:
+    """Decides when a path has been unchanged for long enough to be uploaded."""
 
+    def __init__(self) -> None:
+        self._now = 0.0
+        self._side_files: FileStats = {}
+        self._first_seen: dict[str, tuple[object, float]] = {}
+        self._sent_at: dict[str, float] = {}
 
-def _outcome(file: Path) -> str | None:
-    """The shell that writes the file creates it empty first."""
-    try:
-        word = file.read_text(errors="replace").strip()
-    except OSError:
-        return None
-    return word if word in ("succeeded", "failed") else None
+    def observe(self, contents: Contents, now: float) -> Contents:
+        """Returns the scan with a problem set on each part that may still be being written."""
+        self._now, self._side_files = now, contents.listing.side_files
+        current = {part.path: part.stats for part in contents.parts if not part.gone} | self._side_files
+        self._first_seen = {
+            path: known if (known := self._first_seen.get(path)) and known[0] == stats else (stats, now)
+            for path, stats in current.items()
+        }
+        parts = [part if self._is_finished(part, contents) else replace(part, problem=_BUSY) for part in contents.parts]
+        return replace(contents, parts=parts)
+
+    def is_settled(self, path: str) -> bool:
+        """Whether a side file, or a part of no whole save, may be uploaded now."""
+        if path not in self._side_files:
+            return self._unchanged_for(path) >= _QUIET_UNFINISHED
+        since_sent = self._now - self._sent_at.get(path, -_QUIET_UNFINISHED)
+        is_small = self._side_files[path][0] <= 4096
+        return self._unchanged_for(path) >= _QUIET and (is_small or since_sent >= _QUIET_UNFINISHED)
+
+    def mark_sent(self, paths: Iterable[str]) -> None:
+        self._sent_at |= dict.fromkeys(paths, self._now)
+
+    def _is_finished(self, part: Part, contents: Contents) -> bool:
+        if part.gone or contents.entry_of(part):
+            return True
+        unproven = part.facts.unchecked or (part.is_folder and not part.facts.commit)
+        return self._unchanged_for(part.path) >= (_QUIET_UNPROVEN if unproven else _QUIET)
+
+    def _unchanged_for(self, path: str) -> float:
+        return self._now - self._first_seen[path][1]
