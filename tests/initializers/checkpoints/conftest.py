@@ -6,6 +6,21 @@ from dataclasses import asdict
 
 import pytest
 
+from initializers.checkpoints.saves import Workspace
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def run(tmp_path, store):
+    """A run with a folder for its store, after its first start."""
+    run = Workspace(tmp_path / "volume", to=str(store))
+    run.resume()
+    return run
+
 
 @pytest.fixture
 def start(tmp_path):

@@ -1,4 +1,4 @@
-"""Holds or cuts the way to a store."""
+"""A TCP relay that pauses or drops the connections to a store."""
 
 import socket
 import threading

@@ -1,4 +1,4 @@
-"""Small checkpoints in each framework's layout. `frameworks.py` holds some of them against the real thing."""
+"""Small checkpoints in each framework's layout. `frameworks.py` runs the same checks on real ones."""
 
 import io
 import json
@@ -175,7 +175,7 @@ class Workspace:
         shutil.rmtree(self.run)
 
     def restart(self, **fields):
-        """What the next start resumes from, once the store has been asked."""
+        """What the next start resumes from, after a restore."""
         self.do("restore", **fields)
         return self.resume(**fields)
 

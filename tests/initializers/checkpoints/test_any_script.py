@@ -79,18 +79,6 @@ SCRIPTS = [
 ]
 
 
-@pytest.fixture
-def store(tmp_path):
-    return tmp_path / "store"
-
-
-@pytest.fixture
-def run(tmp_path, store):
-    run = Workspace(tmp_path / "volume", to=str(store))
-    run.resume()
-    return run
-
-
 def kept(store):
     folder = store / RUN / "checkpoints"
     return {str(path.parent.parent.relative_to(folder)) for path in folder.rglob("manifest.json")}
@@ -195,7 +183,7 @@ def test_a_torn_last_is_replaced_by_the_stores_copy(run, task):
 
 
 @pytest.mark.parametrize("folder", ["", "last/"])
-def test_files_that_are_saved_over_are_never_resumed_from_two_moments(run, folder):
+def test_files_that_are_saved_over_are_never_resumed_from_two_different_saves(run, folder):
     for epoch in (1, 2):
         for name in ("model.pt", "optimizer.pt"):
             run.put(folder + name, zipped(name=name, epoch=epoch))
@@ -251,6 +239,32 @@ def test_a_restore_puts_back_pointers_links_and_side_files(run):
     )
 
 
+def test_a_restored_save_that_replaces_a_link_is_not_taken_for_a_pointer(run):
+    run.save("step-1.pt last.pt step-2.pt")
+    run.do("collect")
+    for name in ("last.pt", "step-2.pt"):
+        (run.checkpoints / name).unlink()
+    (run.checkpoints / "last.pt").symlink_to("step-1.pt")
+
+    assert run.restart() == "step-2.pt"
+    assert (run.checkpoints / "last.pt").read_bytes() == content_for("last.pt")
+
+
+def test_damage_is_reported_under_its_own_name_and_fits_a_termination_message(run, store):
+    folder = "\N{GRINNING FACE}" * 60 + "/" + "\N{GRINNING FACE}" * 60
+    run.save(" ".join(f"{folder}/step-{step}.pt" for step in range(1, 7)))
+    run.do("collect")
+    run.lose_volume()
+    for stored in store.glob("**/step-[2-6].pt/*.pt"):
+        flip(stored)
+
+    restored = run.do("restore")
+
+    assert len(json.dumps({"value": restored, "error": None, "bad_input": False})) <= 4096
+    assert (restored["checkpoint"], restored["damaged"][3]) == (f"{folder}/step-1.pt", "and 2 more")
+    assert "\N{GRINNING FACE}" in restored["damaged"][0]
+
+
 def test_a_run_that_continues_another_and_counts_from_zero_keeps_and_resumes_its_own(run, store, tmp_path):
     run.save("step-4000.pt")
     run.do("collect")
@@ -277,16 +291,16 @@ def test_the_uri_of_one_part_brings_the_rest_of_its_save(run, store, tmp_path):
 def test_a_checkpoint_that_was_never_uploaded_is_checked_against_its_digests(tmp_path, start):
     run = Workspace(tmp_path)
     run.save("step-1.safetensors step-2.safetensors")
-    follower = start(run.task("upload"))
+    uploader = start(run.task("upload"))
     until(lambda: len(list(run.run.glob("state/journal/*.json"))) == 2, "the digests")
-    follower.kill()
+    uploader.kill()
     flip(newest := run.checkpoints / "step-2.safetensors", offset=-1)
     os.utime(newest, ns=(run.clock, run.clock))
 
     assert run.resume() == "step-1.safetensors"
 
 
-def test_a_name_that_s3_cannot_hold_blocks_nothing_and_is_stored_spelt_out(tmp_path, minio, bucket, s3_env):
+def test_a_name_that_s3_cannot_hold_blocks_nothing_and_is_stored_escaped(tmp_path, minio, bucket, s3_env):
     run = Workspace(tmp_path, to=f"s3://{bucket}")
     saves.marked(run.checkpoints, 1)
     write(saves.marked(run.checkpoints, 2) / os.fsdecode(b"caf\xe9"), "x")
@@ -336,7 +350,7 @@ def test_a_script_whose_saves_all_lack_the_same_is_resumed_though_it_keeps_only_
     run = Workspace(tmp_path)
     start(run.task("upload"))
     first = run.put(name.format(1))
-    until(lambda: list(run.run.glob("state/journal/*.json")), "the first save to be noted")
+    until(lambda: list(run.run.glob("state/journal/*.json")), "the first save to be journaled")
     first.unlink()
     if first.parent.name == "step-1":
         first.parent.rmdir()

@@ -165,11 +165,11 @@ def test_prune_frees_what_is_safe_elsewhere_and_nothing_that_a_live_run_uses(mpi
         live.cancel()
 
 
-def test_prune_removes_the_folder_of_a_forgotten_run_only_once_it_is_still(mpiflow, tmp_path):
+def test_prune_removes_the_folder_of_a_forgotten_run_only_once_it_is_long_unchanged(mpiflow, tmp_path):
     runs = tmp_path / "volume" / "runs"
     for name in (
-        "old-aaaaaaaa/attempts/series/1/resume",
-        "new-aaaaaaaa/attempts/series/1/resume",
+        "old-aaaaaaaa/attempts/first/1/resume",
+        "new-aaaaaaaa/attempts/first/1/resume",
         "tensorboard/events",
     ):
         write(runs / name)

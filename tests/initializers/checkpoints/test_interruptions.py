@@ -56,13 +56,13 @@ def test_a_checkpoint_that_changes_during_its_upload_is_never_published(run, gat
 
 @pytest.fixture
 def killed(run, gate, start, minio, bucket):
-    follower = start(run.task("upload"), **gate.env)
+    uploader = start(run.task("upload"), **gate.env)
     until(gate.holding.is_set, "the upload to be half done")
     [upload] = open_uploads(minio, bucket)
     where = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
     until(lambda: minio.client.list_parts(**where).get("Parts"), "a part to be stored")
-    follower.kill()
-    follower.wait()
+    uploader.kill()
+    uploader.wait()
 
 
 @pytest.mark.usefixtures("killed")

@@ -1,4 +1,4 @@
-"""Random scripts, killed at random points, with the uploader looking in at random points too.
+"""Random scripts, killed at random points, with uploads at random points too.
 
 MPIFLOW_TEST_SCRIPTS sets how many there are; each one's number is its seed.
 """

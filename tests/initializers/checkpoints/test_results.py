@@ -13,18 +13,6 @@ from mpiflow_initializers.tasks import prune
 PRETRAINED = "config.json model.safetensors tokenizer.json training_args.bin"
 
 
-@pytest.fixture
-def store(tmp_path):
-    return tmp_path / "store"
-
-
-@pytest.fixture
-def run(tmp_path, store):
-    run = Workspace(tmp_path / "volume", to=str(store))
-    run.resume()
-    return run
-
-
 def model_of(found):
     return found["model"] and {name for name in files_in(Path(found["model"])) if not name.startswith(".mpiflow")}
 
@@ -99,8 +87,8 @@ def test_a_success_says_what_is_not_as_the_user_expects(run, saved, output, fiel
     run.save(saved)
     run.save(output, into=run.output)
 
-    [said] = run.do("collect", succeeded=True, **fields)["warnings"]
-    assert warning in said
+    [message] = run.do("collect", succeeded=True, **fields)["warnings"]
+    assert warning in message
 
 
 def test_a_lost_workspace_gets_back_the_output_of_a_run_that_failed(run):

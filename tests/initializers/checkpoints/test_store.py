@@ -130,7 +130,7 @@ def test_a_name_that_is_saved_again_never_overwrites_what_was_published(run, sto
     assert store.get(f"{RUN}/checkpoints/last.ckpt/last.ckpt") == first
 
 
-def test_collecting_again_publishes_nothing_new_even_with_its_notes_lost(run, store):
+def test_collecting_again_publishes_nothing_new_even_with_its_journal_lost(run, store):
     marked(run.checkpoints, 1)
     write(run.run / "output" / "model.bin", "weights")
     first, keys = run.do("collect", succeeded=True), store.names()
@@ -140,7 +140,7 @@ def test_collecting_again_publishes_nothing_new_even_with_its_notes_lost(run, st
     assert store.names() == keys
 
 
-def test_silent_damage_on_the_volume_is_mended_from_the_store(run):
+def test_silent_damage_on_the_volume_is_repaired_from_the_store(run):
     marked(run.checkpoints, 1)
     weights = marked(run.checkpoints, 2) / "weights"
     run.do("collect")
@@ -251,8 +251,8 @@ def test_an_unreachable_store_does_not_stop_a_run_whose_volume_has_its_checkpoin
     assert run.do("restore") == {"checkpoint": "step-1"}
 
 
-def test_a_follower_uploads_during_training_and_once_more_at_the_end_beside_a_collector(run, store, start):
-    follower = start(run.task("upload", keep=2, provenance={"known": "at the start"}))
+def test_the_uploader_uploads_during_training_and_once_more_at_the_end_beside_a_collector(run, store, start):
+    uploader = start(run.task("upload", keep=2, provenance={"known": "at the start"}))
     marked(run.checkpoints, 1)
     until(lambda: published(store) == {"step-1"}, "the first upload")
 
@@ -261,8 +261,8 @@ def test_a_follower_uploads_during_training_and_once_more_at_the_end_beside_a_co
     collector = start(run.task("collect", keep=2, succeeded=True, provenance={"known": "at the end"}))
     write(run.outcome_file, "succeeded\n")
 
-    assert (follower.wait(), collector.wait()) == (0, 0)
-    assert follower.result() == collector.result()
+    assert (uploader.wait(), collector.wait()) == (0, 0)
+    assert uploader.result() == collector.result()
     assert published(store) == {"step-2", "step-3"}
     assert json.loads(store.get(f"{RUN}/model/.mpiflow/provenance.json"))["known"] == "at the end"
 
