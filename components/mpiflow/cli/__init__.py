@@ -35,8 +35,19 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (demo, runs, doctor, storage, checkpoints, models, convert, metrics):
-        module.register(app)
+    app.command()(demo.demo)
+    app.command()(runs.run)
+    app.command("list")(runs.list_runs)
+    for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.collect, runs.delete):
+        app.command()(command)
+    app.command()(doctor.doctor)
+    app.command()(storage.stage)
+    app.command()(storage.mirror)
+    app.command()(storage.verify)
+    checkpoints.register(app)
+    models.register(app)
+    app.command()(convert.convert)
+    app.command()(metrics.metrics)
     return app
 
 

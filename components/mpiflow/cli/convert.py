@@ -24,7 +24,3 @@ def convert(
     show(output, {"job": job.to_dict(), "notes": notes}, job.to_yaml().rstrip("\n"))
     for text in notes:
         note(f"note: {text}")
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(convert)

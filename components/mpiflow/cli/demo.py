@@ -29,7 +29,3 @@ def demo(
         f"\nThe accuracy is on held-out images. To go on, edit {near} and {near.parent / 'code/train.py'}, then:\n"
         f"  mpiflow run {shlex.quote(str(near))} --local"
     )
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)

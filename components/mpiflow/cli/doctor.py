@@ -67,7 +67,3 @@ def _text(checks: Sequence["Check"]) -> str:
     totals = ", ".join(f"{counts[state]} {mark.lower()}" for state, mark in _MARKS.items() if counts[state])
     verdict = "The job would not run" if counts["failed"] else "Nothing that was checked would stop the job"
     return "\n".join([*lines, "", f"{verdict}: {totals}."])
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)

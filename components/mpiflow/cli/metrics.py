@@ -49,7 +49,3 @@ def metrics(
     note(f"Serving the metrics of {', '.join(clients)} at http://{address}:{server.server_port}/metrics")
     with suppress(KeyboardInterrupt):
         thread.join()
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(metrics)

@@ -258,10 +258,3 @@ def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | 
     if missing := [str(check) for check in paths(job) if check.state == "failed"]:
         raise BadInput("\n".join(missing))
     show(output, documents, yaml.safe_dump_all(documents, sort_keys=False, width=sys.maxsize).rstrip())
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)
-    app.command("list")(list_runs)
-    for command in (status, logs, report, cancel, collect, delete):
-        app.command()(command)

@@ -17,11 +17,6 @@ Secret = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    for command in (stage, mirror, verify):
-        app.command()(command)
-
-
 def stage(
     source: Annotated[
         str, typer.Argument(help="s3://, hf://, https://, pvc://, a path, or the file of a KFP artifact.")
