@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
-PAGES = {path.stem: path for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]}
+DOCS = REPOSITORY / "docs"
+PAGES = {"README": REPOSITORY / "README.md"} | {
+    str(path.relative_to(DOCS).with_suffix("")): path for path in sorted(DOCS.rglob("*.md"))
+}
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 NOT_RUN = {
@@ -14,6 +17,7 @@ NOT_RUN = {
     "sh load.sh": "tests/images loads a bundle.",
     "tests/cluster/cluster": "It would start a cluster within the tests.",
     "helm template": "It needs helm and a chart. tests/convert reads a manifest from stdin.",
+    "aws s3 sync": "It needs the AWS CLI. tests/cluster/test_manual.py uploads the same files.",
     "create_recurring_run": "It needs a KFP server.",
 }
 _ON_A_CLUSTER = re.compile(r"kubectl | -n ml\b|Client\.kubernetes")
@@ -28,6 +32,8 @@ def place(sample):
         return None
     if sample.startswith("make "):
         return "make"
+    if "from transformers" in sample:
+        return "transformers"
     if "mpiflow.airflow" in sample:
         return "airflow"
     return "cluster" if _ON_A_CLUSTER.search(sample) else "here"
@@ -52,10 +58,10 @@ def newest_run(client):
 
 
 def run(command, folder, env, words=None):
-    """Runs a shell line that must succeed, with each of `words` standing for a real thing. Gives its output."""
+    """Run a shell line, with `words` replaced, and return its output. It must succeed unless it ends in `# fails`."""
     for word, real in (words or {}).items():
-        command = re.sub(rf"(?<![\w/.-]){re.escape(word)}(?![\w.-])", str(real), command)
+        command = re.sub(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])", str(real), command)
     env = env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
     done = subprocess.run(command, shell=True, cwd=folder, env=env, text=True, capture_output=True, timeout=420)
-    assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+    assert done.returncode == int(command.endswith("# fails")), f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout

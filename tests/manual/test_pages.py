@@ -27,7 +27,7 @@ def anchors(path):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in PAGES.values():
+    for page in [*PAGES.values(), REPOSITORY / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
@@ -37,7 +37,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(re.findall(r"\(docs/(\w+)\.md", prose(PAGES["README"]))) == set(PAGES) - {"README"}
+    assert set(re.findall(r"\(docs/([\w/-]+)\.md", prose(PAGES["README"]))) == set(PAGES) - {"README"}
 
 
 def test_every_sample_is_in_a_language_that_a_test_reads():

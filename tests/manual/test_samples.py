@@ -16,7 +16,7 @@ from support.folders import write
 from support.hub import Hub
 from support.user_manifests import mpi_job
 
-PRELUDES = {"troubleshooting": "import json\nstep, loss = 1, 0.5\n"}
+PHASES = {"guides/failed-run": "Failed"}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def with_the_pages_mirrors_file(folder, hub):
 
 @pytest.mark.parametrize("page", pages_with_samples("here"))
 def test_a_pages_samples_work_as_printed(page, folder, hub, client):
-    env = os.environ | {"HF_ENDPOINT": hub.url, "KUBECONFIG": os.devnull, "PYTHONPATH": str(REPOSITORY / "pipelines")}
+    env = os.environ | {"HF_ENDPOINT": hub.url, "KUBECONFIG": os.devnull}
     words = {
         "hf://sentence-transformers/all-MiniLM-L6-v2": "hf://org/name",
         "hf://org/model": "hf://org/name",
@@ -75,7 +75,7 @@ def test_a_pages_samples_work_as_printed(page, folder, hub, client):
     for command in commands(page, "here"):
         run(command, folder, env, words | newest_run(client))
     if samples := program(page, "here"):
-        (folder / "samples.py").write_text(PRELUDES.get(page, "") + samples)
+        (folder / "samples.py").write_text(samples)
         run("python samples.py", folder, env)
 
-    assert {status.phase for status in client.list()} <= {"Succeeded"}
+    assert {status.phase for status in client.list()} <= {PHASES.get(page, "Succeeded")}
