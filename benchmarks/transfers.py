@@ -1,6 +1,7 @@
-"""Time mpiflow's transfers beside s5cmd and a boto3 loop, on a MinIO of its own. Prints Markdown."""
+"""Time mpiflow's transfers beside s5cmd, awscrt, obstore and boto3, on a MinIO of its own. Prints Markdown."""
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -22,7 +23,8 @@ from tables import machine, row, table  # noqa: E402
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 MPIFLOW = str(Path(sys.executable).with_name("mpiflow"))
-TOOLS = ("mpiflow", "s5cmd", "boto3")
+PEERS = {"awscrt": "awscrt_client.py", "obstore": "obstore_client.py", "boto3": "boto3_loop.py"}
+TOOLS = ("mpiflow", "s5cmd", *PEERS)
 BUCKET = "bench"
 
 # A child's peak memory starts at its parent's, so a small process stands between the two.
@@ -83,12 +85,22 @@ CASES = (*SPEED, "kill", *GROWTH)
 
 
 class Bench:
-    def __init__(self, folder, minio, options):
+    def __init__(self, folder, store, minio, options):
         self.folder, self.minio, self.options = folder, minio, options
-        self.out = folder / "out"
+        self.out, self.trash = folder / "out", store / "data/.minio.sys/tmp/.trash"
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), **minio.env}
         self.local, self.stored = cache(self._local), cache(self._stored)
+        self.baselines = {revision: self._check_out(revision) for revision in options.baseline}
+        self.tools = [*options.tools, *self.baselines]
         minio.client.create_bucket(Bucket=BUCKET)
+
+    def _check_out(self, revision):
+        """The PYTHONPATH for mpiflow as of a git revision."""
+        root, packages = Path(tempfile.mkdtemp(dir=self.folder)), ("components", "initializers")
+        archive = subprocess.check_output(["git", "-C", HERE.parent, "archive", revision, *packages])
+        subprocess.run(["tar", "-x", "-C", root], input=archive, check=True)
+        compileall.compile_dir(root, quiet=1)
+        return os.pathsep.join(str(root / package) for package in packages)
 
     def _local(self, data):
         """A folder with one checkpoint, whose files are the data."""
@@ -109,10 +121,13 @@ class Bench:
         return uri
 
     def command(self, tool, work, source, destination):
-        if tool == "boto3":
-            return [sys.executable, HERE / "boto3_loop.py", source, destination]
-        if tool == "mpiflow":
-            return [MPIFLOW, *(["checkpoints", "collect"] if work == "upload" else ["stage"]), source, destination]
+        if tool in PEERS:
+            python = self.options.obstore_python if tool == "obstore" else sys.executable
+            return [python, HERE / "peers" / PEERS[tool], source, destination]
+        if tool != "s5cmd":
+            packages = ["env", f"PYTHONPATH={self.baselines[tool]}"] if tool in self.baselines else []
+            verb = ["checkpoints", "collect"] if work == "upload" else ["stage"]
+            return [*packages, MPIFLOW, *verb, source, destination]
         verb = "sync" if work == "nothing changed" else "cp"
         paths = [f"{source}/", destination] if work == "upload" else [f"{source}*", f"{destination}/"]
         return [self.options.s5cmd, "--log", "error", verb, *paths]
@@ -153,11 +168,13 @@ class Bench:
             for page in list(pages):
                 sizes += [item["Size"] for item in page["Contents"] if item["Key"].endswith(".bin")]
                 client.delete_objects(Bucket=BUCKET, Delete={"Objects": [{"Key": i["Key"]} for i in page["Contents"]]})
+            for deleted in self.trash.glob("*"):  # MinIO frees these minutes later, too late for a store in memory.
+                shutil.rmtree(deleted, ignore_errors=True)
         if sizes != [data.size] * data.count:
             sys.exit(f"{destination} does not hold {data}")
 
     def speed(self, case, slow):
-        data, tools = case.data.scaled(self.options.scale), self.options.tools
+        data, tools = case.data.scaled(self.options.scale), self.tools
         costs = {tool: [] for tool in tools}
         for turn in range(self.options.repeat):
             for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
@@ -165,7 +182,7 @@ class Bench:
         median = {tool: Cost(*map(statistics.median, zip(*runs, strict=True))) for tool, runs in costs.items()}
         ratio = f"{median['mpiflow'].wall / median['s5cmd'].wall:.2f}" if {"mpiflow", "s5cmd"} <= set(tools) else "-"
         title = f"{case.work} {data}{', +20 ms' if case.delayed else ''}"
-        row(title, *(median.get(tool, "-") for tool in TOOLS), ratio, case.target, f"{os.getloadavg()[0]:.1f}")
+        row(title, *median.values(), ratio, case.target, f"{os.getloadavg()[0]:.1f}")
 
     def kill(self, work, data):
         """SIGKILL once half of the bytes have passed the proxy, then count what a second run sends through it."""
@@ -215,15 +232,19 @@ def parse_options():
     parser.add_argument("--scale", type=float, default=1, help="shrink or grow the data by this factor")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each tool; the median is shown")
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--baseline", nargs="+", default=[], metavar="REV", help="also time these git revisions")
     parser.add_argument("--folder", help="where the data goes; default: the temporary folder")
     parser.add_argument("--store-folder", help="where MinIO keeps its data, such as /dev/shm; default: --folder")
     parser.add_argument("--s5cmd", default=shutil.which("s5cmd") or Path.home() / ".cache/mpiflow-s5cmd/bin/s5cmd")
+    parser.add_argument("--obstore-python", default=HERE.parent / ".venvs/obstore/bin/python")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()!r}; choose from {', '.join(CASES)}")
     options.cases = options.cases or CASES
     if "s5cmd" in options.tools and set(options.cases) & set(SPEED) and not shutil.which(options.s5cmd):
         parser.error("s5cmd is not installed: put it (conda-forge: s5cmd) on PATH, or give --s5cmd")
+    if "obstore" in options.tools and set(options.cases) & set(SPEED) and not shutil.which(options.obstore_python):
+        parser.error("obstore has no environment: run `make bench-transfers`, or give --obstore-python")
     needed = (36 if "one-file" in options.cases else 12) * options.scale
     if shutil.disk_usage(options.folder or tempfile.gettempdir()).free < needed * GIB:
         parser.error(f"these cases need {needed:.0f} GiB of free disk: give --folder or --scale")
@@ -245,12 +266,12 @@ def main():
             Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mpiflow-bench-", dir=parent)))
             for parent in (options.folder, options.store_folder or options.folder)
         )
-        bench = Bench(folder, stack.enter_context(running_minio(store)), options)
+        bench = Bench(folder, store, stack.enter_context(running_minio(store)), options)
         machine()
         if names := [name for name in SPEED if name in options.cases]:
             slow = stack.enter_context(delayed(bench.minio.endpoint, 0.020)).endpoint
             caption = f"Wall s / CPU s / peak MiB, median of {options.repeat}:"
-            table(caption, "Work", "mpiflow", "s5cmd", "boto3 loop", "Times s5cmd", "Target", "Load")
+            table(caption, "Work", *bench.tools, "Times s5cmd", "Target", "Load")
             for name in names:
                 bench.speed(SPEED[name], slow)
         if "kill" in options.cases:
