@@ -139,7 +139,7 @@ class Bench:
         measured = [sys.executable, "-S", "-c", MEASURE, *map(str, command)]
         done = subprocess.run(measured, env=self.environment(endpoint), capture_output=True, text=True)
         if done.returncode:
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+            sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr}")
         wall, cpu, memory = map(float, done.stdout.split())
         return Cost(wall, cpu, memory * (1 if sys.platform == "darwin" else KIB))
 

@@ -1,4 +1,4 @@
-"""The digests that sources offer, and how to compute each over a stream of bytes."""
+"""The checksums that sources offer, computed over a stream of bytes."""
 
 import base64
 import hashlib
@@ -17,10 +17,10 @@ class Hasher(Protocol):
 
 
 class Checksum(NamedTuple):
-    """A digest that a source vouches for. With `parts`, it is the digest of the digests of parts of those sizes."""
+    """A source's digest of a file. With `parts`, it is the digest of the digests of parts of those sizes."""
 
     name: str
-    """What the manifest calls it."""
+    """As recorded in the manifest."""
     algorithm: str
     value: str
     """In hex."""
@@ -29,7 +29,7 @@ class Checksum(NamedTuple):
 
 @cache
 def _crc_function(algorithm: str) -> Callable[[bytes, int], int]:
-    """boto3 gives every object a CRC32, the one CRC that awscrt computes without the CPU's help."""
+    """boto3 gives every object a CRC32, the one CRC that awscrt computes without hardware acceleration."""
     if algorithm == "crc32":
         with suppress(ImportError):
             from zlib_ng.zlib_ng import crc32
@@ -84,7 +84,7 @@ def base64_to_hex(text: str) -> str | None:
 
 
 class Verifier:
-    """Computes a file's SHA-256 and, in the same pass, whatever its source offers."""
+    """Computes a file's SHA-256 and, in the same pass, its source's checksum."""
 
     def __init__(self, check: Checksum | None, size: int) -> None:
         self.check = check

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -11,18 +11,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 STREAMS = 16
-"""How many parts of large files move at once."""
+"""How many parts of large files are transferred at once."""
 
 _current = threading.local()
 
 
 class Stopped(Exception):
-    """Another thread of the crew has failed."""
+    """Another thread of the pool has failed."""
 
 
 def pause(seconds: float) -> None:
-    """Sleep, unless this thread's crew stops first."""
-    pool: ThreadPool | None = getattr(_current, "crew", None)
+    """Sleep, unless this thread's pool stops first."""
+    pool: ThreadPool | None = getattr(_current, "pool", None)
     if pool is None:
         time.sleep(seconds)
     elif pool.stop.wait(seconds):
@@ -30,7 +30,7 @@ def pause(seconds: float) -> None:
 
 
 class ThreadPool:
-    """The threads of one transfer. They are daemons, so Ctrl-C does not wait for a silent server."""
+    """The threads of one transfer. Unlike ThreadPoolExecutor's they are daemons, so Ctrl-C does not wait for them."""
 
     def __init__(self) -> None:
         self.stop = threading.Event()
@@ -57,7 +57,7 @@ class ThreadPool:
                     self.stop.set()
 
         try:
-            for future in [self._start(drain) for _ in range(min(threads, len(items)))]:
+            for future in [_start(drain, self) for _ in range(min(threads, len(items)))]:
                 future.result()
         except BaseException:
             self.stop.set()
@@ -67,8 +67,8 @@ class ThreadPool:
         self.check()
         return results
 
-    def ahead(self, work: Callable[[T], R], items: Iterable[T], window: int) -> Generator[R, None, None]:
-        """The results of `work` in order, with up to `window` items under way. No thread outlives the generator."""
+    def ordered(self, work: Callable[[T], R], items: Iterable[T], window: int) -> Generator[R, None, None]:
+        """The results of `work` in order, with up to `window` items in flight. No thread outlives the generator."""
         pending: deque[Future[R]] = deque()
         over = threading.Event()
 
@@ -79,7 +79,7 @@ class ThreadPool:
                         raise Stopped
                     return work(item)
 
-            return self._start(stream)
+            return _start(stream, self)
 
         try:
             for item in items:
@@ -93,15 +93,25 @@ class ThreadPool:
             for future in pending:
                 future.exception()
 
-    def _start(self, work: Callable[[], R]) -> "Future[R]":
-        future: Future[R] = Future()
 
-        def run() -> None:
-            _current.pool = self
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
+def prefetch(items: Iterator[T]) -> Iterator[T]:
+    """The same items, none of which may be None. A thread gets the next while the caller works on one."""
+    item = next(items, None)
+    while item is not None:
+        following = _start(lambda: next(items, None), getattr(_current, "pool", None))
+        yield item
+        item = following.result()
 
-        threading.Thread(target=run, daemon=True).start()
-        return future
+
+def _start(work: Callable[[], R], pool: ThreadPool | None) -> Future[R]:
+    future: Future[R] = Future()
+
+    def run() -> None:
+        _current.pool = pool
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

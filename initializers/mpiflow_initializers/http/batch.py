@@ -1,8 +1,8 @@
 """Many small requests to one server, from one thread: the fast path for folders of small files.
 
-With a thread for each request, most of the CPU goes to handing the interpreter's lock around and to the HTTP
-library's header parsing. This path knows only the plain case: status 200 with a Content-Length. It gives nothing
-for any other answer, and the caller sends that request through `web`, which retries and explains.
+With a thread for each request, most of the CPU goes to contention for the GIL and to the HTTP
+library's header parsing. This path handles only the plain case: status 200 with a Content-Length. It yields nothing
+for any other response, and the caller sends that request through `HttpClient`, which retries and explains.
 """
 
 import selectors
@@ -10,27 +10,27 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 CONNECTIONS = 64
-LARGEST = 64 * 1024
-"""Of a file. A socket's buffer takes that much, so sending never waits for the server."""
-FEWEST = 16
+MAX_BODY = 64 * 1024
+"""A socket's buffer holds this much, so sending never waits for the server."""
+MIN_REQUESTS = 16
 
-_SILENCE = 10.0
+_TIMEOUT = 10.0
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     headers: dict[str, str]
     """By lower-case name."""
     data: bytes
 
 
-def request_bytes(method: str, target: str, headers: dict[str, str], body: bytes | None) -> bytes:
+def request_bytes(method: str, target: str, headers: Mapping[str, str], body: bytes | None) -> bytes:
     lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
     if body is not None:
         lines.append(f"content-length: {len(body)}")
@@ -41,7 +41,7 @@ def request_bytes(method: str, target: str, headers: dict[str, str], body: bytes
 
 
 class Batch(Generic[T]):
-    """Ends early once more than a few requests have failed, or when the server falls silent."""
+    """Ends early once more than a few requests have failed, or when the server stops responding."""
 
     def __init__(self, connect: Callable[[], socket.socket], items: Iterable[T], encode: Callable[[T], bytes]) -> None:
         self._connect, self._queue, self._encode = connect, deque(items), encode
@@ -49,20 +49,20 @@ class Batch(Generic[T]):
         self._lock = threading.Lock()
         self._connected: list[socket.socket | None] = []
         self._connecting = 0
-        self._allowance = 8.0
-        self._over = False
+        self._error_budget = 8.0
+        self._closed = False
 
-    def answers(self) -> Generator[tuple[T, Answer], None, None]:
+    def responses(self) -> Generator[tuple[T, Response], None, None]:
         for _ in range(min(CONNECTIONS, len(self._queue) // 4 + 1)):
             self._open()
-        heard = time.monotonic()
+        deadline = time.monotonic() + _TIMEOUT
         try:
-            while (self._busy.get_map() or (self._connecting and self._queue)) and time.monotonic() - heard < _SILENCE:
+            while (self._busy.get_map() or (self._connecting and self._queue)) and time.monotonic() < deadline:
                 for key, _ in self._busy.select(0.002 if self._connecting else 1):
-                    if answer := self._receive(key):
-                        yield key.data, answer
-                        heard = time.monotonic()
-                self._adopt()
+                    if response := self._receive(key):
+                        yield key.data, response
+                        deadline = time.monotonic() + _TIMEOUT
+                self._use_new_connections()
         finally:
             self._close()
 
@@ -73,16 +73,16 @@ class Batch(Generic[T]):
             connection = None
             with suppress(OSError):
                 connection = self._connect()
-                connection.settimeout(_SILENCE)
+                connection.settimeout(_TIMEOUT)
             with self._lock:
                 self._connected.append(connection)
-                if self._over and connection:
+                if self._closed and connection:
                     connection.close()
 
         self._connecting += 1
         threading.Thread(target=connect, daemon=True).start()
 
-    def _adopt(self) -> None:
+    def _use_new_connections(self) -> None:
         with self._lock:
             connected, self._connected = self._connected, []
         for connection in connected:
@@ -102,24 +102,24 @@ class Batch(Generic[T]):
         except (OSError, ValueError):
             self._failed(connection)
 
-    def _receive(self, key: selectors.SelectorKey) -> Answer | None:
+    def _receive(self, key: selectors.SelectorKey) -> Response | None:
         connection = key.fileobj
         assert isinstance(connection, socket.socket)
         try:
-            answer = _read_answer(connection)
+            response = _read_response(connection)
         except (OSError, ValueError, KeyError):
             self._failed(connection)
             return None
-        self._allowance += 0.02
-        if answer.headers.get("connection", "").lower() == "close":
+        self._error_budget += 0.02
+        if response.headers.get("connection", "").lower() == "close":
             self._drop(connection)
         else:
             self._send_next(connection)
-        return answer
+        return response
 
     def _failed(self, connection: socket.socket) -> None:
-        self._allowance -= 1
-        if self._allowance < 0:
+        self._error_budget -= 1
+        if self._error_budget < 0:
             self._queue.clear()
         self._drop(connection)
 
@@ -132,7 +132,7 @@ class Batch(Generic[T]):
     def _close(self) -> None:
         self._queue.clear()
         with self._lock:
-            self._over = True
+            self._closed = True
             idle = [connection for connection in self._connected if connection]
         for connection in [*idle, *(key.fileobj for key in self._busy.get_map().values())]:
             assert isinstance(connection, socket.socket)
@@ -140,22 +140,22 @@ class Batch(Generic[T]):
         self._busy.close()
 
 
-def _read_answer(connection: socket.socket) -> Answer:
-    data = _more(connection)
-    while b"\r\n\r\n" not in data and len(data) < LARGEST:
-        data += _more(connection)
+def _read_response(connection: socket.socket) -> Response:
+    data = _recv(connection)
+    while b"\r\n\r\n" not in data and len(data) < MAX_BODY:
+        data += _recv(connection)
     head, _, body = data.partition(b"\r\n\r\n")
     status, *lines = head.decode("latin-1").split("\r\n")
     headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     length = int(headers["content-length"])
-    if not status.startswith("HTTP/1.1 200") or "transfer-encoding" in headers or not len(body) <= length <= LARGEST:
+    if not status.startswith("HTTP/1.1 200") or "transfer-encoding" in headers or not len(body) <= length <= MAX_BODY:
         raise ValueError(status)
     while len(body) < length:
-        body += _more(connection, length - len(body))
-    return Answer(headers, body)
+        body += _recv(connection, length - len(body))
+    return Response(headers, body)
 
 
-def _more(connection: socket.socket, most: int = LARGEST) -> bytes:
+def _recv(connection: socket.socket, most: int = MAX_BODY) -> bytes:
     if data := connection.recv(most):
         return data
     raise ConnectionResetError

@@ -24,8 +24,8 @@ Response = urllib3.BaseHTTPResponse
 CONNECTIONS = 64
 REDIRECTS = (301, 302, 303, 307, 308)
 RETRIED = (408, 429, 500, 502, 503, 504, *range(520, 525))
-POLICY = "From a pod, a NetworkPolicy may block it."
-_LONGEST_WAIT = 310
+NETWORK_POLICY_HINT = "From a pod, a NetworkPolicy may block it."
+_MAX_WAIT = 310
 """The Hub's quota is for five minutes at a time."""
 _CA_SETTINGS = ("MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
@@ -40,7 +40,7 @@ class Options(NamedTuple):
 
 
 class HttpClient:
-    """Connections for one store or source. With `allowed`, no request leaves for a host that it refuses."""
+    """Connections for one store or source. With `allowed`, requests go only to the hosts that it accepts."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class HttpClient:
             raise self._explain(origin, error) from error
         if response.status in RETRIED:
             discard(response)
-            raise self._busy(origin, response)
+            raise self._overloaded(origin, response)
         self._answered.add(origin)
         return response
 
@@ -90,7 +90,7 @@ class HttpClient:
     def follow(
         self, url: str, headers: Mapping[str, str], tokens: Mapping[str, str], leave_host: bool = True
     ) -> tuple[str, Response]:
-        """As `get`, with the last address. Unless `leave_host`, a redirect to another host is the answer."""
+        """As `get`, with the final URL. Unless `leave_host`, a redirect to another host is returned, not followed."""
         for _ in range(10):
             token = tokens.get(host_of(url))
             response = self.send("GET", url, {**headers, "Authorization": f"Bearer {token}"} if token else headers)
@@ -113,19 +113,20 @@ class HttpClient:
             while chunk := response.read(CHUNK, decode_content=False):
                 yield chunk
         except exceptions.HTTPError as error:
-            raise self.cut(url) from error
+            message = f"The connection to {host_of(url)} broke during the transfer. Run again to continue from there."
+            raise self.transient(message) from error
         finally:
             discard(response)
 
     def content(self, response: Response, url: str) -> bytes:
         return b"".join(self.chunks(response, url))
 
-    def dialler(self, origin: str) -> Callable[[], socket.socket] | None:
-        """How to open a bare connection to a server, unless the way there is through a proxy."""
+    def dialer(self, origin: str) -> Callable[[], socket.socket] | None:
+        """A function that opens a socket to the server. None if a proxy is in between."""
         parts = urlsplit(origin)
         if self._proxy(origin):
             return None
-        trust = self._trust if parts.scheme == "https" else None
+        trust = self._ssl_context if parts.scheme == "https" else None
 
         def dial() -> socket.socket:
             connection = socket.create_connection((parts.hostname, parts.port or (443 if trust else 80)), timeout=10)
@@ -134,11 +135,7 @@ class HttpClient:
 
         return dial
 
-    def cut(self, url: str) -> Transient:
-        message = f"The connection to {host_of(url)} broke during the transfer. Run again to continue from there."
-        return self.fault(message)
-
-    def fault(self, message: str) -> Transient:
+    def transient(self, message: str) -> Transient:
         return Transient(message, self._patience or 60)
 
     def _timeouts(self, origin: str) -> urllib3.Timeout:
@@ -150,12 +147,12 @@ class HttpClient:
             connect=self._options.connect_timeout or connect, read=self._options.read_timeout or read
         )
 
-    def _busy(self, origin: str, response: Response) -> Transient:
+    def _overloaded(self, origin: str, response: Response) -> Transient:
         reset = _quota_reset(response)
-        after = min(max(reset, _retry_after(response)), _LONGEST_WAIT)
+        after = min(max(reset, _retry_after(response)), _MAX_WAIT)
         cause = "is limiting requests" if response.status == 429 else "is failing or overloaded"
         # Others may share the quota, and spend the next one too.
-        asked = 4 * _LONGEST_WAIT if reset else min(after * 5, 600)
+        asked = 4 * _MAX_WAIT if reset else min(after * 5, 600)
         patience = self._patience or max(60 if origin in self._answered else 15, asked)
         return Transient(f"{origin} {cause} (HTTP {response.status}). Try again later.", patience, after)
 
@@ -171,10 +168,11 @@ class HttpClient:
                 return MpiflowError(f"{origin} does not speak TLS. If it is a plain HTTP server, write http://.")
         reason = getattr(causes[-1], "strerror", None) or str(causes[-1])
         if origin in self._answered:
-            return self.fault(f"Lost the connection to {origin} ({reason}). Run again to continue from there. {POLICY}")
+            message = f"Lost the connection to {origin} ({reason}). Run again to continue from there."
+            return self.transient(f"{message} {NETWORK_POLICY_HINT}")
         route = " through the proxy" if isinstance(error, exceptions.ProxyError) else ""
         message = f"Cannot reach {origin}{route} ({reason}). Check the address, the network and the proxy variables."
-        return Transient(f"{message} {POLICY}", self._patience or 3)
+        return Transient(f"{message} {NETWORK_POLICY_HINT}", self._patience or 3)
 
     def _connect(self, origin: str) -> tuple[urllib3.HTTPConnectionPool, bool]:
         if self._allowed and not self._allowed(origin):
@@ -193,7 +191,7 @@ class HttpClient:
 
     def _manager(self, origin: str) -> tuple[urllib3.PoolManager, bool]:
         proxy = self._proxy(origin)
-        trust = self._trust if "https:" in (origin[:6], (proxy or "")[:6]) else None
+        trust = self._ssl_context if "https:" in (origin[:6], (proxy or "")[:6]) else None
         checks = ssl.CERT_REQUIRED if self._options.verify else ssl.CERT_NONE
         if not proxy:
             return urllib3.PoolManager(maxsize=CONNECTIONS, ssl_context=trust, cert_reqs=checks), False
@@ -214,8 +212,8 @@ class HttpClient:
         return _proxy_for(origin) if given is None else given.get(urlsplit(origin).scheme)
 
     @cached_property
-    def _trust(self) -> ssl.SSLContext:
-        """The system's authorities, and those that any of the usual settings names."""
+    def _ssl_context(self) -> ssl.SSLContext:
+        """The system's CAs, and those that any of the usual settings names."""
         context = ssl.create_default_context()
         if not self._options.verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -233,7 +231,7 @@ class HttpClient:
 
 
 def discard(response: Response) -> None:
-    """Give the connection back: open if little or nothing is left to read, else closed."""
+    """Return the connection to its pool: open if little or nothing is left to read, else closed."""
     left = response.length_remaining
     if left is not None and left <= 16384:
         response.drain_conn()
@@ -249,7 +247,7 @@ def _retry_after(response: Response) -> float:
 
 
 def _quota_reset(response: Response) -> float:
-    """The Hub names no Retry-After, but says in the RateLimit header when a spent quota is renewed."""
+    """The Hub sends no Retry-After, but says in the RateLimit header when a spent quota resets."""
     if response.status != 429 or "ratelimit" not in response.headers:
         return 0
     from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]

@@ -1,22 +1,27 @@
-"""The strongest digest that S3 offers for an object."""
+"""The strongest checksum that S3 offers for an object."""
 
 import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from mpiflow_initializers.checksums import Checksum, base64_to_hex
 from mpiflow_initializers.credentials import Credentials
-from mpiflow_initializers.s3.bucket import Bucket, Strings, etag_of
 from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
+
+if TYPE_CHECKING:  # The URL source needs no botocore.
+    from mpiflow_initializers.s3.bucket import Bucket
 
 _STRONGEST_FIRST = ("sha256", "sha1", "crc64nvme", "crc32c", "crc32")
 _MD5 = re.compile(r"[0-9a-f]{32}")
 
 
-def asking(bucket: Bucket) -> dict[str, str]:
-    """The header that makes a store tell its checksums."""
-    return {"x-amz-checksum-mode": "ENABLED"} if bucket.tells_checksums else {}
+def etag_of(text: str | None) -> str:
+    return (text or "").removeprefix("W/").strip('"')
 
 
-def offered(bucket: Bucket, key: str, size: int, headers: Strings, exact: bool = False) -> Checksum | None:
+def stored_checksum(
+    bucket: "Bucket", key: str, size: int, headers: Mapping[str, str], exact: bool = False
+) -> Checksum | None:
     """From the headers of a HEAD or of a whole GET. Unless `exact`, parts are taken to be as large as the first."""
     etag = etag_of(headers.get("etag"))
     for algorithm in _STRONGEST_FIRST:
@@ -29,11 +34,11 @@ def offered(bucket: Bucket, key: str, size: int, headers: Strings, exact: bool =
             return Checksum(f"s3-{algorithm}", algorithm, value)
         if parts := _part_sizes(bucket, key, etag, size, int(count), exact):
             return Checksum(f"s3-composite-{algorithm}", algorithm, value, parts)
-    return etag_check(headers, bucket.credentials)
+    return md5_etag(headers, bucket.credentials)
 
 
-def etag_check(headers: Strings, credentials: Credentials) -> Checksum | None:
-    """An ETag is no MD5 for multipart uploads, nor under KMS or customer keys."""
+def md5_etag(headers: Mapping[str, str], credentials: Credentials) -> Checksum | None:
+    """An ETag is not an MD5 for multipart uploads, nor under KMS or customer keys."""
     etag = etag_of(headers.get("etag"))
     is_md5 = (
         _MD5.fullmatch(etag) is not None
@@ -44,12 +49,12 @@ def etag_check(headers: Strings, credentials: Credentials) -> Checksum | None:
     return Checksum("etag-md5", "md5", etag) if is_md5 else None
 
 
-def _part_sizes(bucket: Bucket, key: str, etag: str, size: int, count: int, exact: bool) -> tuple[int, ...]:
-    """Empty if the store does not tell."""
+def _part_sizes(bucket: "Bucket", key: str, etag: str, size: int, count: int, exact: bool) -> tuple[int, ...]:
+    """Empty if the store does not report them."""
 
     def size_of(number: int) -> tuple[int, int]:
-        reply = bucket.call("HEAD", key, {"partNumber": str(number)}, {"if-match": f'"{etag}"'})
-        return number, int(reply.headers["content-length"])
+        headers, _ = bucket.fetch("HeadObject", Key=key, PartNumber=number, IfMatch=f'"{etag}"')
+        return number, int(headers["content-length"])
 
     if count == 1:
         return (size,)

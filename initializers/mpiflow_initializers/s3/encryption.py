@@ -1,9 +1,11 @@
 """Server-side encryption: the headers that ask for it, and which to offer a bucket that demands them."""
 
-from xml.etree.ElementTree import Element
+import re
+from typing import Any
 
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput
+from mpiflow_initializers.s3.errors import Refused
 
 ALGORITHM = "x-amz-server-side-encryption"
 KEY_ID = "x-amz-server-side-encryption-aws-kms-key-id"
@@ -27,11 +29,19 @@ def configured(credentials: Credentials) -> dict[str, str]:
     return {}
 
 
-def candidates(default: Element | None) -> list[dict[str, str]]:
-    """What to try, given the bucket's default encryption if that can be read. Its KMS key is never traded away."""
-    algorithm = None if default is None else default.findtext(".//SSEAlgorithm")
-    if default is not None and algorithm in _KMS:
-        return [_headers(algorithm, default.findtext(".//KMSMasterKeyID"))]
+def may_be_demanded(refusal: Refused) -> bool:
+    """A denied KMS action, such as kms:GenerateDataKey, does not count: another cipher would bypass the key."""
+    if refusal.status == 403:
+        return refusal.code == "AccessDenied" and not re.search(r"kms:[A-Z]", refusal.reason)
+    return refusal.status == 400 and "encrypt" in refusal.reason.lower() and not refusal.code.startswith("KMS")
+
+
+def candidates(bucket_encryption: dict[str, Any]) -> list[dict[str, str]]:
+    """What to try, given the result of GetBucketEncryption, if any. A bucket's KMS key is the only candidate."""
+    for rule in bucket_encryption.get("ServerSideEncryptionConfiguration", {}).get("Rules", []):
+        default = rule.get("ApplyServerSideEncryptionByDefault", {})
+        if default.get("SSEAlgorithm") in _KMS:
+            return [_headers(default["SSEAlgorithm"], default.get("KMSMasterKeyID"))]
     return [_headers(_S3_MANAGED, None), _headers(_KMS[0], None)]
 
 

@@ -1,4 +1,4 @@
-"""Where an S3 store is and who asks, as AWS, OpenShift AI connections and Kubeflow Trainer spell it."""
+"""The endpoint, region and credentials for S3, under the names that AWS, OpenShift AI and Kubeflow Trainer use."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput, MpiflowError
-from mpiflow_initializers.http.client import POLICY, Options
+from mpiflow_initializers.http.client import NETWORK_POLICY_HINT, Options
 from mpiflow_initializers.locations import with_scheme
 
 _AWS = re.compile(r"https://s3(?:\.([a-z]{2}(?:-[a-z]+)+-\d))?\.amazonaws\.com")
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     """None for AWS itself."""
     region: str
     keys: Callable[[], Keys] | None
-    """Gives keys that are valid now. None for unsigned requests."""
+    """Returns current keys, refreshed if need be. None for unsigned requests."""
     addressing_style: str | None
     connection: Options
 
@@ -49,8 +49,8 @@ def configured_endpoint(credentials: Credentials) -> str | None:
     return with_scheme(endpoint) if endpoint else None
 
 
-def settings(credentials: Credentials) -> Settings:
-    """boto3 takes a third of a second to load, so it is asked only for what the variables leave open."""
+def load_settings(credentials: Credentials) -> Settings:
+    """botocore's session is slow to load, so it is created only for what the variables leave open."""
     endpoint = configured_endpoint(credentials)
     region = credentials.get("AWS_REGION", "AWS_DEFAULT_REGION", "REGION")
     anonymous, given, profile, role = _identity(credentials)
@@ -65,7 +65,7 @@ def settings(credentials: Credentials) -> Settings:
             region = region or config.get("region")
             endpoint = endpoint or _endpoint_in(config, session.full_config)
             if role or not (given or anonymous):
-                keys = _chain(session, given, role, endpoint, region)
+                keys = _credential_chain(session, given, role, endpoint, region)
     if aws := _AWS.fullmatch(endpoint or ""):  # Left to the client, which follows a bucket to its region.
         endpoint, region = None, aws[1] or region
     if region in (None, "auto") and not (endpoint and "r2.cloudflarestorage" in endpoint):
@@ -75,10 +75,10 @@ def settings(credentials: Credentials) -> Settings:
 
 
 def _identity(credentials: Credentials) -> _Identity:
-    """The first place that says who asks decides: a secret's key must not be paired with the environment's token."""
+    """The first layer with an identity decides: a secret's key must not be paired with the environment's token."""
     secret, connection, environment = credentials.layers
     for layer in (secret, connection, environment):
-        # The environment's own profile is left to boto3, which ranks it below the environment's other credentials.
+        # The environment's own profile is left to botocore, which ranks it below the environment's other credentials.
         profile = None if layer is environment else layer.get("AWS_PROFILE")
         if layer.flag("MPIFLOW_S3_ANONYMOUS") and credentials.flag("MPIFLOW_S3_ANONYMOUS"):
             return _Identity(anonymous=True)
@@ -129,13 +129,13 @@ def _session(credentials: Credentials, profile: str | None, connection: Options)
     return session
 
 
-def _endpoint_in(profile: dict[str, Any], whole: dict[str, Any]) -> str | None:
-    service = whole.get("services", {}).get(profile.get("services"), {}).get("s3", {})
+def _endpoint_in(profile: dict[str, Any], config: dict[str, Any]) -> str | None:
+    service = config.get("services", {}).get(profile.get("services"), {}).get("s3", {})
     endpoint = service.get("endpoint_url") or profile.get("endpoint_url")
     return with_scheme(endpoint) if endpoint else None
 
 
-def _chain(
+def _credential_chain(
     session: Any, given: Keys | None, role: str | None, endpoint: str | None, region: str | None
 ) -> Callable[[], Keys] | None:
     from botocore import credentials as boto
@@ -144,11 +144,11 @@ def _chain(
     if found is None:
         return None
     if role:
-        place = None if endpoint is None or ".amazonaws.com" in endpoint else endpoint
+        sts = None if endpoint is None or ".amazonaws.com" in endpoint else endpoint
         region = "us-east-1" if region in (None, "auto") else region
 
         def client(service: str, **keys: str) -> Any:
-            return session.create_client(service, region_name=region, endpoint_url=place, **keys)
+            return session.create_client(service, region_name=region, endpoint_url=sts, **keys)
 
         fetcher = boto.AssumeRoleCredentialFetcher(client, found, role)
         found = boto.DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
@@ -168,6 +168,6 @@ def _boto_errors() -> Iterator[None]:
     try:
         yield
     except (ConnectTimeoutError, EndpointConnectionError) as error:
-        raise MpiflowError(f"Cannot get S3 credentials: {error}. Check the network. {POLICY}") from error
+        raise MpiflowError(f"Cannot get S3 credentials: {error}. Check the network. {NETWORK_POLICY_HINT}") from error
     except (BotoCoreError, ClientError, RuntimeError) as error:
         raise MpiflowError(f"Cannot get S3 credentials: {error}. Check the AWS profile or role.") from error

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.locations import HubLocation, Location, S3Location
-from mpiflow_initializers.sources.base import Folders, Source
+from mpiflow_initializers.sources.base import FolderFilter, Source
 
 
-def open_source(location: Location, credentials: Credentials, enter: Folders = lambda _, __: True) -> Source:
+def open_source(location: Location, credentials: Credentials, enter: FolderFilter = lambda _, __: True) -> Source:
     """The origin itself, with no mirror."""
     if isinstance(location, Path):
         from mpiflow_initializers.sources.folder import FolderSource

@@ -1,4 +1,4 @@
-"""What every source offers: one consistent listing, and the bytes of exactly the versions listed."""
+"""The interface of a source: one consistent listing, and the bytes of exactly the versions listed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -12,12 +12,13 @@ from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound
 from mpiflow_initializers.files import is_ours
 
 UNKNOWN_SIZE = -1
+REMEDY = "Restore the file or, if the change was meant, remove that folder's .mpiflow."
 
 Span = tuple[int, int]
-"""From the first byte up to, not including, the second."""
+"""A byte range, with an exclusive end."""
 
-Folders = Callable[[Path, str], bool]
-"""Whether to look inside a folder, given the source's root and the folder's path below it."""
+FolderFilter = Callable[[Path, str], bool]
+"""Whether to descend into a folder, given the source's root and the folder's path below it."""
 
 
 class RangesIgnored(MpiflowError):
@@ -30,9 +31,9 @@ class RemoteFile(NamedTuple):
     version: str
     """Equal versions of a path have equal bytes. Empty if the source cannot tell."""
     key: str
-    """What the source calls the file."""
+    """The file's name at the source."""
     pin: str = ""
-    """What a read must still find, or raise `SourceChanged`."""
+    """A validator such as an ETag. A read raises `SourceChanged` if it finds another."""
     check: Checksum | None = None
     executable: bool = False
 
@@ -40,7 +41,7 @@ class RemoteFile(NamedTuple):
 class Body(NamedTuple):
     chunks: Iterator[bytes]
     check: Checksum | None = None
-    """Known only when the whole file was asked for."""
+    """Known only when the whole file was requested."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,11 @@ class Listing:
     """Pinned, where the source has revisions."""
     files: list[RemoteFile]
     unusable: dict[str, MpiflowError] = field(default_factory=dict)
-    """Paths that cannot be had. Each is an error unless the selection leaves it out."""
+    """Paths that cannot be read. Each is an error unless the selection leaves it out."""
     unlisted: tuple[str, ...] = ()
-    """Files that lie in a published folder without being in its manifest."""
+    """Files in a published folder that its manifest does not list."""
     nested: tuple[str, ...] = ()
-    """Our own files in folders further down."""
+    """mpiflow's own files in subfolders."""
 
     def within(self, path: str) -> "Listing":
         """One folder, or one file, of the listing."""
@@ -77,18 +78,18 @@ class Source(Protocol):
     def listing(self) -> Listing: ...
 
     def read(self, file: RemoteFile, span: Span | None) -> AbstractContextManager[Body]:
-        """One try, of the whole file or of a span. Raises `Transient` for what may pass."""
+        """One try, of the whole file or of a span. Raises `Transient` for errors worth retrying."""
 
     def check(self, file: RemoteFile, exact: bool) -> Checksum | None:
-        """The digest of a file that is read in spans. `exact` spares no request to get it right."""
+        """The checksum of a file that is read in spans. With `exact`, each part's size is requested, not inferred."""
 
     def read_many(self, files: list[RemoteFile]) -> Iterator[tuple[RemoteFile, bytes, Checksum | None]]:
-        """Those of the files that a faster way can bring, if the source has one."""
+        """The fast path for small files, if the source has one. The caller reads those that it leaves out."""
         return iter(())
 
 
-def as_published(listing: Listing, read_manifest: Callable[[], bytes]) -> Listing:
-    """Leave out our own files. If the folder has our manifest, that says what it holds, and vouches for each file."""
+def apply_manifest(listing: Listing, read_manifest: Callable[[], bytes]) -> Listing:
+    """Leave out mpiflow's own files. If the folder has a manifest, that defines its files and their checksums."""
     ours = tuple(file.path for file in listing.files if is_ours(file.path))
     if not ours:
         return listing
@@ -120,6 +121,3 @@ def _by_manifest(listing: Listing, found: dict[str, RemoteFile], record: manifes
     for path in record.extra.get("mirror", {}).get("omitted", ()):
         unusable[path] = NotFound(f"{path} was left out when {record.source} was mirrored. Mirror it, or `exclude` it.")
     return Listing(listing.uri, files, unusable, unlisted=tuple(found))
-
-
-REMEDY = "Restore the file or, if the change was meant, remove that folder's .mpiflow."

@@ -9,11 +9,11 @@ from pathlib import Path
 from mpiflow_initializers import files, manifest
 from mpiflow_initializers.checksums import Checksum
 from mpiflow_initializers.errors import MpiflowError, NotFound, SourceChanged
-from mpiflow_initializers.sources.base import Body, Folders, Listing, RemoteFile, Source, Span, as_published
+from mpiflow_initializers.sources.base import Body, FolderFilter, Listing, RemoteFile, Source, Span, apply_manifest
 
 
 class FolderSource(Source):
-    def __init__(self, root: Path, enter: Folders) -> None:
+    def __init__(self, root: Path, enter: FolderFilter) -> None:
         self._root, self._enter = root, enter
 
     def listing(self) -> Listing:
@@ -27,7 +27,7 @@ class FolderSource(Source):
                 return listing
             for path, status in files.walk(root, self._is_wanted):
                 _add(listing, path, f"{root}/{path}", status)
-            return as_published(listing, (root / manifest.PATH).read_bytes)
+            return apply_manifest(listing, (root / manifest.PATH).read_bytes)
         except OSError as error:
             raise files.explain(error) from error
 

@@ -1,4 +1,4 @@
-"""Range requests, for the sources that speak HTTP."""
+"""Range requests, for the HTTP sources."""
 
 from mpiflow_initializers.http.client import Response
 from mpiflow_initializers.sources.base import RangesIgnored, RemoteFile, Span

@@ -12,10 +12,11 @@ from mpiflow_initializers.errors import MpiflowError, NotFound, SourceChanged
 from mpiflow_initializers.http import client
 from mpiflow_initializers.locations import host_of, redacted, s3_link
 from mpiflow_initializers.retries import retrying
+from mpiflow_initializers.s3.checksums import md5_etag
 from mpiflow_initializers.sources.base import UNKNOWN_SIZE, Body, Listing, RemoteFile, Source, Span
 from mpiflow_initializers.sources.ranges import range_header, require_span
 
-# Strongest first: the manifest's name, the algorithm, the header, and the pattern of its value.
+# Strongest first: the name in the manifest, the algorithm, the header, and the pattern of its value.
 _DIGESTS = (
     ("http-sha256", "sha256", "repr-digest", r"sha-256=:([^:]+):"),
     ("http-sha256", "sha256", "digest", r"(?i)sha-256=([^,\s]+)"),
@@ -41,11 +42,11 @@ class UrlSource(Source):
         return cls(url, credentials.secret.get("MPIFLOW_HTTP_TOKEN", "").strip(), credentials)
 
     def listing(self) -> Listing:
-        """Asks for the first byte, since a presigned URL refuses HEAD."""
+        """Requests the first byte, since a presigned URL refuses HEAD."""
         name = unquote(urlsplit(self._url).path.rpartition("/")[2])
         response = retrying(lambda: self._get({"range": "bytes=0-0"}))
         client.discard(response)
-        if response.status == 416:  # An empty file has no first byte, and the refusal does not describe it.
+        if response.status == 416:  # An empty file has no first byte, and the 416 response does not describe it.
             response = retrying(lambda: self._get({}))
             client.discard(response)
         headers = response.headers
@@ -53,7 +54,7 @@ class UrlSource(Source):
             raise MpiflowError(f"{redacted(self._url)} is a web page or a folder, not a file. Give the file's own URL.")
         size = headers.get("content-length", "") if response.status == 200 else headers.get("content-range", "")
         size = size.rpartition("/")[2]
-        pin, check = _validator(headers), self._offered(headers, whole=response.status == 200)
+        pin, check = _validator(headers), self._checksum(headers, whole=response.status == 200)
         version = f"{hashlib.sha256(redacted(self._url).encode()).hexdigest()[:16]} {pin}" if pin else ""
         if not pin.startswith('"') and version:  # A date does not tell two files behind one path apart.
             version += hashlib.sha256(self._url.encode()).hexdigest()[:16]
@@ -67,7 +68,7 @@ class UrlSource(Source):
             if response.status == 416 or _validator(response.headers) != file.pin:
                 raise SourceChanged(f"{redacted(self._url)} was replaced during the download.")
             require_span(response, span, file)
-            yield Body(self._http.chunks(response, self._url), None if span else self._offered(response.headers, True))
+            yield Body(self._http.chunks(response, self._url), None if span else self._checksum(response.headers, True))
         finally:
             client.discard(response)
 
@@ -88,7 +89,7 @@ class UrlSource(Source):
             raise MpiflowError(f"Access denied to {where}. Renew the link, or give a secret with MPIFLOW_HTTP_TOKEN.")
         raise MpiflowError(f"Cannot download {where}.")
 
-    def _offered(self, headers: Mapping[str, str], whole: bool) -> Checksum | None:
+    def _checksum(self, headers: Mapping[str, str], whole: bool) -> Checksum | None:
         of_this_body = [("http-md5", "md5", "content-md5", r"(\S+)")] if whole else []
         for name, algorithm, header, pattern in (*_DIGESTS, *of_this_body):
             if found := re.search(pattern, headers.get(header, "")):
@@ -96,9 +97,7 @@ class UrlSource(Source):
                 if value:
                     return Checksum(name, algorithm, value)
         if "x-amz-request-id" in headers:
-            from mpiflow_initializers.s3.checksums import etag_check
-
-            return etag_check(headers, self._credentials)
+            return md5_etag(headers, self._credentials)
         return None
 
 

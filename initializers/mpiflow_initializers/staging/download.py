@@ -1,4 +1,4 @@
-"""Bring one file from a source to a scratch name: verified, and continued from the last chunk after a kill."""
+"""Downloads and verifies one file under a temporary name. After a kill it resumes from the last chunk."""
 
 import os
 import struct
@@ -16,7 +16,7 @@ from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
 
 PART = 16 * 1024 * 1024
 JOURNAL = ".parts-v1"
-"""Beside a file that is under way: for each part, how many of its bytes are written, and their CRC."""
+"""The suffix of the record beside a partial file: for each part, the bytes written and their CRC."""
 
 _RECORD = struct.Struct("<QQ")
 _ATTEMPTS = 3
@@ -49,10 +49,10 @@ class Download:
     def _fetch(self, descriptor: int) -> Verifier:
         if self._file.size > files.CHUNK and self._file.version:
             with suppress(RangesIgnored):
-                return self._in_parts(descriptor)
-        return retrying(lambda: self._whole(descriptor))
+                return self._fetch_parts(descriptor)
+        return retrying(lambda: self._fetch_whole(descriptor))
 
-    def _whole(self, descriptor: int) -> Verifier:
+    def _fetch_whole(self, descriptor: int) -> Verifier:
         file = self._file
         with self._source.read(file, None) as body:
             verifier = Verifier(file.check or body.check, file.size)
@@ -62,17 +62,17 @@ class Download:
         if file.size == UNKNOWN_SIZE:
             os.ftruncate(descriptor, verifier.size)
         elif verifier.size < file.size:
-            raise self._short()
+            raise self._too_short()
         return verifier
 
-    def _in_parts(self, descriptor: int) -> Verifier:
-        """Parts arrive side by side. They are hashed in order from the page cache, so memory does not grow."""
+    def _fetch_parts(self, descriptor: int) -> Verifier:
+        """Parts download in parallel. They are hashed in order from the page cache, so memory does not grow."""
         file = self._file
         spans = [(start, min(start + PART, file.size)) for start in range(0, file.size, PART)]
         window = max(2, min(STREAMS, len(spans) // 4))
         verifier = None
         with files.opened(self._target + JOURNAL) as journal:
-            parts = self._pool.ahead(lambda span: self._part(descriptor, journal, span), spans, window)
+            parts = self._pool.ordered(lambda span: self._fetch_part(descriptor, journal, span), spans, window)
             with closing(parts):
                 for span, check in zip(spans, parts, strict=True):
                     verifier = verifier or Verifier(file.check or check or self._source.check(file, False), file.size)
@@ -80,7 +80,7 @@ class Download:
         assert verifier is not None
         return verifier
 
-    def _part(self, descriptor: int, journal: int, span: Span) -> Checksum | None:
+    def _fetch_part(self, descriptor: int, journal: int, span: Span) -> Checksum | None:
         start, end = span
         record = start // PART * _RECORD.size
         position, crc = _recover(descriptor, os.pread(journal, _RECORD.size, record), start)
@@ -96,7 +96,7 @@ class Download:
                     crc.update(chunk)
                     os.pwrite(journal, _RECORD.pack(position - start, crc.value), record)
             if position < end:
-                raise self._short()
+                raise self._too_short()
             return body.check
 
         return retrying(lambda: attempt() if position < end else None, lambda: position)
@@ -117,7 +117,7 @@ class Download:
             self._pool.check()
             verifier.update(chunk)
 
-    def _short(self) -> Transient:
+    def _too_short(self) -> Transient:
         return Transient(f"{self._file.path} is shorter than the {self._file.size} bytes that its source lists.", 3)
 
     def _discard(self) -> None:
@@ -127,7 +127,7 @@ class Download:
 
 
 def save(file: RemoteFile, data: bytes, check: Checksum | None, target: str) -> Arrived | None:
-    """Keep a small file that came in one piece, if it is sound."""
+    """Write a small file from `read_many`, unless it fails its checksum."""
     verifier = Verifier(check, file.size)
     verifier.update(data)
     if not verifier.matches:
@@ -138,7 +138,7 @@ def save(file: RemoteFile, data: bytes, check: Checksum | None, target: str) -> 
 
 
 def _recover(descriptor: int, record: bytes, start: int) -> tuple[int, Crc]:
-    """Where a part goes on. After a power cut the journal may be ahead of the data, which the CRC shows."""
+    """Where a part resumes. After a power cut the journal may be ahead of the data, which the CRC shows."""
     length, expected = _RECORD.unpack(record) if len(record) == _RECORD.size else (0, 0)
     crc, position = Crc("crc64nvme"), start
     for chunk in files.read_span(descriptor, start, start + min(length, PART)):

@@ -1,4 +1,4 @@
-"""What every store offers. Names are relative to the store's root and use `/`."""
+"""The interface of a store. Names are relative to the store's root and use `/`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -10,19 +10,11 @@ from mpiflow_initializers.progress import Progress
 from mpiflow_initializers.thread_pool import ThreadPool
 
 ABSENT = ""
-"""The version of what does not exist."""
+"""The version of a file that does not exist."""
 
 
 class Changed(MpiflowError):
-    """A compare-and-swap lost: another writer came first."""
-
-
-class Refused(MpiflowError):
-    """The store answered with an error."""
-
-    def __init__(self, message: str, status: int = 0, code: str = "", reason: str = "") -> None:
-        super().__init__(message)
-        self.status, self.code, self.reason = status, code, reason
+    """Another writer came first."""
 
 
 class Item(NamedTuple):
@@ -39,13 +31,13 @@ class Blob(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """A local file on its way to a store."""
+    """A local file to upload."""
 
     name: str
     path: Path
     size: int
     executable: bool
-    there: Item | None
+    existing: Item | None
     """What the store has under this name."""
     ours: bool
     """Whether an earlier upload of ours wrote, or began to write, under this name."""
@@ -54,8 +46,9 @@ class Upload(NamedTuple):
 class UploadResult(NamedTuple):
     sha256: str
     checked: str
+    """The name of the checksum that verified the upload."""
     version: str
-    """As `list` gives it."""
+    """As `list` reports it."""
 
 
 class Store(Protocol):
@@ -69,7 +62,7 @@ class Store(Protocol):
         """The names of the folders directly below the root."""
 
     def list(self) -> Iterator[Item]:
-        """Every file below the root, ours included."""
+        """Every file below the root, mpiflow's own included."""
 
     def check_names(self, names: Iterable[str]) -> None:
         """Raises `BadInput` if the store cannot hold a file under one of these names. Nothing is contacted."""
@@ -78,26 +71,26 @@ class Store(Protocol):
         """A small file, or None if there is none."""
 
     def put(self, name: str, data: bytes, expect: str | None = None) -> str:
-        """Write a small file at once and give its version. Raises `Changed` unless it is at the version `expect`."""
+        """Write a small file atomically and return its version. Raises `Changed` if its version is not `expect`."""
 
     def enforces_conditions(self) -> bool:
-        """Whether `put(expect=...)` also holds against a writer at the same instant. Finding out may write."""
+        """Whether `put(expect=...)` also holds against a concurrent writer. Finding out may write."""
 
     def delete(self, names: Iterable[str]) -> None:
-        """Names that do not exist are passed over."""
+        """Names that do not exist are ignored."""
 
     def upload(self, upload: Upload, pool: ThreadPool, progress: Progress) -> UploadResult:
         """Send what the store lacks of a file. Raises `Changed` rather than replace what is not ours."""
 
     def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, UploadResult]:
-        """Send those of the files that a faster way can take, if the store has one."""
+        """The fast path for small files, if the store has one. The caller uploads those that it leaves out."""
 
-    def abandon(self, names: Sequence[str]) -> None:
-        """Drop what unfinished uploads of these large files have left."""
+    def abort_uploads(self, names: Sequence[str]) -> None:
+        """Remove the parts that unfinished uploads of these large files have left."""
 
-    def writing(self) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
         """Keeps other publishers out, where the store has locks."""
 
 
-def in_the_way(uri: str) -> Changed:
+def overwrite_error(uri: str) -> Changed:
     return Changed(f"{uri} exists with other content, and this upload did not write it. Choose another destination.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from mpiflow_initializers import files, manifest
 from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Upload, UploadResult, in_the_way
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Upload, UploadResult, overwrite_error
 from mpiflow_initializers.thread_pool import ThreadPool
 
 
@@ -36,7 +36,7 @@ class FolderStore:
             yield Item(path, status.st_size, files.stamp(status), status.st_mtime)
 
     def check_names(self, names: Iterable[str]) -> None:
-        """A folder takes whatever name a file can have."""
+        """A folder accepts any file name."""
 
     def read(self, name: str) -> Blob | None:
         try:
@@ -50,7 +50,7 @@ class FolderStore:
         if expect is None:
             files.write_atomic(path, data)
         else:
-            with _passing_lock(path.with_name(f".{path.name}.lock")):
+            with _temporary_lock(path.with_name(f".{path.name}.lock")):
                 current = self.read(name)
                 if (current.version if current else ABSENT) != expect:
                     raise Changed(f"{path} was changed by another writer.")
@@ -68,13 +68,13 @@ class FolderStore:
 
     def upload(self, upload: Upload, pool: ThreadPool, progress: Progress) -> UploadResult:
         target = self._path(upload.name)
-        if upload.there and upload.there.size == upload.size:
+        if upload.existing and upload.existing.size == upload.size:
             sha256 = manifest.sha256_of(upload.path)
             if sha256 == manifest.sha256_of(target):
                 progress.kept(upload.size)
-                return UploadResult(sha256, "sha256", upload.there.version)
-        if upload.there and not upload.ours:
-            raise in_the_way(str(target))
+                return UploadResult(sha256, "sha256", upload.existing.version)
+        if upload.existing and not upload.ours:
+            raise overwrite_error(str(target))
         partial = self._partial / hashlib.sha256(os.fsencode(upload.name)).hexdigest()
         files.make_folder(partial.parent)
         sha256 = _copy(upload, partial, pool, progress)
@@ -85,13 +85,13 @@ class FolderStore:
     def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, UploadResult]:
         return {}
 
-    def abandon(self, names: Sequence[str]) -> None:
+    def abort_uploads(self, names: Sequence[str]) -> None:
         shutil.rmtree(self._partial, ignore_errors=True)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         lock = self.root / files.OURS / "upload.lock"
-        with _passing_lock(lock):
+        with _temporary_lock(lock):
             yield
         files.remove_empty_parents(lock, self.root.parent)
 
@@ -102,7 +102,7 @@ class FolderStore:
 
 
 @contextmanager
-def _passing_lock(path: Path) -> Iterator[None]:
+def _temporary_lock(path: Path) -> Iterator[None]:
     """A lock that leaves no file behind."""
     with files.locked(path):
         try:
@@ -112,15 +112,15 @@ def _passing_lock(path: Path) -> Iterator[None]:
 
 
 def _copy(upload: Upload, partial: Path, pool: ThreadPool, progress: Progress) -> str:
-    """Write only the chunks that an earlier try did not leave right."""
+    """Write only the chunks that differ from what an earlier try left."""
     digest, offset = hashlib.sha256(), 0
     mode = files.PROGRAM_MODE if upload.executable else files.FILE_MODE
     with upload.path.open("rb", buffering=0) as source, files.opened(partial, mode=mode) as target:
-        left = os.fstat(target).st_size
+        partial_size = os.fstat(target).st_size
         for chunk in files.read_span(source.fileno(), 0, upload.size):
             pool.check()
             digest.update(chunk)
-            if offset < left and os.pread(target, len(chunk), offset) == chunk:
+            if offset < partial_size and os.pread(target, len(chunk), offset) == chunk:
                 progress.kept(len(chunk))
             else:
                 files.write_at(target, chunk, offset)

@@ -1,15 +1,21 @@
 """A prefix in S3 as a store."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import datetime
+from typing import Any
 
 from mpiflow_initializers import files
+from mpiflow_initializers.checksums import Verifier
+from mpiflow_initializers.http import batch
 from mpiflow_initializers.progress import Progress
-from mpiflow_initializers.s3 import multipart
-from mpiflow_initializers.s3 import upload as s3_upload
-from mpiflow_initializers.s3.bucket import Bucket, check_key, etag_of
-from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Refused, Upload, UploadResult
+from mpiflow_initializers.s3 import multipart, writes
+from mpiflow_initializers.s3.bucket import Bucket, check_key
+from mpiflow_initializers.s3.checksums import etag_of, stored_checksum
+from mpiflow_initializers.s3.errors import PreconditionFailed, Refused
+from mpiflow_initializers.stores.base import ABSENT, Blob, Changed, Item, Upload, UploadResult, overwrite_error
 from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
 
 
@@ -26,14 +32,17 @@ class S3Store:
         return S3Store(self.bucket, self.prefix + name.strip("/"))
 
     def folders(self) -> list[str]:
-        found = (folder for _, folders in self.bucket.pages(self.prefix, "/") for folder in folders)
-        return sorted({folder[len(self.prefix) : -1] for folder in found} - {"", ".mpiflow"})
+        found = (folder for page in self.bucket.pages(self.prefix, "/") for folder in page.prefixes)
+        return sorted({folder[len(self.prefix) : -1] for folder in found} - {"", files.OURS})
 
     def list(self) -> Iterator[Item]:
-        for items, _ in self.bucket.pages(self.prefix):
-            for key, size, version, modified in items:
-                if not key.endswith("/"):  # A console's marker for a folder.
-                    yield Item(key[len(self.prefix) :], size, version, modified)
+        for page in self.bucket.pages(self.prefix):
+            for item in page.objects:
+                if not (key := item["Key"]).endswith("/"):  # A console's marker for a folder.
+                    modified = datetime.fromisoformat(text).timestamp() if (text := item.get("LastModified")) else 0
+                    yield Item(
+                        item["Key"][len(self.prefix) :], item.get("Size", 0), etag_of(item.get("ETag")), modified
+                    )
 
     def check_names(self, names: Iterable[str]) -> None:
         for name in names:
@@ -41,24 +50,24 @@ class S3Store:
 
     def read(self, name: str) -> Blob | None:
         try:
-            reply = self.bucket.call("GET", self.prefix + name)
+            headers, data = self.bucket.fetch("GetObject", Key=self.prefix + name)
         except Refused as refusal:
             if refusal.status == 404:
                 return None
             raise
-        return Blob(reply.data, etag_of(reply.headers.get("etag")))
+        return Blob(data, etag_of(headers.get("etag")))
 
     def put(self, name: str, data: bytes, expect: str | None = None) -> str:
-        # MinIO lets If-Match pass on a missing key, and some stores know no conditions at all, so look first.
+        # MinIO lets If-Match pass on a missing key, and some stores ignore conditions, so read first.
         if expect is not None:
             current = self.read(name)
             if (current.version if current else ABSENT) != expect:
                 raise Changed(f"{self.uri}/{name} was changed by another writer.")
         try:
-            return s3_upload.put(self.bucket, self.prefix + name, data, expect)[1]
-        except s3_upload.Preempted as lost:
+            return writes.put(self.bucket, self.prefix + name, data, expect)[1]
+        except PreconditionFailed as failure:
             current = self.read(name)
-            if lost.repeated and current and current.data == data:  # The first try arrived; its answer did not.
+            if failure.retried and current and current.data == data:  # Only the first response was lost.
                 return current.version
             raise Changed(f"{self.uri}/{name} was changed by another writer.") from None
 
@@ -68,8 +77,8 @@ class S3Store:
 
         def passes(expect: str) -> bool:
             try:
-                s3_upload.put(self.bucket, self.prefix + name, os.urandom(8), expect)
-            except s3_upload.Preempted:
+                writes.put(self.bucket, self.prefix + name, os.urandom(8), expect)
+            except PreconditionFailed:
                 return False
             return True
 
@@ -82,7 +91,7 @@ class S3Store:
         try:
             if passes(ABSENT) or passes("0" * 32):
                 return False
-            # A write whose answer was lost looks refused, but has changed the version.
+            # A write whose response was lost looks refused, but has changed the version.
             return passes(version) or ((blob := self.read(name)) is not None and blob.version != version)
         finally:
             with suppress(Refused):
@@ -91,7 +100,7 @@ class S3Store:
     def delete(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
             try:
-                self.bucket.call("DELETE", self.prefix + name)
+                self.bucket.fetch("DeleteObject", Key=self.prefix + name)
             except Refused as refusal:
                 if refusal.status != 404:
                     raise
@@ -99,17 +108,64 @@ class S3Store:
         ThreadPool().each(remove, tuple(names), STREAMS * 2)
 
     def upload(self, upload: Upload, pool: ThreadPool, progress: Progress) -> UploadResult:
-        return s3_upload.upload(self.bucket, self.prefix + upload.name, upload, pool, progress)
+        key, size = self.prefix + upload.name, upload.size
+        with upload.path.open("rb", buffering=0) as stream:
+            descriptor = stream.fileno()
+            if upload.existing and (same := self._identical(key, descriptor, size)):
+                progress.kept(size)
+                return same
+            if upload.existing and not upload.ours:
+                raise overwrite_error(f"{self.uri}/{upload.name}")
+            expect = upload.existing.version if upload.existing else ABSENT
+            try:
+                if size > multipart.THRESHOLD:
+                    parts = multipart.MultipartUpload(self.bucket, key, upload.path, descriptor, size, pool, progress)
+                    return UploadResult(*parts.run(expect, resume=upload.ours))
+                data = b"".join(files.read_span(descriptor, 0, size))
+                checked, version = writes.put(self.bucket, key, data, expect)
+                progress.moved(len(data))
+                return UploadResult(hashlib.sha256(data).hexdigest(), checked, version)
+            except PreconditionFailed:
+                if same := self._identical(key, descriptor, size):
+                    return same
+                raise overwrite_error(f"{self.uri}/{upload.name}") from None
+
+    def _identical(self, key: str, descriptor: int, size: int) -> UploadResult | None:
+        """The result, if the object's checksum shows that it has the file's content."""
+        headers = writes.head(self.bucket, key)
+        if headers.get("content-length") != str(size):
+            return None
+        etag = etag_of(headers.get("etag"))
+        check = stored_checksum(self.bucket, key, size, headers) or multipart.etag_checksum(etag, size)
+        verifier = Verifier(check, size)
+        for chunk in files.read_span(descriptor, 0, size):
+            verifier.update(chunk)
+        return UploadResult(verifier.sha256, check.name, etag) if verifier.matches else None
 
     def upload_many(self, uploads: Sequence[Upload], progress: Progress) -> dict[str, UploadResult]:
-        return s3_upload.upload_many(self.bucket, self.prefix, uploads, progress)
+        """Small files that the store does not have yet. An earlier `put` has shown which checksum it accepts."""
+        algorithm = writes.CRC if self.bucket.accepts_checksums else writes.MD5
+        condition = "*" if self.bucket.accepts_conditions else None
+        hashes, sent = dict[str, str](), {}
 
-    def abandon(self, names: Sequence[str]) -> None:
-        def abort(name: str) -> None:
-            for upload_id in multipart.open_uploads(self.bucket, self.prefix + name):
-                multipart.abort(self.bucket, self.prefix + name, upload_id)
+        def parameters(file: Upload) -> dict[str, Any]:
+            with open(file.path, "rb", buffering=0) as stream:
+                data = stream.read(file.size)
+            if len(data) != file.size:
+                raise ValueError("short read")
+            hashes[file.name] = hashlib.sha256(data).hexdigest()
+            checksum = writes.checksum_parameter(data, algorithm)
+            return {"Key": self.prefix + file.name, "Body": data, "IfNoneMatch": condition, **checksum}
 
-        ThreadPool().each(abort, names, STREAMS)
+        small = [file for file in uploads if file.size <= batch.MAX_BODY and not file.existing]
+        for file, response in self.bucket.batch("PutObject", small, parameters):
+            if (version := etag_of(response.headers.get("etag"))) and not response.data:
+                sent[file.name] = UploadResult(hashes.pop(file.name), writes.MANIFEST_NAME[algorithm], version)
+                progress.moved(file.size)
+        return sent
 
-    def writing(self) -> AbstractContextManager[None]:
+    def abort_uploads(self, names: Sequence[str]) -> None:
+        ThreadPool().each(lambda name: multipart.abort_all(self.bucket, self.prefix + name), names, STREAMS)
+
+    def lock(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -10,7 +10,7 @@ import pytest
 
 from mpiflow_initializers import manifest
 from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFound, SourceChanged
-from mpiflow_initializers.s3.upload import part_size
+from mpiflow_initializers.s3.multipart import part_size
 from mpiflow_initializers.staging.stage import stage
 from mpiflow_initializers.stores import ABSENT, Changed, open_store
 from mpiflow_initializers.stores.publish import AlreadyPublished, publish, published, unfinished, unpublish
