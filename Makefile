@@ -70,8 +70,7 @@ bench-cluster: .venvs/kfp/ready
 bench-transfers: .venvs/kfp/ready minio
 	@command -v s5cmd >/dev/null || [ -x $(S5CMD)/bin/s5cmd ] || ! command -v micromamba >/dev/null \
 		|| micromamba create --yes --quiet --prefix $(S5CMD) --channel conda-forge s5cmd
-	@[ -d .venvs/obstore ] || $(UV) venv --quiet --python $(PYTHON) .venvs/obstore
-	@$(UV) pip install --quiet --compile-bytecode --python .venvs/obstore obstore==0.12.1 zlib-ng
+	@$(UV) pip install --quiet --compile-bytecode --python $(KFP)/python --target .venvs/obstore obstore==0.12.1
 	@$(KFP)/python benchmarks/transfers.py $(BENCH)
 
 # Without MinIO the S3 tests say that they are skipped.

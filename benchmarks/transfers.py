@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,8 @@ from tables import machine, row, table  # noqa: E402
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 MPIFLOW = str(Path(sys.executable).with_name("mpiflow"))
 PEERS = {"awscrt": "awscrt_client.py", "obstore": "obstore_client.py", "boto3": "boto3_loop.py"}
-TOOLS = ("mpiflow", "s5cmd", *PEERS)
+HYBRID = "mpiflow+obstore"
+TOOLS = ("mpiflow", "s5cmd", *PEERS, HYBRID)
 BUCKET = "bench"
 
 # A child's peak memory starts at its parent's, so a small process stands between the two.
@@ -81,7 +82,7 @@ SPEED = {
     "unchanged": Case("nothing changed", SMALL, True, 1.5),
 }
 GROWTH = {"one-file": Data(1, 10 * GIB), "many-files": Data(100_000, KIB)}
-CASES = (*SPEED, "kill", *GROWTH)
+CASES = (*SPEED, "kill", "damage", *GROWTH)
 
 
 class Bench:
@@ -121,13 +122,19 @@ class Bench:
         return uri
 
     def command(self, tool, work, source, destination):
+        path = self.options.obstore if "obstore" in tool else self.baselines.get(tool, "")
+        python = ["env", f"PYTHONPATH={path}", sys.executable]
         if tool in PEERS:
-            python = self.options.obstore_python if tool == "obstore" else sys.executable
-            return [python, HERE / "peers" / PEERS[tool], source, destination]
+            return [*python, HERE / "peers" / PEERS[tool], source, destination]
         if tool != "s5cmd":
-            packages = ["env", f"PYTHONPATH={self.baselines[tool]}"] if tool in self.baselines else []
-            verb = ["checkpoints", "collect"] if work == "upload" else ["stage"]
-            return [*packages, MPIFLOW, *verb, source, destination]
+            script = HERE / "peers/obstore_in_mpiflow.py" if tool == HYBRID else MPIFLOW
+            return [
+                *python,
+                script,
+                *(["checkpoints", "collect"] if work == "upload" else ["stage"]),
+                source,
+                destination,
+            ]
         verb = "sync" if work == "nothing changed" else "cp"
         paths = [f"{source}/", destination] if work == "upload" else [f"{source}*", f"{destination}/"]
         return [self.options.s5cmd, "--log", "error", verb, *paths]
@@ -144,15 +151,15 @@ class Bench:
         return Cost(wall, cpu, memory * (1 if sys.platform == "darwin" else KIB))
 
     def once(self, tool, work, data, endpoint):
-        """One fresh process, whose result is checked and then removed."""
+        """One fresh process. What it transfers is checked and then removed."""
         source = self.local(data) if work == "upload" else self.stored(data)
         destination = self.new_prefix() if work == "upload" else self.out
-        command = self.command(tool, work, source, destination)
-        if work == "nothing changed":
+        if work == "nothing changed" and not (destination := self.folder / f"unchanged-{tool}").exists():
             self.run(self.command(tool, "download", source, destination), self.minio.endpoint)
         os.sync()
-        cost = self.run(command, endpoint)
-        self.check_and_remove(destination, data)
+        cost = self.run(self.command(tool, work, source, destination), endpoint)
+        if work != "nothing changed":
+            self.check_and_remove(destination, data)
         return cost
 
     def new_prefix(self):
@@ -175,21 +182,23 @@ class Bench:
 
     def speed(self, case, slow):
         data, tools = case.data.scaled(self.options.scale), self.tools
+        if case is not SPEED["download-large"]:
+            tools = [tool for tool in tools if tool != HYBRID]
         costs = {tool: [] for tool in tools}
-        for turn in range(self.options.repeat):
+        for turn in range(self.options.repeat * (3 if case.work == "nothing changed" else 1)):
             for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
                 costs[tool].append(self.once(tool, case.work, data, slow if case.delayed else self.minio.endpoint))
         median = {tool: Cost(*map(statistics.median, zip(*runs, strict=True))) for tool, runs in costs.items()}
         ratio = f"{median['mpiflow'].wall / median['s5cmd'].wall:.2f}" if {"mpiflow", "s5cmd"} <= set(tools) else "-"
         title = f"{case.work} {data}{', +20 ms' if case.delayed else ''}"
-        row(title, *median.values(), ratio, case.target, f"{os.getloadavg()[0]:.1f}")
+        row(title, *(median.get(tool, "-") for tool in self.tools), ratio, case.target, f"{os.getloadavg()[0]:.1f}")
 
-    def kill(self, work, data):
+    def kill(self, tool, work, data):
         """SIGKILL once half of the bytes have passed the proxy, then count what a second run sends through it."""
         total = data.count * data.size
         source = self.local(data) if work == "upload" else self.stored(data)
         destination = self.new_prefix() if work == "upload" else self.out
-        command = self.command("mpiflow", work, source, destination)
+        command = self.command(tool, work, source, destination)
         with delayed(self.minio.endpoint, 0) as proxy:
             env = self.environment(proxy.endpoint)
             process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -197,11 +206,30 @@ class Bench:
                 time.sleep(0.002)
             process.kill()
             process.wait()
-            first = proxy.bytes
         with delayed(self.minio.endpoint, 0) as proxy:
             self.run(command, proxy.endpoint)
-            row(f"{work} {data}", f"{first / total:.0%}", f"{proxy.bytes / total:.0%}", "60%")
+            share = proxy.bytes / total
         self.check_and_remove(destination, data)
+        return f"{share:.0%}"
+
+    def damage(self, tool):
+        """Download small files through a proxy that flips one bit of one of them, once."""
+        from support.fault_servers import Server, flipped, forwarding_to
+
+        def flip_once(request, answer):
+            reply = answer(request)
+            if request.method == "GET" and request.path.endswith("000000.bin"):
+                reply.body, proxy.fault = flipped(reply.body), None
+            return reply
+
+        data, file = SMALL.scaled(0), "step-1/000/000000.bin"
+        command = self.command(tool, "download", self.stored(data), self.out)
+        with closing(Server(forwarding_to(self.minio.endpoint))) as proxy:
+            proxy.fault = flip_once
+            failed = subprocess.run(command, env=self.environment(proxy.url), capture_output=True).returncode
+        intact = not failed and (self.out / file).read_bytes() == (self.local(data) / file).read_bytes()
+        shutil.rmtree(self.out)
+        return "fails" if failed else "repairs it" if intact else "**keeps it**"
 
     def growth(self, largest):
         """At a tenth of the size and at the whole. The download reads what the upload wrote."""
@@ -236,15 +264,15 @@ def parse_options():
     parser.add_argument("--folder", help="where the data goes; default: the temporary folder")
     parser.add_argument("--store-folder", help="where MinIO keeps its data, such as /dev/shm; default: --folder")
     parser.add_argument("--s5cmd", default=shutil.which("s5cmd") or Path.home() / ".cache/mpiflow-s5cmd/bin/s5cmd")
-    parser.add_argument("--obstore-python", default=HERE.parent / ".venvs/obstore/bin/python")
+    parser.add_argument("--obstore", type=Path, default=HERE.parent / ".venvs/obstore", help="where it is installed")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()!r}; choose from {', '.join(CASES)}")
     options.cases = options.cases or CASES
     if "s5cmd" in options.tools and set(options.cases) & set(SPEED) and not shutil.which(options.s5cmd):
         parser.error("s5cmd is not installed: put it (conda-forge: s5cmd) on PATH, or give --s5cmd")
-    if "obstore" in options.tools and set(options.cases) & set(SPEED) and not shutil.which(options.obstore_python):
-        parser.error("obstore has no environment: run `make bench-transfers`, or give --obstore-python")
+    if {"obstore", HYBRID} & set(options.tools) and not (options.obstore / "obstore").is_dir():
+        parser.error("obstore is not installed: run `make bench-transfers`, or give --obstore")
     needed = (36 if "one-file" in options.cases else 12) * options.scale
     if shutil.disk_usage(options.folder or tempfile.gettempdir()).free < needed * GIB:
         parser.error(f"these cases need {needed:.0f} GiB of free disk: give --folder or --scale")
@@ -274,10 +302,15 @@ def main():
             table(caption, "Work", *bench.tools, "Times s5cmd", "Target", "Load")
             for name in names:
                 bench.speed(SPEED[name], slow)
+        libraries = [tool for tool in ("mpiflow", "awscrt", "obstore") if tool in options.tools]
         if "kill" in options.cases:
-            table("Killed half-way:", "Work", "Before the kill", "After it", "Target")
+            data = LARGE.scaled(options.scale)
+            table("Share of the data that a second run moves after a kill half-way:", "Work", *libraries, "Target")
             for work in ("download", "upload"):
-                bench.kill(work, LARGE.scaled(options.scale))
+                row(f"{work} {data}", *(bench.kill(tool, work, data) for tool in libraries), "60%")
+        if "damage" in options.cases:
+            table("A download in which one bit is flipped:", *libraries)
+            row(*map(bench.damage, libraries))
         if names := [name for name in GROWTH if name in options.cases]:
             caption = "mpiflow as the work grows, wall s / CPU s / peak MiB (target: under 300 MiB, and linear):"
             table(caption, "Data", "Upload", "Download", "Nothing changed")

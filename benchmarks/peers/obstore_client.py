@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 from collections import deque
 
 from common import REQUESTS, UPLOAD_PART, Sink, is_present, run, sha256_of
@@ -70,3 +71,4 @@ async def upload(bucket, files):
 
 if __name__ == "__main__":
     asyncio.run(run(download, upload))
+    os._exit(0)  # obstore can abort the process while the interpreter shuts down.

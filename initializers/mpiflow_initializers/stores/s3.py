@@ -40,9 +40,7 @@ class S3Store:
             for item in page.objects:
                 if not (key := item["Key"]).endswith("/"):  # A console's marker for a folder.
                     modified = datetime.fromisoformat(text).timestamp() if (text := item.get("LastModified")) else 0
-                    yield Item(
-                        item["Key"][len(self.prefix) :], item.get("Size", 0), etag_of(item.get("ETag")), modified
-                    )
+                    yield Item(key[len(self.prefix) :], item.get("Size", 0), etag_of(item.get("ETag")), modified)
 
     def check_names(self, names: Iterable[str]) -> None:
         for name in names:
