@@ -80,7 +80,9 @@ def download(bucket, prefix, folder):
         finish()
 
 
-def upload(bucket, files):
+def upload(bucket, prefix, files):
+    for key, _, _ in objects(bucket, prefix):
+        del files[key]
     pending, large = [], []
     for key, path in files.items():
         size, target = path.stat().st_size, f"/{bucket}/{quote(key)}"

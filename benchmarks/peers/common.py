@@ -57,4 +57,4 @@ def run(download, upload):
         return download(*source.removeprefix("s3://").split("/", 1), Path(destination))
     bucket, prefix = destination.removeprefix("s3://").split("/", 1)
     files = (path for path in Path(source).rglob("*") if path.is_file())
-    return upload(bucket, {f"{prefix}{path.relative_to(source)}": path for path in files})
+    return upload(bucket, prefix, {f"{prefix}{path.relative_to(source)}": path for path in files})

@@ -53,7 +53,7 @@ async def download(bucket, prefix, folder):
     await each(fetch, await store.list(prefix).collect_async())
 
 
-async def upload(bucket, files):
+async def upload(bucket, prefix, files):
     """obstore has no conditional multipart upload, so only small files are written with If-None-Match."""
     store = connect(bucket)
 
@@ -66,7 +66,7 @@ async def upload(bucket, files):
             hashlib.sha256(data := path.read_bytes())
             await store.put_async(key, data, mode="create")
 
-    await each(send, files)
+    await each(send, files.keys() - {item["path"] for item in await store.list(prefix).collect_async()})
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ class Reply:
 
 
 class Server(ThreadingHTTPServer):
-    """Answers with `answer(request)`. A test may set `fault(request, answer)` to stand in between."""
+    """Answers with `answer(request)`. A test may set `fault(request, answer)` to intercept requests."""
 
     request_queue_size = 256
 
@@ -110,7 +110,7 @@ def s3_error(status, code, message="injected"):
 
 
 def ignoring_conditions(request, answer):
-    """A store that knows no conditional writes."""
+    """A store that ignores conditional writes."""
     if request.method in ("PUT", "POST"):
         request.headers.pop("if-match", None)
         request.headers.pop("if-none-match", None)

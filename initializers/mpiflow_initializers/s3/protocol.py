@@ -94,9 +94,11 @@ def parse(operation: str, headers: Headers, body: bytes, only: Iterable[str] = (
 def parse_error(body: bytes) -> dict[str, str]:
     """The fields of an error response, such as Code and Message. Empty if it is not S3's."""
     parsed = _PARSER.parse({"status_code": 400, "headers": {}, "body": body.strip()}, None)
-    fields = parsed["Error"] | parsed  # Under a namespace they are at the top level.
-    made_up = fields.get("Code") == "400"
-    return {} if made_up else {name: value for name, value in fields.items() if value and isinstance(value, str)}
+    fields = parsed["Error"] if isinstance(parsed["Error"], dict) else {}
+    if fields.get("Code") == "400":  # botocore's stand-in for a body that is not XML.
+        return {}
+    fields |= parsed  # Under a namespace they are at the top level.
+    return {name: value for name, value in fields.items() if value and isinstance(value, str)}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Who asks, through what, and what each refusal says."""
+"""Credentials, endpoints, CAs and proxies, and the message for each wrong setting."""
 
 import json
 import socket
@@ -59,10 +59,10 @@ def test_a_public_bucket_needs_no_keys_and_a_private_one_says_so(put, minio, buc
     assert contents(dest) == FILES
 
 
-def test_expiring_credentials_of_a_profile_are_renewed_underway(
+def test_expiring_credentials_of_a_profile_are_renewed_during_a_transfer(
     put, proxy, minio, dest, tmp_path, no_keys, monkeypatch
 ):
-    """Each set is about to expire, so boto3's chain must ask the program again for each request."""
+    """Each set is about to expire, so botocore's chain must ask the program again for each request."""
     sts = minio.connect("sts")
     issued = [sts.assume_role(RoleArn="arn:x:y:z:::role/any", RoleSessionName="test")["Credentials"] for _ in range(3)]
     for index, keys in enumerate(issued):

@@ -13,7 +13,7 @@ from support.minio import KMS_KEY
 
 LARGE = {"weights": noise(9 * MIB)}
 FILES = {f"n/{index}": b"%d" % index for index in range(20)} | LARGE
-"""Enough to take every way up: single writes, a batch, and parts."""
+"""Enough to use every upload path: single writes, a batch, and parts."""
 
 SSE, SSE_KEY = "x-amz-server-side-encryption", "x-amz-server-side-encryption-aws-kms-key-id"
 PROLOGUE = b'<?xml version="1.0" encoding="UTF-8"?>\n   '
@@ -85,7 +85,7 @@ def test_a_store_that_takes_checksums_but_no_conditions_takes_large_files(proxy,
     ],
     ids=lambda value: repr(value)[-24:],
 )
-def test_a_200_that_does_not_tell_of_success_is_no_success(proxy, round_trip, call, body, done):
+def test_a_200_that_does_not_confirm_success_is_retried(proxy, round_trip, call, body, done):
     seen = set()
 
     def cut_once(request, answer):

@@ -80,7 +80,7 @@ def multipart(client, bucket, key, sizes, **options):
     client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
 
 
-def test_each_object_is_checked_against_its_strongest_digest(put, minio, bucket, dest, proxy):
+def test_each_object_is_checked_against_its_strongest_checksum(put, minio, bucket, dest, proxy):
     uri = put({"sha256": b"1"}, ChecksumAlgorithm="SHA256")
     put({"crc32c": noise(MIB)}, ChecksumAlgorithm="CRC32C")
     put({"crc64": noise(17 * MIB)}, ChecksumAlgorithm="CRC64NVME")
@@ -128,7 +128,7 @@ def test_an_etag_counts_only_where_it_is_an_md5(put, proxy, dest, headers, expec
 
 
 @pytest.mark.parametrize("fault", ["flip", "cut", "429", "500", "503", "close"])
-def test_passing_faults_are_ridden_out(put, proxy, dest, fault):
+def test_transient_faults_are_retried(put, proxy, dest, fault):
     files, seen = MANY | {"large": noise(MIB)}, set()
 
     def once_for_each_file(request, answer):
@@ -150,7 +150,7 @@ def test_passing_faults_are_ridden_out(put, proxy, dest, fault):
 
 
 @pytest.mark.parametrize("enforces_if_match", [True, False])
-def test_an_object_replaced_underway_never_gives_a_mixed_file(put, proxy, dest, enforces_if_match):
+def test_an_object_replaced_during_the_download_never_gives_a_mixed_file(put, proxy, dest, enforces_if_match):
     new, downloads = noise(2 * MIB, seed=1), itertools.count()
 
     def replace_after_half(request, answer):
@@ -204,7 +204,7 @@ def test_when_one_of_two_stagers_is_killed_the_other_continues_inside_the_file(p
     assert sum(path.stat().st_size for path in (dest / ".mpiflow").rglob("*")) < 10_000
 
 
-def test_bytes_that_a_crash_has_spoilt_are_not_continued_from(put, proxy, dest):
+def test_bytes_corrupted_by_a_crash_are_downloaded_again(put, proxy, dest):
     files = {"large": noise(24 * MIB)}
     uri = put(files)
     process = stalled_stager(proxy, uri, dest)
@@ -241,7 +241,7 @@ def test_the_small_files_that_had_arrived_before_a_kill_are_kept(put, proxy, des
     assert contents(dest) == MANY
 
 
-def test_stagers_side_by_side_fetch_each_byte_once(put, dest):
+def test_concurrent_stagers_fetch_each_byte_once(put, dest):
     uri = put(MANY)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: stage(uri, dest), range(4)))

@@ -1,4 +1,4 @@
-"""No change to a model pointer is lost, whatever a store makes of conditional writes."""
+"""No change to a model pointer is lost, however a store handles conditional writes."""
 
 import json
 import threading
@@ -70,7 +70,7 @@ def test_a_write_that_arrives_after_a_rivals_whole_change_undoes_nothing(proxy, 
 
 
 @pytest.mark.parametrize("write", WRITES)
-def test_a_writer_that_dies_holds_nobody_up_and_its_repeat_finishes_the_change(proxy, uri, write):
+def test_a_writer_that_dies_blocks_nobody_and_its_retry_finishes_the_change(proxy, uri, write):
     def die(request, answer):
         if request.method == "PUT" and request.path.endswith(write):
             return s3_error(409, "Killed")

@@ -118,13 +118,13 @@ def test_of_racing_writers_exactly_one_wins(store):
 
 
 @pytest.mark.parametrize("change", ["rewrite", "remove"])
-def test_a_file_that_changes_underway_is_never_published(source, proxy, bucket, change):
-    def meddle(request, answer):
+def test_a_file_that_changes_during_the_upload_is_never_published(source, proxy, bucket, change):
+    def change_the_file(request, answer):
         if request.query.get("partNumber") == "1":
             write(source, {"n/1": b"x"}) if change == "rewrite" else (source / "n/1").unlink()
         return answer(request)
 
-    store, proxy.fault = open_store(f"s3://{bucket}/store"), meddle
+    store, proxy.fault = open_store(f"s3://{bucket}/store"), change_the_file
     with pytest.raises(SourceChanged):
         publish(source, store)
     assert published(store) is None
@@ -163,7 +163,7 @@ def test_a_killed_upload_continues_from_its_parts_or_is_cleaned_up(tmp_path, pro
     assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=bucket, Prefix="store/weights")
 
 
-def test_bytes_damaged_on_the_way_up_are_sent_again(source, proxy, bucket, dest):
+def test_bytes_damaged_during_the_upload_are_sent_again(source, proxy, bucket, dest):
     seen = set()
 
     def flip_once(request, answer):
@@ -179,15 +179,15 @@ def test_bytes_damaged_on_the_way_up_are_sent_again(source, proxy, bucket, dest)
     assert contents(dest) == FILES
 
 
-@pytest.mark.parametrize("manner", ["refuses checksums", "ignores checksums", "refuses conditions too"])
-def test_an_older_store_gets_content_md5(source, proxy, minio, bucket, dest, manner):
+@pytest.mark.parametrize("dialect", ["refuses checksums", "ignores checksums", "refuses conditions too"])
+def test_an_older_store_gets_content_md5(source, proxy, minio, bucket, dest, dialect):
     minio.allow_anyone(bucket)
 
     def older_store(request, answer):
         newer = [name for name in request.headers if "checksum" in name]
-        if newer and manner == "refuses checksums":
+        if newer and dialect == "refuses checksums":
             return s3_error(400, "InvalidArgument")
-        if (newer or "if-none-match" in request.headers) and manner == "refuses conditions too":
+        if (newer or "if-none-match" in request.headers) and dialect == "refuses conditions too":
             return s3_error(501, "NotImplemented")
         for name in (*newer, "authorization"):
             del request.headers[name]
@@ -203,7 +203,7 @@ def test_an_older_store_gets_content_md5(source, proxy, minio, bucket, dest, man
     assert contents(dest) == FILES
 
 
-def test_a_write_whose_answer_was_lost_still_counts_as_won(proxy, bucket):
+def test_a_write_whose_response_was_lost_still_succeeds(proxy, bucket):
     def lose_the_first_answer(request, answer):
         reply = answer(request)
         if request.method == "PUT":
