@@ -45,7 +45,7 @@ class Client:
         env: Mapping[str, str] | None = None,
     ) -> Self:
         """Runs on Kubeflow Trainer, reached as kubectl would reach it, or as the pod's own service account."""
-        from mpiflow.backends.kubernetes import KubernetesBackend
+        from mpiflow.backends.kubernetes.backend import KubernetesBackend
 
         return cls(KubernetesBackend(namespace, kubeconfig=kubeconfig, context=context, api_client=api_client, env=env))
 

@@ -240,11 +240,11 @@ class Run:
 
     def report_html(self) -> str:
         self.status()
-        return report.html(self._last, (line for line, _ in self._backend.logs(self._last)))
+        return report.render_html(self._last, (line for line, _ in self._backend.logs(self._last)))
 
     def report_markdown(self) -> str:
         self.status()
-        return report.markdown(self._last, (line for line, _ in self._backend.logs(self._last)))
+        return report.render_markdown(self._last, (line for line, _ in self._backend.logs(self._last)))
 
     def _step(self) -> Record:
         self._last = self._backend.load(self.id)

@@ -101,8 +101,8 @@ def test_tasks(samples):
 def test_a_kfp_artifact(samples):
     from kfp import dsl
 
-    from mpiflow.kfp.artifacts import target
+    from mpiflow.kfp.artifacts import data_uri
 
     stored = json.loads((samples / "kfp-artifact.json").read_text())
 
-    assert target(dsl.Model(uri="minio://artifacts/model", metadata=stored)) == stored["uri"]
+    assert data_uri(dsl.Model(uri="minio://artifacts/model", metadata=stored)) == stored["uri"]

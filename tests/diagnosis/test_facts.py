@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mpiflow.diagnosis import costs_restart, diagnose, hopeless, should_restart, with_checkpoint
+from mpiflow.diagnosis import costs_restart, diagnose, is_unrecoverable, should_restart, with_checkpoint
 from mpiflow.model.status import Collection, Fact
 from mpiflow.report import failure_text
 
@@ -58,7 +58,7 @@ def test_what_can_never_start_is_fatal_and_not_retried(record, kind, source, rea
 
     found = diagnose(record(Fact(source="trainjob", reason="FailedJobs"), fact), [])
 
-    assert hopeless(fact)
+    assert is_unrecoverable(fact)
     assert (found.kind, found.worth_retrying) == (kind, False)
     assert message in found.evidence[0]
     assert found.next_step
@@ -79,7 +79,7 @@ def test_what_can_never_start_is_fatal_and_not_retried(record, kind, source, rea
     ],
 )
 def test_what_may_pass_is_not_fatal(source, reason, message):
-    assert not hopeless(Fact(source=source, reason=reason, message=message))
+    assert not is_unrecoverable(Fact(source=source, reason=reason, message=message))
 
 
 @pytest.mark.parametrize(

@@ -67,12 +67,12 @@ def run(
 
 def list_runs(local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
     """List runs, newest first: the cluster's, or with --local or no cluster, this machine's."""
-    from mpiflow.report.status import age, doing
+    from mpiflow.report.status import activity, age
 
     chosen = client(local, namespace) if local else _cluster(namespace) or client(True, None)
     runs = chosen.list()
     rows = [
-        (s.run, s.phase, age(s.since), s.queue or "-", str(s.restarts), age(s.created), doing(s, 100)) for s in runs
+        (s.run, s.phase, age(s.since), s.queue or "-", str(s.restarts), age(s.created), activity(s, 100)) for s in runs
     ]
     text = (
         table([("RUN", "PHASE", "FOR", "QUEUE", "RESTARTS", "AGE", "DETAIL"), *rows]) if rows else "There are no runs."

@@ -30,11 +30,11 @@ def show_status(status: "RunStatus", output: Format) -> None:
 
 def watch_status(run: "Run", say: Callable[[str], None]) -> "RunStatus":
     """Prints a line for each change, and at least one a minute. Returns the last status."""
-    from mpiflow.report.status import doing, headline
+    from mpiflow.report.status import activity, headline
 
     shown, due = None, 0.0
     for update in run.follow():
-        state = (update.status.phase, update.status.attempt, doing(update.status))
+        state = (update.status.phase, update.status.attempt, activity(update.status))
         if not update.status.phase.final and (state != shown or time.monotonic() > due):
             say(f"{time.strftime('%H:%M:%S')} {headline(update.status)}")
             shown, due = state, time.monotonic() + REMINDER_SECONDS

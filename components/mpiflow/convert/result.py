@@ -4,7 +4,7 @@ from typing import Any
 
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.job.patches import check_patch, patched
+from mpiflow.job.patches import apply_patch, check_patch
 
 
 class Result:
@@ -38,4 +38,4 @@ class Result:
         except ValueError as error:
             self.drop(where, str(error))
         else:
-            self.set(where, f"pod_patch.{role}", patched(getattr(self.job.pod_patch, role), template))
+            self.set(where, f"pod_patch.{role}", apply_patch(getattr(self.job.pod_patch, role), template))

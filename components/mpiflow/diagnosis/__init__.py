@@ -5,10 +5,18 @@ prints in error_patterns.py, or a pod's, event's or Workload's reason in cluster
 docs/troubleshooting.md lists the kind.
 """
 
-from mpiflow.diagnosis.cluster import hopeless
+from mpiflow.diagnosis.cluster import is_unrecoverable
 from mpiflow.diagnosis.log_sampling import sample
 from mpiflow.diagnosis.metric_lines import last_metrics
 from mpiflow.diagnosis.recovery import costs_restart, should_restart, with_checkpoint
 from mpiflow.diagnosis.root_cause import diagnose
 
-__all__ = ["costs_restart", "diagnose", "hopeless", "last_metrics", "sample", "should_restart", "with_checkpoint"]
+__all__ = [
+    "costs_restart",
+    "diagnose",
+    "is_unrecoverable",
+    "last_metrics",
+    "sample",
+    "should_restart",
+    "with_checkpoint",
+]

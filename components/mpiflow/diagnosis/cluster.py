@@ -150,7 +150,7 @@ STAGING_PATTERNS = (
 """Why a staging task could not start, reach its store or finish."""
 
 
-def hopeless(fact: Fact) -> bool:
+def is_unrecoverable(fact: Fact) -> bool:
     """True if waiting cannot help: someone has to change the job or the cluster."""
     return find_fatal([fact]) is not None
 

@@ -17,7 +17,7 @@ MPIRUN_REFUSALS: Patterns = (
     (r"There are not enough slots available", failure_kinds.TOO_FEW_SLOTS),
 )
 
-IN_A_RANK: Patterns = (
+RANK_PATTERNS: Patterns = (
     (
         r"uncorrectable (?:ECC|NVLink) error|GPU is lost|has fallen off the bus|cudaErrorECCUncorrectable",
         failure_kinds.BAD_GPU,

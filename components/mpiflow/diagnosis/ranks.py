@@ -179,7 +179,7 @@ def _cause_of(end: RankEnd) -> Finding:
             cause, (f"rank {end.rank} ended with code {end.code} ({signal})", *last), {"signal": signal or ""}
         )
     location = (output.traceback.location or "",) if output.traceback else ()
-    if known := recognise(error_patterns.IN_A_RANK, output.relevant):
+    if known := recognise(error_patterns.RANK_PATTERNS, output.relevant):
         return replace(known, evidence=(*known.evidence, *location))
     if timeout := output.timeout_line:
         return Finding(failure_kinds.COLLECTIVE_TIMEOUT, (f"[rank {end.rank}] {timeout}",))

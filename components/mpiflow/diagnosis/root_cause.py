@@ -47,7 +47,7 @@ def _is_relevant(fact: Fact, scan: LogScan) -> bool:
     if scan.started is None or fact.reason == "MeshSidecar" or fact.source == "mpiflow":
         return True
     if fact.time is None:
-        return not cluster.hopeless(fact) or fact.source == "workload"
+        return not cluster.is_unrecoverable(fact) or fact.source == "workload"
     return fact.time.timestamp() >= scan.started - _CLOCK_SLACK
 
 

@@ -14,7 +14,7 @@ TRAIN_JOB = ("trainer.kubeflow.org/v1alpha1", "TrainJob")
 MPI_JOB = ("kubeflow.org/v2beta1", "MPIJob")
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
-KUEUES_PATCH = "kueue.x-k8s.io/manager"
+KUEUE_PATCH_MANAGER = "kueue.x-k8s.io/manager"
 
 _NAME_LENGTH = 20
 """With the run's suffix, this leaves room for the names of the pods of Trainer's initializers."""
@@ -79,7 +79,7 @@ def clean(manifest: Object) -> Object:
     result["metadata"].get("annotations", {}).pop(LAST_APPLIED, None)
     if isinstance(patches := result["spec"].get("runtimePatches"), list):
         # Kueue adds its own entry again, and two with one manager are refused.
-        patches[:] = [patch for patch in patches if dig(patch, "manager") != KUEUES_PATCH]
+        patches[:] = [patch for patch in patches if dig(patch, "manager") != KUEUE_PATCH_MANAGER]
         if not patches:
             del result["spec"]["runtimePatches"]
     return result

@@ -28,7 +28,7 @@ def set_reference(artifact: dsl.Artifact, uri: str | None, **details: Any) -> No
     write(artifact, json.dumps({"version": VERSION, **artifact.metadata}, indent=2))
 
 
-def target(artifact: dsl.Artifact | None) -> str:
+def data_uri(artifact: dsl.Artifact | None) -> str:
     """The URI of an artifact's data: what a reference points at, or else the artifact's own URI."""
     if artifact is None:
         return ""
@@ -50,14 +50,14 @@ def as_input(artifact: dsl.Artifact, wanted: Source) -> Source:
 
 def to_source(artifact: dsl.Artifact | None, text: str) -> Source | None:
     """The source for a step that takes either an artifact or text, and has no job."""
-    if artifact is not None and (uri := target(artifact)):
+    if artifact is not None and (uri := data_uri(artifact)):
         return as_input(artifact, parse_source(uri))
     return parse_source(text) if text else None
 
 
 def build_job(form: Mapping[str, Any], **given: dsl.Artifact | None) -> MPIJob:
     """Builds the job from a step's parameters, with these artifacts in place of its inputs."""
-    uris = {name: uri for name, artifact in given.items() if (uri := target(artifact))}
+    uris = {name: uri for name, artifact in given.items() if (uri := data_uri(artifact))}
     job = from_form(**form, **{f"{name}.uri": uri for name, uri in uris.items()})
     return job.merged({name: as_input(given[name], job.merged({name: uri}).inputs[name]) for name, uri in uris.items()})
 

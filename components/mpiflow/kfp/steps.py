@@ -195,7 +195,7 @@ def download_model(client: Client, trained_model: Input[Model], model: Output[Mo
     if Reference.parse(trained_model.metadata) is None:
         raise BadInput("trained_model holds its files already. Give it to your step as it is.")
     artifacts.download(trained_model, model.path)
-    model.metadata["source"] = artifacts.target(trained_model)
+    model.metadata["source"] = artifacts.data_uri(trained_model)
 
 
 def _initialize(

@@ -44,7 +44,7 @@ def mpirun_script() -> str:
     return (files("mpiflow.launch") / "mpirun.sh").read_text()
 
 
-def names_secrets(job: MPIJob) -> bool:
+def refers_to_secrets(job: MPIJob) -> bool:
     """Whether the job may refer to a key of one of its secrets, whose names only the worker knows."""
     texts = (*variables.in_command(job.command, job.env), *variables.in_env(job.env).values())
     return bool(job.secrets) and any(isinstance(part, Reference) and not part.known for text in texts for part in text)

@@ -16,7 +16,7 @@ def age(since: datetime) -> str:
     return f"{int(seconds // size)}{unit}"
 
 
-def doing(status: RunStatus, width: int = 2000) -> str:
+def activity(status: RunStatus, width: int = 2000) -> str:
     """What the run is doing or waiting for, or why it failed, on one line."""
     if status.diagnosis:
         return one_line(f"{status.diagnosis.kind}: {status.diagnosis.summary}", width)
@@ -28,7 +28,7 @@ def doing(status: RunStatus, width: int = 2000) -> str:
 
 
 def headline(status: RunStatus) -> str:
-    detail = doing(status)
+    detail = activity(status)
     return f"{status.run} is {status.phase} (for {age(status.since)}){f': {detail}' if detail else '.'}"
 
 

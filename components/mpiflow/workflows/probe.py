@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from importlib.resources import files
 
-from mpiflow.backends.kubernetes.preflight.egress import ALLOW_IT, remote_stores
+from mpiflow.backends.kubernetes.preflight.egress import EGRESS_FIX, remote_stores
 from mpiflow.client import Client
 from mpiflow.diagnosis import failure_kinds
-from mpiflow.diagnosis.error_patterns import CANNOT_REACH, IN_A_RANK
+from mpiflow.diagnosis.error_patterns import CANNOT_REACH, RANK_PATTERNS
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput, JobFailed, MpiflowError
 from mpiflow.job import MPIJob
@@ -117,7 +117,7 @@ def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
             yield Check.ok("store", f"{field}: A pod can read {redacted(uri)}.")
         else:
             unreachable = re.search(CANNOT_REACH, problem)
-            fix = f"Check the address. {ALLOW_IT}" if unreachable else "Correct the URI or its Secret."
+            fix = f"Check the address. {EGRESS_FIX}" if unreachable else "Correct the URI or its Secret."
             yield Check.failed("store", f"{field}: A pod cannot read {redacted(uri)}. {problem}", fix)
 
 
@@ -182,7 +182,7 @@ def _kernel_check(kernels: dict[int, str]) -> Check:
     """Counting devices says nothing of whether the image's CUDA suits the driver and the GPU."""
     for rank, outcome in sorted(kernels.items()):
         if outcome != "ok":
-            known = failure_kinds.recognise(IN_A_RANK, [outcome])
+            known = failure_kinds.recognise(RANK_PATTERNS, [outcome])
             fix = (known.cause if known else failure_kinds.GPU_DRIVER).fix
             return Check.failed("probe", f"Rank {rank} could not run a kernel on its GPU: {outcome[:400]}", fix)
     if not kernels:

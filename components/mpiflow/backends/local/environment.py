@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.launch.command import SECRET_PREFIX, names_secrets, plain_env
+from mpiflow.launch.command import SECRET_PREFIX, plain_env, refers_to_secrets
 from mpiflow.model.record import Record
 from mpiflow_initializers import workspace
 
@@ -67,7 +67,7 @@ def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str
         **os.environ,
         **{name: value for name, value in plain_env(job).items() if name.startswith(_FOR_MPIRUN)},
         **values,
-        **({SECRET_PREFIX + name: value for name, value in values.items()} if names_secrets(job) else {}),
+        **({SECRET_PREFIX + name: value for name, value in values.items()} if refers_to_secrets(job) else {}),
         "PATH": search_path(record.context["python"]),
         "MASTER_ADDR": "127.0.0.1",
         "MPIFLOW_CODE": record.context["cwd"],

@@ -20,7 +20,7 @@ from mpiflow.backends.kubernetes.api.objects import (
     uid_of,
 )
 from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, ROLE_LABEL, WORKERS
-from mpiflow.diagnosis import hopeless
+from mpiflow.diagnosis import is_unrecoverable
 from mpiflow.launch.events import parse_event
 from mpiflow.model.status import Fact, LogLine
 
@@ -162,7 +162,7 @@ def job_rejections(owner: Object, jobs: Sequence[Object], events: Sequence[Objec
     for event in events:
         if (event["reason"], event["involvedObject"].get("name")) == ("JobCreationFailed", name_of(owner)):
             current = created(event) >= created(owner) and all(created(job) < last_seen(event) for job in jobs)
-            if current and hopeless(fact := event_fact(event)):
+            if current and is_unrecoverable(fact := event_fact(event)):
                 yield fact
 
 
@@ -173,7 +173,7 @@ def is_fatal(fact: Fact, now: datetime, start_timeout: timedelta) -> bool:
         return lasted >= (SETTLE_TIME if _REFUSED_PULL.search(fact.message) else PULL_TIMEOUT)
     if fact.reason in _POD_EVENTS and "failed to sync" in fact.message:  # A busy kubelet, not the job's fault.
         return lasted >= start_timeout
-    if hopeless(fact):
+    if is_unrecoverable(fact):
         return lasted >= SETTLE_TIME
     return fact.reason != "Unschedulable" and lasted >= start_timeout
 

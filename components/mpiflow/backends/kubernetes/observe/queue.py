@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from mpiflow.backends.base import Observation
 from mpiflow.backends.kubernetes.api.objects import Object, condition, created, dig, name_of, transition_time
 from mpiflow.backends.kubernetes.observe.pod_facts import SETTLE_TIME, event_fact, last_seen, latest_event, truncate
-from mpiflow.diagnosis import hopeless
+from mpiflow.diagnosis import is_unrecoverable
 from mpiflow.model.status import Fact
 
 NO_WORKLOAD_AFTER = timedelta(minutes=2)
@@ -44,7 +44,7 @@ def observe_queue(
         )
         return Observation("failed", message, facts=(Fact(source="workload", reason="NoWorkload", message=message),))
     held = wait and re.search("is (inactive|stopped)", wait.message) and now - created(owner) > NEWLY_QUEUED
-    if wait and wait.time and hopeless(wait) and not held and now - wait.time >= SETTLE_TIME:
+    if wait and wait.time and is_unrecoverable(wait) and not held and now - wait.time >= SETTLE_TIME:
         return Observation("failed", wait.message, facts=(wait,))
     facts = tuple(filter(None, (eviction, wait)))
     reasons = [_eviction_text(eviction)] if eviction else []

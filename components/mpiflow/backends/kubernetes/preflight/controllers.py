@@ -10,7 +10,7 @@ from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.preflight.references import kueue_queue
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.errors import Unavailable
-from mpiflow.job.user_manifest import KUEUES_PATCH, QUEUE_LABEL
+from mpiflow.job.user_manifest import KUEUE_PATCH_MANAGER, QUEUE_LABEL
 from mpiflow.model.check import Check
 
 # The TrainJob's field for changing pods, the releases of Trainer that have it, and those of Kueue that write it.
@@ -74,7 +74,7 @@ def _kueue(context: CheckContext) -> Iterator[Check]:
     elif shape and (release := _kueue_release(context)):
         yield matched(shape, release)
     elif tried and shape == "runtimePatches":
-        marked = any(patch["manager"] == KUEUES_PATCH for patch in tried["spec"].get(shape, ()))
+        marked = any(patch["manager"] == KUEUE_PATCH_MANAGER for patch in tried["spec"].get(shape, ()))
         ok = Check.ok("kueue", "Kueue manages TrainJobs, and writes the field that Trainer has.")
         yield ok if marked else _mismatch(shape, "This Kueue")
     else:

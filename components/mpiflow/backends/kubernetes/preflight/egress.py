@@ -10,7 +10,7 @@ from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow_initializers.locations import redacted
 
-ALLOW_IT = (
+EGRESS_FIX = (
     f"Ask an admin to let pods with the label {common.TASK_LABEL} reach it, in a NetworkPolicy or under `egress` in "
     f"the ConfigMap {SITE_CONFIG}."
 )
@@ -30,7 +30,7 @@ def egress(context: CheckContext) -> Iterator[Check]:
         cause = f"the NetworkPolicy {name_of(policies[0])}" if policies else "the site's `egress`"
         for field, uri, _ in stores:
             yield Check.warning(
-                "egress", f"{field}: Under {cause}, no rule lets a pod reach {redacted(uri)}.", ALLOW_IT
+                "egress", f"{field}: Under {cause}, no rule lets a pod reach {redacted(uri)}.", EGRESS_FIX
             )
 
 

@@ -15,7 +15,7 @@ from mpiflow.backends.kubernetes.render.pods import Pods
 from mpiflow.backends.kubernetes.site import Site, uses_kueue
 from mpiflow.backends.kubernetes.user_manifests.render import render_user_manifest
 from mpiflow.errors import InvalidJob
-from mpiflow.job.patches import patched
+from mpiflow.job.patches import apply_patch
 from mpiflow.job.sections import Scheduling
 from mpiflow.job.user_manifest import PRIORITY_LABEL, QUEUE_LABEL
 from mpiflow.model.record import Record
@@ -110,7 +110,7 @@ def _pod(replicated_job: Object) -> Object:
 
 
 def _patch(template: Object, patch: Object, role: str) -> None:
-    template.update(patched(template, patch))
+    template.update(apply_patch(template, patch))
     for container in (*template["spec"].get("initContainers", ()), *template["spec"]["containers"]):
         if not container.get("image"):
             raise InvalidJob(

@@ -27,9 +27,9 @@ from mpiflow.launch.command import (
     LEAST_LOCKED_KIB,
     mpirun_arguments,
     mpirun_script,
-    names_secrets,
     plain_env,
     rank_files,
+    refers_to_secrets,
 )
 from mpiflow.model.record import Record
 from mpiflow_initializers import workspace as layout
@@ -64,7 +64,7 @@ class Pods:
         _add_other_resources(template, job.resources)
         put(main, "env", common.variables(plain_env(job) | self._rank_variables()))
         # $(NAME) in the command tells a secret's keys from other variables by the prefixed copies.
-        for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if names_secrets(job) else [{}]:
+        for prefix in [{}, {"prefix": "MPIFLOW_SECRET_"}] if refers_to_secrets(job) else [{}]:
             for secret in job.secrets:
                 main.setdefault("envFrom", []).append({"secretRef": {"name": secret}, **prefix})
         if job.scheduling.node_selector:
