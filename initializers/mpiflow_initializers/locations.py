@@ -12,6 +12,7 @@ from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.files import is_plain
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
+PUBLIC_HUB = "https://huggingface.co"
 
 _FORMS = "Use s3://bucket/prefix, hf://org/name, an https:// URL, pvc://claim/folder or a path."
 _HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
@@ -73,7 +74,7 @@ def with_scheme(endpoint: str) -> str:
 
 
 def hub_endpoint(credentials: Credentials) -> str:
-    return with_scheme(credentials.get("HF_ENDPOINT") or "https://huggingface.co")
+    return with_scheme(credentials.get("HF_ENDPOINT") or PUBLIC_HUB)
 
 
 def parse(uri: str | Path, credentials: Credentials) -> Location:

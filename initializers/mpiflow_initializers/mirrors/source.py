@@ -29,12 +29,14 @@ def open_mirror(location: Location, target: Target, rest: str, mirrors: Mirrors,
         if isinstance(location, HubLocation):
             return _repository(location, store, credentials)
         return _copy(location, store, rest.strip("/"), credentials)
-    from mpiflow_initializers.sources import hub, url
-
     token = given.get(target.token_env) if target.token_env else None
     if not isinstance(location, HubLocation):
+        from mpiflow_initializers.sources import url
+
         source = url.UrlSource(f"{target.url}/{rest}".rstrip("/"), token, credentials, mirrors.allows)
         return _Renamed(source, lambda listing: replace(listing, uri=str(location)))
+    from mpiflow_initializers.sources import hub
+
     if not target.token_env and locations.host_of(target.url) == locations.host_of(locations.hub_endpoint(given)):
         return hub.HubSource(location, target.url, hub.origin_token(given), credentials, mirrors.allows)
     return hub.HubSource(

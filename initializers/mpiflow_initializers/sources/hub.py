@@ -1,7 +1,7 @@
 """A repository on the Hugging Face Hub, or on a server that speaks its protocol, as a source.
 
-huggingface-hub's own downloader checks no digest, starts again after a kill, and follows paging links to other hosts
-with the token, so the three calls that staging needs are made here.
+huggingface-hub finds the token and lists the files (`hub_api`), and hf-xet reads the public Hub's large ones
+(`hub_xet`). The library's downloader is not used, because it checks no digest and starts again after a kill.
 """
 
 import json
@@ -9,41 +9,43 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+import huggingface_hub
+
 from mpiflow_initializers.checksums import Checksum
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
+from mpiflow_initializers.files import CHUNK
 from mpiflow_initializers.http import client
-from mpiflow_initializers.locations import COMMIT, HubLocation, host_of, hub_endpoint, redacted
+from mpiflow_initializers.locations import COMMIT, PUBLIC_HUB, HubLocation, host_of, hub_endpoint, redacted
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.retries import Transient, retrying
+from mpiflow_initializers.sources import hub_xet
 from mpiflow_initializers.sources.base import Body, Listing, RemoteFile, Source, Span
+from mpiflow_initializers.sources.hub_api import HubApi
 from mpiflow_initializers.sources.ranges import range_header, require_span
 
-_NEXT = re.compile(r'<([^>]*)>\s*;\s*rel="?next"?')
-_WORTH_TELLING = 2
-"""The seconds of a wait."""
+_REPORTED_WAIT_SECONDS = 2
 
 
 class Denied(MpiflowError):
-    """The Hub wants a token, or a better one."""
+    """The token is missing, invalid or lacks access."""
 
 
 Token = Callable[[], str | None]
-"""Gives the token that is valid now."""
+"""Returns the current token."""
 
 
 def origin_token(credentials: Credentials) -> Token:
     """The token that was given for HF_ENDPOINT: in a secret, in the environment, or by `hf auth login`."""
     trainer = "ACCESS_TOKEN" in credentials.secret or credentials.get("STORAGE_URI")
     token = credentials.get("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", *(["ACCESS_TOKEN"] if trainer else []))
-    own_hub = hub_endpoint(credentials) == hub_endpoint(
-        Credentials({}, credentials.env)
-    )  # A login is not for a secret's Hub.
+    # A saved login must not go to an endpoint that only the secret names.
+    own_hub = hub_endpoint(credentials) == hub_endpoint(Credentials({}, credentials.env))
     if token or not own_hub or credentials.flag("HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         return lambda: token
     return _saved_token
@@ -51,8 +53,6 @@ def origin_token(credentials: Credentials) -> Token:
 
 def _saved_token() -> str | None:
     """The library renews the token of a browser login shortly before it expires."""
-    import huggingface_hub
-
     try:
         return huggingface_hub.get_token()
     except PermissionError:  # Another user's home, as in a container under any UID.
@@ -63,7 +63,7 @@ def _saved_token() -> str | None:
 
 @dataclass
 class _Link:
-    """Where the Hub has sent us for one file."""
+    """The download URL that the Hub redirected to for one file."""
 
     url: str | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -84,12 +84,18 @@ class HubSource(Source):
         self._links: dict[str, _Link] = {}
         self._limited_until = 0.0
         self._http = client.HttpClient(credentials, allowed, credentials.seconds("HF_HUB_DOWNLOAD_TIMEOUT") or 0)
-        self._api = f"{endpoint}/api/{location.kind}/{location.name}"
+        self._api = HubApi(endpoint, location, lambda url: retrying(lambda: self._json(url)))
+        self._xet: hub_xet.XetReader | None = None
+        self._xet_hashes: dict[str, str | None] = {}
         self._commit = location.revision if COMMIT.fullmatch(location.revision) else ""
 
     @classmethod
     def at_origin(cls, location: HubLocation, credentials: Credentials) -> "HubSource":
-        return cls(location, hub_endpoint(credentials), origin_token(credentials), credentials)
+        source = cls(location, hub_endpoint(credentials), origin_token(credentials), credentials)
+        if host_of(source._endpoint) == PUBLIC_HUB and hub_xet.is_enabled(credentials):
+            timeout = max(credentials.seconds("MPIFLOW_RETRY_SECONDS") or 15, 1)
+            source._xet = hub_xet.XetReader(source._xet_access, timeout)
+        return source
 
     @property
     def _tokens(self) -> dict[str, str]:
@@ -101,56 +107,50 @@ class HubSource(Source):
     def listing(self) -> Listing:
         try:
             self._commit = self._commit or self._resolve()
-            files = [_remote(item, self._commit) for item in self._items() if item["type"] == "file"]
+            items = self._items()
+            files = [_remote_file(item, self._commit) for item in items]
         except BadInput:
             raise
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise MpiflowError(
                 f"{redacted(self._endpoint)} does not answer as the Hub does. Check the address."
             ) from error
+        self._xet_hashes = {item.path: item.xet_hash for item in items}
         listing = Listing(str(self._location._replace(revision=self._commit, path="")), files)
         return listing.within(self._location.path)
 
     def _resolve(self) -> str:
-        commit = self._json(f"{self._api}/revision/{quote(self._location.revision, safe='')}")[0]["sha"]
+        commit = self._api.commit(self._location.revision)
         if not COMMIT.fullmatch(commit):
             raise ValueError(commit)
-        return str(commit)
+        return commit
 
-    def _items(self) -> list[dict[str, Any]]:
-        """Only the folder, if the server lists folders and the path is one."""
-        tree = f"{self._api}/tree/{self._commit}"
+    def _items(self) -> list[huggingface_hub.RepoFile]:
+        """Lists only the requested folder if the server can, and otherwise the whole repository."""
         if self._location.path:
-            try:
-                if items := self._pages(f"{tree}/{quote(self._location.path)}"):
+            with suppress(NotFound, Denied):
+                if items := self._api.files(self._commit, self._location.path):
                     return items
-            except (NotFound, Denied):
-                pass
-        return self._pages(tree)
-
-    def _pages(self, url: str) -> list[dict[str, Any]]:
-        """A mirror may pass on the origin's paging links, so only their query is used."""
-        items: list[dict[str, Any]] = []
-        query, seen = "recursive=true&expand=false", set()
-        while query not in seen:
-            seen.add(query)
-            page, link = self._json(f"{url}?{query}")
-            items += page
-            if not (following := _NEXT.search(link)):
-                return items
-            query = urlsplit(following[1]).query
-            query += "" if "recursive=" in query else "&recursive=true"
-        raise MpiflowError(f"{redacted(self._endpoint)} repeats a page of the listing, so the listing is incomplete.")
+        return self._api.files(self._commit)
 
     def _json(self, url: str) -> tuple[Any, str]:
-        def attempt() -> tuple[Any, str]:
-            response = self._get(url, {}, "")
-            return json.loads(self._http.content(response, url)), response.headers.get("link", "")
+        response = self._get(url, {}, "")
+        return json.loads(self._http.content(response, url)), response.headers.get("link", "")
 
-        return retrying(attempt)
+    def _xet_access(self) -> dict[str, Any]:
+        repository = f"{self._endpoint}/api/{self._location.kind}/{self._location.name}"
+        access = dict(self._json(f"{repository}/xet-read-token/{self._commit}")[0])
+        if urlsplit(access["casUrl"]).scheme not in ("https", urlsplit(self._endpoint).scheme):
+            raise ValueError("its server does not use TLS")
+        return access
 
     @contextmanager
     def read(self, file: RemoteFile, span: Span | None) -> Iterator[Body]:
+        xet_hash, wanted = self._xet_hashes.get(file.key), span or (0, file.size)
+        if self._xet and xet_hash and file.size > CHUNK and self._xet.claim(file.key, wanted):
+            with closing(self._xet.chunks(xet_hash, file.size, wanted)) as chunks:
+                yield Body(chunks)
+            return
         url = f"{self._endpoint}/{self._location.repository}/resolve/{self._commit}/{quote(file.key)}"
         response = self._part(url, range_header(span), file.key) if span else self._get(url, {}, file.key)
         try:
@@ -163,37 +163,37 @@ class HubSource(Source):
         return None
 
     def _part(self, url: str, headers: dict[str, str], path: str) -> client.Response:
-        """Each request for `url` counts against the Hub's quota, so a file's parts share the link that it gives."""
+        """Each request for `url` counts against the Hub's quota, so a file's parts share one redirect."""
         link = self._links.setdefault(path, _Link())
         with link.lock:
             if link.url is None:
-                target, response = self._follow(url, headers)
+                target, response = self._request(url, headers)
                 self._require_success(response, path)
                 link.url = target
                 return response
         for renew in (True, False):
             if (target := link.url) == url:
                 break
-            response = self._follow(target, headers)[1]
+            response = self._request(target, headers)[1]
             if response.status < 300:
                 return response
             client.discard(response)
             with link.lock:
                 if renew and link.url == target:  # It has expired, or was signed for the first part's range alone.
-                    link.url, response = self._follow(url, {}, leave_host=False)
+                    link.url, response = self._request(url, {}, leave_host=False)
                     client.discard(response)
         return self._get(url, headers, path)
 
     def _get(self, url: str, headers: dict[str, str], path: str) -> client.Response:
-        response = self._follow(url, headers)[1]
+        response = self._request(url, headers)[1]
         self._require_success(response, path)
         return response
 
-    def _follow(self, url: str, headers: dict[str, str], leave_host: bool = True) -> tuple[str, client.Response]:
+    def _request(self, url: str, headers: dict[str, str], leave_host: bool = True) -> tuple[str, client.Response]:
         try:
             return self._http.follow(url, headers, self._tokens, leave_host)
         except Transient as fault:
-            if fault.after >= _WORTH_TELLING and time.monotonic() > self._limited_until:
+            if fault.after >= _REPORTED_WAIT_SECONDS and time.monotonic() > self._limited_until:
                 self._limited_until = time.monotonic() + fault.after
                 advice = "" if self._tokens else f" The limit is higher with {self._token_name} set."
                 note(f"{redacted(self._endpoint)} is limiting requests. Waiting {fault.after:.0f} s.{advice}")
@@ -202,9 +202,9 @@ class HubSource(Source):
     def _require_success(self, response: client.Response, path: str) -> None:
         if response.status >= 300:
             client.discard(response)
-            raise self._refusal(response, path)
+            raise self._error(response, path)
 
-    def _refusal(self, response: client.Response, path: str) -> MpiflowError:
+    def _error(self, response: client.Response, path: str) -> MpiflowError:
         code, status, token = response.headers.get("x-error-code", ""), response.status, self._token_name
         repository, at = f"hf://{self._location.repository}", redacted(self._endpoint)
         if code == "GatedRepo":
@@ -231,12 +231,11 @@ class HubSource(Source):
         return MpiflowError(f"{at} answered HTTP {status} for {repository}/{path}.")
 
 
-def _remote(item: dict[str, Any], commit: str) -> RemoteFile:
-    path, lfs = item["path"], item.get("lfs")
-    if lfs:
-        check = Checksum("lfs-sha256", "sha256", str(lfs.get("oid") or lfs.get("sha256")))
+def _remote_file(item: huggingface_hub.RepoFile, commit: str) -> RemoteFile:
+    if item.lfs:
+        check = Checksum("lfs-sha256", "sha256", str(item.lfs.sha256))
     else:
-        check = Checksum("git-blob", "git", str(item.get("oid")))
-    if not re.fullmatch(r"[0-9a-f]{64}" if lfs else r"[0-9a-f]{40}", check.value):  # Hidden in gated repositories.
-        return RemoteFile(path, int(item["size"]), commit, path)
-    return RemoteFile(path, int(item["size"]), f"{check.algorithm}:{check.value}", path, check=check)
+        check = Checksum("git-blob", "git", str(item.blob_id))
+    if not re.fullmatch(r"[0-9a-f]{64}" if item.lfs else r"[0-9a-f]{40}", check.value):  # Hidden in gated repositories.
+        return RemoteFile(item.path, int(item.size), commit, item.path)
+    return RemoteFile(item.path, int(item.size), f"{check.algorithm}:{check.value}", item.path, check=check)

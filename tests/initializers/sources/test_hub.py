@@ -14,6 +14,7 @@ from mpiflow_initializers.locations import parse
 from mpiflow_initializers.staging.stage import stage
 from support.fault_servers import Reply, Server, file_reply, flipped
 from support.folders import MIB, checked, contents, mpiflow, noise, write
+from support.hub import Hub
 from support.needs import missing
 
 FILES = {"config.json": b"{}", "model.bin": noise(MIB), "onnx/a b.txt": b"a", "onnx/b.txt": b"b", "onnx2/c": b"c"}
@@ -239,3 +240,43 @@ def test_a_login_page_is_not_taken_for_the_file(serve, dest):
     site = serve(Server(lambda _: Reply(200, b"<html>", {"content-type": "text/html"})))
     with pytest.raises(MpiflowError, match="is a web page"):
         stage(f"{site.url}/data.csv", dest)
+
+
+def test_a_listing_that_repeats_a_page_is_an_error(hub, dest):
+    hub.commit(FILES)
+    again = Reply(body=b"[]", headers={"link": f'<{hub.url}/tree?cursor=2>; rel="next"'})
+    hub.fault = lambda request, answer: again if "cursor" in request.query else answer(request)
+    with pytest.raises(MpiflowError, match="repeats a page"):
+        stage("hf://org/name", dest)
+
+
+def test_a_new_process_asks_an_offline_mirror_alone_whatever_proxy_is_set(hub, serve, dest, tmp_path, monkeypatch):
+    """huggingface-hub calls its default endpoint once in each process, and its client refuses a SOCKS proxy."""
+    mirror = serve(Hub())
+    mirror.commit(FILES)
+    (tmp_path / "mirrors.yaml").write_text(f"offline: true\nmirrors: [{{prefix: 'hf://', to: '{mirror.url}'}}]")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("all_proxy", hub.url.replace("http", "socks5"))
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
+
+    done = mpiflow("stage", "hf://org/name", dest, "--mirrors", tmp_path / "mirrors.yaml")
+    assert done.returncode == 0, done.stderr
+    assert hub.requests == []
+
+
+def test_a_secrets_ca_bundle_is_trusted_for_the_listing_and_the_files(serve, certs, dest):
+    private = serve(Hub(certs))
+    private.commit(FILES)
+    secret = {"HF_ENDPOINT": private.url, "MPIFLOW_CA_BUNDLE": (certs / "ca.pem").read_text()}
+    stage("hf://org/name", dest, credentials=Credentials(secret))
+    assert contents(dest) == FILES
+    with pytest.raises(MpiflowError, match="is not trusted"):
+        stage("hf://org/name", dest, credentials=Credentials({"HF_ENDPOINT": private.url}))
+
+
+def test_other_users_of_the_library_in_the_process_are_not_affected(hub, dest):
+    import huggingface_hub
+
+    hub.commit(FILES)
+    stage("hf://org/name", dest)
+    assert huggingface_hub.get_session().get(f"{hub.url}/org/name/resolve/main/config.json").content == b"{}"

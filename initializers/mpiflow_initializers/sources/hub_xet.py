@@ -1,0 +1,87 @@
+"""Large files of the public Hub, read from its Xet storage by hf-xet.
+
+Xet is optional: a site may reach the Hub but not the Xet hosts. After any failure the source goes on over HTTP.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Generator
+from importlib.util import find_spec
+from typing import Any
+
+from mpiflow_initializers.credentials import Credentials
+from mpiflow_initializers.locations import redacted
+from mpiflow_initializers.progress import note
+from mpiflow_initializers.retries import Transient
+from mpiflow_initializers.sources.base import Span
+
+_RENEW_SECONDS = 120
+"""How long before its expiry a Xet token is replaced."""
+
+
+def is_enabled(credentials: Credentials) -> bool:
+    return not credentials.flag("HF_HUB_DISABLE_XET") and find_spec("hf_xet") is not None
+
+
+class XetReader:
+    """hf-xet gets only the short-lived token that `get_access` fetches, never the Hub's token."""
+
+    def __init__(self, get_access: Callable[[], dict[str, Any]], timeout: float) -> None:
+        self._get_access, self._timeout = get_access, timeout
+        self._lock = threading.Lock()
+        self._tried: set[tuple[str, int]] = set()
+        self._failed = False
+        self._session: Any = None
+        self._group: Any = None
+        self._expiry = 0
+
+    def claim(self, path: str, span: Span) -> bool:
+        """Whether to read this span by Xet. Each gets one try, so bytes that fail their digest come again by HTTP."""
+        first = (path, span[1]) not in self._tried
+        self._tried.add((path, span[1]))
+        return first and not self._failed
+
+    def chunks(self, xet_hash: str, size: int, span: Span) -> Generator[bytes, None, None]:
+        left, stream = span[1] - span[0], None
+        try:
+            from hf_xet import XetFileInfo
+
+            stream = self._connect().download_stream(XetFileInfo(xet_hash, size), *span)
+            for chunk in stream:
+                if (left := left - len(chunk)) < 0:
+                    break
+                yield chunk
+            if left:
+                raise ValueError("a part has the wrong length")
+        except (GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # A panic in hf-xet is no `Exception`.
+            with self._lock:
+                if not self._failed:
+                    note(
+                        f"Xet failed ({redacted(str(error))[:200]}). Going on over HTTP. HF_HUB_DISABLE_XET=1 skips it."
+                    )
+                self._failed = True
+            raise Transient("The download by Xet failed. Set HF_HUB_DISABLE_XET=1 and run again.", 600) from error
+        finally:
+            if stream is not None:
+                stream.cancel()
+
+    def _connect(self) -> Any:
+        from hf_xet import XetConfig, XetSession
+
+        with self._lock:
+            if self._failed:
+                raise ConnectionError("Xet has failed for another part")
+            if self._session is None:
+                # The defaults would spend many minutes on a host that a firewall blocks.
+                timeouts = {f"client.{name}_timeout": f"{self._timeout:.0f}s" for name in ("connect", "read")}
+                retries = {"client.retry_max_attempts": 1, "client.retry_base_delay": "200ms"}
+                self._session = XetSession(XetConfig().with_config({**timeouts, **retries, "telemetry.enabled": False}))
+            if time.time() > self._expiry - _RENEW_SECONDS:
+                access = self._get_access()
+                self._group = self._session.new_download_stream_group(
+                    endpoint=access["casUrl"], token=access["accessToken"], token_expiry_unix_secs=access["exp"]
+                )
+                self._expiry = access["exp"]
+            return self._group
