@@ -13,7 +13,6 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,29 +20,10 @@ from mpiflow_initializers import files
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.tasks import spec
+from mpiflow_initializers.tasks.dispatch import run_task
 from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 RESULT_BYTES = 4096
-_OPERATIONS = {
-    "mirror": "mirrors.seed",
-    "prune": "tasks.prune",
-    "pointer": "models.pointer",
-    "reach": "tasks.reach",
-    "webhook": "tasks.webhook",
-}
-
-
-def run_task(task: Task) -> dict[str, Any]:
-    if task.kind == "stage":
-        from mpiflow_initializers.tasks.stage import stage_input
-
-        staged = stage_input(task)
-        note(str(staged))
-        return staged._asdict()
-    module = _OPERATIONS.get(task.operation.partition(".")[0]) if task.kind == "call" else "tasks.checkpoints"
-    if module is None:
-        raise BadInput(f"There is no operation {task.operation!r}. Is the helper image as new as the client?")
-    return dict(import_module(f"mpiflow_initializers.{module}").run_task(task))
 
 
 def parse_task(text: str) -> Task:
@@ -61,7 +41,7 @@ def parse_task(text: str) -> Task:
 
 
 def stage_for_trainer(kind: str | None) -> dict[str, Any]:
-    """Trainer says only what to stage. Its pods' names tell the data set's initializer from the model's."""
+    """Trainer passes no destination, so the pod's name decides between the data set and the model."""
     from mpiflow_initializers.staging.stage import stage
 
     def patterns(name: str) -> list[str]:
@@ -79,7 +59,7 @@ def stage_for_trainer(kind: str | None) -> dict[str, Any]:
     return staged._asdict()
 
 
-def outcome(work: Callable[[], dict[str, Any]]) -> TaskResult:
+def _result_of(work: Callable[[], dict[str, Any]]) -> TaskResult:
     try:
         return TaskResult(work())
     except MpiflowError as error:
@@ -92,7 +72,7 @@ def outcome(work: Callable[[], dict[str, Any]]) -> TaskResult:
 
 
 def encode(result: TaskResult, *, in_a_pod: bool = True) -> bytes:
-    """Kubernetes would cut a longer result in the middle of its JSON."""
+    """Kubernetes truncates a longer termination message, which would break its JSON."""
     while len(data := json.dumps(dataclasses.asdict(result), separators=(",", ":")).encode()) > RESULT_BYTES:
         if result.error is None:
             if not in_a_pod:
@@ -121,9 +101,9 @@ def main(argv: list[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         if options.what == "task":
-            result = outcome(lambda: run_task(parse_task(options.task)))
+            result = _result_of(lambda: run_task(parse_task(options.task)))
         else:
-            result = outcome(lambda: stage_for_trainer(options.what))
+            result = _result_of(lambda: stage_for_trainer(options.what))
     except KeyboardInterrupt:
         return 130
     if result.error:

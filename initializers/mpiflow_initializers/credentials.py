@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +11,35 @@ from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.tasks.spec import Task
 
 _PREFERRED = "MPIFLOW_PREFERRED"
-_LONGEST = 1e9
-"""In seconds. A socket takes no longer timeout."""
+_MAX_SECONDS = 1e9
+"""The longest timeout that a socket accepts."""
 
 
 def preferred(variables: Mapping[str, str]) -> dict[str, str]:
-    """These variables, marked to outrank every other spelling of their settings in the environment that they join."""
+    """Marks these variables to take precedence over other spellings of the same settings in the environment."""
     return {**variables, _PREFERRED: ",".join(variables)} if variables else {}
+
+
+class Secret(Mapping[str, str]):
+    """A Secret's keys as text. Each is decoded when it is read, since a Secret may also hold unrelated binary data."""
+
+    def __init__(self, name: str, data: Mapping[str, bytes]) -> None:
+        self._name, self._data = name, data
+
+    def __getitem__(self, key: str) -> str:
+        try:
+            return self._data[key].decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise BadInput(f"The key {key} of the secret {self._name!r} is not UTF-8. Save it as UTF-8.") from None
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._data)
+
+    def __len__(self) -> int:
+        return len(self._data)
 
 
 @dataclass(frozen=True)
@@ -33,16 +55,14 @@ class Credentials:
         if not folder.is_dir():
             raise BadInput(f"There is no secret {folder.name!r}. Create {folder}, with one file for each key.")
         keys = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-        return cls({path.name: path.read_text("utf-8-sig", errors="replace") for path in keys})
+        return cls(Secret(folder.name, {path.name: path.read_bytes() for path in keys}))
 
     @classmethod
     def for_task(cls, task: Task) -> "Credentials":
         credentials = cls.from_secret(Path(task.secrets, task.secret) if task.secret else None)
-        return (
-            cls(credentials.secret, {**credentials.env, "MPIFLOW_VOLUMES": json.dumps(task.volumes)})
-            if task.volumes
-            else credentials
-        )
+        if not task.volumes:
+            return credentials
+        return cls(credentials.secret, {**credentials.env, "MPIFLOW_VOLUMES": json.dumps(task.volumes)})
 
     @property
     def layers(self) -> tuple["Credentials", "Credentials", "Credentials"]:
@@ -68,6 +88,6 @@ class Credentials:
     def seconds(self, name: str) -> float | None:
         value = self.get(name)
         with suppress(ValueError):
-            if value is None or 0 <= float(value) <= _LONGEST:
+            if value is None or 0 <= float(value) <= _MAX_SECONDS:
                 return float(value) if value else None
         raise BadInput(f"{name} is {value!r}. Set it to a number of seconds.")

@@ -1,4 +1,4 @@
-"""Errors meant for people: each message names the cause and the next step, and is shown without a traceback."""
+"""Errors for users: each message names the cause and the next step, and is shown without a traceback."""
 
 
 class MpiflowError(Exception):
@@ -14,7 +14,7 @@ class NotFound(MpiflowError):
 
 
 class Corrupt(MpiflowError):
-    """Bytes do not match the digest that vouches for them."""
+    """Data does not match its digest."""
 
 
 class SourceChanged(MpiflowError):

@@ -26,8 +26,8 @@ def is_plain(path: str) -> bool:
     return "\0" not in path and not {"", ".", ".."}.intersection(path.split("/"))
 
 
-def tidy(path: str) -> str:
-    """A key such as `a//b` or `./a`, as the path that it means."""
+def normalize(path: str) -> str:
+    """Drop the empty and `.` segments of a key such as `a//b` or `./a`."""
     return path if is_plain(path) else "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
@@ -108,13 +108,13 @@ def locked(path: Path, wait: bool = True, on_wait: Callable[[], None] | None = N
                     f"Cannot lock {path}: {error.strerror}. Mount the volume with file locks (Lustre: -o flock; "
                     "NFS: without nolock)."
                 ) from error
-            if _still_named(descriptor, path):
+            if _is_same_file(descriptor, path):
                 yield
                 return
 
 
-def _still_named(descriptor: int, path: Path) -> bool:
-    """The last holder may have removed the file, and a lock on a removed file keeps nobody out."""
+def _is_same_file(descriptor: int, path: Path) -> bool:
+    """The previous holder may have unlinked the file, and a lock on an unlinked file excludes nobody."""
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except OSError:
@@ -145,19 +145,19 @@ def walk(root: Path, enter: Callable[[str], bool] = lambda _: True) -> Iterator[
 
 
 def _status(entry: os.DirEntry[str]) -> os.stat_result | None:
-    for follow in (True, False):
+    for follow_symlinks in (True, False):
         with suppress(FileNotFoundError):
-            return entry.stat(follow_symlinks=follow)
+            return entry.stat(follow_symlinks=follow_symlinks)
     return None
 
 
 def stamp(status: os.stat_result) -> str:
-    """Text that changes whenever the file does."""
+    """Size, mtime and ctime, to detect a change without reading the file."""
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
 def remove_empty_parents(path: Path, root: Path) -> None:
-    """Remove the folders between `path` and `root` that hold nothing."""
+    """Remove the empty folders between `path` and `root`."""
     with suppress(OSError):
         for parent in path.parents:
             if parent == root:

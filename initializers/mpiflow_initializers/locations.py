@@ -1,4 +1,8 @@
-"""Sources and destinations as people paste them, parsed into one form each."""
+"""Parses the URIs of sources and destinations, including links pasted from a browser.
+
+To add a storage source: give it a location type in `Location`, its scheme in `parse` and `_FORMS`, and a `Source` in
+`sources.open_source`.
+"""
 
 import json
 import os
@@ -63,10 +67,10 @@ def redacted(url: str) -> str:
 
 
 def host_of(url: str) -> str:
-    """Scheme, host and port: what a token is given for."""
+    """Scheme, host and port, which are the scope of a token."""
     parts = urlsplit(url)
-    usual = ":443" if parts.scheme == "https" else ":80"
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(usual)}"
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(default_port)}"
 
 
 def with_scheme(endpoint: str) -> str:
@@ -85,31 +89,31 @@ def parse(uri: str | Path, credentials: Credentials) -> Location:
         raise BadInput(f"The address holds a zero byte, which no name can. {_FORMS}")
     match = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", text, re.DOTALL)
     if match is None:
-        return _without_scheme(text, credentials)
+        return _parse_path(text, credentials)
     scheme, rest = match[1].lower(), match[2]
     if scheme in ("s3", "s3a", "s3n"):
-        return _s3(rest)
+        return _parse_s3(rest)
     if scheme == "hf":
-        return _hub(rest)
+        return _parse_hub(rest)
     if scheme in ("http", "https"):
-        return _http(f"{scheme}://{rest}", credentials)
+        return _parse_http(f"{scheme}://{rest}", credentials)
     if scheme == "pvc":
-        return _claim(rest, credentials)
+        return _parse_pvc(rest, credentials)
     if scheme == "file":
         return Path(os.path.abspath(unquote(rest.removeprefix("localhost"))))
     raise BadInput(f"{scheme}:// is not supported. {_FORMS}")
 
 
-def _without_scheme(text: str, credentials: Credentials) -> Location:
+def _parse_path(text: str, credentials: Credentials) -> Location:
     if not os.path.lexists(text):
         if text.partition("/")[0] in _HUB_HOSTS:
-            return _http(f"https://{text}", credentials)
+            return _parse_http(f"https://{text}", credentials)
         if typo := re.match(r"(s3a?|hf|https?|pvc):/?", text):
             raise BadInput(f"{redacted(text)!r} is not an address. Start it with {typo[1]}://.")
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
-def _s3(rest: str) -> S3Location:
+def _parse_s3(rest: str) -> S3Location:
     bucket, _, key = rest.partition("/")
     if "@" in bucket or ":" in bucket:
         raise BadInput("An s3:// address holds only a bucket and a key. Put keys and the endpoint in a secret.")
@@ -118,10 +122,10 @@ def _s3(rest: str) -> S3Location:
     return S3Location(bucket, key)
 
 
-def _hub(rest: str) -> HubLocation:
-    kind, below = _kind(rest.strip("/"))
+def _parse_hub(rest: str) -> HubLocation:
+    kind, below = _split_kind(rest.strip("/"))
     if named := re.fullmatch(r"([^/@]+(?:/[^/@]+)?)@(.*)", below, re.DOTALL):
-        name, (revision, path) = named[1], _revision(named[2])
+        name, (revision, path) = named[1], _split_revision(named[2])
     else:
         parts = below.split("/", 2)
         name, revision, path = "/".join(parts[:2]), "main", "".join(parts[2:])
@@ -130,19 +134,19 @@ def _hub(rest: str) -> HubLocation:
     return HubLocation(kind, name, revision, path)
 
 
-def _kind(path: str) -> tuple[str, str]:
+def _split_kind(path: str) -> tuple[str, str]:
     first, _, rest = path.partition("/")
     return (first, rest) if first in ("models", "datasets", "spaces") else ("models", path)
 
 
-def _revision(text: str) -> tuple[str, str]:
+def _split_revision(text: str) -> tuple[str, str]:
     match = _REVISION.fullmatch(text)
     assert match is not None
     return unquote(match[1]), match[2]
 
 
 def s3_page(url: str) -> S3Location | None:
-    """What a page of AWS's console shows, or a folder's link. Neither is a file that could be downloaded."""
+    """The location behind a page of the AWS console or a link to a folder. Neither can be downloaded as a URL."""
     address, _, query = url.partition("#")[0].partition("?")
     if console := _S3_CONSOLE.fullmatch(address):
         return S3Location(console[2], dict(parse_qsl(query)).get("prefix") or unquote(console[3] or "/")[1:])
@@ -165,20 +169,20 @@ def s3_link(url: str, endpoint: str | None = None) -> S3Location | None:
     return S3Location(bucket, unquote(key)) if _NAME.fullmatch(bucket) else None
 
 
-def _in_the_store(url: str, credentials: Credentials) -> S3Location | None:
-    """A plain link into the store that the source has keys for. Any other link may be public, or signed."""
+def _configured_store_link(url: str, credentials: Credentials) -> S3Location | None:
+    """An unsigned link into the store that the credentials are for. Any other link may be public, or presigned."""
     from mpiflow_initializers.s3.settings import configured_endpoint
 
     endpoint, parts = configured_endpoint(credentials), urlsplit(url)
     other_port = endpoint and parts.hostname == urlsplit(endpoint).hostname and host_of(url) != host_of(endpoint)
     if other_port and (page := re.match(r"/browser/([\w.-]+)", parts.path)):
         raise BadInput(f"{redacted(url)} is a page of the store's console. Write s3://{page[1]}/PREFIX.")
-    holder = credentials if endpoint else Credentials(credentials.secret, {})
-    has_keys = holder.get("AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID", "AWS_PROFILE")
+    settings = credentials if endpoint else Credentials(credentials.secret, {})
+    has_keys = settings.get("AWS_ACCESS_KEY_ID", "ACCESS_KEY_ID", "AWS_PROFILE")
     return s3_link(url, endpoint) if not parts.query and (has_keys or (endpoint and url.endswith("/"))) else None
 
 
-def _http(url: str, credentials: Credentials) -> S3Location | HubLocation | WebLocation:
+def _parse_http(url: str, credentials: Credentials) -> S3Location | HubLocation | WebLocation:
     try:
         parts = urlsplit(url)
         valid = bool(parts.hostname) and parts.port != 0
@@ -190,23 +194,23 @@ def _http(url: str, credentials: Credentials) -> S3Location | HubLocation | WebL
         raise BadInput(f"{redacted(url)} was given with a login. Put a token in a secret, as MPIFLOW_HTTP_TOKEN.")
     endpoint = hub_endpoint(credentials)
     if parts.hostname in _HUB_HOSTS:
-        return _page(parts.path) or _hub(parts.path)
-    if redacted(url).startswith(f"{endpoint}/") and (page := _page(redacted(url).removeprefix(endpoint))):
+        return _parse_hub_page(parts.path) or _parse_hub(parts.path)
+    if redacted(url).startswith(f"{endpoint}/") and (page := _parse_hub_page(redacted(url).removeprefix(endpoint))):
         return page
-    return s3_page(url) or _in_the_store(url, credentials) or WebLocation(url.partition("#")[0])
+    return s3_page(url) or _configured_store_link(url, credentials) or WebLocation(url.partition("#")[0])
 
 
-def _page(path: str) -> HubLocation | None:
+def _parse_hub_page(path: str) -> HubLocation | None:
     """The repository, folder or file that a page of the Hub shows."""
-    kind, below = _kind(path.strip("/"))
+    kind, below = _split_kind(path.strip("/"))
     if view := re.fullmatch(r"([^/]+(?:/[^/]+)?)/(?:tree|blob|resolve|raw|commit)/(.+)", below):
-        revision, inner = _revision(view[2])
-        return _hub(f"{kind}/{view[1]}@{quote(revision, safe='')}/{unquote(inner)}")
+        revision, inner = _split_revision(view[2])
+        return _parse_hub(f"{kind}/{view[1]}@{quote(revision, safe='')}/{unquote(inner)}")
     front = re.fullmatch(r"([^/]+/[^/]+?)(?:\.git)?(?:/(?:viewer|discussions|commits|settings)(?:/.*)?)?", below)
-    return _hub(f"{kind}/{front[1]}") if front else None
+    return _parse_hub(f"{kind}/{front[1]}") if front else None
 
 
-def _claim(rest: str, credentials: Credentials) -> Path:
+def _parse_pvc(rest: str, credentials: Credentials) -> Path:
     claim, _, path = rest.partition("/")
     try:
         mount = json.loads(credentials.get("MPIFLOW_VOLUMES") or "{}").get(claim)

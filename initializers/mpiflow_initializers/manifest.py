@@ -100,11 +100,8 @@ def write(folder: Path, manifest: Manifest) -> None:
 
 
 def sha256_of(path: str | Path) -> str:
-    digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as stream:
-        while chunk := stream.read(files.CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def is_executable(status: os.stat_result) -> bool:
@@ -112,7 +109,7 @@ def is_executable(status: os.stat_result) -> bool:
 
 
 def paths_in(folder: Path) -> list[str]:
-    """Every file of a folder but our own."""
+    """Every file of a folder, except those in `.mpiflow` folders."""
     return [path for path, _ in files.walk(folder, lambda path: not files.is_ours(path))]
 
 
@@ -128,7 +125,7 @@ def of_folder(folder: Path, paths: Iterable[str] | None = None) -> Manifest:
 
 
 def verify(folder: Path, manifest: Manifest | None = None) -> list[str]:
-    """Read every file again, and say what differs from the manifest. Files that it does not list are left alone."""
+    """Read every file again, and report what differs from the manifest. Unlisted files are ignored."""
     manifest = manifest or read(folder)
     if manifest is None:
         return [f"{PATH}: missing"]

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and a line now and then in a log."""
+"""Progress on stderr: a bar on a terminal, and a periodic line in a log."""
 
 import sys
 import threading
@@ -32,13 +32,13 @@ def some(names: Sequence[str]) -> str:
 
 
 class Progress:
-    """Counts what a transfer has moved, and what it found already there."""
+    """Counts the bytes transferred, and those kept from an earlier try."""
 
     def __init__(self, title: str, total: int) -> None:
         self.transferred = 0
         self._title, self._total, self._kept = title, total, 0
-        self._lock, self._over = threading.Lock(), threading.Event()
-        show = self._bar if sys.stderr.isatty() and find_spec("rich") else self._lines
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        show = self._show_bar if sys.stderr.isatty() and find_spec("rich") else self._log_lines
         self._thread = threading.Thread(target=show, daemon=True)
 
     def moved(self, size: int) -> None:
@@ -54,23 +54,23 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._over.set()
+        self._stop.set()
         self._thread.join()
 
     @property
     def _done(self) -> int:
         return min(self.transferred + self._kept, self._total) if self._total else self.transferred
 
-    def _lines(self) -> None:
+    def _log_lines(self) -> None:
         start = time.monotonic()
-        while not self._over.wait(LINE_SECONDS):
+        while not self._stop.wait(LINE_SECONDS):
             rate = self.transferred / (time.monotonic() - start)
             share = f" of {size_text(self._total)} ({self._done * 100 // self._total}%)" if self._total else ""
             left = f", about {_time_text((self._total - self._done) / rate)} left" if rate and self._total else ""
             note(f"{self._title}: {size_text(self._done)}{share}, {size_text(rate)}/s{left}")
 
-    def _bar(self) -> None:
-        if self._over.wait(0.3):
+    def _show_bar(self) -> None:
+        if self._stop.wait(0.3):
             return
         from rich import progress
         from rich.console import Console
@@ -84,7 +84,7 @@ class Progress:
         )
         with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(self._title.split()[0], total=self._total or None, completed=self._done)
-            while not self._over.wait(0.1):
+            while not self._stop.wait(0.1):
                 bar.update(task, completed=self._done)
 
 

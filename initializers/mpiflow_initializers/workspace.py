@@ -3,6 +3,9 @@
 from pathlib import PurePosixPath
 
 INPUTS = PurePosixPath("inputs")
+STAGING = INPUTS / ".staging"
+"""Unfinished downloads, and a ledger for each source."""
+INPUTS_LOCK = INPUTS / ".lock"
 RUNS = PurePosixPath("runs")
 
 

@@ -70,6 +70,6 @@ def test_mirrors_share_settings_by_merge_keys():
 
 
 @pytest.mark.parametrize(("text", "words"), [("&a {<<: *a}", "itself"), ("<<: {ofline: true}", "`offline`")])
-def test_a_merge_key_hides_no_slip(text, words):
+def test_a_merge_key_hides_no_typo(text, words):
     with pytest.raises(BadInput, match=words):
         Mirrors.from_text(text)

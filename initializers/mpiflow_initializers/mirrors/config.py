@@ -1,7 +1,7 @@
 """The mirrors file: where to look before, or instead of, an origin."""
 
-import codecs
 import difflib
+from collections import ChainMap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -12,8 +12,8 @@ from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.locations import HubLocation, Location
 
 MAX_BYTES = 1024 * 1024
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_TOP = ("version", "offline", "mirrors", "allow_hosts")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TOP_KEYS = ("version", "offline", "mirrors", "allow_hosts")
 _SCHEMES = ("hf", "s3", "http", "https")
 
 
@@ -31,11 +31,11 @@ class Target(NamedTuple):
         return self.url.startswith(("http://", "https://"))
 
     def credentials(self, given: Credentials) -> Credentials:
-        """With an endpoint or a profile of its own, the mirror is another store than the source's secret is for."""
+        """A mirror with its own endpoint or profile is another store, so the source's secret does not apply."""
         own = {"AWS_ENDPOINT_URL_S3": self.endpoint, "AWS_PROFILE": self.profile}
         settings = {name: value for name, value in own.items() if value}
-        secret = {**(settings or given.secret), **({"MPIFLOW_S3_ANONYMOUS": "true"} if self.anonymous else {})}
-        return Credentials(secret, given.env)
+        anonymous = {"MPIFLOW_S3_ANONYMOUS": "true"} if self.anonymous else {}
+        return Credentials(ChainMap(anonymous, settings or given.secret), given.env)  # type: ignore[arg-type]
 
 
 class Rule(NamedTuple):
@@ -69,7 +69,12 @@ class Mirrors:
             raise BadInput(f"Cannot read the mirrors file {path}: {error.strerror}.") from error
         if len(data) > MAX_BYTES:
             raise BadInput(f"{path} is over 1 MiB, too large for a mirrors file.")
-        return cls.from_text(_decode(data), str(path), path.absolute().parent)
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise BadInput(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+        return cls.from_text(text, str(path), path.absolute().parent)
 
     @classmethod
     def from_text(cls, text: str, name: str = "mirrors", folder: Path | None = None) -> "Mirrors":
@@ -94,19 +99,8 @@ class Mirrors:
         )
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 class _Reader:
-    """Works on YAML's nodes, which know their lines. A slip must never be read as `offline: false`."""
+    """Reads YAML nodes, for their line numbers. It is strict, so that a typo never means `offline: false`."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._folder = name, folder
@@ -116,6 +110,8 @@ class _Reader:
     def read(self, text: str) -> Mirrors:
         import yaml
 
+        if "\0" in text:
+            raise BadInput(f"{self._name} holds zero bytes, as UTF-16 does. Save the file as UTF-8.")
         text = text.expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")
         try:
             documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.value != ""]
@@ -126,13 +122,13 @@ class _Reader:
             raise BadInput(f"{self._name} is empty. Fill it in, or write `mirrors: []` to go straight to the origins.")
         if len(documents) > 1:
             self._fail(documents[1], "a second document starts here. Join the two.")
-        top = self._mapping(documents[0], _TOP)
+        top = self._mapping(documents[0], _TOP_KEYS)
         if "version" in top and self._text(top["version"]) not in ("1", "1.0"):
             self._fail(top["version"], "this mpiflow reads only `version: 1`.")
         hosts = [locations.with_scheme(self._text(node)) for node in self._list(top.get("allow_hosts"))]
         return Mirrors(
             tuple(map(self._rule, self._list(top.get("mirrors")))),
-            "offline" in top and self._truth(top["offline"]),
+            "offline" in top and self._boolean(top["offline"]),
             tuple(locations.host_of(host).partition("://")[2] for host in hosts),
         )
 
@@ -164,7 +160,7 @@ class _Reader:
             self._fail(node, "this is several addresses in one. Write them as a list: [first, second].")
         text = {key: self._text(fields[key]) for key in ("token_env", "endpoint", "profile") if key in fields}
         url = url.rstrip("/") if found else str(self._folder / Path(url).expanduser())
-        anonymous = "anonymous" in fields and self._truth(fields["anonymous"])
+        anonymous = "anonymous" in fields and self._boolean(fields["anonymous"])
         return Target(url, text.get("token_env"), text.get("endpoint"), text.get("profile"), anonymous)
 
     def _mapping(self, node: Any, known: tuple[str, ...]) -> dict[str, Any]:
@@ -180,7 +176,7 @@ class _Reader:
                 for base in self._list(value):
                     inherited = self._mapping(base, known) | inherited
                 continue
-            if known == _TOP and self._text(key).startswith("x-"):  # A place for anchors, as in a job file.
+            if known == _TOP_KEYS and self._text(key).startswith("x-"):  # A place for anchors, as in a job file.
                 continue
             if (name := self._text(key)) in fields:
                 self._fail(key, f"`{name}` is given twice.")
@@ -208,10 +204,10 @@ class _Reader:
         scheme, found, rest = self._text(node).partition("://")
         return f"{'s3' if scheme.lower() in ('s3a', 's3n') else scheme.lower()}://{rest}" if found else scheme
 
-    def _truth(self, node: Any) -> bool:
-        if (text := self._text(node).lower()) not in _TRUTHS:
+    def _boolean(self, node: Any) -> bool:
+        if (text := self._text(node).lower()) not in _BOOLEANS:
             self._fail(node, f"expected true or false, not {text!r}.")
-        return _TRUTHS[text]
+        return _BOOLEANS[text]
 
     def _fail(self, node: Any, problem: str) -> NoReturn:
         raise BadInput(f"{self._name}, line {node.start_mark.line + 1}: {problem}")

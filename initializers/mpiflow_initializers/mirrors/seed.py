@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mpiflow_initializers import files, locations, manifest
 from mpiflow_initializers.credentials import Credentials
@@ -20,10 +20,10 @@ from mpiflow_initializers.progress import files_text, note, size_text, some
 from mpiflow_initializers.sources.base import Listing, RemoteFile, Source
 from mpiflow_initializers.staging.destination import Destination
 from mpiflow_initializers.staging.globs import Globs
-from mpiflow_initializers.staging.stage import Request, choose, filling
+from mpiflow_initializers.staging.selection import select_files
+from mpiflow_initializers.staging.stage import Request, staging_lock
 from mpiflow_initializers.stores import Store, open_store, publish
 from mpiflow_initializers.stores.folder import FolderStore
-from mpiflow_initializers.tasks.spec import Task
 
 _REFERENCES = f"/{files.OURS}/refs/"
 
@@ -45,24 +45,6 @@ class Mirrored(NamedTuple):
         return f"Mirrored {self.source} to {self.uri}: {amount}"
 
 
-def run_task(task: Task) -> dict[str, Any]:
-    """Takes `sources`, `to`, and optionally `include` and `exclude`. The one secret serves both ends."""
-    arguments, credentials = task.arguments, Credentials.for_task(task)
-    if not (isinstance(arguments.get("sources"), list) and arguments["sources"] and arguments.get("to")):
-        raise BadInput("Mirroring needs `sources`, a list of URIs, and `to`, a bucket or a folder.")
-    selection = Globs(arguments.get("include") or (), arguments.get("exclude") or ())
-    scratch = Path(task.workspace, "inputs", ".staging") if task.workspace else None
-    copier = MirrorWriter(arguments["to"], credentials, credentials, scratch=scratch)
-    copies = []
-    for copy in copier.copy(arguments["sources"], selection):
-        note(str(copy))
-        copies.append(copy)
-    redacted = [
-        {"source": copy.source, "digest": copy.digest} for copy in copies[:10]
-    ]  # A task's result must be small.
-    return {"to": copier.uri, "count": len(copies), "mirrored": redacted, "mirrors_file": mirrors_file(copies[:10])}
-
-
 def mirrors_file(copies: Iterable[Mirrored]) -> str:
     """The rules that find these copies."""
     rules = {f"  - {{prefix: {json.dumps(copy.prefix)}, to: [{json.dumps(copy.to)}]}}": None for copy in copies}
@@ -74,11 +56,11 @@ class MirrorWriter:
         self,
         to: str,
         credentials: Credentials,
-        to_access: Credentials,
+        to_credentials: Credentials,
         mirrors: Mirrors | None = None,
         scratch: Path | None = None,
     ) -> None:
-        self._credentials, self._store = credentials, open_store(to, to_access)
+        self._credentials, self._store = credentials, open_store(to, to_credentials)
         self._mirrors = Mirrors.configured(credentials) if mirrors is None else mirrors
         home = Path(credentials.get("MPIFLOW_HOME") or "~/.cache/mpiflow").expanduser()
         self._scratch = (scratch or home / "mirroring").absolute()
@@ -90,7 +72,7 @@ class MirrorWriter:
         for location in [locations.parse(source, self._credentials) for source in sources]:
             try:
                 if isinstance(location, Path):
-                    yield from self._load(location)
+                    yield from self._copy_mirror_folder(location)
                 else:
                     yield self._copy(location, selection)
             except MpiflowError as error:
@@ -99,22 +81,22 @@ class MirrorWriter:
             raise failures[0] if len(failures) == 1 else MpiflowError("\n".join(map(str, failures)))
 
     def _copy(self, location: Location, selection: Globs) -> Mirrored:
-        rule, place = self._place(location)
+        rule, place = self._rule_and_store(location)
         inner = location.path if isinstance(location, HubLocation) else ""
         whole = location._replace(path="") if isinstance(location, HubLocation) else location
-        request = Request(whole, Globs(), None, self._credentials, self._others())
+        request = Request(whole, Globs(), None, self._credentials, self._other_mirrors())
         asked: dict[str, str] = {}
         copy = place
 
         def work(source: Source) -> Manifest:
             nonlocal asked, copy
             listing = source.listing()
-            asked = {file.key: file.path for file in choose(listing.within(inner), selection)}
-            asked = {files.tidy(file.path): asked[file.key] for file in listing.files if file.key in asked}
+            asked = {file.key: file.path for file in select_files(listing.within(inner), selection)}
+            asked = {files.normalize(file.path): asked[file.key] for file in listing.files if file.key in asked}
             copy = place.child(listing.uri.rpartition("@")[2]) if isinstance(location, HubLocation) else place
             return self._fill(request, source, listing, set(asked), copy)
 
-        result = request.first_that_works(work, self._scratch)
+        result = request.try_places(work, self._scratch)
         if isinstance(location, HubLocation) and not COMMIT.fullmatch(location.revision):
             reference = {"version": 1, "commit": result.source.rpartition("@")[2]}
             self._store.put(reference_name(location), json.dumps(reference).encode())
@@ -123,20 +105,22 @@ class MirrorWriter:
         return Mirrored(source, copy.uri, part.digest, len(part.files), part.bytes, request.transferred, *rule)
 
     def _fill(self, request: Request, source: Source, listing: Listing, asked: set[str], copy: Store) -> Manifest:
-        """What an earlier copy holds stays. What is left out is noted, so that nobody takes a part for the whole."""
-        before = self._at_destination(copy)
+        """Keeps an earlier copy's files, and records those omitted, so that a partial copy is known to be one."""
+        before = self._existing_manifest(copy)
         keep = asked | {entry.path for entry in (before.files if before else ())}
-        wanted = choose(Listing(listing.uri, [f for f in listing.files if files.tidy(f.path) in keep]), Globs())
-        everything = {*(files.tidy(file.path) for file in listing.files), *listing.unusable}
-        extra = {"mirror": {"versions": _versions(wanted), "omitted": sorted(everything - keep)}}
+        wanted = select_files(
+            Listing(listing.uri, [f for f in listing.files if files.normalize(f.path) in keep]), Globs()
+        )
+        everything = {*(files.normalize(file.path) for file in listing.files), *listing.unusable}
+        extra = {"mirror": {"versions": _versions_digest(wanted), "omitted": sorted(everything - keep)}}
         if isinstance(copy, FolderStore):
             folder, lock = copy.root, copy.root / files.OURS / "lock"
-        elif before and before.extra == extra and _is_whole(copy, before):
+        elif before and before.extra == extra and _is_complete(copy, before):
             return before
         else:
             folder = self._scratch / hashlib.sha256(copy.uri.encode()).hexdigest()[:32]
             lock = folder.with_suffix(".lock")
-        with filling(copy.uri, lock):
+        with staging_lock(copy.uri, lock):
             files.make_folder(folder / files.OURS)
             destination = Destination(folder)
             result = replace(request.fetch(source, listing.uri, wanted, destination), extra=extra)
@@ -146,7 +130,7 @@ class MirrorWriter:
                 shutil.rmtree(folder)
         return result
 
-    def _at_destination(self, copy: Store) -> Manifest | None:
+    def _existing_manifest(self, copy: Store) -> Manifest | None:
         try:
             before = publish.published(copy)
         except MpiflowError as error:
@@ -176,8 +160,8 @@ class MirrorWriter:
         except MpiflowError as error:
             raise Obstructed(str(error)) from error
 
-    def _load(self, folder: Path) -> Iterator[Mirrored]:
-        """Copy a mirror folder that was carried across the gap. Branches move last, once their commits are there."""
+    def _copy_mirror_folder(self, folder: Path) -> Iterator[Mirrored]:
+        """Copy a mirror folder brought into a disconnected site. Branches are updated after their commits."""
         names = [path for path, _ in files.walk(folder)]
         found = False
         for name in (path.removesuffix(manifest.PATH).rstrip("/") for path in names if path.endswith(manifest.PATH)):
@@ -187,42 +171,44 @@ class MirrorWriter:
                 if problems := manifest.verify(folder / name, record):
                     raise Corrupt(f"{folder / name} is damaged ({some(problems)}). Copy it again.")
                 copy = self._store.child(name) if name else self._store
-                before = self._at_destination(copy)
+                before = self._existing_manifest(copy)
                 done = (
                     before
                     and (before.digest, before.extra) == (record.digest, record.extra)
-                    and _is_whole(copy, record)
+                    and _is_complete(copy, record)
                 )
                 if before and before.digest != record.digest:
                     note(f"Warning: {copy.uri} had other content ({before.digest}), which this folder's replaces")
                 sent = 0 if done else self._upload(folder / name, record, copy)
-                rule = self._place(locations.parse(record.source, self._credentials))[0]
+                rule = self._rule_and_store(locations.parse(record.source, self._credentials))[0]
                 yield Mirrored(record.source, copy.uri, record.digest, len(record.files), record.bytes, sent, *rule)
         if not found:
             raise NotFound(f"{folder} is not a folder that `mpiflow mirror` has filled. Give a URI, or such a folder.")
         for name in (path for path in names if _REFERENCES in path and path.endswith(".json")):
             self._store.put(name, (folder / name).read_bytes())
 
-    def _place(self, location: Location) -> tuple[tuple[str, str], Store]:
-        """The rule that will find the copy, and where that goes."""
+    def _rule_and_store(self, location: Location) -> tuple[tuple[str, str], Store]:
+        """The rule that will find the copy, and the store to write it to."""
         if isinstance(location, HubLocation):
             return ("hf://", self.uri), self._store.child(location.repository)
         scheme, _, address = str(location).partition("://")
         host, _, path = address.strip("/").partition("/")
         for rule in self._mirrors.rules:
-            if (rest := rule.rest(location)) is not None and any(map(self._is_this, rule.to)):
+            if (rest := rule.rest(location)) is not None and any(map(self._is_destination, rule.to)):
                 return (rule.prefix, self.uri), _below(self._store, rest)
         root = self._store if os.path.basename(self.uri) == host else self._store.child(host)
         if _below(root, path).uri == str(location).rstrip("/"):
             raise BadInput(f"{location} would be copied onto itself. Choose another bucket or prefix for --to.")
         return (f"{scheme}://{host}/", root.uri), _below(root, path)
 
-    def _is_this(self, target: Target) -> bool:
+    def _is_destination(self, target: Target) -> bool:
         return target.url == self.uri or target.url == f"file://{self.uri}"
 
-    def _others(self) -> Mirrors:
-        """A mirror cannot be brought up to date from itself."""
-        rules = (Rule(rule.prefix, tuple(t for t in rule.to if not self._is_this(t))) for rule in self._mirrors.rules)
+    def _other_mirrors(self) -> Mirrors:
+        """The rules without this mirror, which cannot be updated from itself."""
+        rules = (
+            Rule(rule.prefix, tuple(t for t in rule.to if not self._is_destination(t))) for rule in self._mirrors.rules
+        )
         return replace(self._mirrors, rules=tuple(rules))
 
 
@@ -230,12 +216,12 @@ def _below(store: Store, path: str) -> Store:
     return store.child(path) if path.strip("/") else store
 
 
-def _versions(wanted: list[RemoteFile]) -> str:
-    """Changes whenever the source does, or whenever it cannot tell."""
+def _versions_digest(wanted: list[RemoteFile]) -> str:
+    """A digest of the files' versions. It is random if the source gives no version for one."""
     listed = sorted((file.path, file.size, file.version or os.urandom(8).hex()) for file in wanted)
     return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
 
-def _is_whole(copy: Store, record: Manifest) -> bool:
+def _is_complete(copy: Store, record: Manifest) -> bool:
     sizes = {item.path: item.size for item in copy.list()}
     return all(sizes.get(entry.path) == entry.size for entry in record.files)

@@ -1,4 +1,4 @@
-"""A mirror as a source. It is listed under the origin's name, and gives the origin's files or fails."""
+"""A mirror as a source. Its listing carries the origin's URI."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -27,14 +27,14 @@ def open_mirror(location: Location, target: Target, rest: str, mirrors: Mirrors,
     if not target.is_server:
         store = open_store(target.url, credentials)
         if isinstance(location, HubLocation):
-            return _repository(location, store, credentials)
-        return _copy(location, store, rest.strip("/"), credentials)
+            return _open_repository(location, store, credentials)
+        return _open_copy(location, store, rest.strip("/"), credentials)
     token = given.get(target.token_env) if target.token_env else None
     if not isinstance(location, HubLocation):
         from mpiflow_initializers.sources import url
 
         source = url.UrlSource(f"{target.url}/{rest}".rstrip("/"), token, credentials, mirrors.allows)
-        return _Renamed(source, lambda listing: replace(listing, uri=str(location)))
+        return _MirrorSource(source, lambda listing: replace(listing, uri=str(location)))
     from mpiflow_initializers.sources import hub
 
     if not target.token_env and locations.host_of(target.url) == locations.host_of(locations.hub_endpoint(given)):
@@ -44,7 +44,7 @@ def open_mirror(location: Location, target: Target, rest: str, mirrors: Mirrors,
     )
 
 
-class _Renamed(Source):
+class _MirrorSource(Source):
     def __init__(self, source: Source, rename: Callable[[Listing], Listing]) -> None:
         self._source, self._rename = source, rename
 
@@ -61,20 +61,22 @@ class _Renamed(Source):
         return self._source.read_many(files)
 
 
-def _contents(store: Store, credentials: Credentials) -> Source:
+def _open_contents(store: Store, credentials: Credentials) -> Source:
     return open_source(locations.parse(f"{store.uri}/", credentials), credentials)
 
 
-def _repository(location: HubLocation, mirror: Store, credentials: Credentials) -> Source:
-    commit = location.revision if COMMIT.fullmatch(location.revision) else _commit(location, mirror)
+def _open_repository(location: HubLocation, mirror: Store, credentials: Credentials) -> Source:
+    commit = location.revision if COMMIT.fullmatch(location.revision) else _resolve_commit(location, mirror)
     copy = mirror.child(f"{location.repository}/{commit}") if commit else None
     if copy is None or copy.read(manifest.PATH) is None:
         raise NotFound(f"It has no copy of {location}. Make one with `mpiflow mirror {location} --to {mirror.uri}`.")
     pinned = str(location._replace(revision=commit, path=""))
-    return _Renamed(_contents(copy, credentials), lambda listing: replace(listing, uri=pinned).within(location.path))
+    return _MirrorSource(
+        _open_contents(copy, credentials), lambda listing: replace(listing, uri=pinned).within(location.path)
+    )
 
 
-def _commit(location: HubLocation, mirror: Store) -> str:
+def _resolve_commit(location: HubLocation, mirror: Store) -> str:
     blob = mirror.read(reference_name(location))
     if blob is None:
         copies = mirror.child(location.repository).folders() if len(location.revision) >= 7 else []
@@ -88,21 +90,21 @@ def _commit(location: HubLocation, mirror: Store) -> str:
     raise MpiflowError(f"{mirror.uri}/{reference_name(location)} is damaged. Run `mpiflow mirror` again.")
 
 
-def _copy(location: Location, mirror: Store, rest: str, credentials: Credentials) -> Source:
-    """The nearest folder that we published at or above the place, or else the plain files that are there."""
+def _open_copy(location: Location, mirror: Store, rest: str, credentials: Credentials) -> Source:
+    """The nearest published folder at or above the path, or else the plain files at the path."""
     names, uri = rest.split("/") if rest else [], str(location).rstrip("/")
     for depth in range(len(names), -1, -1):
         folder = mirror.child("/".join(names[:depth])) if depth else mirror
         if folder.read(manifest.PATH) or folder.read(manifest.UNFINISHED):
-            return _part_of(folder, "/".join(names[depth:]), uri, credentials)
-    return _plain(mirror.child(rest) if rest else mirror, uri, credentials)
+            return _open_part(folder, "/".join(names[depth:]), uri, credentials)
+    return _open_plain(mirror.child(rest) if rest else mirror, uri, credentials)
 
 
-def _part_of(folder: Store, inner: str, uri: str, credentials: Credentials) -> Source:
-    return _Renamed(_contents(folder, credentials), lambda listing: replace(listing.within(inner), uri=uri))
+def _open_part(folder: Store, inner: str, uri: str, credentials: Credentials) -> Source:
+    return _MirrorSource(_open_contents(folder, credentials), lambda listing: replace(listing.within(inner), uri=uri))
 
 
-def _plain(place: Store, uri: str, credentials: Credentials) -> Source:
+def _open_plain(place: Store, uri: str, credentials: Credentials) -> Source:
     """Files that another tool has copied, as bucket replication does."""
 
     def rename(listing: Listing) -> Listing:
@@ -112,4 +114,4 @@ def _plain(place: Store, uri: str, credentials: Credentials) -> Source:
                 raise NotFound(f"It has only parts of {uri}. Copy the whole with `mpiflow mirror`.")
         return replace(listing, uri=uri)
 
-    return _Renamed(open_source(locations.parse(place.uri, credentials), credentials), rename)
+    return _MirrorSource(open_source(locations.parse(place.uri, credentials), credentials), rename)

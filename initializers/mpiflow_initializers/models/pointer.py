@@ -1,7 +1,7 @@
 """A model pointer: one small file, in a folder or S3, that names the current model and keeps its history.
 
 Every change replaces the whole file, so a reader sees one model or the other, and of two writers
-that race, the second decides again on what the first has left.
+that race, the second decides again on the first one's result.
 """
 
 import json
@@ -17,7 +17,6 @@ from mpiflow_initializers.models import promotion
 from mpiflow_initializers.models.promotion import Candidate, Event, State, Version
 from mpiflow_initializers.stores import open_store
 from mpiflow_initializers.stores.atomic_file import AtomicFile
-from mpiflow_initializers.tasks.spec import Task
 
 FILE = "mpiflow-pointer.json"
 FORMAT = 1
@@ -44,19 +43,19 @@ class Pointer:
 
     def promote(self, candidate: Candidate) -> State:
         """Judge the candidate, and move to it if it is better. The verdict is the state's `verdict_on(candidate)`."""
-        return self._change(lambda state: promotion.judged(state, candidate, _now()))
+        return self._change(lambda state: promotion.judge(state, candidate, _now()))
 
     def roll_back(self, to: int | None = None, reason: str = "") -> State:
         """Move to version `to`, or else to the one that the current version replaced."""
-        target = promotion.rolled_back(self.read(), to, reason, _now()).current
+        target = promotion.roll_back(self.read(), to, reason, _now()).current
         assert target is not None
         if open_store(target.uri, self._credentials).read(manifest.PATH) is None:
             raise MpiflowError(f"Version {target.number} is gone from {target.uri}. Choose another with --to.")
-        # The target is fixed by now, so that two people who roll back at once go back one step and not two.
-        return self._change(lambda state: promotion.rolled_back(state, target.number, reason[:200], _now()))
+        # With the target fixed, two concurrent rollbacks go back one version and not two.
+        return self._change(lambda state: promotion.roll_back(state, target.number, reason[:200], _now()))
 
     def _state(self, data: bytes | None) -> State:
-        return State() if data is None else _decoded(data, self.uri)
+        return State() if data is None else _decode(data, self.uri)
 
     def _revision(self, data: bytes) -> int:
         return max((event.number for event in self._state(data).events), default=0)
@@ -68,7 +67,7 @@ class Pointer:
             nonlocal after
             before = self._state(data)
             after = decide(before)
-            return None if after == before else _encoded(after)
+            return None if after == before else _encode(after)
 
         self._file.update(change)
         return after
@@ -83,10 +82,6 @@ def resolve(uri: str, credentials: Credentials) -> tuple[str, str | None] | None
     if current is None:
         raise BadInput(f"The pointer {uri} names no model yet. `mpiflow models history {uri}` says why.")
     return current.uri, current.digest
-
-
-def run_task(task: Task) -> dict[str, Any]:
-    return operate(task.operation, task.arguments, Credentials.for_task(task))
 
 
 def operate(operation: str, arguments: dict[str, Any], credentials: Credentials) -> dict[str, Any]:
@@ -125,19 +120,19 @@ def _page(state: State, before: int | None) -> dict[str, Any]:
     return {"events": page, "more": False}
 
 
-def _encoded(state: State) -> bytes:
+def _encode(state: State) -> bytes:
     """`current` is there for readers such as a model server's start-up script."""
     document = {"format": FORMAT, "current": state.current and asdict(state.current), **asdict(state)}
     return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def _decoded(data: bytes, uri: str) -> State:
+def _decode(data: bytes, uri: str) -> State:
     try:
         document = json.loads(data)
         if document["format"] > FORMAT:
             raise MpiflowError(f"The pointer {uri} was written by a later release of mpiflow. Upgrade to use it.")
-        versions = tuple(_known(Version, version) for version in document["versions"])
-        events = tuple(_known(Event, event) for event in document["events"])
+        versions = tuple(_from_known_fields(Version, version) for version in document["versions"])
+        events = tuple(_from_known_fields(Event, event) for event in document["events"])
         return State(versions, events, document["trained_run"], dict(document["fingerprint"]))
     except (ValueError, KeyError, TypeError, AttributeError):
         raise MpiflowError(
@@ -145,7 +140,7 @@ def _decoded(data: bytes, uri: str) -> State:
         ) from None
 
 
-def _known(kind: type[Stored], data: dict[str, Any]) -> Stored:
+def _from_known_fields(kind: type[Stored], data: dict[str, Any]) -> Stored:
     names = {field.name for field in fields(kind)}
     return kind(**{name: value for name, value in data.items() if name in names})
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from mpiflow_initializers.errors import BadInput
 
-_MOST_EVENTS = 2000
+_MAX_EVENTS = 2000
 
 Action = Literal["promoted", "not-promoted", "rolled-back"]
 
@@ -25,7 +25,7 @@ class Version:
     basis: str
     replaced: int | None = None
     base: str | None = None
-    """The digest of the base model that it grew from. Empty if there was none, and None if that was not recorded."""
+    """The digest of its base model. Empty if there was none, and None if that was not recorded."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +78,14 @@ class State:
         return next((version for version in self.versions if version.number == number), None)
 
     def verdict_on(self, candidate: Candidate) -> Event | None:
-        judged = (event for event in self.events if (event.run, event.digest) == (candidate.run, candidate.digest))
-        return next(judged, None)
+        verdicts = (event for event in self.events if (event.run, event.digest) == (candidate.run, candidate.digest))
+        return next(verdicts, None)
 
     def with_event(self, time: str, action: Action, to: Version | None, reason: str, of: Candidate | None) -> "State":
         number = self.events[-1].number + 1 if self.events else 1
         run, digest = (of.run, of.digest) if of else ("", None)
         event = Event(number, time, action, to.number if to else None, reason, run, digest)
-        return replace(self, events=(*self.events, event)[-_MOST_EVENTS:])
+        return replace(self, events=(*self.events, event)[-_MAX_EVENTS:])
 
 
 def is_new_base(fingerprint: dict[str, str], base: str | None, last_trained: dict[str, str]) -> bool:
@@ -94,20 +94,20 @@ def is_new_base(fingerprint: dict[str, str], base: str | None, last_trained: dic
     return bool(wanted) and wanted != (last_trained.get("model", "") if base is None else base)
 
 
-def judged(state: State, candidate: Candidate, time: str) -> State:
+def judge(state: State, candidate: Candidate, time: str) -> State:
     """The state after the verdict on a candidate. A candidate is judged once, so a retry cannot undo a rollback."""
     if state.verdict_on(candidate):
         return state
-    current, rival_score = state.current, candidate.against_score
+    current, baseline_score = state.current, candidate.against_score
     if current and current.number != candidate.against:
         if obstacle := _not_comparable(state, current, candidate):
             return state.with_event(time, "not-promoted", current, obstacle, candidate)  # Nor does it count as trained.
-        rival_score = current.score
+        baseline_score = current.score
     new_base = current is not None and is_new_base(candidate.fingerprint, current.base, state.fingerprint)
     last_base = state.fingerprint.get("model", "")
     versions = tuple(replace(each, base=last_base) if each.base is None else each for each in state.versions)
     state = replace(state, versions=versions, trained_run=candidate.run, fingerprint=candidate.fingerprint)
-    better, reason = _compared(candidate, current, rival_score, new_base=new_base)
+    better, reason = _compare(candidate, current, baseline_score, new_base=new_base)
     if not better or candidate.score is None:
         return state.with_event(time, "not-promoted", current, reason, candidate)
     version = Version(
@@ -124,7 +124,7 @@ def judged(state: State, candidate: Candidate, time: str) -> State:
     return replace(state, versions=(*state.versions, version)).with_event(time, "promoted", version, reason, candidate)
 
 
-def rolled_back(state: State, to: int | None, reason: str, time: str) -> State:
+def roll_back(state: State, to: int | None, reason: str, time: str) -> State:
     """The state that names version `to`, or else the one that the current version replaced."""
     current = state.current
     if current is None:
@@ -136,12 +136,12 @@ def rolled_back(state: State, to: int | None, reason: str, time: str) -> State:
         raise BadInput(f"There is no version {to}. Choose one from 1 to {len(state.versions)}.")
     if target == current:
         return state
-    said = f"From version {current.number}: {reason}" if reason else f"From version {current.number}."
-    return state.with_event(time, "rolled-back", target, said, None)
+    message = f"From version {current.number}: {reason}" if reason else f"From version {current.number}."
+    return state.with_event(time, "rolled-back", target, message, None)
 
 
 def _not_comparable(state: State, current: Version, candidate: Candidate) -> str | None:
-    """Why a candidate cannot be held against a version that became current while it trained."""
+    """Why a candidate cannot be compared with a version that became current while it trained."""
     move = next((event for event in reversed(state.events) if event.action != "not-promoted"), None)
     if move and move.action == "rolled-back":
         return f"The pointer was rolled back to version {current.number} meanwhile. The next run starts from that."
@@ -150,23 +150,26 @@ def _not_comparable(state: State, current: Version, candidate: Candidate) -> str
     return None
 
 
-def _compared(
-    candidate: Candidate, current: Version | None, rival_score: float | None, *, new_base: bool
+def _compare(
+    candidate: Candidate, current: Version | None, baseline_score: float | None, *, new_base: bool
 ) -> tuple[bool, str]:
     score, metric = candidate.score, candidate.metric
-    rival = f"version {current.number}" if current else "the base model"
+    baseline = f"version {current.number}" if current else "the base model"
     if score is None or not math.isfinite(score):
         return False, f"The candidate's {metric} is missing or not a finite number. Check what the scoring job reports."
     if current is None and not candidate.against_base:
         return True, f"The first model, with {metric} {score:.6g}."
-    if rival_score is None or not math.isfinite(rival_score):
-        return False, f"The {metric} of {rival} is missing or not a finite number. Check what its scoring job reports."
+    if baseline_score is None or not math.isfinite(baseline_score):
+        return (
+            False,
+            f"The {metric} of {baseline} is missing or not a finite number. Check what its scoring job reports.",
+        )
     if current and candidate.digest and current.digest == candidate.digest:
-        return False, f"The candidate has the same files as {rival}."
+        return False, f"The candidate has the same files as {baseline}."
     # As decimals, since in binary 0.95 - 0.94 falls short of a margin of 0.01.
-    gain = (Decimal(str(score)) - Decimal(str(rival_score))) * (1 if candidate.mode == "max" else -1)
-    scores = f"{metric} is {score:.6g}, against {rival_score:.6g} for {rival}"
-    if gain == 0 and new_base and not candidate.margin:  # The author has given up the base that the rival grew from.
+    gain = (Decimal(str(score)) - Decimal(str(baseline_score))) * (1 if candidate.mode == "max" else -1)
+    scores = f"{metric} is {score:.6g}, against {baseline_score:.6g} for {baseline}"
+    if gain == 0 and new_base and not candidate.margin:  # The job no longer uses the current version's base model.
         return True, f"As good, and from the new base model: {scores}."
     if gain <= 0:
         return False, f"No better: {scores}."

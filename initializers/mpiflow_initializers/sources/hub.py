@@ -9,7 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -115,7 +115,7 @@ class HubSource(Source):
             raise MpiflowError(
                 f"{redacted(self._endpoint)} does not answer as the Hub does. Check the address."
             ) from error
-        self._xet_hashes = {item.path: item.xet_hash for item in items}
+        self._xet_hashes = {item.path: getattr(item, "xet_hash", None) for item in items}  # Not in 1.2.
         listing = Listing(str(self._location._replace(revision=self._commit, path="")), files)
         return listing.within(self._location.path)
 
@@ -146,11 +146,11 @@ class HubSource(Source):
 
     @contextmanager
     def read(self, file: RemoteFile, span: Span | None) -> Iterator[Body]:
-        xet_hash, wanted = self._xet_hashes.get(file.key), span or (0, file.size)
-        if self._xet and xet_hash and file.size > CHUNK and self._xet.claim(file.key, wanted):
-            with closing(self._xet.chunks(xet_hash, file.size, wanted)) as chunks:
-                yield Body(chunks)
-            return
+        if self._xet and file.size > CHUNK and (xet_hash := self._xet_hashes.get(file.key)):
+            with self._xet.read(file, xet_hash, span or (0, file.size)) as chunks:
+                if chunks is not None:
+                    yield Body(chunks)
+                    return
         url = f"{self._endpoint}/{self._location.repository}/resolve/{self._commit}/{quote(file.key)}"
         response = self._part(url, range_header(span), file.key) if span else self._get(url, {}, file.key)
         try:

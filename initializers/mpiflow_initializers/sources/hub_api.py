@@ -90,7 +90,7 @@ def _intercept_session() -> None:
 
 def _tree_item(item: dict[str, Any]) -> dict[str, Any]:
     """Servers other than the Hub leave out fields that the library requires and staging does not use."""
-    kept = {name: item[name] for name in ("type", "path", "size", "oid", "xetHash") if name in item}
+    kept: dict[str, Any] = {name: item[name] for name in ("type", "path", "size", "oid", "xetHash") if name in item}
     lfs = item.get("lfs")
     pointer = {"oid": lfs.get("oid") or lfs.get("sha256"), "size": 0, "pointerSize": 0} if lfs else None
     return {"oid": "", **kept, "lfs": pointer}

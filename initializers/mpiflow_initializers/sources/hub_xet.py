@@ -3,9 +3,11 @@
 Xet is optional: a site may reach the Hub but not the Xet hosts. After any failure the source goes on over HTTP.
 """
 
+import os
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,8 +15,10 @@ from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.locations import redacted
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.retries import Transient
-from mpiflow_initializers.sources.base import Span
+from mpiflow_initializers.sources.base import RemoteFile, Span
 
+_STREAMS = 4
+"""hf-xet holds about 35 MiB for each part under way. Further parts come by HTTP, rather than wait."""
 _RENEW_SECONDS = 120
 """How long before its expiry a Xet token is replaced."""
 
@@ -29,22 +33,33 @@ class XetReader:
     def __init__(self, get_access: Callable[[], dict[str, Any]], timeout: float) -> None:
         self._get_access, self._timeout = get_access, timeout
         self._lock = threading.Lock()
+        self._streams = threading.Semaphore(_STREAMS)
         self._tried: set[tuple[str, int]] = set()
         self._failed = False
         self._session: Any = None
         self._group: Any = None
         self._expiry = 0
 
-    def claim(self, path: str, span: Span) -> bool:
-        """Whether to read this span by Xet. Each gets one try, so bytes that fail their digest come again by HTTP."""
-        first = (path, span[1]) not in self._tried
-        self._tried.add((path, span[1]))
-        return first and not self._failed
+    @contextmanager
+    def read(self, file: RemoteFile, xet_hash: str, span: Span) -> Iterator[Iterator[bytes] | None]:
+        """The span's bytes, or None to use HTTP. A part gets one try, so one that fails its digest is not repeated."""
+        repeated = (file.key, span[1]) in self._tried
+        self._tried.add((file.key, span[1]))
+        if repeated or self._failed or not self._streams.acquire(blocking=False):
+            yield None
+            return
+        try:
+            with closing(self._chunks(xet_hash, file.size, span)) as chunks:
+                yield chunks
+        finally:
+            self._streams.release()
 
-    def chunks(self, xet_hash: str, size: int, span: Span) -> Generator[bytes, None, None]:
+    def _chunks(self, xet_hash: str, size: int, span: Span) -> Generator[bytes, None, None]:
         left, stream = span[1] - span[0], None
         try:
-            from hf_xet import XetFileInfo
+            # Where it cannot write its log file, hf-xet logs to stdout, which would break `-o json`.
+            os.environ.setdefault("HF_XET_LOG_DEST", os.devnull)
+            from hf_xet import XetFileInfo  # type: ignore[import-untyped]
 
             stream = self._connect().download_stream(XetFileInfo(xet_hash, size), *span)
             for chunk in stream:
@@ -58,9 +73,8 @@ class XetReader:
         except BaseException as error:  # A panic in hf-xet is no `Exception`.
             with self._lock:
                 if not self._failed:
-                    note(
-                        f"Xet failed ({redacted(str(error))[:200]}). Going on over HTTP. HF_HUB_DISABLE_XET=1 skips it."
-                    )
+                    cause = redacted(str(error))[:200]
+                    note(f"Xet failed ({cause}). Going on over HTTP. Set HF_HUB_DISABLE_XET=1 to skip Xet.")
                 self._failed = True
             raise Transient("The download by Xet failed. Set HF_HUB_DISABLE_XET=1 and run again.", 600) from error
         finally:

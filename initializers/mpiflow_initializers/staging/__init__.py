@@ -1,1 +1,1 @@
-"""Filling a folder with one verified version of a source."""
+"""Staging: copying one verified version of a source into a folder."""

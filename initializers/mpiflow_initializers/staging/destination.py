@@ -1,4 +1,4 @@
-"""The folder that is being filled. Files wait under .mpiflow/incoming until all are verified, then take their names."""
+"""The folder being staged into. Files stay in .mpiflow/incoming until all are verified, and are then renamed."""
 
 import hashlib
 import json
@@ -22,8 +22,8 @@ LEDGER = f"{files.OURS}/files-v1.jsonl"
 _ARRIVALS = "arrived-v1.jsonl"
 
 
-class Held(NamedTuple):
-    """A line of the ledger: a file that we have, and which version of the source it is."""
+class LedgerEntry(NamedTuple):
+    """A staged file, and the version of it that the source listed."""
 
     path: str
     size: int
@@ -41,20 +41,20 @@ class Held(NamedTuple):
         return Entry(*self[:5])
 
 
-Donor = Callable[[RemoteFile], tuple[Held, Path] | None]
+FindCopy = Callable[[RemoteFile], tuple[LedgerEntry, Path] | None]
 """Finds a verified copy of a file elsewhere on the volume."""
 
 
-def read_ledger(path: Path) -> dict[str, Held]:
-    return {line[0]: Held(*line) for line in _lines(path, len(Held._fields)) if files.is_plain(line[0])}
+def read_ledger(path: Path) -> dict[str, LedgerEntry]:
+    return {line[0]: LedgerEntry(*line) for line in _lines(path, len(LedgerEntry._fields)) if files.is_plain(line[0])}
 
 
-def write_ledger(path: Path, held: dict[str, Held]) -> None:
+def write_ledger(path: Path, held: dict[str, LedgerEntry]) -> None:
     files.write_atomic(path, "".join(f"{json.dumps(line)}\n" for line in held.values()).encode())
 
 
 def _lines(path: Path, fields: int) -> Iterator[list[Any]]:
-    """A line that a kill cut short is passed over."""
+    """Skips a line that a kill has truncated."""
     with suppress(FileNotFoundError), path.open("rb") as lines:
         for line in lines:
             with suppress(ValueError, TypeError):
@@ -65,24 +65,24 @@ def _lines(path: Path, fields: int) -> Iterator[list[Any]]:
 class Destination:
     """The caller holds a lock for as long as it uses this."""
 
-    def __init__(self, root: Path, donor: Donor = lambda _: None) -> None:
-        self.root, self._donor = root, donor
-        self.held: dict[str, Held] = {}
+    def __init__(self, root: Path, find_copy: FindCopy = lambda _: None) -> None:
+        self.root, self._find_copy = root, find_copy
+        self.held: dict[str, LedgerEntry] = {}
         self._incoming = root / files.OURS / "incoming"
         self._before = read_ledger(root / LEDGER)
-        self._waiting: dict[str, str | Path] = {}
+        self._pending: dict[str, str | Path] = {}
         self._foreign: set[str] = set()
         if not (root / manifest.PATH).exists():
             self._mark_unfinished()
 
     def plan(self, wanted: list[RemoteFile]) -> list[RemoteFile]:
         """The files that must be fetched. Raises `Obstructed` now if they could not be put in place later."""
-        self.held, self._waiting, self._foreign = {}, {}, set()
+        self.held, self._pending, self._foreign = {}, {}, set()
         self._require_folders(wanted)
-        missing = [file for file in wanted if not (self._keep(file) or self._borrow(file))]
+        missing = [file for file in wanted if not (self._keep(file) or self._reuse_copy(file))]
         if missing:
             missing = self._resume(missing)
-            self._require_room(missing)
+            self._require_space(missing)
         return missing
 
     def scratch(self, file: RemoteFile) -> str:
@@ -91,7 +91,7 @@ class Destination:
 
     @contextmanager
     def arrivals(self) -> Iterator[Callable[[RemoteFile, str, Arrived], None]]:
-        """Gives the function by which threads report a verified file at its scratch name."""
+        """Yields a thread-safe function that records a verified file at its scratch path."""
         files.make_folder(self._incoming)
         with files.opened(self._incoming / _ARRIVALS, os.O_APPEND) as journal:
             os.write(journal, b"\n")
@@ -103,9 +103,9 @@ class Destination:
             yield report
 
     def commit(self, result: Manifest) -> None:
-        """Give every file its name, remove those of ours that the source has dropped, and write the manifest."""
+        """Rename the files into place, remove ours that the source has dropped, and write the manifest."""
         data = result.to_bytes()
-        if self._waiting or self._before.keys() != self.held.keys():
+        if self._pending or self._before.keys() != self.held.keys():
             self._mark_unfinished()
             (self.root / manifest.PATH).unlink(missing_ok=True)
             self._remove_dropped()
@@ -113,8 +113,9 @@ class Destination:
             self._move_in()
         if self._before != self.held:
             write_ledger(self.root / LEDGER, self.held)
-        if not _holds(self.root / manifest.PATH, data):
-            files.write_atomic(self.root / manifest.PATH, data)
+        path = self.root / manifest.PATH
+        if not path.exists() or path.read_bytes() != data:
+            files.write_atomic(path, data)
         (self.root / manifest.UNFINISHED).unlink(missing_ok=True)
         shutil.rmtree(self._incoming, ignore_errors=True)
 
@@ -133,8 +134,8 @@ class Destination:
         if stat.S_ISDIR(status.st_mode) and all(self._is_ours(f"{file.path}/{p}") for p, _ in files.walk(Path(path))):
             return False
         if not stat.S_ISREG(status.st_mode) or (not ours and status.st_size != file.size >= 0):
-            raise self._in_the_way(file.path)
-        if held := self._recognise(file, path, before, stamp, status.st_size):
+            raise self._conflict(file.path)
+        if held := self._match_existing(file, path, before, stamp, status.st_size):
             if ours and held.executable != manifest.is_executable(status):
                 files.set_mode(path, _mode(held))
             self.held[file.path] = held._replace(ours=ours)
@@ -143,7 +144,9 @@ class Destination:
             self._foreign.add(file.path)
         return False
 
-    def _recognise(self, file: RemoteFile, path: str, before: Held | None, stamp: str, size: int) -> Held | None:
+    def _match_existing(
+        self, file: RemoteFile, path: str, before: LedgerEntry | None, stamp: str, size: int
+    ) -> LedgerEntry | None:
         """The file that is in place, if it is the version wanted."""
         if size != file.size:
             return None
@@ -156,16 +159,16 @@ class Destination:
         with open(path, "rb", buffering=0) as stream:
             for chunk in files.read_span(stream.fileno(), 0, size):
                 verifier.update(chunk)
-        found = Held(file.path, size, verifier.sha256, file.check.name, file.executable, file.version, stamp)
+        found = LedgerEntry(file.path, size, verifier.sha256, file.check.name, file.executable, file.version, stamp)
         return found if verifier.matches else None
 
-    def _borrow(self, file: RemoteFile) -> bool:
-        if found := self._donor(file):
-            self.held[file.path], self._waiting[file.path] = found[0]._replace(stamp=""), found[1]
+    def _reuse_copy(self, file: RemoteFile) -> bool:
+        if found := self._find_copy(file):
+            self.held[file.path], self._pending[file.path] = found[0]._replace(stamp=""), found[1]
         return found is not None
 
     def _resume(self, missing: list[RemoteFile]) -> list[RemoteFile]:
-        """Take over what an earlier try has fetched, and drop what it fetched of other versions."""
+        """Reuse what an earlier try fetched, and delete what it fetched of other versions."""
         if not self._incoming.is_dir():
             return missing
         arrived = {line[0]: Arrived(*line[1:]) for line in _lines(self._incoming / _ARRIVALS, 4)}
@@ -181,13 +184,13 @@ class Destination:
         return [file for file in missing if file.path not in self.held]
 
     def _accept(self, file: RemoteFile, scratch: str, arrived: Arrived) -> None:
-        held = Held(file.path, *arrived, file.executable, file.version)
+        held = LedgerEntry(file.path, *arrived, file.executable, file.version)
         if file.path not in self._foreign:
-            self._waiting[file.path] = scratch
+            self._pending[file.path] = scratch
         elif manifest.sha256_of(self.root / file.path) == arrived.sha256:
             held = held._replace(ours=False, stamp=files.stamp((self.root / file.path).stat()))
         else:
-            raise self._in_the_way(file.path)
+            raise self._conflict(file.path)
         self.held[file.path] = held
 
     def _is_ours(self, path: str) -> bool:
@@ -199,9 +202,9 @@ class Destination:
             with suppress(FileNotFoundError, NotADirectoryError):
                 mode = os.lstat(f"{self.root}/{folder}").st_mode
                 if not (stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and self._is_ours(folder))):
-                    raise self._in_the_way(folder)
+                    raise self._conflict(folder)
 
-    def _require_room(self, missing: list[RemoteFile]) -> None:
+    def _require_space(self, missing: list[RemoteFile]) -> None:
         volume = os.statvfs(self.root)
         block, free = min(volume.f_frsize, 4096) or 1, volume.f_bavail * volume.f_frsize
         needed = sum(-(-file.size // block) * block for file in missing)
@@ -221,7 +224,7 @@ class Destination:
             )
 
     def _remove_dropped(self) -> None:
-        """A file that somebody has edited since is no longer only ours, and stays."""
+        """Keeps a file that somebody has edited since it was staged."""
         for held in self._before.values():
             if held.ours and held.path not in self.held:
                 path = self.root / held.path
@@ -233,12 +236,12 @@ class Destination:
                         files.remove_empty_parents(path, self.root)
 
     def _move_in(self) -> None:
-        for folder in sorted(folders_of(self._waiting)):
+        for folder in sorted(folders_of(self._pending)):
             files.make_folder(self.root / folder)
-        for path, origin in self._waiting.items():
+        for path, origin in self._pending.items():
             target, held = f"{self.root}/{path}", self.held[path]
             if isinstance(origin, Path):
-                origin = self._linked(origin, held)
+                origin = self._link_or_copy(origin, held)
             elif held.executable:
                 files.set_mode(origin, _mode(held))
             try:
@@ -248,8 +251,8 @@ class Destination:
                 os.replace(origin, target)
             self.held[path] = held._replace(stamp=files.stamp(os.stat(target)))
 
-    def _linked(self, original: Path, held: Held) -> str:
-        """A second name for a donor's file, or a copy where the volume has no hard links."""
+    def _link_or_copy(self, original: Path, held: LedgerEntry) -> str:
+        """Hard-link an existing copy of a file, or copy it if the volume has no hard links."""
         link = self.root / files.OURS / "borrowed"
         link.unlink(missing_ok=True)
         try:
@@ -259,7 +262,7 @@ class Destination:
             files.set_mode(link, _mode(held))
         return str(link)
 
-    def _in_the_way(self, path: str) -> Obstructed:
+    def _conflict(self, path: str) -> Obstructed:
         return Obstructed(
             f"{self.root / path} is in the way: mpiflow did not write it, and will not replace it. "
             "Move it, `exclude` it, or stage into another folder."
@@ -275,9 +278,5 @@ def folders_of(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def _mode(held: Held) -> int:
+def _mode(held: LedgerEntry) -> int:
     return files.PROGRAM_MODE if held.executable else files.FILE_MODE
-
-
-def _holds(path: Path, data: bytes) -> bool:
-    return path.exists() and path.read_bytes() == data

@@ -10,16 +10,16 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class Globs:
-    """A file is taken if it matches some include (or there is none), and no exclude."""
+    """A file is selected if it matches some include (or there is none), and no exclude."""
 
     def __init__(self, include: Iterable[str] = (), exclude: Iterable[str] = ()) -> None:
         self.include, self.exclude = tuple(include), tuple(exclude)
         self._include, self._exclude = list(map(_compile, self.include)), list(map(_compile, self.exclude))
 
-    def takes(self, path: str) -> bool:
-        return (not self._include or any(glob.match(path) for glob in self._include)) and not self.rules_out(path)
+    def selects(self, path: str) -> bool:
+        return (not self._include or any(glob.match(path) for glob in self._include)) and not self.excludes(path)
 
-    def rules_out(self, path: str) -> bool:
+    def excludes(self, path: str) -> bool:
         return any(glob.match(path) for glob in self._exclude)
 
     def unused(self, paths: list[str]) -> list[str]:
@@ -28,7 +28,7 @@ class Globs:
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
-    """With no slash it matches a name at any depth, and otherwise from the root. A folder takes all that it holds."""
+    """With no slash it matches a name at any depth, and otherwise from the root. A folder matches all below it."""
     anywhere = "" if "/" in pattern.rstrip("/") else "(?:.*/)?"
     body = re.sub(r"\*{3,}", "**", pattern.removeprefix("./").strip("/"))
     if not body:

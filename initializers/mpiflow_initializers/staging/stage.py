@@ -1,7 +1,6 @@
-"""Staging: fill a folder with exactly one version of a source, verified, from the first place that can give it."""
+"""Staging: fill a folder with one verified version of a source, from the first mirror or origin that has it."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,12 +15,13 @@ from mpiflow_initializers.locations import Location, S3Location
 from mpiflow_initializers.manifest import Entry, Manifest
 from mpiflow_initializers.mirrors.config import Mirrors
 from mpiflow_initializers.models import pointer
-from mpiflow_initializers.progress import Progress, files_text, note, size_text, some
+from mpiflow_initializers.progress import Progress, files_text, note, size_text
 from mpiflow_initializers.sources import open_source
-from mpiflow_initializers.sources.base import Listing, RemoteFile, Source
-from mpiflow_initializers.staging.destination import Destination, folders_of
+from mpiflow_initializers.sources.base import RemoteFile, Source
+from mpiflow_initializers.staging.destination import Destination
 from mpiflow_initializers.staging.download import Download, save
 from mpiflow_initializers.staging.globs import Globs
+from mpiflow_initializers.staging.selection import select_files
 from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
 
 SMALL_FILE_THREADS = 32
@@ -62,15 +62,15 @@ def stage(
         raise BadInput(f"{dest} is both the source and the destination. Choose another destination.")
     if dest.exists() and not dest.is_dir():
         raise BadInput(f"{dest} is a file. The destination must be a folder.")
-    with filling(dest, dest / files.OURS / "lock"):
+    with staging_lock(dest, dest / files.OURS / "lock"):
         destination = Destination(dest)
-        result = request.gather(destination, avoid=dest)
+        result = request.fetch_all(destination, avoid=dest)
         destination.commit(result)
     return Staged.of(str(dest), result, request.transferred)
 
 
 @contextmanager
-def filling(what: Path | str, lock: Path) -> Iterator[None]:
+def staging_lock(what: Path | str, lock: Path) -> Iterator[None]:
     """One process fills a folder at a time. The next one finds the work done, or continues it."""
     try:
         with files.locked(lock, on_wait=lambda: note(f"Waiting for another process that is staging {what}")):
@@ -80,10 +80,12 @@ def filling(what: Path | str, lock: Path) -> Iterator[None]:
 
 
 class _IsPointer(Exception):
-    """The source holds no model of its own, but names one."""
+    """The source is a model pointer."""
 
 
 class Place(NamedTuple):
+    """A mirror, or the origin."""
+
     name: str
     open: Callable[[], Source]
     is_origin: bool = False
@@ -91,7 +93,7 @@ class Place(NamedTuple):
 
 @dataclass
 class Request:
-    """What to stage, and how many bytes that has taken so far."""
+    """What to stage, and the bytes transferred so far."""
 
     location: Location
     selection: Globs
@@ -115,25 +117,25 @@ class Request:
         mirrors = Mirrors.configured(credentials) if mirrors is None else mirrors
         return cls(locations.parse(uri, credentials), Globs(include, exclude), pinned, credentials, mirrors)
 
-    def gather(self, destination: Destination, avoid: Path) -> Manifest:
-        """Have every file ready in `destination`. A source folder that holds `avoid` is read without it."""
+    def fetch_all(self, destination: Destination, avoid: Path) -> Manifest:
+        """Fetch every file, ready for `destination.commit`. `avoid` is skipped if it lies inside a source folder."""
 
         def work(source: Source) -> Manifest:
             listing = source.listing()
             if may_point and any(file.path == pointer.FILE for file in listing.files):
                 raise _IsPointer
-            return self.fetch(source, listing.uri, choose(listing, self.selection), destination)
+            return self.fetch(source, listing.uri, select_files(listing, self.selection), destination)
 
         may_point = isinstance(self.location, Path | S3Location)
         try:
-            return self.first_that_works(work, avoid)
+            return self.try_places(work, avoid)
         except _IsPointer:
             may_point = False
-            self._follow_pointer()
-            return self.first_that_works(work, avoid)
+            self._resolve_pointer()
+            return self.try_places(work, avoid)
 
-    def _follow_pointer(self) -> None:
-        """Only the pointer itself is believed: a mirror's copy may name a model that was rolled back since."""
+    def _resolve_pointer(self) -> None:
+        """Reads the pointer at its origin, because a mirror's copy may name a model that was rolled back since."""
         if self.mirrors.offline and self.mirrors.targets(self.location):
             raise MpiflowError(
                 f"{self.location} is a model pointer, which no mirror can follow. Name the model itself."
@@ -147,12 +149,12 @@ class Request:
         if not (self.selection.include or self.selection.exclude):
             self.digest = self.digest or target[1]
 
-    def first_that_works(self, work: Callable[[Source], Manifest], avoid: Path) -> Manifest:
+    def try_places(self, work: Callable[[Source], Manifest], avoid: Path) -> Manifest:
         failures: list[tuple[Place, MpiflowError]] = []
         places = self._places(avoid)
         for place in places:
             try:
-                result = _until_steady(place, work)
+                result = _retry_on_change(place, work)
             except Obstructed:
                 raise
             except MpiflowError as error:
@@ -201,7 +203,7 @@ class Request:
         avoided = avoid.resolve()
 
         def enter(root: Path, path: str) -> bool:
-            return not self.selection.rules_out(f"{path}/") and (root / path).resolve() != avoided
+            return not self.selection.excludes(f"{path}/") and (root / path).resolve() != avoided
 
         return [
             *places,
@@ -233,8 +235,8 @@ def _has_sha256(file: RemoteFile) -> bool:
     return file.check is not None and file.check.algorithm == "sha256" and not file.check.parts
 
 
-def _until_steady(place: Place, work: Callable[[Source], Manifest]) -> Manifest:
-    """List again when a file changes underway. What was fetched of the other files is kept."""
+def _retry_on_change(place: Place, work: Callable[[Source], Manifest]) -> Manifest:
+    """List again when a file changes during the transfer. The other files are not fetched again."""
     source = place.open()
     for _ in range(_LISTINGS - 1):
         try:
@@ -264,53 +266,3 @@ def _download(source: Source, missing: list[RemoteFile], destination: Destinatio
         pool.each(fetch, small, SMALL_FILE_THREADS)
         large = sorted((file for file in missing if file.size > files.CHUNK), key=lambda file: -file.size)
         pool.each(fetch, large, STREAMS)
-
-
-def choose(listing: Listing, selection: Globs) -> list[RemoteFile]:
-    """The selected files, each with a path that is its own and lies inside the destination."""
-    for path, error in listing.unusable.items():
-        if selection.takes(path):
-            raise error
-    if listing.unlisted:
-        note(f"Left out of {listing.uri}, since its manifest does not list them: {some(listing.unlisted)}")
-    chosen: dict[str, RemoteFile] = {}
-    for file in listing.files:
-        if not files.is_plain(file.path):
-            file = file._replace(path=files.tidy(file.path))
-        if files.is_ours(file.path) or not selection.takes(file.path):
-            continue
-        if not files.is_plain(file.path) or chosen.setdefault(file.path, file) is not file:
-            problem = "has the same path as another file" if file.path in chosen else "leads outside the destination"
-            raise MpiflowError(f"{file.key!r} in {listing.uri} {problem}. Rename it, or leave it out with `exclude`.")
-    for path in folders_of(chosen) & chosen.keys():
-        if chosen.pop(path).size:  # An empty one is only a marker for the folder.
-            raise MpiflowError(f"{path!r} in {listing.uri} is both a file and a folder. Rename or `exclude` one.")
-    if not chosen:
-        raise _nothing(listing)
-    for pattern in selection.unused([file.path for file in listing.files]):
-        note(f"Warning: the include pattern {pattern!r} matches no file in {listing.uri}")
-    for pattern in selection.exclude:
-        _require_one_glob(pattern, listing, chosen)
-    return list(chosen.values())
-
-
-def _require_one_glob(exclude: str, listing: Listing, chosen: Iterable[str]) -> None:
-    """A comma is an ordinary character, so `a,b` and `*.{a,b}` would let through what they were meant to keep out."""
-    braces = re.fullmatch(r"(.*)\{(.*,.*)\}(.*)", exclude)
-    before, listed, after = braces.groups() if braces else ("", exclude, "")
-    meant = [before + part.strip() + after for part in re.split(r",(?![^\[]*\])", listed)]
-    if len(meant) == 1 or any(map(Globs(exclude=[exclude]).rules_out, (file.path for file in listing.files))):
-        return
-    meant = [glob for glob in meant if glob.strip("./")]
-    if let_through := list(filter(Globs(exclude=meant).rules_out, chosen)):
-        raise BadInput(
-            f"The exclude pattern {exclude!r} is one glob, and does not leave out {some(let_through)}. "
-            f"Give each on its own: {', '.join(map(repr, meant))}."
-        )
-
-
-def _nothing(listing: Listing) -> NotFound:
-    if not listing.files:
-        return NotFound(f"There are no files in {listing.uri}. Check the address.")
-    names = some([file.path for file in listing.files])
-    return NotFound(f"No files are left of {listing.uri} after `include` and `exclude`. It has {names}.")

@@ -1,1 +1,1 @@
-"""The work that a backend runs in a helper pod or process: its description, and one module for each kind."""
+"""What a backend runs in a helper pod or process. `spec` is the format, and `dispatch` finds each task's module."""

@@ -1,9 +1,10 @@
-"""Frees a workspace of expired runs, checkpoints that are safe in a store, and inputs that no run uses.
+"""The `prune` operation: deletes expired runs, checkpoints that are safe in a store, and unused inputs.
 
-The caller knows the runs and says which have ended. One that it has never heard of is taken to be alive until its
-folder has long been still. Everything is renamed away before it is deleted, so nothing is ever half there.
+The caller says which runs have ended. A run that it has no record of counts as live until its folder has long been
+unchanged. Everything is moved to a trash folder before it is deleted, so nothing is left half deleted in place.
 """
 
+import json
 import os
 import re
 import shutil
@@ -28,6 +29,7 @@ DAY = 24 * 3600
 RUN_NAME = re.compile(r"[a-z][a-z0-9-]*-[a-z2-7]{8}\b")
 _INPUT_NAME = re.compile(r"sha256-[0-9a-f]{64}")
 _MAX_NOTES = 8
+_NOTE_BYTES = 220
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Request:
 
     untouched: list[str] = field(default_factory=list)
     ended: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """Each with the series and number of its last attempt. A later one on the volume means that the run lives again."""
+    """The incarnation and number of each one's last attempt. A later attempt on the volume means it was retried."""
     expired: dict[str, tuple[str, int]] = field(default_factory=dict)
     done_with_inputs: list[str] = field(default_factory=list)
     """The runs that succeeded. One that failed may be tried again, on the same data."""
@@ -51,7 +53,7 @@ class Request:
 
 
 def run_task(task: Task) -> dict[str, Any]:
-    """Gives counts, `bytes`, a few `notes`, and in `gone` a 1 or a 0 for each expired run, in order of name."""
+    """Returns counts, `bytes`, a few `notes`, and in `gone` a 1 or a 0 for each expired run, in order of name."""
     try:
         return _Pruner(Path(task.workspace), Request(**task.arguments), Credentials.for_task(task)).prune()
     except OSError as error:
@@ -81,14 +83,14 @@ class _Pruner:
             self._empty_trash()
         runs, expired = self._root / workspace.RUNS, sorted(self._request.expired)
         gone = "".join(str(int(run in self._gone or not (runs / run).exists())) for run in expired)
-        notes = [note.encode(errors="replace")[:220].decode("ascii", "ignore") for note in self._notes[:_MAX_NOTES]]
+        notes = [_shorten(note) for note in self._notes[:_MAX_NOTES]]
         more = [f"And {len(self._notes) - len(notes)} more."] if len(self._notes) > len(notes) else []
         return {**self._counts, "gone": gone, "notes": notes + more}
 
     def _prune_run(self, folder: Path) -> None:
         request, run = self._request, folder.name
         last_attempt = request.expired.get(run, request.ended.get(run))
-        if last_attempt is None and (run in request.untouched or not self._is_forgotten(folder)):
+        if last_attempt is None and (run in request.untouched or not self._is_orphaned(folder)):
             return
         volume = Volume(self._root / workspace.checkpoints(run))
         with files.locked(volume.journal.lock, wait=False):
@@ -108,20 +110,20 @@ class _Pruner:
             for path in copies.safe_parts:
                 self._remove(volume.folder / path, "checkpoints")
 
-    def _is_forgotten(self, folder: Path) -> bool:
+    def _is_orphaned(self, folder: Path) -> bool:
         """The folder of a run whose record was deleted. A workspace may hold other people's folders too."""
         ours = RUN_NAME.fullmatch(folder.name) and any((folder / name).is_dir() for name in ("attempts", "inputs"))
         if not (ours and self._request.shared_too):
             return False
-        still = min(_still_for(path) for path in _children(folder) if path.name != "state")  # Our own lock is there.
-        return still > max(self._request.older_than, DAY)
+        idle = min(_idle_seconds(path) for path in _children(folder) if path.name != "state")  # Our own lock is there.
+        return idle > max(self._request.older_than, DAY)
 
     def _prune_inputs(self) -> None:
         request, inputs = self._request, self._root / workspace.INPUTS
-        with files.locked(inputs / ".lock"):
+        with files.locked(self._root / workspace.INPUTS_LOCK):
             done = self._gone.union(request.done_with_inputs)
             users = [folder for folder in _children(self._root / workspace.RUNS) if folder.name not in done]
-            used = {note.name for folder in users for note in _children(folder / "inputs")}
+            used = {mark.name for folder in users for mark in _children(folder / "inputs")}
             used |= {workspace.staged_input(digest).name for digest in request.wanted_inputs}
             for folder in _children(inputs):
                 if _INPUT_NAME.fullmatch(folder.name) and folder.name not in used and self._is_stale(folder):
@@ -129,12 +131,12 @@ class _Pruner:
 
     def _is_stale(self, folder: Path) -> bool:
         """One pipeline step may have staged it for the next, which has no run yet."""
-        return _still_for(folder / files.OURS) >= min(self._request.older_than, DAY)
+        return _idle_seconds(folder / files.OURS) >= min(self._request.older_than, DAY)
 
     def _prune_downloads(self) -> None:
-        """What a download that was given up has left, and what we noted about sources."""
-        for folder in _children(self._root / workspace.INPUTS / ".staging"):
-            if folder.is_dir() and _still_for(folder) >= self._request.older_than:
+        """Abandoned downloads, and the sources' ledgers."""
+        for folder in _children(self._root / workspace.STAGING):
+            if folder.is_dir() and _idle_seconds(folder) >= self._request.older_than:
                 with suppress(BlockingIOError), files.locked(folder.with_name(f"{folder.name}.lock"), wait=False):
                     self._remove(folder, None)
 
@@ -160,6 +162,14 @@ class _Pruner:
                 self._notes.append(f"Cannot delete all of {path}: {files.explain(error)}")
 
 
+def _shorten(note: str) -> str:
+    """Cut by its length as JSON, where a character takes up to 12 bytes. A file's name may not be valid UTF-8."""
+    text = note.encode(errors="backslashreplace").decode()[:_NOTE_BYTES]
+    while len(json.dumps(text)) > _NOTE_BYTES + 2:
+        text = text[:-1]
+    return text
+
+
 def _delete(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         return path.unlink()
@@ -183,5 +193,5 @@ def _statuses(path: Path) -> Iterator[os.stat_result]:
             yield os.lstat(file)
 
 
-def _still_for(path: Path) -> float:
+def _idle_seconds(path: Path) -> float:
     return time.time() - max((status.st_mtime for status in _statuses(path)), default=0)

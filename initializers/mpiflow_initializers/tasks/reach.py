@@ -11,18 +11,18 @@ from mpiflow_initializers.staging.stage import Request
 from mpiflow_initializers.stores import open_store
 from mpiflow_initializers.tasks.spec import Task
 
-_LONGEST_PROBLEM = 600
+_MAX_PROBLEM_LENGTH = 600
 
 
 def run_task(task: Task) -> dict[str, Any]:
-    """Gives `problem`, or null. A `uri` that is `written` may be empty; any other is listed as for staging."""
+    """Returns `problem`, or null. A `uri` that is `written` may be empty; any other is listed as for staging."""
     uri, credentials = task.arguments["uri"], Credentials.for_task(task)
     try:
         if task.arguments["written"]:
             open_store(uri, credentials).folders()
         else:
             request = Request.of(uri, credentials=credentials)
-            request.first_that_works(lambda source: Manifest((), source.listing().uri), avoid=Path(os.devnull))
+            request.try_places(lambda source: Manifest((), source.listing().uri), avoid=Path(os.devnull))
     except MpiflowError as error:
-        return {"problem": " ".join(str(error).split())[:_LONGEST_PROBLEM]}
+        return {"problem": " ".join(str(error).split())[:_MAX_PROBLEM_LENGTH]}
     return {"problem": None}

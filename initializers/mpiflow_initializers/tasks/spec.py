@@ -1,7 +1,7 @@
-"""The work that a backend runs next to the data, as data: `python -m mpiflow_initializers task JSON`.
+"""The format of a task and its result: `python -m mpiflow_initializers task JSON`.
 
 The process writes one `TaskResult` as JSON to the file named by `--result`, in at most 4096 bytes so that it fits a
-pod's termination message. A secret is named, never held: it is the folder `<secrets>/<name>`, one file for each key.
+pod's termination message. A task only names its secret: the folder `<secrets>/<name>`, one file for each key.
 """
 
 from dataclasses import dataclass, field
@@ -17,20 +17,20 @@ UPLOADS_WORK = "The store works."
 class Task:
     """One piece of work. Every kind may be repeated, and may be killed at any line.
 
-    stage    Copy `uri` into the workspace's inputs, and note that `run` uses it. With a `digest` that is already
+    stage    Copy `uri` into the workspace's inputs, and record that `run` uses it. With a `digest` that is already
              there, or a `uri` inside the workspace's inputs, nothing is fetched.
-             Gives `path` (relative to the workspace), `digest`, `source` (pinned), `files`, `bytes`,
+             Returns `path` (relative to the workspace), `digest`, `source` (pinned), `files`, `bytes`,
              `bytes_transferred`.
-    restore  See that the volume holds the run's newest good checkpoint, from `to`, or else the one that `resume_from`
-             names (a run or a URI). Gives `checkpoint`: a path below the checkpoints' folder, or null.
+    restore  Ensure the volume holds the run's newest good checkpoint, from `to`, or else the one that `resume_from`
+             names (a run or a URI). Returns `checkpoint`: a path below the checkpoints' folder, or null.
     resume   Choose the newest checkpoint that verifies, set newer damaged ones aside, and write the resume file.
-    upload   Note the digests of checkpoints as they appear, and upload them if there is a `to`. Once the outcome file
-             appears, do what `collect` does, and exit.
+    upload   Record the digests of checkpoints as they appear, and upload them if there is a `to`. Once the outcome
+             file appears, do what `collect` does, and exit.
     collect  Upload what is left, the logs and, if `succeeded`, the model with `provenance`. With no `to` it only
-             looks. Gives `checkpoint` and `model` (URIs, or paths relative to the workspace), `model_digest`,
+             reports. Returns `checkpoint` and `model` (URIs, or paths relative to the workspace), `model_digest`,
              `checkpoints` (the newest few, as `name`, `step`, `uri`), `skipped`, `warnings`, `metrics`, `logs`, and
              in `error` why something is not in the store.
-    call     Run the named `operation` (promotion, mirroring, pruning) with `arguments`.
+    call     Run one of `dispatch.OPERATIONS`, named by `operation`, with `arguments`.
     """
 
     kind: Literal["stage", "restore", "resume", "upload", "collect", "call"]
@@ -69,7 +69,7 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskResult:
-    """What a task gave, or why it failed."""
+    """What a task returned, or why it failed."""
 
     value: dict[str, Any] = field(default_factory=dict)
     error: str | None = None

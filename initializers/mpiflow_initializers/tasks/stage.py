@@ -1,4 +1,4 @@
-"""A workspace's inputs: folders that are named by their content, never change, and are shared between runs."""
+"""The `stage` task. A workspace's inputs are immutable folders, named by their digest and shared between runs."""
 
 import hashlib
 import json
@@ -7,21 +7,29 @@ import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mpiflow_initializers import files, manifest, workspace
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import Corrupt
 from mpiflow_initializers.manifest import Entry, Manifest
+from mpiflow_initializers.progress import note
 from mpiflow_initializers.sources.base import RemoteFile
-from mpiflow_initializers.staging.destination import Destination, Donor, Held, read_ledger, write_ledger
-from mpiflow_initializers.staging.stage import Request, Staged, filling
+from mpiflow_initializers.staging.destination import Destination, FindCopy, LedgerEntry, read_ledger, write_ledger
+from mpiflow_initializers.staging.stage import Request, Staged, staging_lock
 from mpiflow_initializers.tasks.spec import Task
 
 _INPUT = re.compile(rf"(?:^|/){workspace.INPUTS}/sha256-([0-9a-f]{{64}})/?$")
 _LEDGER = "files-v1.jsonl"
 
 
-def stage_input(task: Task) -> Staged:
+def run_task(task: Task) -> dict[str, Any]:
+    staged = _stage(task)
+    note(str(staged))
+    return staged._asdict()
+
+
+def _stage(task: Task) -> Staged:
     inputs = _Inputs(Path(task.workspace), task.run)
     digest = manifest.parse_digest(task.digest) if task.digest else None
     if (named := _INPUT.search(task.uri)) and not (task.include or task.exclude):
@@ -40,31 +48,31 @@ def _staged(result: Manifest, transferred: int) -> Staged:
 class _Inputs:
     def __init__(self, root: Path, run: str) -> None:
         self._root, self._run = root, run
-        self._lock = root / workspace.INPUTS / ".lock"
+        self._lock = root / workspace.INPUTS_LOCK
 
     def fill(self, request: Request) -> Manifest:
         location, selection = request.location, request.selection
         address = str(location).rstrip("/")
         key = hashlib.sha256(json.dumps([address, selection.include, selection.exclude]).encode()).hexdigest()[:32]
-        notes = self._root / workspace.INPUTS / ".staging" / key
-        with filling(str(location), notes.with_suffix(".lock")):
-            work = notes / "work"
+        state = self._root / workspace.STAGING / key
+        with staging_lock(str(location), state.with_suffix(".lock")):
+            work = state / "work"
             files.make_folder(work / files.OURS)
-            destination = Destination(work, self._donor(read_ledger(notes / _LEDGER)))
-            result = request.gather(destination, avoid=self._root)
+            destination = Destination(work, self._copy_finder(read_ledger(state / _LEDGER)))
+            result = request.fetch_all(destination, avoid=self._root)
             if not self.claim(result.digest) or self.damaged(result):
                 destination.commit(result)
                 self._publish(work, result)
-            write_ledger(notes / _LEDGER, destination.held)
+            write_ledger(state / _LEDGER, destination.held)
             shutil.rmtree(work, ignore_errors=True)
         return result
 
     def claim(self, digest: str) -> Manifest | None:
-        """The input's manifest if it is there. From now on, pruning leaves it alone."""
+        """The input's manifest, if it exists. Marks the input as used, so that pruning keeps it."""
         with files.locked(self._lock):
             if not self._folder(digest).is_dir():
                 return None
-            self._note_use(digest)
+            self._mark_used(digest)
         with suppress(Corrupt):
             found = manifest.read(self._folder(digest))
             return found if found and found.digest == digest else None
@@ -78,7 +86,7 @@ class _Inputs:
     def _folder(self, digest: str) -> Path:
         return self._root / workspace.staged_input(digest)
 
-    def _note_use(self, digest: str, by_run: bool = True) -> None:
+    def _mark_used(self, digest: str, by_run: bool = True) -> None:
         folder = self._folder(digest)
         marks = [folder / files.OURS / "used"]
         if self._run and by_run:
@@ -88,34 +96,34 @@ class _Inputs:
             with files.opened(mark) as descriptor:
                 os.utime(descriptor)
 
-    def _donor(self, last: dict[str, Held]) -> Donor:
-        """The input that this source gave last time lends the files that have not changed."""
+    def _copy_finder(self, last: dict[str, LedgerEntry]) -> FindCopy:
+        """Unchanged files are reused from the input last staged from this source."""
         digest = Manifest(tuple(held.entry for held in last.values())).digest
         folder = self._folder(digest)
         with files.locked(self._lock):
             if not (folder / manifest.PATH).exists():
                 return lambda _: None
-            self._note_use(digest, by_run=False)
+            self._mark_used(digest, by_run=False)
             written = (folder / manifest.PATH).stat().st_mtime_ns
 
-        def lend(file: RemoteFile) -> tuple[Held, Path] | None:
+        def find_copy(file: RemoteFile) -> tuple[LedgerEntry, Path] | None:
             held, path = last.get(file.path), folder / file.path
             wanted = file.version, file.size, file.executable
             if held and file.version and (held.version, held.size, held.executable) == wanted:
                 return (held, path) if _intact(path, held.entry, written) else None
             return None
 
-        return lend
+        return find_copy
 
     def _publish(self, work: Path, result: Manifest) -> None:
         folder = self._folder(result.digest)
         with files.locked(self._lock):
             if not folder.exists():
                 work.rename(folder)
-                self._note_use(result.digest)
+                self._mark_used(result.digest)
                 return
-            self._note_use(result.digest)
-        # Runs may have the folder mounted, so it is mended in place.
+            self._mark_used(result.digest)
+        # Runs may have the folder mounted, so it is repaired in place.
         for path in self.damaged(result) if self.claim(result.digest) else [entry.path for entry in result.files]:
             files.make_folder((folder / path).parent)
             (work / path).replace(folder / path)
@@ -123,7 +131,7 @@ class _Inputs:
 
 
 def _intact(path: Path, entry: Entry, written: int) -> bool:
-    """Read only what is newer than the manifest. Change times say nothing here: the kubelet sets the group anew."""
+    """Hashes only a file newer than the manifest. The ctime is no guide, as the kubelet reapplies fsGroup."""
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,4 @@
-"""Posts JSON to a URL that may be a secret. No message holds any part of the URL."""
+"""The `webhook` operation: posts JSON to a URL. The URL may be secret, so no message holds any part of it."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def post(url: str, document: dict[str, Any], credentials: Credentials) -> None:
 
 
 def run_task(task: Task) -> dict[str, Any]:
-    """Posts to the URL in the task's secret, which the process that waits for a run may not read."""
+    """Posts to the URL in the task's secret, which the client may not be allowed to read."""
     credentials = Credentials.for_task(task)
     keys = [key for key in credentials.secret if key.lower() == "url"] or list(credentials.secret)
     if len(keys) != 1:

@@ -12,7 +12,7 @@ from mpiflow_initializers.mirrors.seed import MirrorWriter
 from mpiflow_initializers.staging.globs import Globs
 from mpiflow_initializers.staging.stage import stage
 from support.fault_servers import Reply, Server, file_reply, flipped
-from support.folders import MIB, contents, mpiflow, noise
+from support.folders import MIB, contents, mpiflow, noise, write
 from support.hub import Hub
 
 FILES = {"config.json": b"{}", "model.bin": noise(MIB), "onnx/a.txt": b"a"}
@@ -146,6 +146,17 @@ def test_offline_follows_neither_paging_links_nor_redirects_to_the_origin(hub, i
     assert contents(dest / "allowed") == FILES
 
 
+def test_a_secrets_binary_key_is_an_error_only_if_it_is_read(hub, internal, tmp_path, dest):
+    keys = {"keystore.p12": b"\x30\x82\xff", "GOOD": "\ufeffgood\n".encode(), "BAD": b"hunter\xe9"}
+    credentials = Credentials.from_secret(write(tmp_path / "corp", keys))
+
+    stage("hf://org/name", dest, credentials=credentials, mirrors=rules({"url": internal.url, "token_env": "GOOD"}))
+    assert {request.headers["authorization"] for request in internal.requests} == {"Bearer good"}
+    with pytest.raises(MpiflowError, match="The key BAD of the secret 'corp' is not UTF-8") as caught:
+        stage("hf://org/name", dest, credentials=credentials, mirrors=rules({"url": internal.url, "token_env": "BAD"}))
+    assert "hunter" not in str(caught.value)
+
+
 def test_a_mirror_gets_its_own_token_and_never_the_origins(hub, internal, dest, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "for-the-origin")
     monkeypatch.setenv("CORP_TOKEN", "for-the-mirror")
@@ -159,7 +170,6 @@ def test_a_mirror_gets_its_own_token_and_never_the_origins(hub, internal, dest, 
     "data",
     [
         EXAMPLE.replace("\n", "\r\n").encode("utf-8-sig"),
-        EXAMPLE.encode("utf-16"),
         f"---\n{EXAMPLE}---\n".replace("true", '"Yes"').replace("  - ", "\t- ").encode(),
         EXAMPLE.replace("s3://mirror/hf", "s3a://mirror/hf/").encode(),
     ],
@@ -167,6 +177,16 @@ def test_a_mirror_gets_its_own_token_and_never_the_origins(hub, internal, dest, 
 def test_a_mirrors_file_is_read_as_people_save_it(tmp_path, data):
     (tmp_path / "mirrors.yaml").write_bytes(data)
     assert Mirrors.from_file(tmp_path / "mirrors.yaml") == Mirrors.from_text(EXAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"),
+    [("utf-16", "line 1: not UTF-8"), ("cp1252", "line 4: not UTF-8"), ("utf-16-le", "zero bytes")],
+)
+def test_a_mirrors_file_in_another_encoding_is_refused(tmp_path, encoding, cause):
+    (tmp_path / "mirrors.yaml").write_bytes((EXAMPLE + ("# café" if encoding == "cp1252" else "")).encode(encoding))
+    with pytest.raises(BadInput, match=f"{cause}.*Save the file as UTF-8"):
+        Mirrors.from_file(tmp_path / "mirrors.yaml")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +200,7 @@ def test_a_mirrors_file_is_read_as_people_save_it(tmp_path, data):
         (EXAMPLE.replace("]}", ""), "not YAML"),
     ],
 )
-def test_a_slip_in_a_mirrors_file_is_named_and_never_means_online(text, message):
+def test_a_typo_in_a_mirrors_file_is_named_and_never_means_online(text, message):
     with pytest.raises(BadInput, match=message):
         Mirrors.from_text(text)
 

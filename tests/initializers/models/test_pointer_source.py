@@ -33,7 +33,7 @@ def test_the_address_of_a_pointers_file_gives_the_model(promote, tmp_path, dest)
     assert contents(dest) == {"weights": b"one"}
 
 
-def test_a_mirrors_copy_of_a_pointer_is_neither_believed_nor_staged(promote, s3_env, bucket, tmp_path, dest):
+def test_a_mirrors_copy_of_a_pointer_is_neither_trusted_nor_staged(promote, s3_env, bucket, tmp_path, dest):
     pointer = f"s3://{bucket}/current"
     promote(pointer, "one", 1, f"s3://{bucket}/one")
     write(tmp_path / "mirror", {f"current/{FILE}": open_store(pointer).read(FILE).data})

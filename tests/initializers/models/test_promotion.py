@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from mpiflow_initializers.models.promotion import Candidate, State, judged, rolled_back
+from mpiflow_initializers.models.promotion import Candidate, State, judge, roll_back
 
 NOW = "2026-01-02T03:04:05Z"
 
@@ -18,7 +18,7 @@ def candidate(run, score, **fields):
 def after(*candidates):
     state = State()
     for one in candidates:
-        state = judged(state, one, NOW)
+        state = judge(state, one, NOW)
     return state
 
 
@@ -54,7 +54,7 @@ def test_the_first_model_must_beat_the_base_model_if_that_was_scored():
 
 
 @pytest.mark.parametrize(("score", "winner"), [(0.8, "fast"), (0.95, "slow")])
-def test_the_loser_of_a_race_is_held_against_the_winner(score, winner):
+def test_the_loser_of_a_race_is_compared_with_the_winner(score, winner):
     started = {"against": 1, "against_score": 0.5}
 
     state = after(candidate("old", 0.5), candidate("fast", 0.9, **started), candidate("slow", score, **started))
@@ -69,10 +69,10 @@ def test_scores_from_different_holdouts_are_not_compared_and_the_loser_trains_ag
     assert "another holdout" in state.events[-1].reason
 
 
-def test_a_model_that_grew_from_a_version_since_rolled_back_is_not_promoted():
+def test_a_model_trained_from_a_version_since_rolled_back_is_not_promoted():
     state = after(candidate("good", 0.5), candidate("bad", 0.6, against=1, against_score=0.5))
 
-    state = judged(rolled_back(state, None, "", NOW), candidate("child", 0.9, against=2, against_score=0.6), NOW)
+    state = judge(roll_back(state, None, "", NOW), candidate("child", 0.9, against=2, against_score=0.6), NOW)
 
     assert (state.current.run, state.trained_run) == ("good", "bad")
 
@@ -82,17 +82,17 @@ def test_a_model_that_grew_from_a_version_since_rolled_back_is_not_promoted():
     [("large", 0.7, 0, True), ("large", 0.69, 0, False), ("large", 0.7, 0.01, False), ("small", 0.7, 0, False)],
 )
 def test_a_tie_counts_only_for_a_new_base_model_and_with_no_margin(base, score, margin, promoted):
-    state = judged(State(), Candidate("one", "/one", None, "m", 0.7, fingerprint={"model": "small"}), "monday")
+    state = judge(State(), Candidate("one", "/one", None, "m", 0.7, fingerprint={"model": "small"}), "monday")
     rival = {"against": 1, "against_score": 0.7, "margin": margin}
 
-    state = judged(state, Candidate("two", "/two", None, "m", score, fingerprint={"model": base}, **rival), "tuesday")
+    state = judge(state, Candidate("two", "/two", None, "m", score, fingerprint={"model": base}, **rival), "tuesday")
 
     assert (state.current.run, state.current.base) == (("two", base) if promoted else ("one", "small"))
 
 
 def test_a_version_with_no_recorded_base_keeps_its_own_when_a_new_base_is_refused():
-    state = judged(State(), Candidate("one", "/one", None, "m", 0.7, fingerprint={"model": "small"}), "monday")
+    state = judge(State(), Candidate("one", "/one", None, "m", 0.7, fingerprint={"model": "small"}), "monday")
     state = replace(state, versions=(replace(state.current, base=None),))
     worse = Candidate("two", "/two", None, "m", 0.1, against=1, against_score=0.7, fingerprint={"model": "large"})
 
-    assert judged(state, worse, "tuesday").current.base == "small"
+    assert judge(state, worse, "tuesday").current.base == "small"

@@ -1,5 +1,8 @@
 """Xet downloads: the real hf-xet against a Xet server on loopback."""
 
+import subprocess
+import sys
+
 import pytest
 
 from mpiflow_initializers.credentials import Credentials
@@ -85,6 +88,19 @@ def test_an_untrusted_xet_host_is_reported_once(hub, xet, serve, certs, dest, ca
     stage("hf://org/name", dest)
     assert (contents(dest), hub.xet.requests) == (FILES, [])
     assert capsys.readouterr().err.count("Going on over HTTP") == 1
+
+
+def test_an_unwritable_cache_costs_neither_the_download_nor_a_clean_stdout(hub, xet, dest, monkeypatch):
+    monkeypatch.setenv("HF_XET_CACHE", "/dev/null/cache")
+    monkeypatch.delenv("HF_XET_LOG_DEST", raising=False)
+    script = (
+        "from mpiflow_initializers.sources import hub; from mpiflow_initializers.__main__ import main;"
+        f"hub.PUBLIC_HUB = {hub.url!r}; main([])"
+    )
+    monkeypatch.setenv("STORAGE_URI", "hf://org/name")
+    monkeypatch.setenv("MPIFLOW_DEST", str(dest))
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (contents(dest), done.stdout, token_requests(hub)) == (FILES, "", 1)
 
 
 def test_a_hub_that_gives_no_xet_token_is_asked_once(hub, xet, dest):

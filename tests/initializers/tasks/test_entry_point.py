@@ -6,11 +6,14 @@ import pty
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from mpiflow_initializers import manifest, progress
-from mpiflow_initializers.__main__ import main
+from mpiflow_initializers import files, manifest, progress
+from mpiflow_initializers.__main__ import main, parse_task
+from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.staging.stage import stage
 from support.folders import MIB, MPIFLOW, contents, noise, write
 from support.waiting import until
@@ -65,7 +68,7 @@ def test_an_input_that_is_there_needs_no_source(task, tmp_path):
 
 
 @pytest.mark.parametrize("victim", ["a", manifest.PATH])
-def test_an_input_that_was_written_to_is_mended(task, workspace, tmp_path, victim):
+def test_an_input_that_was_written_to_is_repaired(task, workspace, tmp_path, victim):
     source = str(write(tmp_path / "source", FILES))
     folder = workspace / task(uri=source)["path"]
     later = (folder / manifest.PATH).stat().st_mtime + 1
@@ -79,6 +82,33 @@ def test_errors_fit_a_termination_message(task):
     assert "Use a helper image of the client's version" in task(version=99)
     assert "no secret 'absent'" in task(uri="x", secret="absent", secrets="/nonexistent")
     assert task(uri="x", digest="é" * 5000).endswith("...")
+
+
+def test_an_unknown_task_is_named(task):
+    assert "no task kind 'dance'" in task(kind="dance")
+    assert "no operation 'dance'" in task(kind="call", operation="dance")
+
+
+def test_a_stored_task_of_version_2_opens():
+    sample = Path(__file__).with_name("samples") / "upload-v2.json"
+    stored = json.loads(sample.read_text())
+    opened = json.loads(json.dumps(vars(parse_task(f"@{sample}"))))
+
+    assert (stored["version"], stored["kind"]) == (2, "upload")
+    assert {name: opened[name] for name in stored if name != "version"} | {"version": 2} == stored
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("données", "Kept données0: its"), ("😀" * 60, "Kept 😀"), ("\udce9", "Kept \\udce9")]
+)
+def test_prunings_notes_keep_their_characters_and_fit_the_result(task, workspace, name, start):
+    runs = [f"{name}{index}" for index in range(10)]
+    with ExitStack() as transfers:
+        for run in runs:
+            transfers.enter_context(files.locked(Volume(workspace / "runs" / run / "checkpoints").journal.lock))
+        notes = task(kind="call", operation="prune", arguments={"expired": dict.fromkeys(runs, ("a", 1))})["notes"]
+
+    assert (notes[0][: len(start)], notes[-1]) == (start, "And 2 more.")
 
 
 def test_the_mirror_operation_fills_a_bucket(task, hub, s3_env, minio, bucket):
@@ -119,7 +149,7 @@ def held_until(condition):
     return fault
 
 
-def test_a_log_gets_a_line_now_and_then(hub, dest, monkeypatch, capsys):
+def test_a_log_gets_periodic_lines(hub, dest, monkeypatch, capsys):
     monkeypatch.setattr(progress, "LINE_SECONDS", 0.01)
     hub.commit({"large": noise(MIB)})
     log = []
