@@ -108,3 +108,15 @@ def test_the_lowest_rank_decides_a_metric_that_several_print():
 
 def test_a_job_cannot_fill_the_record_with_metric_names():
     assert len(last_metrics(printed(*(json.dumps({f"m{n}": n}) for n in range(1000))))) == 100
+
+
+def test_spikes_and_a_nan_survive_in_a_long_curve_that_is_sampled_again_and_again():
+    odd = {1234: 99.0, 15_001: -7.0, 22_222: float("nan")}
+    kept = []
+    for start in range(0, 30_000, 3000):
+        values = ({"step": n, "loss": odd.get(n, 1 + n * 7919 % 100 / 100)} for n in range(start, start + 3000))
+        kept = sample([*kept, *(LogLine(1.8e9 + each["step"], 1, 0, json.dumps(each)) for each in values)], 50_000)
+    steps = [json.loads(line.text)["step"] for line in kept]
+
+    assert {0, *odd, 29_999} <= set(steps)
+    assert max(b - a for a, b in pairwise(steps)) < 2000

@@ -23,20 +23,20 @@ class _Entry(NamedTuple):
     number: int
     size: int
     line: LogLine
-    metrics: tuple[str, ...]
+    metrics: dict[str, float | None]
 
 
 def sample(lines: Iterable[LogLine], max_bytes: int) -> list[LogLine]:
     """At most `max_bytes` of the lines, in their order, using a small multiple of that much memory.
 
-    It favours the wrappers' events, the last lines of the ranks that failed first, an even spread of metrics, how each
-    attempt began, and then each rank's newest lines. It can be applied again to its own result plus newer lines.
+    It favours the wrappers' events, the last lines of the ranks that failed first, the extremes of metrics over time,
+    how each attempt began, and then each rank's newest lines. It can be applied to its own result plus newer lines.
     """
     held: list[_Entry] = []
     size = 0
     limit = max(80, min(_LINE_LIMIT, max_bytes // 16))
     for number, line in enumerate(lines):
-        metrics = () if line.rank is None else tuple(parse_metrics(line.text))
+        metrics = {} if line.rank is None else parse_metrics(line.text)
         if len(line.text) > limit:
             line = line._replace(text=shorten(line.text, limit))
         held.append(_Entry(number, len(line.text.encode(errors="replace")) + LINE_OVERHEAD, line, metrics))
@@ -104,10 +104,10 @@ def _events(entries: list[_Entry]) -> tuple[list[_Entry], list[tuple[int, int | 
 
 
 def _spread(entries: list[_Entry], max_bytes: int) -> Iterator[_Entry]:
-    """For each set of metric names, the lines of the lowest rank that prints it, thinned evenly over time."""
+    """For each set of metric names, the lines of the lowest rank that prints it, thinned over time."""
     groups: dict[tuple[int, tuple[str, ...]], list[_Entry]] = defaultdict(list)
     for entry in entries:
-        lines = groups[entry.line.attempt, entry.metrics]
+        lines = groups[entry.line.attempt, tuple(entry.metrics)]
         if lines and (entry.line.rank or 0) < (lines[0].line.rank or 0):
             lines.clear()
         if not lines or entry.line.rank == lines[0].line.rank:
@@ -116,17 +116,33 @@ def _spread(entries: list[_Entry], max_bytes: int) -> Iterator[_Entry]:
 
 
 def _thin(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
-    """The last line first, so that the latest value survives any budget."""
+    """The extremes of each of as many equal spans of time as fit, so that a spike survives.
 
-    def moment(entry: _Entry) -> float:
-        return entry.line.time - entries[0].line.time + entry.number * 1e-6
-
+    The last line comes first, so that the latest value survives any budget.
+    """
     room = max(1, max_bytes // max(entry.size for entry in entries) - 2)
-    width = (moment(entries[-1]) - moment(entries[0])) / room
-    if len(entries) <= room or width <= 0:
+    moments = [entry.line.time - entries[0].line.time + entry.number * 1e-6 for entry in entries]
+    if len(entries) <= room or (length := moments[-1] - moments[0]) <= 0:
         return entries[::-1]
-    slots = {int((moment(entry) - moment(entries[0])) / width): entry for entry in reversed(entries)}
-    return [entries[-1], *slots.values()]
+    count = max(1, room // 2)
+    while True:
+        spans: dict[int, list[_Entry]] = defaultdict(list)
+        for moment, entry in zip(moments, entries, strict=True):
+            spans[min(int((moment - moments[0]) / length * count), count - 1)].append(entry)
+        kept = {entry.number: entry for span in spans.values() for entry in _extremes(span)}
+        if len(kept) <= room or count == 1:
+            return [entries[-1], entries[0], *kept.values()]
+        count = max(1, int(0.9 * count * room / len(kept)))
+
+
+def _extremes(entries: list[_Entry]) -> Iterator[_Entry]:
+    """For each metric, the lines with its lowest and its highest value, and the first where it is not finite."""
+    for name in entries[0].metrics:
+        values = [entry.metrics[name] for entry in entries]
+        finite = [value for value in values if value is not None]
+        for wanted in (min(finite, default=None), max(finite, default=None), None):
+            if wanted in values:
+                yield entries[values.index(wanted)]
 
 
 def _round_robin(groups: Iterable[Iterable[_Entry]]) -> Iterator[_Entry]:
