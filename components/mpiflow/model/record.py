@@ -2,12 +2,13 @@
 
 import base64
 import hashlib
+import json
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
-from mpiflow.errors import BadInput
+from mpiflow.errors import BadInput, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.model.status import Collection, Data, Diagnosis, Fact, LogLine, Phase, RunStatus, StagedInput, WorkerState
 
@@ -57,7 +58,7 @@ class Note(Data, frozen=True):
         return LogLine(self.time.timestamp(), self.attempt, None, f"[mpiflow] note -- {self.text}")
 
 
-class Attempt(Data, frozen=True):
+class Attempt(Data, frozen=True, extra="allow"):
     """One try at a run. Its steps only go forward, and each is written to the record before it is acted on."""
 
     number: int
@@ -96,7 +97,9 @@ class Attempt(Data, frozen=True):
         return self.seconds_run + (((self.ended or now) - self.started).total_seconds() if self.started else 0)
 
 
-class Record(Data, frozen=True):
+class Record(Data, frozen=True, extra="allow"):
+    """Fields that a later release added, here or to an attempt, are kept when this one saves the record."""
+
     version: int = RECORD_VERSION
     id: str
     key: str
@@ -131,6 +134,22 @@ class Record(Data, frozen=True):
     """The backend's identity for the stored record, which a run made again under the same name does not share."""
     stored_until: datetime | None = Field(default=None, exclude=True)
     """The time of the last change of phase when it was loaded, so that a backend can emit Events for later ones."""
+
+    @classmethod
+    def parse(cls, text: str | bytes, run: str, remedy: str) -> Self:
+        """`remedy` is the advice for a damaged record. It is never given for one that a later release wrote."""
+        later = False
+        try:
+            document = json.loads(text)
+            if not (later := document["version"] > RECORD_VERSION):
+                return cls.model_validate(document)
+        except ValidationError as error:
+            later = all(detail["type"] in ("extra_forbidden", "enum", "literal_error") for detail in error.errors())
+        except (ValueError, KeyError, TypeError):
+            pass
+        if later:
+            raise MpiflowError(f"The run {run} was written by a later release of mpiflow. Upgrade mpiflow to read it.")
+        raise MpiflowError(f"The record of the run {run} is damaged. {remedy}")
 
     @property
     def phase(self) -> Phase:

@@ -4,13 +4,11 @@ import json
 import re
 import secrets
 
-from pydantic import ValidationError
-
 from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Object, dig, label, name_of, uid_of
 from mpiflow.backends.kubernetes.render.common import run_labels
-from mpiflow.errors import Conflict, InvalidJob, MpiflowError, ReadOnly, RunNotFound
-from mpiflow.model.record import RECORD_VERSION, Record
+from mpiflow.errors import Conflict, InvalidJob, ReadOnly, RunNotFound
+from mpiflow.model.record import Record
 
 HOLDS_LABEL = "mpiflow.dev/holds"
 PHASE_LABEL = "mpiflow.dev/phase"
@@ -32,16 +30,8 @@ def render_record(record: Record, namespace: str) -> Object:
 
 def parse_record(item: Object) -> Record:
     run = name_of(item)
-    try:
-        document = json.loads(dig(item, "data", "record") or "")
-        if document["version"] > RECORD_VERSION:
-            raise MpiflowError(f"The run {run} was written by a later release of mpiflow. Upgrade mpiflow to read it.")
-        record = Record.model_validate(document)
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
-        raise MpiflowError(
-            f"The record of the run {run} is damaged. Remove the run with `kubectl delete configmap {run}`; what is "
-            "in its checkpoint store stays."
-        ) from error
+    remedy = f"Remove the run with `kubectl delete configmap {run}`; what is in its checkpoint store stays."
+    record = Record.parse(dig(item, "data", "record") or "", run, remedy)
     stored = record.history[-1].time
     return record.changed(revision=item["metadata"]["resourceVersion"], uid=uid_of(item), stored_until=stored)
 

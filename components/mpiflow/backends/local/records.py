@@ -8,8 +8,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.processes import locked
 from mpiflow.errors import Conflict, MpiflowError, RunNotFound
@@ -46,13 +44,8 @@ class Records:
             raise self._not_found(run) from None
         known = self._parsed.get(run)
         if known is None or known.revision != _revision(text):
-            try:
-                known = self._parsed[run] = _with_revision(Record.model_validate_json(text), text)
-            except ValidationError as error:
-                raise MpiflowError(
-                    f"The record {path} is damaged, or from a later mpiflow ({error.errors()[0]['msg']}). "
-                    "Upgrade mpiflow, or remove that run's folder."
-                ) from None
+            remedy = f"Remove the folder {path.parent}; what is in its checkpoint store stays."
+            known = self._parsed[run] = _with_revision(Record.parse(text, run, remedy), text)
         return known
 
     def save(self, record: Record) -> Record:
