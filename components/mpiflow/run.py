@@ -5,7 +5,7 @@ import heapq
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 
 from mpiflow import report
@@ -82,21 +82,22 @@ class Run:
             return Update(stale.status(), [f"{self.id}: still waiting: {error}"], cursor)
         self._outage_delay = 0.0
         self._backoff.reset()
+        if update.status.phase.final:
+            self._backend.release(self.id)
         return update
 
     def follow(self, cursor: str = "") -> Iterator[Update]:
         """Updates until the run is over. Leaving the loop leaves the run going."""
-        try:
+        with self._backend.hold(self.id):
             while True:
                 yield (update := self.poll(cursor))
                 if update.status.phase.final:
                     return
                 cursor = update.cursor
                 time.sleep(self._pause(update))
-        finally:
-            self._backend.release(self.id)
 
     async def follow_async(self, cursor: str = "") -> AsyncIterator[Update]:
+        (held := ExitStack()).enter_context(self._backend.hold(self.id))
         try:
             while True:
                 yield (update := await asyncio.to_thread(self.poll, cursor))
@@ -105,7 +106,7 @@ class Run:
                 cursor = update.cursor
                 await asyncio.sleep(self._pause(update))
         finally:
-            await asyncio.to_thread(self._backend.release, self.id)
+            await asyncio.to_thread(held.close)
 
     def wait(
         self,
@@ -163,20 +164,21 @@ class Run:
             if number is not None and not 0 <= number < count:
                 raise BadInput(f"Run {self.id} has no {name} {number}. Choose one from 0 to {count - 1}.")
         cursor, noted = "", 0.0
-        while True:
-            with suppress(*([Unavailable] if follow else [])):
-                final = self.status().phase.final
-                notes = [(line, "") for note in self._last.notes if (line := note.line()).time > noted]
-                noted = notes[-1][0].time if notes else noted
-                lines = self._backend.logs(self._last, cursor)
-                for line, after in heapq.merge(lines, notes, key=lambda pair: pair[0].time):
-                    cursor = after or cursor
-                    on_worker = None if line.rank is None else line.rank // job.slots_per_worker
-                    if rank in (None, line.rank) and worker in (None, on_worker) and first <= line.time <= last:
-                        yield line
-                if final or not follow or time.time() > last:
-                    return
-            time.sleep(self._backend.poll_interval)
+        with self._backend.hold(self.id):
+            while True:
+                with suppress(*([Unavailable] if follow else [])):
+                    final = self.status().phase.final
+                    notes = [(line, "") for note in self._last.notes if (line := note.line()).time > noted]
+                    noted = notes[-1][0].time if notes else noted
+                    lines = self._backend.logs(self._last, cursor)
+                    for line, after in heapq.merge(lines, notes, key=lambda pair: pair[0].time):
+                        cursor = after or cursor
+                        on_worker = None if line.rank is None else line.rank // job.slots_per_worker
+                        if rank in (None, line.rank) and worker in (None, on_worker) and first <= line.time <= last:
+                            yield line
+                    if final or not follow or time.time() > last:
+                        return
+                time.sleep(self._backend.poll_interval)
 
     def cancel(
         self, reason: str = "Cancelled on request.", *, owner: str | None = None, wait: bool = True
@@ -210,7 +212,6 @@ class Run:
                 "To lose them, delete it with --force."
             )
         self._backend.delete(self.id)
-        self._backend.release(self.id)
 
     def collect(
         self, to: str | None = None, *, keep: int | None = None, secret: str | None = None, on_log: OnLog | None = None
@@ -239,12 +240,15 @@ class Run:
         return self._reconciler.update(with_results).collection
 
     def report_html(self) -> str:
-        self.status()
-        return report.render_html(self._last, (line for line, _ in self._backend.logs(self._last)))
+        return self._report(report.render_html)
 
     def report_markdown(self) -> str:
-        self.status()
-        return report.render_markdown(self._last, (line for line, _ in self._backend.logs(self._last)))
+        return self._report(report.render_markdown)
+
+    def _report(self, render: Callable[[Record, Iterator[LogLine]], str]) -> str:
+        with self._backend.hold(self.id):
+            self.status()
+            return render(self._last, (line for line, _ in self._backend.logs(self._last)))
 
     def _step(self) -> Record:
         self._last = self._backend.load(self.id)

@@ -5,6 +5,7 @@ A transient fault raises `Unavailable`.
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Protocol
@@ -132,8 +133,11 @@ class Backend(Protocol):
         A cursor is short text that works in another process.
         """
 
+    def hold(self, run: str) -> AbstractContextManager[None]:
+        """Keep the run's watches open while this lasts, and release them when the last holder leaves."""
+
     def release(self, run: str) -> None:
-        """Close the watches and streams that this process holds for the run."""
+        """Close the watches and streams that this process has for the run, unless something holds them."""
 
     def collect_garbage(self) -> None:
         """Remove what finished runs no longer need. Best effort."""

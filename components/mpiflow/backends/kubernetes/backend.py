@@ -72,6 +72,7 @@ class KubernetesBackend:
         self._renderer = Renderer(self._api)
         self._lock = threading.Lock()
         self._runs: dict[str, _WatchedRun] = {}
+        self._holders: list[str] = []
         self._parsed_records: dict[str, Record] = {}
         self._standalone_tasks: dict[str, TaskJobs] = {}
         self._local_tasks: set[str] = set()
@@ -127,7 +128,7 @@ class KubernetesBackend:
         with contextlib.suppress(RunNotFound):
             records.fetch(self._api, run)  # Raises unless the ConfigMap is a record.
             self._api.delete(CONFIG_MAP, run)
-        self.release(run)
+        self._close(run)
 
     def keep_driven(self, record: Record) -> None:
         """Nothing to do: the pods handle what must go on without a client."""
@@ -195,7 +196,20 @@ class KubernetesBackend:
     def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
         return self._run(record).attempts.logs(record, Position.parse(after))
 
+    @contextlib.contextmanager
+    def hold(self, run: str) -> Iterator[None]:
+        self._holders.append(run)  # No lock: a generator's cleanup can run at any line of any thread.
+        try:
+            yield
+        finally:
+            self._holders.remove(run)
+            self.release(run)
+
     def release(self, run: str) -> None:
+        if run not in self._holders:
+            self._close(run)
+
+    def _close(self, run: str) -> None:
         self._parsed_records.pop(run, None)
         if watched := self._runs.pop(run, None):
             watched.informers.close()
@@ -220,7 +234,7 @@ class KubernetesBackend:
     def _run(self, record: Record) -> _WatchedRun:
         with self._lock:
             if record.id not in self._runs or self._runs[record.id].uid != record.uid:
-                self.release(record.id)
+                self._close(record.id)
                 informers = Informers(self._api, RUN_LABEL, record.id, kind_of(record.job))
                 attempts = UserManifestAttempts if record.job.manifest else Attempts
                 self._runs[record.id] = _WatchedRun(

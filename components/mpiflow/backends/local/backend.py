@@ -17,7 +17,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -207,6 +207,9 @@ class LocalBackend:
             lines = read_log(self._attempt(record, number), *(position if number == first else ()))
             for when, rank, text, segment, offset in lines:
                 yield LogLine(when, number, rank, text), f"{number}:{segment}:{offset}"
+
+    def hold(self, run: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def release(self, run: str) -> None:
         """Nothing is held open between steps."""

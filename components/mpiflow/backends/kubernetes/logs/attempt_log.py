@@ -30,6 +30,7 @@ from mpiflow.backends.kubernetes.records import HOLDS_LABEL
 from mpiflow.backends.kubernetes.render.common import metadata, run_labels
 from mpiflow.diagnosis import sample
 from mpiflow.errors import BadInput, Unavailable
+from mpiflow.launch.events import parse_event
 from mpiflow.model.record import Record
 from mpiflow.model.status import LogLine
 
@@ -73,7 +74,8 @@ class _LauncherLog:
     def __init__(self, attempt: int, *, wrapped: bool) -> None:
         self._wrapped = wrapped
         self.tail: Tail | None = None
-        self.last_output: float | None = None
+        self.last_output: float | None = time.time()
+        """Until the launch or a rank's line is read, it is when reading began: the node may have rotated them away."""
         self.sampled = False
         self._attempt = attempt
         self._lock = threading.Lock()
@@ -88,6 +90,8 @@ class _LauncherLog:
         with self._lock:
             if tag or not self._wrapped:
                 self.last_output = line.time
+            elif (event := parse_event(line)) and event.name == "launch":
+                self.last_output = None
             self._recent.append(line)
             self._size += len(text) + _LINE_OVERHEAD
             if self._size > 2 * MEMORY_BYTES:
