@@ -2,7 +2,7 @@
 
 import builtins
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
@@ -14,7 +14,7 @@ from mpiflow.lifecycle import submission, tasks
 from mpiflow.lifecycle.reconcile import now
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
-from mpiflow.model.record import run_name
+from mpiflow.model.record import Record, run_name
 from mpiflow.model.status import RunStatus, StagedInput
 from mpiflow.run import OnLog, Run
 from mpiflow_initializers.tasks.spec import Task
@@ -65,13 +65,15 @@ class Client:
         that long. `origin` says what started the run. With `hand_over` false, a local run has no background driver.
         """
         _check_types(job, key, lease)
-        record = submission.submit(self.backend, job, key, owner, lease, origin or {})
-        run = Run(self.backend, record, lease, hand_over)
-        with suppress(MpiflowError):  # The run exists, so the caller must get it. `wait` raises the same error.
-            run._launch()
-        with suppress(MpiflowError):
-            self.backend.collect_garbage()
-        return run
+        record = submission.submit(self.backend, self.backend.prepare(job), key, owner, lease, origin or {})
+        return self._launched(record, lease, hand_over)
+
+    def retry(self, run_id: str, overrides: Iterable[str] = ()) -> Run:
+        """Give a failed or cancelled run a new attempt, which resumes from its checkpoints.
+
+        Each override is like `resources.memory=64Gi`, and may change what a submit of the same key may change.
+        """
+        return self._launched(submission.retry(self.backend, run_id, overrides))
 
     def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
         """What `submit` would send for a new run."""
@@ -99,9 +101,8 @@ class Client:
             if record.phase.final:
                 statuses.append(record.status())
                 continue
-            with suppress(RunNotFound):
+            with suppress(RunNotFound), self.backend.hold(record.id):
                 statuses.append(Run(self.backend, record).status())
-            self.backend.release(record.id)
         return statuses
 
     def stage(
@@ -137,6 +138,14 @@ class Client:
         """Run one of the initializers' operations next to the data. `job` is as for `stage`."""
         task = Task("call", operation=operation, arguments=dict(arguments), secret=secret)
         return run_standalone_task(self.backend, task, workspace or (job.workspace if job else None), job=job)
+
+    def _launched(self, record: Record, lease: timedelta | None = None, hand_over: bool = True) -> Run:
+        run = Run(self.backend, record, lease, hand_over)
+        with suppress(MpiflowError):  # The run exists, so the caller must get it. `wait` raises the same error.
+            run._launch()
+        with suppress(MpiflowError):
+            self.backend.collect_garbage()
+        return run
 
 
 def _check_types(job: object, key: object, lease: object = None) -> None:

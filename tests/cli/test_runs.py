@@ -175,3 +175,29 @@ def test_doctor_lists_every_problem_and_probes_only_a_job_with_none(job_file, cl
     assert [host["ranks"] for host in probe["hosts"]] == [[0, 1]]
     assert probe["latency_us"] > 0
     assert client.list() == []
+
+
+def test_retry_resumes_a_failed_run_in_its_own_folder_with_ranks_that_follow_the_gpus(job_file, tmp_path, monkeypatch):
+    program = "import os; print('world', os.environ['WORLD_SIZE']); exit(not os.path.exists('fixed'))"
+    file = job_file(program, workers=1, resources={"gpus": 1})
+    run = json.loads(mpiflow("run", file, "--local", "-o", "json", code=1).stdout)["run"]
+    (tmp_path / "fixed").touch()
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+
+    assert f"resume_from: {run}" in mpiflow("retry", run, "--set", "env.LR=2", code=2).stderr
+    done = mpiflow("retry", run, "--set", "resources.gpus=2", "-o", "json")
+    result = json.loads(done.stdout)
+
+    assert (result["run"], result["phase"], result["attempt"]) == (run, "Succeeded", 2)
+    assert "[rank 1] world 2" in done.stderr
+    assert "nothing to retry" in mpiflow("retry", run, code=2).stderr
+
+
+def test_retry_leaves_a_live_run_and_its_lease_alone(job_file, client):
+    run = client.submit(python_job(SLEEPER), owner="pipeline", lease=timedelta(minutes=10))
+    ranks = rank_processes(run)
+
+    assert "cancel it and then retry" in mpiflow("retry", run.id, code=2).stderr
+    assert all(map(alive, ranks))
+    assert run.record().owner == "pipeline"

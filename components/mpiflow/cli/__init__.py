@@ -38,7 +38,7 @@ def build() -> typer.Typer:
     app.command()(demo.demo)
     app.command()(runs.run)
     app.command("list")(runs.list_runs)
-    for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.collect, runs.delete):
+    for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
         app.command()(command)
     app.command()(doctor.doctor)
     app.command()(storage.stage)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mpiflow.run import Run
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return once the run can start without this client.")]
 
 
 class StatusFormat(StrEnum):
@@ -35,9 +36,7 @@ def run(
     overrides: Overrides = None,
     key: Annotated[str | None, typer.Option(help="The same key never starts a second run of this job.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and start nothing.")] = False,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Return once the run can start without this client.")
-    ] = False,
+    detach: Detach = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Run a job, and show its log until it ends. Ctrl-C cancels it."""
@@ -55,14 +54,32 @@ def run(
         again = len(started.record().attempts) > attempts
         outcome = "which gets another attempt" if again else "so nothing new is started"
         note(f"The key belongs to {started.id}, {outcome}.{'' if detach else ' Its log follows, from the beginning.'}")
-    if detach:
-        show_status(launched := started.wait_for_launch(note), output)
-        if not local and launched.phase in ("Queued", "Starting"):
-            note("It is not running yet. A wrong image is found, and its quota freed, only while you follow it.")
-        where = "" if local else f" -n {started.record().context['namespace']}"
-        note(f"Follow it with: mpiflow logs {started.id}{where} -f")
-    else:
+    _wait_or_detach(started, detach, output)
+
+
+def retry(
+    name: RunName,
+    overrides: Overrides = None,
+    detach: Detach = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Start a failed or cancelled run again, from its checkpoints. --set can change its resources and limits."""
+    started = _client_of(name, local, namespace).retry(name, overrides or ())
+    note(f"{started.id} gets another attempt.{'' if detach else ' Its log follows, from the beginning.'}")
+    _wait_or_detach(started, detach, output)
+
+
+def _wait_or_detach(started: "Run", detach: bool, output: Format) -> None:
+    if not detach:
         wait_and_show(started, output)
+        return
+    show_status(launched := started.wait_for_launch(note), output)
+    namespace = started.record().context.get("namespace")
+    if namespace and launched.phase in ("Queued", "Starting"):
+        note("It is not running yet. A wrong image is found, and its quota freed, only while you follow it.")
+    note(f"Follow it with: mpiflow logs {started.id}{f' -n {namespace}' if namespace else ''} -f")
 
 
 def list_runs(local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
@@ -229,13 +246,18 @@ def _cluster(namespace: str | None) -> "Client | None":
         return None
 
 
-def _find(name: str, local: bool, namespace: str | None) -> "Run":
-    """With neither --local nor a namespace: this machine's run of that name, else the cluster's."""
+def _client_of(name: str, local: bool, namespace: str | None) -> "Client":
+    """With neither --local nor a namespace: this machine if it has a run of that name, else the cluster."""
     if local or namespace:
-        return client(local, namespace).get(name)
+        return client(local, namespace)
     with suppress(RunNotFound):
-        return client(True, None).get(name)
-    return (_cluster(None) or client(True, None)).get(name)
+        (here := client(True, None)).get(name)
+        return here
+    return _cluster(None) or client(True, None)
+
+
+def _find(name: str, local: bool, namespace: str | None) -> "Run":
+    return _client_of(name, local, namespace).get(name)
 
 
 def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | None, output: Format) -> None:

@@ -1,7 +1,7 @@
 """The job: what to run, on how many workers, with which data."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -193,14 +193,20 @@ class MPIJob(Section, frozen=True):
         return Builder(cls).add_data(data).build()
 
     @classmethod
-    def _build(cls, builder: Builder[Self], overrides: Iterable[str]) -> Self:
+    def _build(
+        cls, builder: Builder[Self], overrides: Iterable[str], tolerated: Collection[tuple[FieldPath, str]] = ()
+    ) -> Self:
         for setting in [overrides] if isinstance(overrides, str) else overrides:
             builder.add_setting(setting)
-        return builder.build()
+        return builder.build(tolerated)
 
     def merged(self, overrides: Mapping[str, Any]) -> Self:
         """A changed copy. Keys may be dotted, dicts merge, None unsets, and a section object replaces its section."""
         return Builder(type(self)).add_data(self.to_dict()).add_data(overrides).build(tolerated=set(self.mistakes()))
+
+    def with_overrides(self, overrides: Iterable[str]) -> Self:
+        """A changed copy. Each override is like `workers=8`."""
+        return self._build(Builder(type(self)).add_data(self.to_dict()), overrides, set(self.mistakes()))
 
     def to_dict(self) -> dict[str, Any]:
         """JSON data without the defaults, from which `from_dict` gives an equal job."""

@@ -2,11 +2,12 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from mpiflow.backends.base import Backend, Prepared
-from mpiflow.errors import Conflict, KeyConflict
+from mpiflow.errors import BadInput, Conflict, KeyConflict
 from mpiflow.job import MPIJob
 from mpiflow.lifecycle.reconcile import Reconciler, now
 from mpiflow.model.record import Attempt, Change, Record, run_name
@@ -17,7 +18,7 @@ MAY_CHANGE = ("resources", "launcher", "scheduling", "max_restarts", "timeout", 
 
 def submit(
     backend: Backend,
-    job: MPIJob,
+    prepared: Prepared,
     key: str | None,
     owner: str | None,
     lease: timedelta | None,
@@ -31,7 +32,6 @@ def submit(
         until = now() + lease if lease else None
         return record.changed(owner=owner, lease_until=until, origin={**record.origin, **origin})
 
-    prepared = backend.prepare(job)
     new = new_record(prepared, key, now())
     try:
         return backend.create(with_owner(new))
@@ -60,6 +60,33 @@ def new_record(prepared: Prepared, key: str | None, now: datetime) -> Record:
     )
 
 
+def retry(backend: Backend, run: str, overrides: Iterable[str]) -> Record:
+    """Submit a failed or cancelled run's own job under its own key. No pipeline owns the new attempt."""
+    record = backend.load(run, fresh=True)
+    job = record.job
+    if not job.manifest and job.slots_per_worker == (job.resources.gpus or 1):
+        job = job.merged({"slots_per_worker": None})  # A stored job has it filled in, but it must follow the GPUs.
+    job = job.with_overrides(overrides)
+    _check_retry(record, job)
+    prepared = backend.prepare(job)
+    if folder := record.context.get("cwd"):  # A local job with no `code` works in the folder it was submitted from.
+        prepared = replace(prepared, context=prepared.context | {"cwd": folder})
+    return submit(backend, prepared, record.key, None, None, {})
+
+
+def _check_retry(record: Record, job: MPIJob) -> None:
+    if record.phase == Phase.SUCCEEDED:
+        raise BadInput(f"Run {record.id} has succeeded, so there is nothing to retry. Submit its job to run it again.")
+    if not _may_retry(record) and not _is_stopping(record):
+        raise BadInput(f"Run {record.id} is still {record.phase}. Wait for it, or cancel it and then retry.")
+    if fixed := _fixed_changes(record, job):
+        resume = "" if job.manifest else f" with `resume_from: {record.id}`"
+        raise KeyConflict(
+            f"A retry cannot change {', '.join(fixed)}, only: {', '.join(MAY_CHANGE)}. "
+            f"Submit the changed job as a new run{resume}."
+        )
+
+
 def _wait_until_stopped(backend: Backend, reconciler: Reconciler, run: str, job: MPIJob) -> None:
     """An attempt that has failed or been cancelled must be over before the next can start."""
     while True:
@@ -77,10 +104,15 @@ def _is_stopping(record: Record) -> bool:
     return not record.phase.final and attempt.outcome != "succeeded" and bool(attempt.outcome or record.cancel)
 
 
-def _check_changes(record: Record, job: MPIJob) -> None:
+def _fixed_changes(record: Record, job: MPIJob) -> list[str]:
+    """The fields in which the job differs from the run's, and which no new attempt may change."""
     changes = record.job.differences(job)
     allowed = (*MAY_CHANGE, "slots_per_worker") if "resources.gpus" in changes else MAY_CHANGE
-    fixed = [field for field in changes if field.partition(".")[0] not in allowed]
+    return [field for field in changes if field.partition(".")[0] not in allowed]
+
+
+def _check_changes(record: Record, job: MPIJob) -> None:
+    changes, fixed = record.job.differences(job), _fixed_changes(record, job)
     taken = f"The key {record.key!r} belongs to run {record.id} ({record.phase}), whose job differs in"
     if fixed:
         resume = "" if job.manifest else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
