@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from mpiflow.diagnosis import error_patterns, failure_kinds
@@ -19,6 +18,7 @@ class Rule(NamedTuple):
 _ANY = ""
 _QUEUED = "Pending|Inadmissible|Misconfigured|ExceedsMaxQuota|NoMatchingFlavor|Suspended"
 _NOT_CREATED = "FailedCreate"
+_NO_CONFIG = "CreateContainerConfigError|FailedMount|Failed"
 _UNSCHEDULED = "Unschedulable|FailedScheduling"
 _MAY_CLEAR = re.compile(r"insufficient unused quota|allows to fit only|doesn't allow to fit any|[Pp]ending preemption")
 # Trainer creates the SSH Secret and the hostfile at the same time as the pods, so they may briefly be missing.
@@ -63,14 +63,8 @@ _FATAL = (
     ),
     Rule("ImagePullBackOff|ErrImageNeverPull|InvalidImageName", _ANY, failure_kinds.IMAGE_PULL),
     Rule("ErrImagePull", "not found|manifest unknown|denied|[Uu]nauthorized", failure_kinds.IMAGE_PULL),
-    Rule("CreateContainerConfigError|FailedMount|Failed", f"secrets? {_NAME} not found", failure_kinds.SECRET_MISSING),
-    Rule(
-        "CreateContainerConfigError|FailedMount|Failed",
-        r"(?:couldn't find key|non-existent secret key:) (?P<name>\S+)",
-        replace(
-            failure_kinds.SECRET_MISSING, summary="a Secret lacks the key {name}", fix="Add the key to the Secret."
-        ),
-    ),
+    Rule(_NO_CONFIG, f"secrets? {_NAME} not found", failure_kinds.SECRET_MISSING),
+    Rule(_NO_CONFIG, r"(?:couldn't find key|non-existent secret key:) (?P<name>\S+)", failure_kinds.SECRET_KEY_MISSING),
     Rule(
         f"CreateContainerConfigError|FailedMount|{_UNSCHEDULED}",
         f"(?P<what>persistentvolumeclaim|configmap) {_NAME} not found",
@@ -161,11 +155,11 @@ def find_fatal(facts: Iterable[Fact]) -> Finding | None:
 
 
 def find_delay(facts: Iterable[Fact]) -> Finding | None:
-    return _first_match(_DELAYS, list(facts))
+    return _first_match(_DELAYS, facts)
 
 
 def find_disruption(facts: Iterable[Fact]) -> Finding | None:
-    return _first_match(_DISRUPTIONS, list(facts))
+    return _first_match(_DISRUPTIONS, facts)
 
 
 def describe(fact: Fact) -> str:
@@ -190,7 +184,7 @@ def to_finding(cause: Cause, fact: Fact, **values: str) -> Finding:
     )
 
 
-def _first_match(rules: Iterable[Rule], facts: list[Fact]) -> Finding | None:
+def _first_match(rules: Iterable[Rule], facts: Iterable[Fact]) -> Finding | None:
     """The earliest fact that the first matching rule accepts."""
     facts = sorted(facts, key=lambda fact: fact.time.timestamp() if fact.time else float("inf"))
     for rule in rules:

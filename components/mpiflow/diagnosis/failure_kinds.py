@@ -158,6 +158,7 @@ SECRET_MISSING = Cause(
     "the Secret {name} does not exist",
     "Create it in the job's namespace (`kubectl create secret generic {name} ...`), or take it out of the job.",
 )
+SECRET_KEY_MISSING = Cause("secret-missing", "a Secret lacks the key {name}", "Add the key to the Secret.")
 VOLUME_MISSING = Cause(
     "volume-unavailable",
     "the {what} {name} does not exist",

@@ -1,7 +1,7 @@
 """Finds which of a rank's last lines describe its failure, and ignores errors that it recovered from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
@@ -37,16 +37,11 @@ _COLLECTIVE_SECONDS = 900  # NCCL may warn of the cause a whole timeout before a
 @dataclass(frozen=True)
 class Traceback:
     frames: tuple[str, ...]
-    message: tuple[str, ...]
-    """The exception's own line, then whatever the rank printed up to the next traceback."""
+    error: str
     origins: tuple[str, ...]
     """The exceptions that this one was raised from."""
     position: int
     time: float
-
-    @property
-    def error(self) -> str:
-        return self.message[0]
 
     @property
     def location(self) -> str | None:
@@ -90,12 +85,12 @@ def failure_output(tail: Sequence[LogLine], code: int | None, ended: float | Non
     waits = [line.text for line in lines if error_patterns.COLLECTIVE_TIMEOUT.search(line.text)]
 
     traceback = _last_traceback(lines)
+    lines = lines[traceback.position + 1 :] if traceback else lines
     if traceback and _was_fatal(traceback, lines, code, moment):
-        own = [traceback.error, *traceback.origins, *_drop_harmless(traceback.message[1:_LAST_LINES])]
+        own = [traceback.error, *traceback.origins, *_drop_harmless(line.text for line in lines[: _LAST_LINES - 1])]
         generic = bool(error_patterns.COLLECTIVE_LIBRARY.search(traceback.error))
         return FailureOutput(traceback, (*own, *(warnings + waits if generic else ())), traceback.error, last_lines)
 
-    lines = lines[traceback.position + 1 :] if traceback else lines
     recent = [line.text for line in lines if moment - line.time <= _LAST_SECONDS and not _NATIVE_FRAME.match(line.text)]
     final = _drop_harmless(recent[-_LAST_LINES:])
     errors = [text for text in final if _ERROR.search(text)]
@@ -128,7 +123,7 @@ def is_progress(text: str) -> bool:
     return bool(parse_metrics(text) or _PROGRESS.match(text))
 
 
-def _drop_harmless(texts: Sequence[str]) -> list[str]:
+def _drop_harmless(texts: Iterable[str]) -> list[str]:
     return [text for text in texts if not error_patterns.HARMLESS.search(text)]
 
 
@@ -140,9 +135,9 @@ def _since_progress(lines: list[LogLine]) -> list[LogLine]:
     return lines
 
 
-def _was_fatal(traceback: Traceback, lines: list[LogLine], code: int | None, ended: float) -> bool:
+def _was_fatal(traceback: Traceback, later_lines: list[LogLine], code: int | None, ended: float) -> bool:
     """Python exits 1 on an uncaught exception. With any other ending, the traceback must be the very last thing."""
-    after = [line for line in lines[traceback.position + 1 :] if not _NATIVE_FRAME.match(line.text)]
+    after = [line for line in later_lines if not _NATIVE_FRAME.match(line.text)]
     if code == 1:
         return len(after) <= _CLEANUP_LINES and (not after or after[0].time - traceback.time <= _LAST_SECONDS)
     if (code or 0) > 128 or ended - traceback.time > _LAST_SECONDS:
@@ -162,7 +157,6 @@ def _last_traceback(lines: list[LogLine]) -> Traceback | None:
             before = texts[start - 1] if start else ""
             if not _NON_FATAL.search(before):
                 origins = (last.error, *last.origins) if last and _CHAINED.match(before) else ()
-                message = tuple(texts[index : index + _LAST_LINES])
-                last = Traceback(tuple(texts[start:index]), message, origins, index, lines[index].time)
+                last = Traceback(tuple(texts[start:index]), text, origins, index, lines[index].time)
             start = None
     return last

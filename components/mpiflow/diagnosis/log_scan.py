@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from mpiflow.diagnosis.text import shorten
@@ -11,7 +12,6 @@ from mpiflow.model.status import LogLine
 
 _LINE_LIMIT = 1000
 _TOTAL_LINES = 20_000
-_MAX_FAULTS = 20
 
 
 class Exit(NamedTuple):
@@ -24,18 +24,14 @@ class Exit(NamedTuple):
 class LogScan:
     """The newest start of an attempt, up to the moment when its ranks were told to stop."""
 
-    depth: int
-    tails: dict[int | None, deque[LogLine]] = field(init=False)
+    tails: defaultdict[int | None, deque[LogLine]]
     hosts: dict[int, str] = field(default_factory=dict)
     exits: dict[int, Exit] = field(default_factory=dict)
     """In the order in which they were logged."""
-    faults: list[tuple[Event, float]] = field(default_factory=list)
+    first_fault: tuple[Event, float] | None = None
     started: float | None = None
     stopping: bool = False
     mpirun_code: int | None = None
-
-    def __post_init__(self) -> None:
-        self.tails = defaultdict(lambda: deque(maxlen=self.depth))
 
     def add_line(self, line: LogLine) -> None:
         # Events and output use different pipes, so a failed rank's last lines may arrive after the `stopping` event.
@@ -56,8 +52,8 @@ class LogScan:
             self.started = time if self.started is None else self.started
         elif event.name == "exit" and rank is not None and code is not None and not self.stopping:
             self.exits.setdefault(rank, Exit(rank, code, time))
-        elif event.name == "fault" and len(self.faults) < _MAX_FAULTS:
-            self.faults.append((event, time))
+        elif event.name == "fault" and self.first_fault is None:
+            self.first_fault = event, time
         elif event.name == "stopping":
             self.stopping = True
         elif event.name == "end":
@@ -65,16 +61,16 @@ class LogScan:
 
 
 def scan_log(lines: Iterable[LogLine], attempt: int, world_size: int) -> LogScan:
-    depth = max(60, min(300, _TOTAL_LINES // world_size))
-    scan = LogScan(depth)
+    new_tail = partial(deque[LogLine], maxlen=max(60, min(300, _TOTAL_LINES // world_size)))
+    scan = LogScan(defaultdict(new_tail))
     for line in lines:
         if line.attempt != attempt:
             continue
-        event = parse_event(line) if line.rank is None else None
+        event = parse_event(line)
         if event is None:
             scan.add_line(line)
         elif event.name != "launch":
             scan.add_event(event, line.time)
         elif scan.hosts or scan.stopping:  # A start after a preemption: earlier lines are not evidence.
-            scan = LogScan(depth)
+            scan = LogScan(defaultdict(new_tail))
     return scan

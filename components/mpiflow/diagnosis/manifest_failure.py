@@ -18,7 +18,7 @@ _EXIT_CODE = re.compile(r"exited with code (\d+)")
 
 def find_failure(facts: list[Fact], scan: LogScan) -> Finding | None:
     """In order of preference: the rank that mpirun blames, a launcher error, or the end of the log."""
-    end = ranks.blamed_by_mpirun(scan)
+    end = next(iter(ranks.rank_ends(scan)), None)
     printed = [line for rank, tail in scan.tails.items() if rank is not None for line in tail]
     printed = sorted([*printed, *_without_banners(scan.tails[None])], key=lambda line: line.time)
     if end:

@@ -20,6 +20,14 @@ _ABORTED = 2  # Replaces the code given to MPI_Abort, which must not be read as 
 _SECONDS_ALONE = 5
 _UNREADABLE = re.compile(r"EOFError|UnpicklingError|BadZipFile|PytorchStreamReader|SafetensorError|JSONDecodeError")
 
+SECONDARY_CAUSES = (
+    failure_kinds.FABRIC_FAULT,  # A dead peer looks like a broken link.
+    failure_kinds.COLLECTIVE_TIMEOUT,
+    failure_kinds.PEER_LOST,
+    failure_kinds.TERMINATED,
+)
+"""These may only follow from another rank's failure, and the later ones more likely do."""
+
 
 @dataclass(frozen=True)
 class RankEnd:
@@ -39,13 +47,12 @@ class RankEnd:
 
 def first_failure(scan: LogScan, world_size: int) -> Finding | None:
     """The failure that caused the others. A rank that only lost a peer, or was torn down, comes last."""
-    ends = _rank_ends(scan)
-    findings = [(end, explain(end)) for end in ends]
+    findings = [explain(end) for end in rank_ends(scan)]
     if early := _early_exit(scan):
-        findings.append((RankEnd(early.rank or 0, 0, None, failure_output((), 0)), early))
+        findings.append(early)
     if not findings:
         return None
-    _, finding = min(findings, key=lambda pair: _indirectness(*pair))
+    finding = min(findings, key=_indirectness)
     if finding.cause is failure_kinds.COLLECTIVE_TIMEOUT:
         return _straggler(scan, world_size, finding)
     finished = [done.rank for done in scan.exits.values() if not done.code]
@@ -53,15 +60,11 @@ def first_failure(scan: LogScan, world_size: int) -> Finding | None:
         return Finding(
             failure_kinds.EXITED_BEFORE_PEERS, (f"[rank {finding.rank}] {finding.evidence[0]}",), rank=finished[0]
         )
-    alike = [other for _, other in findings if (other.cause, other.values) == (finding.cause, finding.values)]
-    if len(alike) > 1 and finding.cause is not failure_kinds.TERMINATED and finding.cause is not failure_kinds.KILLED:
+    alike = [other for other in findings if (other.cause, other.values) == (finding.cause, finding.values)]
+    if len(alike) > 1 and finding.cause not in (failure_kinds.TERMINATED, failure_kinds.KILLED):
         note = f"{count(len(alike) - 1, 'other rank')} failed in the same way"
         return replace(finding, evidence=(*finding.evidence, note))
     return finding
-
-
-def blamed_by_mpirun(scan: LogScan) -> RankEnd | None:
-    return next(iter(_rank_ends(scan)), None)
 
 
 def hung_after_error(scan: LogScan) -> Finding | None:
@@ -73,9 +76,9 @@ def hung_after_error(scan: LogScan) -> Finding | None:
         output = failure_output(tails[rank], None)
         # The other ranks cannot progress for long without it. If they did, it recovered from the error.
         if output.traceback and progress - output.traceback.time < _SECONDS_ALONE:
-            end = RankEnd(rank, 1, output.traceback.time, output)
-            stuck += [end] if _indirectness(end, explain(end)) == 0 else []
-    return explain(min(stuck, key=lambda end: (end.time, end.rank))) if stuck else None
+            stuck.append(explain(RankEnd(rank, 1, output.traceback.time, output)))
+    own = [finding for finding in stuck if not _indirectness(finding)]
+    return min(own, key=lambda finding: (finding.time, finding.rank), default=None)
 
 
 def last_activity(scan: LogScan) -> tuple[str, ...]:
@@ -84,14 +87,15 @@ def last_activity(scan: LogScan) -> tuple[str, ...]:
     last = sorted((tail[-1] for rank, tail in scan.tails.items() if rank is not None and tail), key=lambda x: x.time)
     if not last:
         return (*notes, "no rank ever printed anything")
+    notes.append(f"last to print: {last[-1]}")
     if len(last) > 1:
         gap = last[-1].time - last[0].time
         earlier = f", {duration(gap)} earlier" if gap >= 1 else ""
-        return (*notes, f"last to print: {last[-1]}", f"first to go quiet{earlier}: {last[0]}")
-    return (*notes, f"last to print: {last[-1]}")
+        notes.append(f"first to go quiet{earlier}: {last[0]}")
+    return tuple(notes)
 
 
-def _rank_ends(scan: LogScan) -> list[RankEnd]:
+def rank_ends(scan: LogScan) -> list[RankEnd]:
     """In the order in which they happened, as far as that is known."""
     codes = {done.rank: done.code for done in _exits_before_teardown(scan)}
     if scan.stopping and not codes:
@@ -155,15 +159,11 @@ def _exits_before_teardown(scan: LogScan) -> Iterator[Exit]:
         terminated |= done.code == 143
 
 
-def _indirectness(end: RankEnd, finding: Finding) -> int:
+def _indirectness(finding: Finding) -> int:
     """0 for a rank's own failure. The higher, the more likely that it only followed from another's."""
-    if end.signal == "SIGTERM":
-        return 4
-    if finding.cause is failure_kinds.PEER_LOST:
-        return 3
-    if finding.cause is failure_kinds.COLLECTIVE_TIMEOUT:
-        return 2
-    return 1 if finding.cause is failure_kinds.FABRIC_FAULT else 0  # A dead peer looks like a broken link.
+    if finding.cause is failure_kinds.TERMINATED and finding.values["signal"] != "SIGTERM":
+        return 0  # mpirun tears ranks down with SIGTERM, so any other signal is a cause.
+    return SECONDARY_CAUSES.index(finding.cause) + 1 if finding.cause in SECONDARY_CAUSES else 0
 
 
 def explain(end: RankEnd) -> Finding:
@@ -172,12 +172,10 @@ def explain(end: RankEnd) -> Finding:
 
 def _cause_of(end: RankEnd) -> Finding:
     output, signal = end.output, end.signal
-    if signal in _EXTERNAL_SIGNALS:
+    if signal and signal in _EXTERNAL_SIGNALS:
         cause = failure_kinds.KILLED if signal == "SIGKILL" else failure_kinds.TERMINATED
         last = [f"its last line: {text}" for text in output.last_lines[-1:]]
-        return Finding(
-            cause, (f"rank {end.rank} ended with code {end.code} ({signal})", *last), {"signal": signal or ""}
-        )
+        return Finding(cause, (f"rank {end.rank} ended with code {end.code} ({signal})", *last), {"signal": signal})
     location = (output.traceback.location or "",) if output.traceback else ()
     if known := recognise(error_patterns.RANK_PATTERNS, output.relevant):
         return replace(known, evidence=(*known.evidence, *location))

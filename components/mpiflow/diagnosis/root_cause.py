@@ -18,12 +18,6 @@ _STOP_REASONS = (
 )
 """The reasons for which mpiflow itself ends an attempt."""
 
-_SECONDARY_CAUSES = (
-    failure_kinds.TERMINATED,
-    failure_kinds.PEER_LOST,
-    failure_kinds.FABRIC_FAULT,
-    failure_kinds.COLLECTIVE_TIMEOUT,
-)
 _CLOCK_SLACK = 2.0
 _MAX_EVIDENCE = 6
 
@@ -100,9 +94,11 @@ def _stopped_by_mpiflow(record: Record, facts: list[Fact], scan: LogScan) -> Fin
 def _failure(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
     """Of an external disruption, a wrapper's fault and a rank's failure, the one that caused the others."""
     inside = ranks.first_failure(scan, record.job.world_size)
-    if inside is None or inside.cause in _SECONDARY_CAUSES:
+    if inside is None or inside.cause in ranks.SECONDARY_CAUSES:
         inside = ranks.hung_after_error(scan) or inside
-    inside = _no_transport(scan, inside) or inside
+    # Only mpirun reports a missing transport. The ranks that it aborts print nothing, or only that MPI_Init failed.
+    if not scan.stopping and (banner := re.search(error_patterns.NO_PML, scan.joined_tail(None))):
+        inside = Finding(failure_kinds.NO_UCX, (f"mpirun: {banner[0]}",), time=inside.time if inside else None)
     outside = (
         cluster.find_disruption(facts)
         or cluster.find_fatal(facts)
@@ -120,13 +116,6 @@ def _failure(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None
     return outside
 
 
-def _no_transport(scan: LogScan, inside: Finding | None) -> Finding | None:
-    """Only mpirun reports this. The ranks that Open MPI aborts print nothing, or only that MPI_Init failed."""
-    if scan.stopping or not (banner := re.search(error_patterns.NO_PML, scan.joined_tail(None))):
-        return None
-    return Finding(failure_kinds.NO_UCX, (f"mpirun: {banner[0]}",), time=inside.time if inside else None)
-
-
 def _user_manifest_failure(facts: list[Fact], scan: LogScan) -> Finding | None:
     outside = cluster.find_disruption(facts) or cluster.find_fatal(facts) or _reported(facts, failure_kinds.REPORTED)
     return outside or manifest_failure.find_failure(facts, scan)
@@ -140,35 +129,29 @@ def _earlier(fact: Finding | None, fault: Finding | None) -> Finding | None:
 
 def _came_first(inside: Finding, outside: Finding) -> bool:
     """A rank's own error is followed by a teardown, which looks like lost workers and missing ranks."""
+    if inside.cause is failure_kinds.KILLED:
+        return outside.cause is failure_kinds.WRONG_WORLD_SIZE and outside.rank is None
     if inside.cause.retry and inside.cause is not failure_kinds.BAD_GPU:
-        return (
-            outside.cause is failure_kinds.WRONG_WORLD_SIZE
-            and outside.rank is None
-            and inside.cause is failure_kinds.KILLED
-        )
+        return False
     if not outside.cause.retry and outside.cause is not failure_kinds.UNKNOWN:
         return False
     return inside.time is None or outside.time is None or inside.time <= outside.time + _CLOCK_SLACK
 
 
 def _wrapper_fault(facts: list[Fact], scan: LogScan) -> Finding | None:
-    for event, time in scan.faults:
-        kind = event.fields.get("kind", "")
-        finding = Finding(
-            failure_kinds.REPORTED.get(kind, failure_kinds.UNKNOWN),
-            (event.message,),
-            rank=event.number("rank"),
-            worker=event.number("worker"),
-            time=time,
-        )
-        if kind == "program-missing" and (missing := error_patterns.NOT_FOUND.search(event.message)):
-            return replace(finding, cause=failure_kinds.COMMAND_MISSING, values=missing.groupdict())
-        if kind == "rdma-missing" and "libibverbs" in event.message:
-            return replace(finding, cause=failure_kinds.NO_VERBS)
-        if kind == "ssh-failed" and (specific := _ssh_failure(facts, scan, event.message)):
-            return replace(specific, evidence=(*specific.evidence, event.message), worker=finding.worker)
-        return finding
-    return None
+    if scan.first_fault is None:
+        return None
+    event, time = scan.first_fault
+    kind = event.fields.get("kind", "")
+    cause = failure_kinds.REPORTED.get(kind, failure_kinds.UNKNOWN)
+    finding = Finding(cause, (event.message,), rank=event.number("rank"), worker=event.number("worker"), time=time)
+    if kind == "program-missing" and (missing := error_patterns.NOT_FOUND.search(event.message)):
+        return replace(finding, cause=failure_kinds.COMMAND_MISSING, values=missing.groupdict())
+    if kind == "rdma-missing" and "libibverbs" in event.message:
+        return replace(finding, cause=failure_kinds.NO_VERBS)
+    if kind == "ssh-failed" and (specific := _ssh_failure(facts, scan, event.message)):
+        return replace(specific, evidence=(*specific.evidence, event.message), worker=finding.worker)
+    return finding
 
 
 def _lost_worker(record: Record, scan: LogScan) -> Finding | None:
@@ -198,7 +181,7 @@ def _ssh_failure(facts: list[Fact], scan: LogScan, *more: str) -> Finding | None
 
 
 def _failed_launch(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
-    if len(scan.hosts) >= record.job.world_size or not (scan.tails[None] or facts):
+    if len(scan.hosts) >= record.job.world_size:
         return None
     if finding := _ssh_failure(facts, scan):
         return finding
