@@ -1,5 +1,6 @@
 """The report as Markdown, short enough for a pipeline's UI or a ticket."""
 
+import html
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +15,6 @@ _RANKS = 3
 _WORKERS = 32
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 24
-_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 
 
 def render_markdown(record: Record, lines: Iterable[LogLine]) -> str:
@@ -89,7 +89,7 @@ def _logs(view: ViewModel) -> Iterator[str]:
 def _escape(text: str) -> str:
     """Escapes text for Markdown. An underscore inside a word has no meaning there, so it is not escaped."""
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text.replace("\n", " ")))
-    return re.sub("[<>&]", lambda match: _ENTITIES[match[0]], escaped)
+    return html.escape(escaped, quote=False)
 
 
 def _with_code(text: str) -> str:

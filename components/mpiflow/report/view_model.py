@@ -15,6 +15,7 @@ from mpiflow.launch.events import parse_event
 from mpiflow.model.record import Attempt, Change, Record
 from mpiflow.model.status import LogLine, Phase
 from mpiflow.report.status import restarts_text
+from mpiflow_initializers.progress import size_text
 
 _AXES = ("step", "global_step", "iteration", "epoch")
 
@@ -22,11 +23,6 @@ _AXES = ("step", "global_step", "iteration", "epoch")
 class Table(NamedTuple):
     columns: tuple[str, ...]
     rows: Sequence[tuple[str, ...]]
-
-
-class Span(NamedTuple):
-    change: Change
-    seconds: float
 
 
 class Point(NamedTuple):
@@ -88,24 +84,23 @@ class ViewModel:
     @property
     def result(self) -> list[tuple[str, str]]:
         record, diagnosis = self.record, self.diagnosis
+        gpu_hours = sum(map(self.gpu_hours, record.attempts))
         rows = [
             ("Kind", diagnosis and f"{diagnosis.kind} ({restarts_text(record.status())})"),
             ("Suspect node", diagnosis and diagnosis.suspect_node),
             ("Model", record.collection.model),
             ("Last checkpoint", record.collection.checkpoint),
             ("Took" if record.phase.final else "So far", duration((self.now - record.created).total_seconds())),
-            (
-                "GPU-hours",
-                _format_hours(sum(map(self.gpu_hours, record.attempts))) if record.job.resources.gpus else None,
-            ),
+            ("GPU-hours", _format_hours(gpu_hours) if record.job.resources.gpus else None),
         ]
         return [(label, text) for label, text in rows if text]
 
     @cached_property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[tuple[Change, float]]:
+        """Each change of phase, and the seconds until the next."""
         history = self.record.history
         ends = [*(change.time for change in history[1:]), self.now]
-        return [Span(change, (end - change.time).total_seconds()) for change, end in zip(history, ends, strict=True)]
+        return [(change, (end - change.time).total_seconds()) for change, end in zip(history, ends, strict=True)]
 
     @property
     def phases(self) -> Table:
@@ -257,12 +252,8 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 10_000 <= abs(value) < 1e12 else f"{value:.5g}"
 
 
-def _format_size(amount: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if amount < 1024:
-            return f"{round(amount, 1):g} {unit}"
-        amount /= 1024
-    return f"{round(amount, 1):g} TiB"
+def _format_size(size: int) -> str:
+    return size_text(size).replace(".0 ", " ")
 
 
 def _format_hours(hours: float) -> str:
