@@ -1,6 +1,5 @@
 """Processes on this machine that outlive whoever started them, each identified by its folder."""
 
-import dataclasses
 import fcntl
 import json
 import os
@@ -11,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mpiflow.backends.base import TaskState
@@ -25,11 +25,11 @@ def locked(path: Path) -> Iterator[int]:
         yield file.fileno()
 
 
+@dataclass
 class Detached:
     """The process inherits a lock on a file, so it is alive exactly as long as that lock is held."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    folder: Path
 
     @property
     def alive(self) -> bool:
@@ -85,24 +85,22 @@ class Detached:
         return ""
 
 
+@dataclass
 class ProcessTasks:
     """Tasks as local processes, one folder each."""
 
-    def __init__(
-        self, folder: Path, env: Mapping[str, str] | None = None, make_room: Callable[[int], object] = lambda _: None
-    ) -> None:
-        """`make_room` is told how many bytes a task is about to need in `folder`."""
-        self._folder = folder
-        self._env = dict(env or {})
-        self._make_room = make_room
+    folder: Path
+    env: Mapping[str, str]
+    make_room: Callable[[int], object] = lambda _: None
+    """Is told how many bytes a task is about to need in `folder`."""
 
     def task(self, name: str, task: Task) -> TaskState:
-        process = Detached(self._folder / name)
+        process = Detached(self.folder / name)
         result = process.folder / "result.json"
-        text = "" if process.started else json.dumps(dataclasses.asdict(task))
+        text = "" if process.started else json.dumps(asdict(task))
         try:
             if text:
-                self._make_room(len(text))
+                self.make_room(len(text))
             with process.starting():
                 if text and not process.started:
                     (file := process.folder / "task.json").write_text(text)
@@ -117,20 +115,20 @@ class ProcessTasks:
         if not process.started:
             return TaskState()
         line = process.last_line()
-        return TaskState(TaskResult(error=f"Its process was killed{f'. Its last line was: {line}' if line else '.'}"))
+        return TaskState.failed(f"Its process was killed{f'. Its last line was: {line}' if line else '.'}")
 
     def drop(self, name: str) -> bool:
-        process = Detached(self._folder / name)
+        process = Detached(self.folder / name)
         if not process.kill():
             return False
         # Renamed first, so that nobody sees a started task with no result.
         with suppress(FileNotFoundError):
-            shutil.rmtree(process.folder.rename(self._folder / f".{name}.{time.time_ns()}"), ignore_errors=True)
+            shutil.rmtree(process.folder.rename(self.folder / f".{name}.{time.time_ns()}"), ignore_errors=True)
         return True
 
     def _environment(self) -> dict[str, str]:
         """The task runs in a folder of its own, so settings that name files must not be relative."""
-        env = {**os.environ, **preferred(self._env)}
+        env = {**os.environ, **preferred(self.env)}
         for name in ("MPIFLOW_MIRRORS", "MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_CERT_FILE"):
             if env.get(name) and os.path.exists(env[name]):
                 env[name] = os.path.abspath(env[name])

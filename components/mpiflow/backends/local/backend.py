@@ -47,6 +47,7 @@ class LocalBackend:
     def __init__(self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> None:
         self.home = Path(home or os.environ.get("MPIFLOW_HOME") or "~/.mpiflow").expanduser().resolve()
         self._env = dict(env or {})
+        self._secrets = self.home / "secrets"
         self._records = Records(self.home)
         self._reserve = Reserve(self.home)
         self._submissions: set[str] = set()
@@ -58,17 +59,15 @@ class LocalBackend:
             "home": str(self.home),
             "cwd": os.getcwd(),
             "python": sys.executable,
-            "mpirun": find_mpirun(sys.executable),
+            "mpirun": find_mpirun(),
             "submission": secrets.token_hex(4),
         }
         self._submissions.add(context["submission"])
-        warnings = (
-            check.summary for check in preflight.secret_folders(job, self.home / "secrets") if check.state != "ok"
-        )
+        warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
         return Prepared(job, context, _user(), tuple(warnings))
 
     def run_checks(self, record: Record) -> list[Check]:
-        return list(preflight.run_checks(record.job, self.home / "secrets"))
+        return list(preflight.run_checks(record.job, self._secrets))
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         job, root = record.job, self._root(record.job.workspace)
@@ -88,7 +87,7 @@ class LocalBackend:
         with self._submitting(record):
             saved = self._records.save(record)
         if record.phase.final:
-            self._driver(record).forget_environment()
+            self._driver(record).environment_file.unlink(missing_ok=True)
         return saved
 
     def records(self) -> list[Record]:
@@ -104,17 +103,15 @@ class LocalBackend:
         driver = self._driver(record)
         if driver.alive:
             return
-        try:
+        with self._records.writing():
             self._reserve.make_room()
             with driver.starting():
                 if driver.alive or (record := self.load(record.id)).phase.final:
                     return
-                if not driver.has_environment:
+                if not driver.environment_file.exists():
                     with suppress(Conflict):
                         self._records.save(record.with_warning(driver.LOST_ENVIRONMENT))
                 driver.launch(self.home, record, self._env)
-        except OSError as error:
-            raise self._records.unwritable(error) from error
 
     def locate(self, workspace: str | None, path: str) -> str:
         return str(self._root(workspace) / path)
@@ -125,11 +122,11 @@ class LocalBackend:
     def task(
         self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
     ) -> TaskState:
-        has_secret = task.secret and (self.home / "secrets" / task.secret).is_dir()
+        has_secret = task.secret and (self._secrets / task.secret).is_dir()
         task = dataclasses.replace(
             task,
             workspace=str(self._root(workspace)),
-            secrets=str(self.home / "secrets"),
+            secrets=str(self._secrets),
             secret=task.secret if has_secret else None,
         )
         try:
@@ -168,7 +165,7 @@ class LocalBackend:
                 "stall_timeout": job.stall_timeout.total_seconds() if job.stall_timeout else None,
             }
             (supervisor.folder / "plan.json").write_text(json.dumps(plan))
-            env = rank_environment(record, root, self.home / "secrets")
+            env = rank_environment(record, root, self._secrets)
             supervisor.start(sys.executable, "mpiflow.backends.local.supervisor", [], env)
 
     def observe(self, record: Record) -> Observation:
@@ -241,11 +238,8 @@ class LocalBackend:
             return
         driver = self._driver(record)
         try:
-            driver.keep_environment(self._env)
-        except OSError as error:
-            shutil.rmtree(driver.folder, ignore_errors=True)
-            raise self._records.unwritable(error) from error
-        try:
+            with self._records.writing():
+                driver.keep_environment(self._env)
             yield
         except BaseException:
             shutil.rmtree(driver.folder, ignore_errors=True)

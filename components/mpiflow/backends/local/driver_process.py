@@ -23,24 +23,19 @@ class Driver(Detached):
     )
 
     @property
-    def _environment(self) -> Path:
+    def environment_file(self) -> Path:
         return self.folder / "environment.json"
-
-    @property
-    def has_environment(self) -> bool:
-        return self._environment.exists()
 
     def keep_environment(self, task_env: Mapping[str, str]) -> None:
         """It may hold secrets, so only its owner can read it."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._write(_current(task_env))
-
-    def forget_environment(self) -> None:
-        self._environment.unlink(missing_ok=True)
+        with open(self.environment_file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump({"version": ENVIRONMENT_VERSION, "variables": _current(task_env)}, file)
 
     def launch(self, home: Path, record: Record, task_env: Mapping[str, str]) -> None:
         """If the previous driver failed, raise its error once instead."""
-        env = json.loads(self._environment.read_bytes())["variables"] if self.has_environment else _current(task_env)
+        kept = self.environment_file
+        env = json.loads(kept.read_bytes())["variables"] if kept.exists() else _current(task_env)
         output, old = self.folder / "output", self.folder / "output.old"
         if (line := self.last_line()) and line != DRIVING:
             output.replace(old)
@@ -52,10 +47,6 @@ class Driver(Detached):
             env = _with_our_python(env)
         arguments = [str(home), record.id, record.context["submission"], record.context["cwd"]]
         self.start(sys.executable, "mpiflow.lifecycle.local_driver", arguments, env)
-
-    def _write(self, variables: dict[str, str]) -> None:
-        with open(self._environment, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            json.dump({"version": ENVIRONMENT_VERSION, "variables": variables}, file)
 
 
 def _current(task_env: Mapping[str, str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from mpiflow.errors import InvalidJob
@@ -28,9 +29,9 @@ def search_path(python: str) -> str:
     return os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
 
 
-def find_mpirun(python: str) -> str:
+def find_mpirun() -> str:
     chosen = os.environ.get("MPIFLOW_MPIRUN")
-    found = shutil.which(chosen or "mpirun", path=search_path(python))
+    found = shutil.which(chosen or "mpirun", path=search_path(sys.executable))
     if found:
         return os.path.abspath(found)
     if chosen:
@@ -39,15 +40,15 @@ def find_mpirun(python: str) -> str:
 
 
 def check_runnable(job: MPIJob) -> None:
-    if not job.manifest and job.world_size > (most := max(MAX_RANKS, 2 * (os.cpu_count() or 1))):
-        raise InvalidJob(
-            f"The job has {job.world_size:,} ranks, and one machine runs at most {most:,}. "
-            "To try it here, add `--set workers=2`."
-        )
     if job.manifest:
         raise InvalidJob(
             f"This is a Kubernetes manifest, and its {job.manifest['kind']} runs only on a cluster. Name a namespace, "
             "or make a job file of an MPIJob with `mpiflow convert`."
+        )
+    if job.world_size > (most := max(MAX_RANKS, 2 * (os.cpu_count() or 1))):
+        raise InvalidJob(
+            f"The job has {job.world_size:,} ranks, and one machine runs at most {most:,}. "
+            "To try it here, add `--set workers=2`."
         )
 
 

@@ -50,7 +50,7 @@ def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
 
 def _mpirun() -> Check:
     try:
-        mpirun = find_mpirun(sys.executable)
+        mpirun = find_mpirun()
         output = subprocess.run([mpirun, "--version"], capture_output=True, text=True, timeout=60, check=True).stdout
     except InvalidJob as error:
         return Check.failed("mpi", str(error))

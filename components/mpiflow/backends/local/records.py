@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
@@ -27,14 +28,12 @@ class Records:
 
     def create(self, record: Record) -> Record:
         folder = self.folder(record.id)
-        try:
+        with self.writing():
             folder.mkdir(parents=True, exist_ok=True)
             with locked(folder / "lock"):
                 if (folder / "record.json").exists():
                     raise Conflict(f"Run {record.id} exists.")
                 return self._write(record)
-        except OSError as error:
-            raise self.unwritable(error) from error
 
     def load(self, run: str) -> Record:
         path = self.folder(run) / "record.json"
@@ -49,29 +48,30 @@ class Records:
         return known
 
     def save(self, record: Record) -> Record:
-        try:
-            with locked(self.folder(record.id) / "lock"):
-                if self.load(record.id).revision != record.revision:
-                    raise Conflict(f"The record of {record.id} has changed.")
-                try:
-                    return self._write(record)
-                except OSError as error:
-                    if not is_full(error):
-                        raise
-                with self._reserve.lent():
-                    return self._write(record)
-        except FileNotFoundError:
-            raise self._not_found(record.id) from None
-        except OSError as error:
-            raise self.unwritable(error) from error
+        with self.writing(), suppress(FileNotFoundError), locked(self.folder(record.id) / "lock"):
+            if self.load(record.id).revision != record.revision:
+                raise Conflict(f"The record of {record.id} has changed.")
+            try:
+                return self._write(record)
+            except OSError as error:
+                if not is_full(error):
+                    raise
+            with self._reserve.lent():
+                return self._write(record)
+        raise self._not_found(record.id)  # Its folder is gone.
 
-    def unwritable(self, error: OSError) -> MpiflowError:
-        advice = (
-            "Its disk is full (disk-full): free space with `mpiflow prune --local` or `mpiflow delete`."
-            if is_full(error)
-            else "Set MPIFLOW_HOME to a folder that you can write."
-        )
-        return MpiflowError(f"Cannot keep runs in {self._runs}: {error.strerror}. {advice}")
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turns a failed write under HOME/runs into an error with advice."""
+        try:
+            yield
+        except OSError as error:
+            advice = (
+                "Its disk is full (disk-full): free space with `mpiflow prune --local` or `mpiflow delete`."
+                if is_full(error)
+                else "Set MPIFLOW_HOME to a folder that you can write."
+            )
+            raise MpiflowError(f"Cannot keep runs in {self._runs}: {error.strerror}. {advice}") from error
 
     def all(self) -> list[Record]:
         """One damaged record does not hide the others."""

@@ -63,29 +63,26 @@ class Supervisor:
         self._stopping = False
         self._give_up_at = float("inf")
         self._limits = Limits(Path(plan.record), plan.timeout, plan.stall_timeout)
-        self._full_disk: Path | None = None
 
     def run(self) -> None:
+        disks = Path(self._plan.workspace), self._folder
         code = None
         try:
             code = self._watch(self._launch())
         except MpiflowError as error:
             self._note(f"fault kind=staging-failed -- {' '.join(str(error).split())}")
         except OSError as error:
-            if not is_full(error) and not any(map(self._reserve.is_disk_full, self._disks())):
+            if not is_full(error) and not any(map(self._reserve.is_disk_full, disks)):
                 raise
         finally:
-            self._full_disk = next(filter(self._reserve.is_disk_full, self._disks()), None)
+            full_disk = next(filter(self._reserve.is_disk_full, disks), None)
             while not kill_orphans(self._folder, as_supervisor=True):
                 time.sleep(0.05)
         self._reserve.make_room(MAX_BUFFERED)
         self._read_events()
         for rank in self._streams:
             self._drain(rank)
-        self._write_outcome(code)
-
-    def _disks(self) -> tuple[Path, Path]:
-        return Path(self._plan.workspace), self._folder
+        self._write_outcome(code, full_disk)
 
     def _launch(self) -> "subprocess.Popen[bytes]":
         for rank in range(self._plan.world_size):
@@ -205,12 +202,12 @@ class Supervisor:
         if event := read_event(PREFIX + text):
             self._handle_event(event)
 
-    def _write_outcome(self, code: int | None) -> None:
+    def _write_outcome(self, code: int | None, full_disk: Path | None) -> None:
         plan, root = self._plan, Path(self._plan.workspace)
         succeeded = code == 0 and not self._failed and len(self._exits) == plan.world_size
-        if self._full_disk and not (succeeded or self._stopping):
+        if full_disk and not (succeeded or self._stopping):
             first = next((f" rank={rank}" for rank, ended in self._exits.items() if ended), "")
-            self._note(f"fault kind=disk-full{first} -- No space left on the device that holds {self._full_disk}")
+            self._note(f"fault kind=disk-full{first} -- No space left on the device that holds {full_disk}")
         if code == 0 and not self._failed and len(self._exits) != plan.world_size:
             self._note(f"fault kind=wrong-world-size -- only {len(self._exits)} of {plan.world_size} ranks ran")
         if code is not None and code < 0 and not self._failed:
