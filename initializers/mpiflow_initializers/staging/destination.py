@@ -16,7 +16,7 @@ from mpiflow_initializers.errors import Obstructed
 from mpiflow_initializers.manifest import Entry, Manifest
 from mpiflow_initializers.progress import size_text
 from mpiflow_initializers.sources.base import RemoteFile
-from mpiflow_initializers.staging.download import JOURNAL, Arrived
+from mpiflow_initializers.staging.download import JOURNAL, Downloaded
 
 LEDGER = f"{files.OURS}/files-v1.jsonl"
 _ARRIVALS = "arrived-v1.jsonl"
@@ -90,13 +90,13 @@ class Destination:
         return f"{self._incoming}/{name.hexdigest()[:32]}"
 
     @contextmanager
-    def arrivals(self) -> Iterator[Callable[[RemoteFile, str, Arrived], None]]:
+    def arrivals(self) -> Iterator[Callable[[RemoteFile, str, Downloaded], None]]:
         """Yields a thread-safe function that records a verified file at its scratch path."""
         files.make_folder(self._incoming)
         with files.opened(self._incoming / _ARRIVALS, os.O_APPEND) as journal:
             os.write(journal, b"\n")
 
-            def report(file: RemoteFile, scratch: str, arrived: Arrived) -> None:
+            def report(file: RemoteFile, scratch: str, arrived: Downloaded) -> None:
                 os.write(journal, f"{json.dumps([os.path.basename(scratch), *arrived])}\n".encode())
                 self._accept(file, scratch, arrived)
 
@@ -171,7 +171,7 @@ class Destination:
         """Reuse what an earlier try fetched, and delete what it fetched of other versions."""
         if not self._incoming.is_dir():
             return missing
-        arrived = {line[0]: Arrived(*line[1:]) for line in _lines(self._incoming / _ARRIVALS, 4)}
+        arrived = {line[0]: Downloaded(*line[1:]) for line in _lines(self._incoming / _ARRIVALS, 4)}
         useful = {os.path.basename(self.scratch(file)) for file in missing if file.version}
         for name in os.listdir(self._incoming):
             if name.removesuffix(JOURNAL) not in useful and name != _ARRIVALS:
@@ -183,7 +183,7 @@ class Destination:
                     self._accept(file, scratch, found)
         return [file for file in missing if file.path not in self.held]
 
-    def _accept(self, file: RemoteFile, scratch: str, arrived: Arrived) -> None:
+    def _accept(self, file: RemoteFile, scratch: str, arrived: Downloaded) -> None:
         held = LedgerEntry(file.path, *arrived, file.executable, file.version)
         if file.path not in self._foreign:
             self._pending[file.path] = scratch

@@ -22,7 +22,7 @@ _RECORD = struct.Struct("<QQ")
 _ATTEMPTS = 3
 
 
-class Arrived(NamedTuple):
+class Downloaded(NamedTuple):
     size: int
     sha256: str
     checked: str
@@ -32,7 +32,7 @@ class Download:
     def __init__(self, source: Source, file: RemoteFile, target: str, pool: ThreadPool, progress: Progress) -> None:
         self._source, self._file, self._target, self._pool, self._progress = source, file, target, pool, progress
 
-    def run(self) -> Arrived:
+    def run(self) -> Downloaded:
         file = self._file
         for _ in range(_ATTEMPTS):
             with files.opened(self._target) as descriptor:
@@ -41,7 +41,7 @@ class Download:
                     verifier = Verifier(self._source.check(file, exact=True), file.size)
                     self._hash(descriptor, (0, file.size), verifier)
             if verifier.matches:
-                return Arrived(verifier.size, verifier.sha256, verifier.check.name if verifier.check else "size")
+                return Downloaded(verifier.size, verifier.sha256, verifier.check.name if verifier.check else "size")
             self._discard()
         assert verifier.check is not None
         raise Corrupt(_mismatch(file, verifier.check))
@@ -126,7 +126,7 @@ class Download:
                 os.unlink(path)
 
 
-def save(file: RemoteFile, data: bytes, check: Checksum | None, target: str) -> Arrived | None:
+def save(file: RemoteFile, data: bytes, check: Checksum | None, target: str) -> Downloaded | None:
     """Write a small file from `read_many`, unless it fails its checksum."""
     verifier = Verifier(check, file.size)
     verifier.update(data)
@@ -134,7 +134,7 @@ def save(file: RemoteFile, data: bytes, check: Checksum | None, target: str) -> 
         return None
     with files.opened(target) as descriptor:
         files.write_at(descriptor, data, 0)
-    return Arrived(file.size, verifier.sha256, check.name if check else "size")
+    return Downloaded(file.size, verifier.sha256, check.name if check else "size")
 
 
 def _recover(descriptor: int, record: bytes, start: int) -> tuple[int, Crc]:

@@ -160,10 +160,10 @@ def test_a_secret_is_read_as_utf_8_and_never_altered(tmp_path, monkeypatch, refu
     monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", refusing_server.url)))
 
     def read(value):
-        secret = {"data": {"password": base64.b64encode(value).decode()}}
+        secret = {"data": {"password": base64.b64encode(value).decode(), "keystore": "/w=="}}
         refusing_server.status, refusing_server.body = 200, json.dumps(secret).encode()
-        return read_secret("store", "research")
+        return read_secret("store", "research")["password"]
 
-    assert read("café".encode("utf-8-sig")) == {"password": "café"}
-    with pytest.raises(BadInput, match="The key password of the Secret store is not UTF-8"):
+    assert read("café".encode("utf-8-sig")) == "café"
+    with pytest.raises(BadInput, match="The key password of the secret 'store' is not UTF-8"):
         read("café".encode("cp1252"))

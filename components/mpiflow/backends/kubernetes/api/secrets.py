@@ -6,9 +6,10 @@ from mpiflow.backends.kubernetes.api.client import Api, Forbidden
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.backends.kubernetes.api.objects import SECRET
 from mpiflow.errors import BadInput
+from mpiflow_initializers.credentials import Secret
 
 
-def read_secret(name: str, namespace: str) -> dict[str, str]:
+def read_secret(name: str, namespace: str) -> Secret:
     try:
         secret = Api(connect(namespace)).get(SECRET, name)
     except Forbidden:
@@ -19,12 +20,4 @@ def read_secret(name: str, namespace: str) -> dict[str, str]:
         ) from None
     if secret is None:
         raise BadInput(f"There is no Secret {name} in {namespace}. Create it, with the store's credentials.")
-    values = {}
-    for key, encoded in (secret.get("data") or {}).items():
-        try:
-            values[key] = base64.b64decode(encoded).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise BadInput(
-                f"The key {key} of the Secret {name} is not UTF-8 text. Save its value as UTF-8, or remove the key."
-            ) from None
-    return values
+    return Secret(name, {key: base64.b64decode(encoded) for key, encoded in (secret.get("data") or {}).items()})
