@@ -5,7 +5,7 @@ import contextlib
 from mpiflow.backends.kubernetes.api.client import Api, ApiError
 from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, EVENT, Object
 from mpiflow.backends.kubernetes.observe.pod_facts import truncate
-from mpiflow.backends.kubernetes.render.common import metadata, run_labels
+from mpiflow.backends.kubernetes.render.common import new_object, run_labels
 from mpiflow.model.record import Change, Record
 from mpiflow.model.status import Phase
 
@@ -25,8 +25,7 @@ def render_event(record: Record, change: Change, namespace: str) -> Object:
     name, time = f"{record.id}.{int(change.time.timestamp() * 1e6):x}", f"{change.time:%Y-%m-%dT%H:%M:%SZ}"
     about = {**CONFIG_MAP.type_meta, "namespace": namespace, "name": record.id, "uid": record.uid}
     return {
-        **EVENT.type_meta,
-        "metadata": metadata(name, namespace, run_labels(record), None),
+        **new_object(EVENT, name, namespace, run_labels(record), None),
         "involvedObject": about,
         "type": "Warning" if change.phase in (Phase.FAILED, Phase.RESTARTING) else "Normal",
         "reason": change.phase.value,

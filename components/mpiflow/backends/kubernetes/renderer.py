@@ -5,7 +5,7 @@ from functools import cached_property
 
 from mpiflow.backends.kubernetes.api.client import Api, Forbidden
 from mpiflow.backends.kubernetes.api.objects import CLUSTER_RUNTIME, CONFIG_MAP, NETWORK_POLICY, Object, dig
-from mpiflow.backends.kubernetes.api.read_cache import ReadCache, Reader
+from mpiflow.backends.kubernetes.api.read_cache import Reader
 from mpiflow.backends.kubernetes.render.attempt import render_attempt
 from mpiflow.backends.kubernetes.render.common import RUN_LABEL, run_labels
 from mpiflow.backends.kubernetes.render.network_policies import HELPER, helper_labels, render_policies
@@ -23,10 +23,10 @@ MAX_AGE_SECONDS = 10
 class Renderer:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self.cache = ReadCache(api)
+        self.reader = Reader(api)
 
     def site(self) -> Site:
-        return read_site(self.cache.reader(MAX_AGE_SECONDS))
+        return read_site(self.reader.recent(MAX_AGE_SECONDS))
 
     @cached_property
     def openshift(self) -> bool:
@@ -53,7 +53,7 @@ class Renderer:
             return render_policies(record, self.site(), pods, self._namespace_policies(), namespace=self._api.namespace)
 
     def _base_runtime(self, job: MPIJob) -> Object | None:
-        base, check = find_base_runtime(self.cache.reader(MAX_AGE_SECONDS), job)
+        base, check = find_base_runtime(self.reader.recent(MAX_AGE_SECONDS), job)
         if check.state == "failed":
             raise InvalidJob(str(check))
         return base
@@ -61,7 +61,7 @@ class Renderer:
     def _namespace_policies(self) -> list[Object]:
         """If they cannot be read, no egress rule is written, which neither opens nor blocks anything."""
         with suppress(Forbidden):
-            reader = self.cache.reader(MAX_AGE_SECONDS)
+            reader = self.reader.recent(MAX_AGE_SECONDS)
             return reader.once(NETWORK_POLICY, lambda: self._api.find(NETWORK_POLICY, f"!{RUN_LABEL}"))
         return []
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import timedelta
 
-from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden, Refused
 from mpiflow.backends.kubernetes.api.objects import (
     JOB,
     MPI_JOB,
@@ -33,9 +33,9 @@ def ensure(api: Api, body: Object) -> Object:
     kind, name = _KINDS[body["kind"]], name_of(body)
     try:
         return _create(api, body)
-    except (Unavailable, Forbidden):
+    except Forbidden:
         raise
-    except ApiError as error:
+    except Refused as error:
         if RUNTIME_NOT_CACHED.search(error.message):
             raise Unavailable(f"The cluster's webhooks have not yet seen the runtime {name}.") from error
         # Admission runs before storage, so a full quota can reject an object that already exists.

@@ -45,7 +45,11 @@ class ApiUnavailable(ApiError, Unavailable):
     """No response (status 0), or a retryable one: 401, 408, 429 or 5xx."""
 
 
-class Forbidden(ApiError, BadInput):
+class Refused(ApiError):
+    """An error response that a retry would not change."""
+
+
+class Forbidden(Refused, BadInput):
     """A 403 from RBAC."""
 
 
@@ -101,7 +105,7 @@ class Api:
         return f"{path}?{urlencode(query)}" if query else path
 
     def get(self, kind: Kind, name: str) -> Object | None:
-        return self._json_or_none("GET", self.path(kind, name))
+        return self.read(self.path(kind, name))
 
     def pages(self, kind: Kind, *, only_metadata: bool = False, **selectors: str) -> Iterator[Object]:
         query = {**selectors, "limit": "250"}
@@ -250,7 +254,7 @@ class Api:
                 *details,
             )
         text = f"Kubernetes answered {_describe(method, path)} with {status} {reason}: {message}"
-        return (ApiUnavailable if status in (408, 429) or status >= 500 else ApiError)(text, *details)
+        return (ApiUnavailable if status in (408, 429) or status >= 500 else Refused)(text, *details)
 
 
 def _describe(method: str, path: str) -> str:

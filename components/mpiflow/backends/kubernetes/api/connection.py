@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,8 @@ class Connection:
     def reload(self) -> None:
         with self._lock:
             self._made = time.monotonic()
-            try:
+            with suppress(Exception):  # The kubeconfig may be half written, and the old client may still work.
                 self._client = _with_address(self._make_client())
-            except Exception:  # The kubeconfig may be half written, and the old client may still work.
-                return
 
 
 def connect(

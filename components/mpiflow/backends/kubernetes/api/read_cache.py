@@ -3,8 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.objects import Kind, Object
@@ -12,32 +12,24 @@ from mpiflow.backends.kubernetes.api.objects import Kind, Object
 T = TypeVar("T")
 
 
-class ReadCache:
-    def __init__(self, api: Api) -> None:
-        self.api = api
-        self._locks: dict[Hashable, threading.Lock] = {}
-        self._entries: dict[Hashable, tuple[float, Any]] = {}
+@dataclass(frozen=True)
+class Reader:
+    """Its results were requested no earlier than `since`, a monotonic time. Copies of it share one cache."""
 
-    def reader(self, max_age: float = 0) -> "Reader":
-        """A reader whose results were requested at most `max_age` seconds before this call."""
-        return Reader(self.api, self, time.monotonic() - max_age)
+    api: Api
+    since: float = 0
+    _locks: dict[Hashable, threading.Lock] = field(default_factory=dict, repr=False)
+    _entries: dict[Hashable, tuple[float, Any]] = field(default_factory=dict, repr=False)
 
-    def read(self, key: Hashable, since: float, fetch: Callable[[], T]) -> T:
+    def recent(self, max_age: float) -> Self:
+        return replace(self, since=time.monotonic() - max_age)
+
+    def once(self, key: Hashable, fetch: Callable[[], T]) -> T:
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._entries or self._entries[key][0] < since:
+            if key not in self._entries or self._entries[key][0] < self.since:
                 self._entries[key] = (time.monotonic(), fetch())
             result: T = self._entries[key][1]
             return result
-
-
-@dataclass(frozen=True)
-class Reader:
-    api: Api
-    cache: ReadCache
-    since: float
-
-    def once(self, key: Hashable, fetch: Callable[[], T]) -> T:
-        return self.cache.read(key, self.since, fetch)
 
     def get(self, kind: Kind, name: str) -> Object | None:
         return self.once((kind, name), lambda: self.api.get(kind, name))

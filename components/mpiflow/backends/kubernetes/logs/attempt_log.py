@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mpiflow.backends.kubernetes.api.client import Api, ApiError
+from mpiflow.backends.kubernetes.api.client import Api, Refused
 from mpiflow.backends.kubernetes.api.objects import (
     CONFIG_MAP,
     Object,
@@ -27,9 +27,9 @@ from mpiflow.backends.kubernetes.api.objects import (
 from mpiflow.backends.kubernetes.logs.tail import MICROSECONDS, Tail
 from mpiflow.backends.kubernetes.observe.pod_facts import has_started, main_name
 from mpiflow.backends.kubernetes.records import HOLDS_LABEL
-from mpiflow.backends.kubernetes.render.common import metadata, run_labels
+from mpiflow.backends.kubernetes.render.common import new_object, run_labels
 from mpiflow.diagnosis import sample
-from mpiflow.errors import BadInput, Unavailable
+from mpiflow.errors import BadInput
 from mpiflow.launch.events import parse_event
 from mpiflow.model.record import Record
 from mpiflow.model.status import LogLine
@@ -221,17 +221,14 @@ class AttemptLog:
     def _write(self) -> bool:
         """False if another process wrote first."""
         labels = run_labels(self._record) | {HOLDS_LABEL: "log"}
-        about = metadata(self._name, self._api.namespace, labels, self._record)
-        body = {**CONFIG_MAP.type_meta, "metadata": about, "binaryData": self._encode()}
+        body = new_object(CONFIG_MAP, self._name, self._api.namespace, labels, self._record, binaryData=self._encode())
         try:
             if self._revision is None:
                 stored = self._api.create(CONFIG_MAP, body)
             else:
-                about["resourceVersion"] = self._revision
+                body["metadata"]["resourceVersion"] = self._revision
                 stored = self._api.replace(CONFIG_MAP, body)
-        except Unavailable:
-            raise
-        except ApiError as error:
+        except Refused as error:
             return error.status not in (404, 409)  # A quota on ConfigMaps must not keep the run from ending.
         self._revision = stored["metadata"]["resourceVersion"]
         return True

@@ -77,7 +77,8 @@ class Tail:
         if error and error.status not in (400, 403, 404) and time.monotonic() < self._deadline:
             return
         if error and error.status != 404:
-            self._accept(self._last + 1 if self._last else _now(), f"mpiflow cannot read the launcher's log. {error}")
+            stamp = self._last + 1 if self._last else int(time.time() * MICROSECONDS)
+            self._accept(stamp, f"mpiflow cannot read the launcher's log. {error}")
         self.close()
 
     def close(self) -> None:
@@ -129,7 +130,3 @@ class Tail:
             if stamp > self._last:
                 self._last = stamp
                 self._deliver(stamp, text)
-
-
-def _now() -> int:
-    return int(time.time() * MICROSECONDS)

@@ -46,8 +46,6 @@ class Informers:
 
     def matching(self, kind: Kind, selector: str) -> Informer:
         """The informer for another label selector."""
-        if known := self._by_selector.get((kind, selector)):
-            return known
         return self._by_selector.setdefault((kind, selector), Informer(self._api, kind, labelSelector=selector))
 
     def events(self, pods: Sequence[Object] = (), *, fresh: bool = False) -> list[Object]:

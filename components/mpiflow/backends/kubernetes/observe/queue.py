@@ -47,13 +47,10 @@ def observe_queue(
     if wait and wait.time and is_unrecoverable(wait) and not held and now - wait.time >= SETTLE_TIME:
         return Observation("failed", wait.message, facts=(wait,))
     facts = tuple(filter(None, (eviction, wait)))
-    reasons = [_eviction_text(eviction)] if eviction else []
-    reasons.append(f"waiting in the queue: {wait.message}" if wait else "waiting to be admitted")
-    return Observation("queued", "; ".join(reasons), facts=facts)
-
-
-def _eviction_text(eviction: Fact) -> str:
-    return "preempted" if eviction.reason == "Preempted" else f"evicted ({eviction.message})"
+    detail = f"waiting in the queue: {wait.message}" if wait else "waiting to be admitted"
+    if eviction:
+        detail = f"preempted; {detail}" if eviction.reason == "Preempted" else f"evicted ({eviction.message}); {detail}"
+    return Observation("queued", detail, facts=facts)
 
 
 def suspended_since(owner: Object) -> datetime:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
-from mpiflow.backends.kubernetes.api.client import ApiError, Forbidden
+from mpiflow.backends.kubernetes.api.client import Forbidden, Refused
 from mpiflow.backends.kubernetes.api.objects import CLUSTER_RUNTIME, MPI_JOB, RUNTIME, TRAIN_JOB, Object, dig, name_of
 from mpiflow.backends.kubernetes.observe.attempt import is_suspended
 from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.preflight.references import kueue_queue
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
-from mpiflow.errors import Unavailable
 from mpiflow.job.user_manifest import KUEUE_PATCH_MANAGER, QUEUE_LABEL
 from mpiflow.model.check import Check
 
@@ -99,9 +99,9 @@ def accepted(context: CheckContext) -> Iterator[Check]:
         return
     try:
         context.reader.api.dry_run(kind, body)
-    except (Forbidden, Unavailable):
+    except Forbidden:
         raise
-    except ApiError as error:
+    except Refused as error:
         fix = "Correct the manifest." if context.job.manifest else "Correct the job, such as its pod_patch."
         fix = "Name another namespace with -n." if error.status == 404 else fix
         yield Check.failed("accepted", f"Kubernetes refuses the {kind.name}: {error.message}", fix)
@@ -127,16 +127,12 @@ def _shape(context: CheckContext) -> str | None:
 def _dry_run_job(context: CheckContext, queue: str) -> Object | None:
     """A job as Kueue's webhook mutates it. A TrainJob needs a runtime that exists, and any will do."""
     metadata = {"generateName": "mpiflow-doctor-", "labels": {QUEUE_LABEL: queue}}
-    try:
+    with suppress(Refused):
         if context.job.manifest:
             return context.reader.api.dry_run(kind_of(context.job), {**context.job.manifest, "metadata": metadata})
         for runtime in context.reader.all(CLUSTER_RUNTIME)[:1]:
             body = {**TRAIN_JOB.type_meta, "metadata": metadata}
             return context.reader.api.dry_run(TRAIN_JOB, body | {"spec": {"runtimeRef": {"name": name_of(runtime)}}})
-    except Unavailable:
-        raise
-    except ApiError:
-        pass
     return None
 
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from mpiflow.backends.base import Prepared
-from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
+from mpiflow.backends.kubernetes.api.client import Api, Forbidden, Refused
 from mpiflow.backends.kubernetes.api.objects import SELF_REVIEW, dig
 from mpiflow.backends.kubernetes.preflight import admission, capacity, controllers, egress, rbac, references
 from mpiflow.backends.kubernetes.preflight.context import CheckContext, forbidden
 from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.renderer import Renderer, read_site
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
-from mpiflow.errors import BadInput, InvalidJob, Unavailable
+from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
@@ -73,7 +73,7 @@ def run_checks(renderer: Renderer, record: Record) -> list[Check]:
 
 
 def _run_cheap(renderer: Renderer, job: MPIJob) -> tuple[CheckContext, list[Check]]:
-    reader, site, found = renderer.cache.reader(), Site(), []
+    reader, site, found = renderer.reader.recent(0), Site(), []
     try:
         site = read_site(reader)
     except Forbidden as error:
@@ -93,9 +93,7 @@ def _run(checks: Checks, context: CheckContext) -> Iterator[Check]:
             yield from check(context)
         except Forbidden as error:
             yield forbidden(name, error)
-        except Unavailable:
-            raise
-        except ApiError as error:
+        except Refused as error:
             yield Check.not_checked(name, str(error))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mpiflow.backends.kubernetes.api.client import Api, ApiError
+from mpiflow.backends.kubernetes.api.client import Api, Refused
 from mpiflow.backends.kubernetes.api.objects import (
     ACCESS_REVIEW,
     CONFIG_MAP,
@@ -20,7 +20,6 @@ from mpiflow.backends.kubernetes.api.objects import (
 )
 from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
-from mpiflow.errors import Unavailable
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 
@@ -71,9 +70,7 @@ def review(api: Api, kind: Kind, **fields: Object) -> Object:
     """The status of a SelfSubject review, or empty if the server rejects it."""
     try:
         return dig(api.create(kind, kind.type_meta | fields), "status") or {}
-    except Unavailable:
-        raise
-    except ApiError:
+    except Refused:
         return {}
 
 

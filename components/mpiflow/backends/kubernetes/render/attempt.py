@@ -42,19 +42,13 @@ def render_attempt(
         return [render_user_manifest(record, namespace)]
     labels = common.attempt_labels(record)
     base = base or runtimes.packaged_runtime(runtimes.base_runtime_name(job))
-    runtime = {
-        **RUNTIME.type_meta,
-        "metadata": common.metadata(name, namespace, labels, record),
-        "spec": _runtime_spec(record, site, base, labels, openshift),
+    runtime_spec = _runtime_spec(record, site, base, labels, openshift)
+    runtime = common.new_object(RUNTIME, name, namespace, labels, record, spec=runtime_spec)
+    spec = {
+        "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": "TrainingRuntime", "name": name},
+        "trainer": {"numNodes": job.workers, "numProcPerNode": job.slots_per_worker},
     }
-    trainjob = {
-        **TRAIN_JOB.type_meta,
-        "metadata": common.metadata(name, namespace, labels | _kueue_labels(job.scheduling), record),
-        "spec": {
-            "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": "TrainingRuntime", "name": name},
-            "trainer": {"numNodes": job.workers, "numProcPerNode": job.slots_per_worker},
-        },
-    }
+    trainjob = common.new_object(TRAIN_JOB, name, namespace, labels | _kueue_labels(job.scheduling), record, spec=spec)
     pods = network_policies.pod_labels(record, runtime)
     return [*network_policies.render_policies(record, site, pods, policies, namespace=namespace), runtime, trainjob]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import PurePosixPath
 
-from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Object
+from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Kind, Object
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
@@ -85,11 +85,13 @@ def label_value(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "-", text)[:63].strip("_.-")
 
 
-def metadata(name: str, namespace: str, labels: Mapping[str, str], owner: Record | None) -> Object:
-    result: Object = {"name": name, "namespace": namespace, "labels": dict(labels)}
+def new_object(
+    kind: Kind, name: str, namespace: str, labels: Mapping[str, str], owner: Record | None, **fields: object
+) -> Object:
+    metadata: Object = {"name": name, "namespace": namespace, "labels": dict(labels)}
     if owner and owner.uid:
-        result["ownerReferences"] = [{**CONFIG_MAP.type_meta, "name": owner.id, "uid": owner.uid}]
-    return result
+        metadata["ownerReferences"] = [{**CONFIG_MAP.type_meta, "name": owner.id, "uid": owner.uid}]
+    return {**kind.type_meta, "metadata": metadata, **fields}
 
 
 def split_claim(uri: str) -> tuple[str, PurePosixPath]:
@@ -103,6 +105,15 @@ def split_claim(uri: str) -> tuple[str, PurePosixPath]:
 
 def claim_volume(name: str, claim: str) -> Object:
     return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+
+
+def mount(
+    pod: Object, container: Object, volume: Object, path: str, sub_path: str | None = None, *, read_only: bool = False
+) -> None:
+    """Add a volume to a pod, and mount it in one of its containers."""
+    options = {key: value for key, value in {"subPath": sub_path, "readOnly": read_only}.items() if value}
+    put(pod, "volumes", [volume])
+    put(container, "volumeMounts", [{"name": volume["name"], "mountPath": path, **options}], by="mountPath")
 
 
 def tolerate(pod: Object, tolerations: Iterable[Object]) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from mpiflow.backends.kubernetes.api.objects import NETWORK_POLICY, Object, dig, label, matches_requirement
 from mpiflow.backends.kubernetes.render import common
-from mpiflow.backends.kubernetes.render.common import LAUNCHER, ROLE_LABEL, RUN_LABEL, TASK_LABEL, WORKERS
+from mpiflow.backends.kubernetes.render.common import ROLE_LABEL, RUN_LABEL, TASK_LABEL
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.model.record import Record
 
@@ -34,8 +34,7 @@ def render_policies(
         return {"podSelector": {"matchLabels": {RUN_LABEL: record.id}}}
 
     def policy(name: str, spec: Object) -> Object:
-        metadata = common.metadata(name, namespace, common.run_labels(record), record)
-        return {**NETWORK_POLICY.type_meta, "metadata": metadata, "spec": spec}
+        return common.new_object(NETWORK_POLICY, name, namespace, common.run_labels(record), record, spec=spec)
 
     name, second_name = policy_names(record.id)
     ingress = {**run_pods(), "policyTypes": ["Ingress"], "ingress": [{"from": [run_pods()]}]}
@@ -57,9 +56,8 @@ def pod_labels(record: Record, runtime: Object) -> dict[str, Labels]:
     """The labels of each kind of pod in a run, with those of JobSet's that a policy could name."""
     found: dict[str, Labels] = {HELPER: helper_labels(common.run_labels(record))}
     for job in dig(runtime, "spec", "template", "spec", "replicatedJobs"):
-        if job["name"] in (WORKERS, LAUNCHER):
-            added = {ROLE_LABEL: job["name"], common.JOB_SET_LABEL: record.attempt_name}
-            found[job["name"]] = dig(job, "template", "spec", "template", "metadata", "labels") | added
+        added = {ROLE_LABEL: job["name"], common.JOB_SET_LABEL: record.attempt_name}
+        found[job["name"]] = dig(job, "template", "spec", "template", "metadata", "labels") | added
     return found
 
 

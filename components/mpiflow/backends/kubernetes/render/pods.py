@@ -73,9 +73,9 @@ class Pods:
         scripts = {name: common.script(name) for name in ("worker.sh", "relay.sh")}
         self._fill(template, "worker.sh", scripts | rank_files(job))
         main["startupProbe"] = sshd_probe()
-        put(main, "volumeMounts", self._input_mounts(), by="mountPath")
+        self._mount_inputs(pod, main)
         for index, volume in enumerate(job.volumes):
-            _add_volume(template, f"mpiflow-volume-{index}", volume)
+            _add_volume(pod, main, f"mpiflow-volume-{index}", volume)
 
     def fill_launcher(self, template: Object) -> None:
         pod, main, job = template["spec"], main_container(template), self.job
@@ -91,8 +91,7 @@ class Pods:
         self._fill(template, "launcher.sh", {"launcher.sh": common.script("launcher.sh"), "mpirun.sh": mpirun_script()})
         main["args"] = [common.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
         lease = {"name": self.record.id, "optional": True, "items": [{"key": "lease", "path": "lease"}]}
-        put(pod, "volumes", [{"name": "mpiflow-record", "configMap": lease}])
-        put(main, "volumeMounts", [{"name": "mpiflow-record", "mountPath": _RECORD_FOLDER}], by="mountPath")
+        common.mount(pod, main, {"name": "mpiflow-record", "configMap": lease}, _RECORD_FOLDER)
         if job.workspace:
             task = Task(
                 "resume", self.record.id, self.record.attempt.number, self.record.incarnation, world_size=job.world_size
@@ -115,26 +114,23 @@ class Pods:
 
         volume, root = self._workspace_volume()
         run = self.record.id
-        run_mount = {
-            "name": volume["name"],
-            "mountPath": _in_pod(layout.RUNS / run),
-            "subPath": str(root / layout.RUNS / run),
-        }
         # The kubelet creates a missing subPath. With root_squash it cannot, so the init container does.
         by_kubelet = job.workspace and not self.site.root_squash
-        mount = dict(run_mount) if by_kubelet else {"name": volume["name"], "mountPath": str(common.CLAIMS)}
         top = common.RANKS_WORKSPACE if by_kubelet else common.CLAIMS / root
         folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
         make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(top / folder) for folder in folders)])}\n"
         prepare = add_ssh(
             template, {"settings.sh": self._settings(main), "common.sh": common.script("common.sh"), **files}, make
         )
-        prepare["volumeMounts"].append(mount)
         prepare.update(_same_size(main))
         if "imagePullPolicy" in main:
             prepare["imagePullPolicy"] = main["imagePullPolicy"]
-        put(pod, "volumes", [volume])
-        put(main, "volumeMounts", [run_mount], by="mountPath")
+        path, sub_path = _in_pod(layout.RUNS / run), str(root / layout.RUNS / run)
+        common.mount(pod, main, volume, path, sub_path)
+        if by_kubelet:
+            common.mount(pod, prepare, volume, path, sub_path)
+        else:
+            common.mount(pod, prepare, volume, str(common.CLAIMS))
 
     def _workspace_volume(self) -> tuple[Object, PurePosixPath]:
         """With no workspace, each pod has its own emptyDir."""
@@ -143,17 +139,13 @@ class Pods:
         claim, root = common.split_claim(self.job.workspace)
         return common.claim_volume(claim_volume_name(0), claim), root
 
-    def _input_mounts(self) -> list[Object]:
+    def _mount_inputs(self, pod: Object, main: Object) -> None:
         volume, root = self._workspace_volume()
-        mounts = []
         for name, source in self.job.inputs.items():
             staged = self.record.inputs.get(name)  # A dry run stages nothing.
             digest = staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
-            path = str(root / layout.staged_input(digest))
-            mounts.append(
-                {"name": volume["name"], "mountPath": _in_pod(layout.INPUTS / name), "subPath": path, "readOnly": True}
-            )
-        return mounts
+            sub_path = str(root / layout.staged_input(digest))
+            common.mount(pod, main, volume, _in_pod(layout.INPUTS / name), sub_path, read_only=True)
 
     def _rank_variables(self) -> dict[str, str]:
         run, name = self.record.id, self.record.attempt_name
@@ -280,7 +272,7 @@ def _add_rdma(template: Object, rdma: Rdma) -> None:
     put(main, "env", (item for item in common.variables(_fabric_variables(rdma)) if item["name"] not in named))
 
 
-def _add_volume(template: Object, name: str, volume: Volume) -> None:
+def _add_volume(pod: Object, main: Object, name: str, volume: Volume) -> None:
     path = PurePosixPath(volume.mount)
     for reserved in map(PurePosixPath, (str(common.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
         if path.is_relative_to(reserved) or reserved.is_relative_to(path):
@@ -290,7 +282,7 @@ def _add_volume(template: Object, name: str, volume: Volume) -> None:
     source: Object
     if volume.pvc:
         # A pod that names one claim in two volumes never starts.
-        for other in template["spec"]["volumes"]:
+        for other in pod["volumes"]:
             if other.get("persistentVolumeClaim", {}).get("claimName") == volume.pvc:
                 name = other["name"]
         source = common.claim_volume(name, volume.pvc)
@@ -298,7 +290,4 @@ def _add_volume(template: Object, name: str, volume: Volume) -> None:
         source = {"name": name, "configMap": {"name": volume.config_map}}
     else:
         source = {"name": name, "secret": {"secretName": volume.secret}}
-    options = {"subPath": volume.sub_path, "readOnly": volume.read_only}
-    mount = {"name": name, "mountPath": str(path)} | {key: value for key, value in options.items() if value}
-    put(template["spec"], "volumes", [source])
-    put(main_container(template), "volumeMounts", [mount], by="mountPath")
+    common.mount(pod, main, source, str(path), volume.sub_path, read_only=volume.read_only)

@@ -110,15 +110,11 @@ def add_ssh(template: Object, files: Mapping[str, str], then: str = "") -> Objec
     }
     common.put(pod, "initContainers", [common.lock_down(prepare)])
     # In memory, since the saved environment holds the job's secrets.
-    common.put(pod, "volumes", [{"name": "mpiflow", "emptyDir": {"medium": "Memory"}}])
-    mounts = [
-        {"name": "mpiflow", "mountPath": POD_FOLDER},
-        {"name": "mpiflow", "mountPath": "/etc/passwd", "subPath": "passwd"},
-    ]
-    if all(mount["mountPath"] != "/dev/shm" for mount in main.get("volumeMounts", ())):
-        common.put(pod, "volumes", [{"name": "mpiflow-shm", "emptyDir": {"medium": "Memory"}}])
-        mounts.append({"name": "mpiflow-shm", "mountPath": "/dev/shm"})
-    common.put(main, "volumeMounts", mounts, by="mountPath")
+    volume = {"name": "mpiflow", "emptyDir": {"medium": "Memory"}}
+    common.mount(pod, main, volume, POD_FOLDER)
+    common.mount(pod, main, volume, "/etc/passwd", "passwd")
+    if all(mount["mountPath"] != "/dev/shm" for mount in main["volumeMounts"]):
+        common.mount(pod, main, {"name": "mpiflow-shm", "emptyDir": {"medium": "Memory"}}, "/dev/shm")
     return prepare
 
 

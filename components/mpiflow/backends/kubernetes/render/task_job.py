@@ -60,11 +60,9 @@ def render_task(
     spec = {"backoffLimit": 0, "template": template}
     if record is None:
         spec["ttlSecondsAfterFinished"] = int(_UNOWNED_LIFETIME.total_seconds())
-    return {
-        **JOB.type_meta,
-        "metadata": common.metadata(name, namespace, labels | ({QUEUE_LABEL: queue} if queue else {}), record),
-        "spec": spec,
-    }
+    if queue:
+        labels[QUEUE_LABEL] = queue
+    return common.new_object(JOB, name, namespace, labels, record, spec=spec)
 
 
 def task_container(
@@ -85,13 +83,13 @@ def task_container(
     claims = list(dict.fromkeys(claim for claim, _ in folders))
     for claim, path in folders:
         volume = common.claim_volume(claim_volume_name(claims.index(claim)), claim)
-        _mount(container, pod, volume, str(CLAIMS / claim / path), "" if path == WHOLE else str(path))
+        common.mount(pod, container, volume, str(CLAIMS / claim / path), "" if path == WHOLE else str(path))
     if task.secret:
         volume = {"name": "mpiflow-secret", "secret": {"secretName": task.secret, "defaultMode": 0o440}}
-        _mount(container, pod, volume, f"{_SECRETS}/{task.secret}")
+        common.mount(pod, container, volume, f"{_SECRETS}/{task.secret}")
     files = {"mirrors": site.mirrors, "ca_bundle": site.ca_bundle}
     if (task.kind != "resume" or task.to) and any(files.values()):
-        _mount(container, pod, {"name": "mpiflow-site", "configMap": {"name": SITE_CONFIG}}, _SITE)
+        common.mount(pod, container, {"name": "mpiflow-site", "configMap": {"name": SITE_CONFIG}}, _SITE)
         container["env"] = common.variables({f"MPIFLOW_{key.upper()}": f"{_SITE}/{key}" for key in files if files[key]})
     return common.lock_down(container)
 
@@ -135,9 +133,3 @@ def _map_strings(change: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_map_strings(change, item) for item in value]
     return change(value) if isinstance(value, str) else value
-
-
-def _mount(container: Object, pod: Object, volume: Object, path: str, sub_path: str = "") -> None:
-    common.put(pod, "volumes", [volume])
-    mount = {"name": volume["name"], "mountPath": path} | ({"subPath": sub_path} if sub_path else {})
-    common.put(container, "volumeMounts", [mount], by="mountPath")

@@ -18,7 +18,7 @@ def render_user_manifest(record: Record, namespace: str) -> Object:
     body: Object = copy.deepcopy(record.job.manifest or {})
     given = body["metadata"]
     labels = given.get("labels", {}) | common.attempt_labels(record)
-    body["metadata"] = common.metadata(record.attempt_name, namespace, labels, record)
+    body |= common.new_object(kind_of(record.job), record.attempt_name, namespace, labels, record)
     if given.get("annotations"):
         body["metadata"]["annotations"] = given["annotations"]
     if body["kind"] == MPI_JOB.name and dig(body, "spec", "runPolicy", "cleanPodPolicy") in (None, "None"):
