@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from backends.kubernetes.observe.test_attempt import JOB, NOW, ago, conditions, event, pod, seen, thing
-from mpiflow.lifecycle.transitions import observed
+from mpiflow.lifecycle.transitions import apply_observation
 from mpiflow.model.record import Attempt, Change, Record
 from mpiflow.model.status import Phase
 
@@ -58,7 +58,7 @@ PREEMPTING = event(
     ],
 )
 def test_a_job_outlasts_its_start_timeout_while_something_is_on_its_way(objects, detail):
-    record = observed(admitted(), seen(**{"pods": [WORKER]} | objects), NOW)
+    record = apply_observation(admitted(), seen(**{"pods": [WORKER]} | objects), NOW)
 
     assert (record.phase, endings(record)) == (Phase.STARTING, [])
     assert detail in record.detail
@@ -76,13 +76,13 @@ def test_a_job_outlasts_its_start_timeout_while_something_is_on_its_way(objects,
     ],
 )
 def test_a_job_that_nothing_brings_nearer_to_a_node_fails(objects):
-    assert endings(observed(admitted(), seen(pods=[WORKER], **objects), NOW)) == ["start-timeout"]
+    assert endings(apply_observation(admitted(), seen(pods=[WORKER], **objects), NOW)) == ["start-timeout"]
 
 
 def test_a_client_that_never_saw_the_preempted_pod_still_gives_the_scheduler_its_time():
-    record = observed(admitted(), seen(pods=[WORKER], terminating=[stopping("nvidia.com/gpu", 5)]), NOW)
+    record = apply_observation(admitted(), seen(pods=[WORKER], terminating=[stopping("nvidia.com/gpu", 5)]), NOW)
 
-    assert endings(observed(record, seen(pods=[WORKER]), NOW + timedelta(seconds=10))) == []
+    assert endings(apply_observation(record, seen(pods=[WORKER]), NOW + timedelta(seconds=10))) == []
 
 
 @pytest.mark.parametrize(("terminating", "state"), [([stopping("cpu", 60)], "starting"), ([], "failed")])
@@ -95,15 +95,19 @@ def test_a_resource_quota_that_a_stopping_pod_holds_is_waited_for(terminating, s
 
 @pytest.mark.parametrize("pods", [[], [WORKER], [unplaced("pod group is not ready, 3 Pending, 3 minAvailable")]])
 def test_a_gang_that_waits_its_turn_is_queued_and_only_its_queue_timeout_ends_that(pods):
-    record = observed(admitted(VOLCANO), seen(VOLCANO, pods=pods), NOW)
-    impatient = observed(admitted(VOLCANO.merged({"scheduling.queue_timeout": "10m"})), seen(VOLCANO, pods=pods), NOW)
+    record = apply_observation(admitted(VOLCANO), seen(VOLCANO, pods=pods), NOW)
+    impatient = apply_observation(
+        admitted(VOLCANO.merged({"scheduling.queue_timeout": "10m"})), seen(VOLCANO, pods=pods), NOW
+    )
 
     assert (record.phase, endings(record), record.attempt.preemptions) == (Phase.QUEUED, [], 0)
     assert endings(impatient) == ["queue-timeout"]
 
 
 def test_a_gang_that_fits_no_node_is_not_waiting_its_turn():
-    assert endings(observed(admitted(VOLCANO), seen(VOLCANO, pods=[unplaced(MISFIT)]), NOW)) == ["start-timeout"]
+    assert endings(apply_observation(admitted(VOLCANO), seen(VOLCANO, pods=[unplaced(MISFIT)]), NOW)) == [
+        "start-timeout"
+    ]
 
 
 @pytest.mark.parametrize(("count", "state"), [(1, "queued"), (3, "failed")])
