@@ -174,7 +174,9 @@ class Bench:
             pages = client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=destination.split("/", 3)[3])
             for page in list(pages):
                 sizes += [item["Size"] for item in page["Contents"] if item["Key"].endswith(".bin")]
-                client.delete_objects(Bucket=BUCKET, Delete={"Objects": [{"Key": i["Key"]} for i in page["Contents"]]})
+                if data.size > MIB:  # Small objects take long to delete, and little room.
+                    keys = [{"Key": item["Key"]} for item in page["Contents"]]
+                    client.delete_objects(Bucket=BUCKET, Delete={"Objects": keys})
             for deleted in self.trash.glob("*"):  # MinIO frees these minutes later, too late for a store in memory.
                 shutil.rmtree(deleted, ignore_errors=True)
         if sizes != [data.size] * data.count:
@@ -182,7 +184,7 @@ class Bench:
 
     def speed(self, case, slow):
         data, tools = case.data.scaled(self.options.scale), self.tools
-        if case is not SPEED["download-large"]:
+        if case not in (SPEED["download-large"], SPEED["upload-small"]):
             tools = [tool for tool in tools if tool != HYBRID]
         costs = {tool: [] for tool in tools}
         for turn in range(self.options.repeat * (3 if case.work == "nothing changed" else 1)):
@@ -298,7 +300,9 @@ def main():
         machine()
         if names := [name for name in SPEED if name in options.cases]:
             slow = stack.enter_context(delayed(bench.minio.endpoint, 0.020)).endpoint
-            caption = f"Wall s / CPU s / peak MiB, median of {options.repeat}:"
+            caption = (
+                f"Wall s / CPU s / peak MiB, median of {options.repeat} (three times as many for nothing changed):"
+            )
             table(caption, "Work", *bench.tools, "Times s5cmd", "Target", "Load")
             for name in names:
                 bench.speed(SPEED[name], slow)

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections import deque
+from functools import cache
 
 from common import REQUESTS, UPLOAD_PART, Sink, is_present, run, sha256_of
 from obstore.store import S3Store
@@ -12,6 +13,7 @@ WINDOW = 4
 """Parts of one file in flight."""
 
 
+@cache
 def connect(bucket):
     return S3Store(bucket, checksum_algorithm="CRC64NVME", client_options={"allow_http": True, "timeout": "10m"})
 

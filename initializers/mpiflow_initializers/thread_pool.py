@@ -99,6 +99,7 @@ def prefetch(items: Iterator[T]) -> Iterator[T]:
     item = next(items, None)
     while item is not None:
         following = _start(lambda: next(items, None), getattr(_current, "pool", None))
+        time.sleep(0.001)  # Lets the thread send its request before the caller takes the GIL.
         yield item
         item = following.result()
 

@@ -3,6 +3,7 @@
 With a thread for each request, most of the CPU goes to contention for the GIL and to the HTTP
 library's header parsing. This path handles only the plain case: status 200 with a Content-Length. It yields nothing
 for any other response, and the caller sends that request through `HttpClient`, which retries and explains.
+docs/benchmarks.md compares it with awscrt and obstore.
 """
 
 import selectors
@@ -10,8 +11,9 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -22,6 +24,8 @@ MAX_BODY = 64 * 1024
 MIN_REQUESTS = 16
 
 _TIMEOUT = 10.0
+_GROUP = 32
+"""Requests are encoded in groups. One at a time between system calls, each costs about three times the CPU."""
 
 
 class Response(NamedTuple):
@@ -43,8 +47,9 @@ def request_bytes(method: str, target: str, headers: Mapping[str, str], body: by
 class Batch(Generic[T]):
     """Ends early once more than a few requests have failed, or when the server stops responding."""
 
-    def __init__(self, connect: Callable[[], socket.socket], items: Iterable[T], encode: Callable[[T], bytes]) -> None:
-        self._connect, self._queue, self._encode = connect, deque(items), encode
+    def __init__(self, connect: Callable[[], socket.socket], items: Sequence[T], encode: Callable[[T], bytes]) -> None:
+        self._connect, self._count, self._requests = connect, len(items), _encoded(items, encode)
+        self._queue = deque(islice(self._requests, _GROUP))
         self._busy = selectors.DefaultSelector()
         self._lock = threading.Lock()
         self._connected: list[socket.socket | None] = []
@@ -53,7 +58,7 @@ class Batch(Generic[T]):
         self._closed = False
 
     def responses(self) -> Generator[tuple[T, Response], None, None]:
-        for _ in range(min(CONNECTIONS, len(self._queue) // 4 + 1)):
+        for _ in range(min(CONNECTIONS, self._count // 4 + 1)):
             self._open()
         deadline = time.monotonic() + _TIMEOUT
         try:
@@ -95,11 +100,13 @@ class Batch(Generic[T]):
         if not self._queue:
             self._drop(connection)
             return
-        item = self._queue.popleft()
+        item, request = self._queue.popleft()
+        if not self._queue:
+            self._queue.extend(islice(self._requests, _GROUP))
         self._busy.modify(connection, selectors.EVENT_READ, item)
         try:
-            connection.sendall(self._encode(item))
-        except (OSError, ValueError):
+            connection.sendall(request)
+        except OSError:
             self._failed(connection)
 
     def _receive(self, key: selectors.SelectorKey) -> Response | None:
@@ -138,6 +145,12 @@ class Batch(Generic[T]):
             assert isinstance(connection, socket.socket)
             connection.close()
         self._busy.close()
+
+
+def _encoded(items: Sequence[T], encode: Callable[[T], bytes]) -> Iterator[tuple[T, bytes]]:
+    for item in items:
+        with suppress(OSError, ValueError):
+            yield item, encode(item)
 
 
 def _read_response(connection: socket.socket) -> Response:

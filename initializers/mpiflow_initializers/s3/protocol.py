@@ -109,4 +109,7 @@ def _operation(name: str) -> Any:
 @cache
 def _service() -> model.ServiceModel:
     """Loaded by path, since loading by name first scans the folders of all 400 services."""
-    return model.ServiceModel(loaders.Loader().load_data("s3/2006-03-01/service-2"))
+    description = loaders.Loader().load_data("s3/2006-03-01/service-2")
+    listed = description["shapes"]["Object"]  # The parser looks for every member in every object of a listing.
+    listed["members"] = {name: listed["members"][name] for name in ("Key", "Size", "ETag", "LastModified")}
+    return model.ServiceModel(description)
