@@ -186,10 +186,11 @@ class Bench:
         data, tools = case.data.scaled(self.options.scale), self.tools
         if case not in (SPEED["download-large"], SPEED["upload-small"]):
             tools = [tool for tool in tools if tool != HYBRID]
-        costs = {tool: [] for tool in tools}
+        costs, endpoint = {tool: [] for tool in tools}, slow if case.delayed else self.minio.endpoint
+        self.once(tools[0], case.work, data, endpoint)  # A case's first run pays for cold caches, whichever tool it is.
         for turn in range(self.options.repeat * (3 if case.work == "nothing changed" else 1)):
             for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
-                costs[tool].append(self.once(tool, case.work, data, slow if case.delayed else self.minio.endpoint))
+                costs[tool].append(self.once(tool, case.work, data, endpoint))
         median = {tool: Cost(*map(statistics.median, zip(*runs, strict=True))) for tool, runs in costs.items()}
         ratio = f"{median['mpiflow'].wall / median['s5cmd'].wall:.2f}" if {"mpiflow", "s5cmd"} <= set(tools) else "-"
         title = f"{case.work} {data}{', +20 ms' if case.delayed else ''}"

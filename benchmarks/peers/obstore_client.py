@@ -73,4 +73,4 @@ async def upload(bucket, prefix, files):
 
 if __name__ == "__main__":
     asyncio.run(run(download, upload))
-    os._exit(0)  # obstore can abort the process while the interpreter shuts down.
+    os._exit(0)  # With a normal exit, obstore aborts some runs with SIGABRT.

@@ -1,7 +1,7 @@
 """S3's wire format, serialised, signed and parsed by Amazon's libraries. `bucket` does the sending.
 
-A botocore client is not used, because it cannot share `HttpClient`'s trust, proxy and retry rules, and is slower to
-start and to list (docs/benchmarks.md).
+A botocore client is not used, because it cannot share `HttpClient`'s trust, proxy and retry rules, and takes
+longer to start.
 """
 
 import copy
