@@ -1,5 +1,6 @@
 """`stage`, `mirror` and `verify`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -33,15 +34,17 @@ def stage(
 
     Run it again to continue after an interruption, or to fetch what has changed.
     """
-    from mpiflow.workflows.step_inputs import Reference
     from mpiflow_initializers.credentials import Credentials
     from mpiflow_initializers.mirrors.config import Mirrors
     from mpiflow_initializers.staging import stage
 
     credentials = Credentials.from_secret(secret)
-    if reference := Reference.read(Path(source)):
-        source, credentials = reference.location(), credentials if secret else reference.credentials()
-        digest = digest or (None if include or exclude else reference.digest)
+    if os.path.isfile(source):  # Only then, since this import takes a tenth of a second.
+        from mpiflow.workflows.step_inputs import Reference
+
+        if reference := Reference.read(Path(source)):
+            source, credentials = reference.location(), credentials if secret else reference.credentials()
+            digest = digest or (None if include or exclude else reference.digest)
     staged = stage.stage(
         source,
         dest,
