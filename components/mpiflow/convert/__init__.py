@@ -6,6 +6,7 @@ from mpiflow.convert.mpijob import convert_mpijob
 from mpiflow.convert.reader import Reader
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
+from mpiflow.job.patches import dig
 from mpiflow.job.user_manifest import documents, is_user_manifest
 
 __all__ = ["Conversion", "convert"]
@@ -58,8 +59,7 @@ def _select_mpijob(objects: list[Any]) -> Any:
 
 
 def _name(item: Any) -> str:
-    metadata = item.get("metadata")
-    return str((isinstance(metadata, dict) and metadata.get("name")) or "NAME")
+    return str(dig(item, "metadata", "name") or "NAME")
 
 
 def _title(item: Any) -> str:

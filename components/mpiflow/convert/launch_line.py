@@ -9,7 +9,7 @@ from itertools import dropwhile
 from mpiflow.convert import shell
 from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
-from mpiflow.job.shell_parser import Unreadable
+from mpiflow.job.shell_parser import Unreadable, parse
 from mpiflow.job.units import quoted
 
 _LAUNCHER = re.compile(r"(?:\S*/)?(?:(?:mpirun|mpiexec)(?:\.(?:hydra|openmpi|mpich))?|orterun|prterun|horovodrun)")
@@ -79,7 +79,7 @@ def _read_prefix(words: list[Word], line: LaunchLine) -> None:
 def _read_script(script: str, line: LaunchLine) -> bool:
     variables = dict(line.env)
     found = False
-    for command in shell.list_commands(script):
+    for command in shell.flatten(parse(script).statements):
         typed = list(dropwhile(lambda word: word in ("exec", "time"), command.words))
         known = {name: word.text for name, word in variables.items() if not word.source}
         words = [word for each in typed for word in shell.expand(each, known, split=not _ASSIGNMENT.fullmatch(each))]

@@ -87,9 +87,8 @@ def _policies(spec: Reader, result: Result) -> None:
         )
     for key in policy.section("schedulingPolicy").rest():
         result.drop(policy.at(f"schedulingPolicy.{key}"), "Set scheduling.gang, with its queue and priority.")
-    for section in (spec, policy):
-        for key in filter(section.discard, _NOT_CARRIED):
-            result.drop(section.at(key), _NOT_CARRIED[key])
+    result.drop_keys(spec, _NOT_CARRIED)
+    result.drop_keys(policy, _NOT_CARRIED)
 
 
 def _variables(launcher: Pod, worker: Pod, line: launch_line.LaunchLine, ranks: mpirun.Ranks, result: Result) -> None:

@@ -58,9 +58,8 @@ class Pod:
             self._placement()
         for secret in self._spec.sections("imagePullSecrets"):
             self._result.set(secret.path, "pull_secrets", [secret.text("name")])
-        for section, reasons in ((self.main, _DROPPED_CONTAINER_KEYS), (self._spec, _DROPPED_POD_KEYS)):
-            for key in filter(section.discard, reasons):
-                self._result.drop(section.at(key), reasons[key])
+        self._result.drop_keys(self.main, _DROPPED_CONTAINER_KEYS)
+        self._result.drop_keys(self._spec, _DROPPED_POD_KEYS)
         for key in ("labels", "annotations"):
             if values := self._metadata.section(key).rest():
                 self._result.patch(self._metadata.at(key), self.role, {"metadata": {key: values}})

@@ -27,10 +27,6 @@ class Reader:
     def take(self, key: str, default: Any = None) -> Any:
         return self._data.pop(key, default)
 
-    def discard(self, key: str) -> bool:
-        """Returns whether the key was present."""
-        return self.take(key) is not None
-
     def text(self, key: str) -> str:
         return _text(self.take(key), self.at(key))
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mpiflow.convert.reader import Reader
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.patches import apply_patch, check_patch
@@ -18,6 +19,11 @@ class Result:
 
     def drop(self, where: str, why: str) -> None:
         self.note(where, f"Not carried. {why}")
+
+    def drop_keys(self, section: Reader, reasons: dict[str, str]) -> None:
+        for key, why in reasons.items():
+            if section.take(key) is not None:
+                self.drop(section.at(key), why)
 
     def set(self, where: str, field: str, value: Any) -> None:
         """A mapping is merged into the field, and a list is appended to it."""

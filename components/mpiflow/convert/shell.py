@@ -5,10 +5,12 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from mpiflow.job import shell_parser
-from mpiflow.job.shell_parser import end_of_group
+from mpiflow.job.shell_parser import Statement, end_of_group
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+_PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!])?")
+_QUOTED_TEXT = re.compile(r'[^\\"$`]+')
+_BARE_TEXT = re.compile(r"""[^\\"'$`]+""")
 
 
 class Word(NamedTuple):
@@ -29,16 +31,12 @@ class Command(NamedTuple):
         return " ".join(" ".join([*self.words, *self.redirections]).split())
 
 
-def list_commands(script: str) -> Iterator[Command]:
-    return _flatten(shell_parser.parse(script).statements, conditional=False)
-
-
-def _flatten(statements: list[shell_parser.Statement], *, conditional: bool) -> Iterator[Command]:
+def flatten(statements: list[Statement], *, conditional: bool = False) -> Iterator[Command]:
     for command in (each for statement in statements for pipeline in statement.pipelines for each in pipeline.commands):
         words = [token.text for token in command.words or command.header]
         yield Command(words, [token.text for token in command.redirections], conditional)
         branches = command.kind not in ("(", "{", "function")
-        yield from _flatten([*command.conditions, *command.body], conditional=conditional or branches)
+        yield from flatten([*command.conditions, *command.body], conditional=conditional or branches)
 
 
 def expand(typed: str, variables: Mapping[str, str], *, split: bool = True) -> list[Word]:
@@ -88,13 +86,9 @@ def _pieces(typed: str, quoted: bool = False) -> Iterator[tuple[str, bool]]:
         elif typed.startswith(("$(", "${", "`"), position) or (character == "'" and not quoted):
             position = end_of_group(typed, position)
             yield typed[start:position], quoted
-        elif character == "$":
-            position = _skip(re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!])?"), typed, position)
-            yield typed[start:position] if position > start + 1 else "'$'", quoted
-        else:
-            position = _skip(re.compile(r'[^\\"$`]+' if quoted else r"""[^\\"'$`]+"""), typed, position)
-            yield f"'{typed[start:position]}'" if quoted else typed[start:position], quoted
-
-
-def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
-    return match.end() if (match := pattern.match(text, position)) else position
+        elif parameter := _PARAMETER.match(typed, position):
+            position = parameter.end()
+            yield "'$'" if parameter[0] == "$" else parameter[0], quoted
+        elif text := (_QUOTED_TEXT if quoted else _BARE_TEXT).match(typed, position):
+            position = text.end()
+            yield f"'{text[0]}'" if quoted else text[0], quoted
