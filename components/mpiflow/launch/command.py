@@ -62,21 +62,16 @@ def plain_env(job: MPIJob) -> dict[str, str]:
 
 def _command_script(job: MPIJob) -> str:
     lines = [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
-    command, shell = list(job.command), None
+    command = list(job.command)
     if index := script_index(command):
         command[index], needs_bash = add_checks(command[index])
         lines.append('export MPIFLOW_SHELL="$0/shell.sh"')
-        shell = _shell(command[0], needs_bash=needs_bash)
-    words = [_word(text, job) for text in variables.in_command(command, job.env)]
-    return "\n".join([*lines, "set -- " + " ".join(words), *([shell] if shell else [])]) + "\n"
-
-
-def _shell(asked: str, *, needs_bash: bool) -> str | None:
-    """Replaces sh with bash if the image has it. Bash is required if sh would misread the script, as dash does `&>`."""
-    if PurePosixPath(asked).name != "sh":
-        return None
-    lacks_bash_syntax = """ || ! "$1" -c '[[ 1 ]]' 2>/dev/null""" if needs_bash else ""
-    return f'if command -v bash >/dev/null{lacks_bash_syntax}; then shift; set -- bash --norc "$@"; fi'
+    lines.append("set -- " + " ".join(_word(text, job) for text in variables.in_command(command, job.env)))
+    if index and PurePosixPath(command[0]).name == "sh":
+        # Bash replaces sh if the image has it. It is required if sh would misread the script, as dash does `&>`.
+        lacks_bash_syntax = """ || ! "$1" -c '[[ 1 ]]' 2>/dev/null""" if needs_bash else ""
+        lines.append(f'if command -v bash >/dev/null{lacks_bash_syntax}; then shift; set -- bash --norc "$@"; fi')
+    return "\n".join(lines) + "\n"
 
 
 def _word(parts: Iterable[str | Reference], job: MPIJob) -> str:
