@@ -39,9 +39,7 @@ class Builder(Generic[Job]):
         text = yaml_nodes.decode(text, origin) if isinstance(text, bytes) else text
         read = None if user_manifest.looks_like_user_manifest(text) else yaml_document.parse(text, origin)
         if read is None or user_manifest.is_user_manifest(read.data):
-            return self.add_data(
-                {"manifest": user_manifest.only_job(user_manifest.documents(text, origin), origin)}, origin
-            )
+            return self.add_data({"manifest": user_manifest.only_job(text, origin)}, origin)
         return self.add(read, folder)
 
     def add_data(self, data: object, origin: str = "", folder: Path | None = None) -> Self:
@@ -74,7 +72,7 @@ class Builder(Generic[Job]):
             message = "A job is a set of keys, such as `name: my-job` and `command: [python, train.py]`."
             if isinstance(data, str) and (setting := re.fullmatch(r"([\w.]+)=(\S*)", data)):
                 message = f"This takes YAML. Write `{setting[1]}: {setting[2]}`."
-            raise invalid_job([Problem(position, (), message)])
+            raise position.error(message)
         if user_manifest.is_user_manifest(data):
             data = {"manifest": data}
         self._positions.setdefault((), position)
@@ -83,7 +81,7 @@ class Builder(Generic[Job]):
         if len(fields) > MAX_FIELDS:
             unknown = ", ".join(map(quoted, [key for key in fields if key not in self._model.model_fields][:3]))
             message = f"This has {len(fields):,} keys, such as {unknown}, and is not a job. Put variables under env."
-            raise invalid_job([Problem(position, (), message)])
+            raise position.error(message)
         for key, value in fields.items():
             self._add_field(key, value, layer, folder or Path())
         return self

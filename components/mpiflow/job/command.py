@@ -1,4 +1,4 @@
-"""Parses and checks a job's `command`, which is a list of words or a string of shell."""
+"""Parses and checks a job's `command` and `mpirun_flags`. Each is a list of words or a string of shell."""
 
 import re
 import shlex
@@ -19,6 +19,11 @@ _CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 _REFERENCE = re.compile(r"\$\(([A-Z_][A-Z0-9_]*)\)")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
+_PLACEMENT_FLAG = re.compile(
+    r"--?(np|n|c|N|H|f|host|hosts|hostfile|machinefile|default-hostfile|rankfile|app|configfile"
+    r"|npernode|npersocket|pernode|ppn|perhost)(=.*)?|:"
+)
+_ENVIRONMENT_FLAG = re.compile(r"--?(x|env|genv|envlist|genvlist)(=.*)?")
 
 
 def split(command: object) -> object:
@@ -28,10 +33,18 @@ def split(command: object) -> object:
     line = command.strip()
     if _needs_a_shell(line):
         return ["sh", "-c", _with_shell_variables(line)]
+    return _words(_QUOTED.sub(_join, line), "command")
+
+
+def split_flags(flags: object) -> object:
+    return _words(flags, "flags") if isinstance(flags, str) else flags
+
+
+def _words(line: str, what: str) -> list[str]:
     try:
-        return shlex.split(_QUOTED.sub(_join, line))
+        return shlex.split(line)
     except ValueError:
-        raise ValueError("A quote is not closed. Close it, or write the command as a list of words.") from None
+        raise ValueError(f"A quote is not closed. Close it, or write the {what} as a list of words.") from None
 
 
 def validate(command: tuple[str, ...]) -> tuple[str, ...]:
@@ -49,6 +62,19 @@ def validate(command: tuple[str, ...]) -> tuple[str, ...]:
     if re.match(r"[^\s/]+\s", command[0]):
         raise ValueError("The first item holds several words. List one word in each item, or write one string.")
     return command
+
+
+def validate_flags(flags: tuple[str, ...]) -> tuple[str, ...]:
+    if flags and not flags[0].startswith("-"):
+        raise ValueError("Give only mpirun's flags, such as [--mca, pml, ucx]. What a rank runs goes in command.")
+    for flag in flags:
+        if _PLACEMENT_FLAG.fullmatch(flag):
+            raise ValueError(f"mpiflow places the ranks itself. Remove {flag}, and set workers and slots_per_worker.")
+        if _ENVIRONMENT_FLAG.fullmatch(flag):
+            raise ValueError(f"Every rank gets the job's env. Remove {flag}, and put the variable there.")
+        if re.match(r"-[\w-]+\s", flag):
+            raise ValueError("An item holds a flag and its value. List one word in each item, or write one string.")
+    return flags
 
 
 def script_index(command: Sequence[str]) -> int | None:
@@ -91,12 +117,8 @@ def swallowed_line(typed: str) -> str | None:
             read = shell_parser.parse(above)
             commands = [pipeline.commands[-1] for statement in read.statements for pipeline in statement.pipelines]
             rest = above[read.tokens[-2].end :] if len(read.tokens) > 1 else above
-            is_open = (
-                commands
-                and commands[-1].end == len(above.rstrip())
-                and _WHOLE_COMMAND.match(above[commands[-1].start :])
-            )
-            if "#" in rest or (is_open and _PROGRAM.match(line.strip())):
+            unterminated = above[commands[-1].start :] if commands and commands[-1].end == len(above.rstrip()) else ""
+            if "#" in rest or (_WHOLE_COMMAND.match(unterminated) and _PROGRAM.match(line.strip())):
                 return line.strip()
     return None
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from mpiflow.job import command, mpirun_flags, units, uris
+from mpiflow.job import command, units, uris
 from mpiflow.job.units import quoted
 from mpiflow.job.variables import RANK_VARIABLES
 
@@ -37,18 +37,20 @@ def text(value: object) -> str:
     return result
 
 
+def _stripped(check: Callable[[str], str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: check(text(value).strip()))
+
+
 def _matching(pattern: str, advice: str) -> BeforeValidator:
-    def check(value: object) -> str:
-        word = text(value).strip()
+    def check(word: str) -> str:
         if not re.fullmatch(pattern, word):
             raise ValueError(advice)  # The value is not quoted: it may be a secret, pasted in place of its name.
         return word
 
-    return BeforeValidator(check)
+    return _stripped(check)
 
 
-def _name(value: object) -> str:
-    name = text(value).strip()
+def _name(name: str) -> str:
     if re.fullmatch(_NAME, name):
         return name
     guess = re.sub("[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[:30].rstrip("-") or "my-job"
@@ -94,15 +96,11 @@ def _positive(duration: timedelta) -> timedelta:
     return duration
 
 
-def _digest(value: object) -> str:
-    match = re.fullmatch(r"(?:sha256[:-])?([0-9a-f]{64})", text(value).strip().lower())
+def _digest(digest: str) -> str:
+    match = re.fullmatch(r"(?:sha256[:-])?([0-9a-f]{64})", digest.lower())
     if not match:
         raise ValueError("A digest is sha256: and 64 hex digits. Copy the one that `mpiflow stage` prints.")
     return f"sha256:{match[1]}"
-
-
-def _uri(check: Callable[[str], str]) -> BeforeValidator:
-    return BeforeValidator(lambda value: check(text(value).strip()))
 
 
 def _schema(*kinds: str, **more: Any) -> WithJsonSchema:
@@ -119,8 +117,8 @@ OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | dic
 
 Text = Annotated[str, BeforeValidator(text), _SCALAR]
 Word = Annotated[str, _matching(r"\S.*", "This is empty or has several lines. Give one value.")]
-Name = Annotated[str, BeforeValidator(_name), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$"})]
-Image = Annotated[str, _uri(uris.image)]
+Name = Annotated[str, _stripped(_name), WithJsonSchema({"type": "string", "pattern": f"^{_NAME}$"})]
+Image = Annotated[str, _stripped(uris.image)]
 ObjectName = Annotated[
     str, _matching(_DNS, "This must be the name of a Kubernetes object: lower-case letters, digits, '-' and '.'.")
 ]
@@ -151,7 +149,7 @@ EnvName = Annotated[
 ]
 Env = Annotated[dict[EnvName, Text], BeforeValidator(env_pairs)]
 Command = Annotated[tuple[Text, ...], BeforeValidator(command.split), AfterValidator(command.validate)]
-Flags = Annotated[tuple[Text, ...], BeforeValidator(mpirun_flags.split), AfterValidator(mpirun_flags.validate)]
+Flags = Annotated[tuple[Text, ...], BeforeValidator(command.split_flags), AfterValidator(command.validate_flags)]
 ExtendedName = Annotated[
     str,
     _matching(
@@ -165,17 +163,17 @@ Quantity = Annotated[
     _schema("integer", "string"),
 ]
 Globs = Annotated[tuple[Word, ...], OneOrMore]
-Digest = Annotated[str, BeforeValidator(_digest)]
+Digest = Annotated[str, _stripped(_digest)]
 MountPath = Annotated[str, _matching(r"(?!.*/\.\.(?:/|$))/[^/:][^:]*", "Give an absolute path, such as /data.")]
 SubPath = Annotated[
     str, _matching(r"(?!(?:.*/)?\.\.(?:/|$))[^/].*", "Give a path within the volume, with no '..' and no '/' first.")
 ]
 
-SourceUri = Annotated[str, _uri(uris.source)]
-StoreUri = Annotated[str, _uri(uris.store)]
-WorkspaceUri = Annotated[str, _uri(uris.workspace)]
-ResumeFrom = Annotated[str, _uri(uris.resume_from)]
-WebhookUrl = Annotated[str, _uri(uris.webhook)]
+SourceUri = Annotated[str, _stripped(uris.source)]
+StoreUri = Annotated[str, _stripped(uris.store)]
+WorkspaceUri = Annotated[str, _stripped(uris.workspace)]
+ResumeFrom = Annotated[str, _stripped(uris.resume_from)]
+WebhookUrl = Annotated[str, _stripped(uris.webhook)]
 
 Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(units.parse_count), _count_schema(0)]
 PositiveCount = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(units.parse_count), _count_schema(1)]

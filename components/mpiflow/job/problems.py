@@ -51,6 +51,9 @@ class Position(NamedTuple):
     def __str__(self) -> str:
         return f"{self.origin}:{self.line}" if self.line else self.origin
 
+    def error(self, message: str, field: FieldPath = ()) -> InvalidJob:
+        return InvalidJob(str(Problem(self, field, message)))
+
 
 class Problem(NamedTuple):
     position: Position

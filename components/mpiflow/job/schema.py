@@ -8,11 +8,6 @@ from mpiflow.job.spec import MPIJob
 
 _TEXT = {"type": "string"}
 _ENV_LIST = {"type": "array", "items": {"anyOf": [_TEXT, {"type": "object", "required": ["name"]}]}}
-_ONE_OF = {
-    "Topology": ("required", "preferred"),
-    "Volume": ("pvc", "config_map", "secret"),
-    "Webhook": ("url", "secret", "env"),
-}
 
 
 def job_schema() -> dict[str, Any]:
@@ -25,10 +20,11 @@ def job_schema() -> dict[str, Any]:
             key: _widen(key, field, optional=key not in section.get("required", ()))
             for key, field in section["properties"].items()
         }
-        if name in _ONE_OF:
-            choices = [{"required": [key], "properties": {key: _TEXT}} for key in _ONE_OF[name]]
+        model = getattr(sections, name, MPIJob)
+        if model.one_of:
+            choices = [{"required": [key], "properties": {key: _TEXT}} for key in model.one_of]
             section |= {"if": {"type": "object"}, "then": {"oneOf": choices}}
-        if getattr(sections, name, MPIJob).shorthand:
+        if model.shorthand:
             section["type"] = ["object", "string", "boolean"] if name == "Rdma" else ["object", "string"]
     toleration = schema["$defs"]["Toleration"]["properties"]
     toleration["tolerationSeconds"] = toleration["toleration_seconds"]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, JsonValue, ValidationError, field_validator, model_validator
 
 from mpiflow.job import field_types as v
-from mpiflow.job.patches import Object, check_patch, dig
+from mpiflow.job.patches import Object, check_patch
 from mpiflow.job.problems import FieldPath, Position, Problem, explain, invalid_job
 
 MAIN_CONTAINER = "node"
@@ -17,6 +17,8 @@ MAIN_CONTAINER = "node"
 class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True):
     shorthand: ClassVar[str | None] = None
     """The field that is set when a string is given in place of the section."""
+    one_of: ClassVar[tuple[str, ...]] = ()
+    """Fields of which exactly one must be set."""
 
     def __init__(self, /, **fields: Any) -> None:
         try:
@@ -42,9 +44,10 @@ class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
         """Checks that apply only to a new job. They are not validators, so that a stored job always opens."""
         return iter(())
 
-    def _exactly_one(self, *names: str) -> Self:
-        if sum(getattr(self, name) is not None for name in names) != 1:
-            raise ValueError(f"Give exactly one of {', '.join(names[:-1])} and {names[-1]}.")
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if self.one_of and sum(getattr(self, name) is not None for name in self.one_of) != 1:
+            raise ValueError(f"Give exactly one of {', '.join(self.one_of[:-1])} and {self.one_of[-1]}.")
         return self
 
 
@@ -126,14 +129,12 @@ class Checkpoints(Section, frozen=True):
 class Topology(Section, frozen=True):
     """Keeps the workers within one domain, such as a rack."""
 
+    one_of = ("required", "preferred")
+
     required: v.LabelKey | None = None
     """A node label whose value all workers must share."""
     preferred: v.LabelKey | None = None
     """A node label whose value the workers share if they can."""
-
-    @model_validator(mode="after")
-    def _one_level(self) -> Self:
-        return self._exactly_one("required", "preferred")
 
 
 class Toleration(Section, frozen=True):
@@ -215,6 +216,8 @@ class Rdma(Section, frozen=True):
 class Volume(Section, frozen=True):
     """A PersistentVolumeClaim, ConfigMap or Secret that every worker mounts."""
 
+    one_of = ("pvc", "config_map", "secret")
+
     mount: v.MountPath
     """The mount path."""
     pvc: v.ObjectName | None = None
@@ -227,10 +230,6 @@ class Volume(Section, frozen=True):
     """Mount only this path within the volume."""
     read_only: bool = False
     """Mount a claim read-only. ConfigMaps and Secrets always are."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        return self._exactly_one("pvc", "config_map", "secret")
 
 
 class PodPatch(Section, frozen=True):
@@ -248,13 +247,12 @@ class PodPatch(Section, frozen=True):
             if key not in ("metadata", "spec") or not isinstance(value, dict):
                 raise ValueError("A pod template has the sections metadata and spec. Write it as {spec: {KEY: value}}.")
         check_patch(patch)
-        labels = dig(patch, "metadata").get("labels", {}) if "metadata" in patch else {}
+        labels = patch.get("metadata", {}).get("labels", {})
         if not isinstance(labels, dict) or any(key.startswith("mpiflow.dev/") for key in labels):
             raise ValueError("mpiflow finds a run's pods by its own labels. Give a set of other labels.")
-        main: Object = next(
-            (item for item in dig(patch, "spec", "containers") or () if item["name"] == MAIN_CONTAINER), {}
-        )
-        if ours := {"command", "args", "restartPolicy"} & {*main, *patch.get("spec", ())}:
+        spec = patch.get("spec", {})
+        main: Object = next((item for item in spec.get("containers", ()) if item["name"] == MAIN_CONTAINER), {})
+        if ours := {"command", "args", "restartPolicy"} & {*main, *spec}:
             raise ValueError(f"mpiflow needs to set {min(ours)} itself. Remove it from the patch.")
         return patch
 
@@ -263,6 +261,7 @@ class Webhook(Section, frozen=True):
     """Where each run's result is posted."""
 
     shorthand = "url"
+    one_of = ("url", "secret", "env")
 
     url: v.WebhookUrl | None = None
     """A URL that holds no credentials."""
@@ -270,7 +269,3 @@ class Webhook(Section, frozen=True):
     """A Secret whose key `url` holds the URL."""
     env: v.EnvName | None = None
     """A variable that holds the URL, in the environment of the client that waits for the run."""
-
-    @model_validator(mode="after")
-    def _one_address(self) -> Self:
-        return self._exactly_one("url", "secret", "env")

@@ -62,14 +62,9 @@ def parse_memory(value: object) -> str:
     size = number * _BYTES.get(unit, 1)
     if size < _MIN_MEMORY:
         problem = "is too little to start a process" if unit or not number else "has no unit, so it means bytes"
-        raise ValueError(
-            f"{quoted(value)} {problem}. Did you mean {_plain(number or Decimal(1))}{_likely_unit(number)}?"
-        )
+        likely = _plain(number or Decimal(1)) + ("Gi" if number < 500 else "Mi")
+        raise ValueError(f"{quoted(value)} {problem}. Did you mean {likely}?")
     return f"{_plain(number)}{unit}" if size == int(size) else f"{math.ceil(size / _BYTES['Mi'])}Mi"
-
-
-def _likely_unit(number: Decimal) -> str:
-    return "Gi" if number < 500 else "Mi"
 
 
 def parse_cpu(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -16,24 +17,36 @@ _SECRET_WEBHOOK = re.compile(r"://(hooks\.slack\.com|discord(app)?\.com|[^/]*\.w
 _USE_A_SECRET = "Put them in a Secret, and give its name as `secret`."
 
 
-def source(uri: str) -> str:
-    return _validate(
-        uri, ("s3", "s3a", "hf", "https", "http", "pvc", "file"), "s3://, hf://, https://, pvc:// or a path"
-    )
+def _validate(schemes: tuple[str, ...], expected: str, uri: str) -> str:
+    if not uri or re.search(r"[\x00-\x1f]", uri):
+        raise ValueError(f"This is empty or has several lines. Give {expected}.")
+    match = _SCHEME.match(uri)
+    if not match:
+        if typo := _MISTYPED_SCHEME.match(uri):
+            raise ValueError(f"Did you mean to start with {typo[1].lower()}:// here? For a path, start with ./")
+        return resolve_path(uri, Path())
+    scheme, rest = match[1].lower(), uri[match.end() :]
+    if _carries_credentials(uri):
+        raise ValueError(f"This URI holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
+    if "s3" in schemes and (page := s3_page(uri)):
+        return str(page)
+    if scheme not in schemes:
+        raise ValueError(f"{scheme}:// cannot be used here. Give {expected}.")
+    if not rest or (rest.startswith("/") and scheme != "file"):
+        raise ValueError(f"A name must follow {scheme}://, as in {scheme}://name/folder.")
+    return f"{scheme}://{rest}"
 
 
-def store(uri: str) -> str:
-    return _validate(uri, ("s3", "s3a", "pvc", "file"), "s3://, pvc:// or a folder")
-
-
-def workspace(uri: str) -> str:
-    return _validate(uri, ("pvc", "file"), "pvc://CLAIM/FOLDER or a folder")
+_STORES = ("s3", "s3a", "pvc", "file")
+source = partial(_validate, (*_STORES, "hf", "https", "http"), "s3://, hf://, https://, pvc:// or a path")
+store = partial(_validate, _STORES, "s3://, pvc:// or a folder")
+workspace = partial(_validate, ("pvc", "file"), "pvc://CLAIM/FOLDER or a folder")
 
 
 def resume_from(uri: str) -> str:
     if re.fullmatch(r"[a-z][a-z0-9-]*", uri):
         return uri
-    return _validate(uri, ("s3", "s3a", "pvc", "file"), "a run's name, or a checkpoint's s3:// URI or folder")
+    return _validate(_STORES, "a run's name, or a checkpoint's s3:// URI or folder", uri)
 
 
 def webhook(url: str) -> str:
@@ -60,26 +73,6 @@ def resolve_path(location: str, folder: Path) -> str:
     if not location or _SCHEME.match(location) or _MISTYPED_SCHEME.match(location):
         return location
     return os.path.abspath(folder / os.path.expanduser(location))
-
-
-def _validate(uri: str, schemes: tuple[str, ...], expected: str) -> str:
-    if not uri or re.search(r"[\x00-\x1f]", uri):
-        raise ValueError(f"This is empty or has several lines. Give {expected}.")
-    match = _SCHEME.match(uri)
-    if not match:
-        if typo := _MISTYPED_SCHEME.match(uri):
-            raise ValueError(f"Did you mean to start with {typo[1].lower()}:// here? For a path, start with ./")
-        return resolve_path(uri, Path())
-    scheme, rest = match[1].lower(), uri[match.end() :]
-    if _carries_credentials(uri):
-        raise ValueError(f"This URI holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
-    if "s3" in schemes and (page := s3_page(uri)):
-        return str(page)
-    if scheme not in schemes:
-        raise ValueError(f"{scheme}:// cannot be used here. Give {expected}.")
-    if not rest or (rest.startswith("/") and scheme != "file"):
-        raise ValueError(f"A name must follow {scheme}://, as in {scheme}://name/folder.")
-    return f"{scheme}://{rest}"
 
 
 def _carries_credentials(uri: str) -> bool:

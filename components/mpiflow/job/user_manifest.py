@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mpiflow.errors import InvalidJob
-from mpiflow.job import yaml_document
+from mpiflow.job import yaml_document, yaml_nodes
 from mpiflow.job.patches import Object, dig
 from mpiflow.job.problems import Position, invalid_job
 
@@ -35,20 +35,19 @@ def documents(text: str, origin: str) -> list[Any]:
     """Each document of a file, with numbers and booleans typed as kubectl would send them."""
     template = re.search(r"(?m)^[^#\n]*?(?:^|[:-] )\s*\{\{", text)
     try:
-        read = yaml_document.parse_each(text, origin)
+        read = [yaml_document.read(root, ("manifest",)) for root in yaml_nodes.compose(text, origin)]
     except InvalidJob:
         if not template:
             raise
-        position = Position(origin, text.count("\n", 0, template.end()) + 1)
-        raise InvalidJob(
-            f"{position}: This is a template, and not yet YAML. Render it first, as with `helm template`."
-        ) from None
+        message = "This is a template, and not yet YAML. Render it first, as with `helm template`."
+        raise Position(origin, text.count("\n", 0, template.end()) + 1).error(message) from None
     if problems := [problem for each in read for problem in each.problems]:
         raise invalid_job(problems)
     return [each.data for each in read]
 
 
-def only_job(objects: list[Any], origin: str) -> Any:
+def only_job(text: str, origin: str) -> Any:
+    objects = documents(text, origin)
     if len(objects) > 1:
         kinds = ", ".join(str(dig(item, "kind") or "something with no kind") for item in objects)
         raise InvalidJob(
@@ -104,9 +103,7 @@ def fixed_fields(manifest: Object) -> dict[str, Any]:
         resources = dig(containers[0], "resources") if containers and isinstance(containers, list) else None
         workers = _count(workers) + bool(spec.get("runLauncherAsWorker"))
     asked = dig(resources, "limits") or dig(resources, "requests")
-    gpus = (
-        sum(_count(count) for name, count in asked.items() if name.endswith("/gpu")) if isinstance(asked, dict) else 0
-    )
+    gpus = sum(_count(asked[name]) for name in asked if name.endswith("/gpu")) if isinstance(asked, dict) else 0
     return {
         "command": (manifest["kind"],),
         "workers": _count(workers) or 1,

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from mpiflow.job.command import script_index
@@ -67,9 +68,9 @@ def mistakes(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[F
         for mention in _MENTION.finditer(text)
         if (mistake := _mistake(mention, env, in_script=in_script))
     )
-    yield from (mistake for mistake, _ in zip(found, range(_MAX_MISTAKES), strict=False))
+    yield from islice(found, _MAX_MISTAKES)
     try:
-        _sorter({name: _parts(value, env, "value", name) for name, value in env.items()}).prepare()
+        _sorter(in_env(env)).prepare()
     except CycleError as error:
         cycle = error.args[1][:-1]
         yield ("env", cycle[0]), f"{' and '.join(cycle[:5])} refer to each other. Write one of them out."

@@ -11,11 +11,12 @@ from typing import Any
 
 import yaml
 
-from mpiflow.errors import InvalidJob
 from mpiflow.job import command
-from mpiflow.job.problems import FieldPath, Position, Problem, invalid_job
+from mpiflow.job.problems import FieldPath, Position, Problem
 from mpiflow.job.units import quoted
-from mpiflow.job.yaml_nodes import QUOTE_ADVICE, Node, compose
+from mpiflow.job.yaml_nodes import NULLS, QUOTE_ADVICE, Node, compose
+
+Members = dict[str | int, tuple[Position, Node]]
 
 
 @dataclass
@@ -28,14 +29,23 @@ class Document:
 
 
 def parse(text: str, origin: str, at: FieldPath = ()) -> Document:
-    """Reads the value for the field `at`. Stray `---` lines are ignored; text with no value gives None."""
+    """Reads the value for the field `at`.
+
+    Parts with `---` between them make one job, so that two jobs show as repeated keys. Text with no value gives None.
+    """
     roots = compose(text, origin)
-    return _document(_join(roots, origin), at, origin) if roots else Document(None, {at: Position(origin)})
+    if len(roots) < 2:
+        return read(roots[0], at) if roots else Document(None, {at: Position(origin)})
+    if stray := [root for root in roots if not root.mapping]:
+        raise stray[0].position.error("This is not part of a job. Remove it, or start it with '#'.")
+    children = [child for root in roots for child in root.children]
+    return read(Node(roots[0].position, children=children, mapping=True), at)
 
 
-def parse_each(text: str, origin: str) -> list[Document]:
-    """Reads a file of Kubernetes objects."""
-    return [_document(root, ("manifest",), origin) for root in compose(text, origin)]
+def read(root: Node, at: FieldPath) -> Document:
+    document = Document(None, {at: root.position})
+    document.data = _value(root, at, document)
+    return document
 
 
 def is_kubernetes_data(path: FieldPath) -> bool:
@@ -43,29 +53,12 @@ def is_kubernetes_data(path: FieldPath) -> bool:
     return path[:1] == ("manifest",) or (path[:1] == ("pod_patch",) and len(path) > 1)
 
 
-def _document(root: Node, at: FieldPath, origin: str) -> Document:
-    document = Document(None, {at: Position(origin, root.line)})
-    document.data = _value(root, at, document, origin)
-    return document
-
-
 def is_verbatim(path: FieldPath) -> bool:
     """True for a word of the command or a variable's value, where even `null` and `[1]` are text."""
     return path[:-1] in (("command",), ("env",), ("rdma", "env"))
 
 
-def _join(roots: list[Node], origin: str) -> Node:
-    """Parts with `---` between them make one job. Two jobs then show as repeated keys."""
-    if len(roots) == 1:
-        return roots[0]
-    if stray := [root for root in roots if not root.mapping]:
-        raise InvalidJob(
-            f"{Position(origin, stray[0].line)}: This is not part of a job. Remove it, or start it with '#'."
-        )
-    return Node(roots[0].line, children=[child for root in roots for child in root.children], mapping=True)
-
-
-def _find_misreadings(node: Node, path: FieldPath) -> Iterator[tuple[Node, str]]:
+def _find_misreadings(node: Node, path: FieldPath) -> Iterator[Problem]:
     """Reports valid YAML that cannot be what its author meant."""
     items = node.children
     if path == ("command",):
@@ -73,47 +66,41 @@ def _find_misreadings(node: Node, path: FieldPath) -> Iterator[tuple[Node, str]]
         script = items[index] if index else node
         if script.folded and (line := command.stray_line(script.text or "")):
             advice = "Indent all lines alike to join them, or write `|` for several commands."
-            yield script, f"Under `>`, the indented line {quoted(line)} would run as a command of its own. {advice}"
+            message = f"Under `>`, the indented line {quoted(line)} would run as a command of its own. {advice}"
+            yield Problem(script.position, path, message)
         elif line := command.swallowed_line(script.folded):
-            yield (
-                script,
-                f"Under `>`, {quoted(line)} would join the line above it, and not run. Write `|` in its place.",
-            )
+            message = f"Under `>`, {quoted(line)} would join the line above it, and not run. Write `|` in its place."
+            yield Problem(script.position, path, message)
     if node.mapping and path[:1] != ("manifest",):
         for before, key, value in zip(items[1::2], items[2::2], items[3::2], strict=False):
             if value.gap is not None and ":" not in value.gap and key.text is not None:
-                yield key, _split_by_a_comma(before, key)
+                yield _split_by_a_comma(before, key, path)
     elif path in (("command",), ("mpirun_flags",)) and any(item.gap not in (None, ",") for item in items):
         for before, item in itertools.pairwise(items[1:]):
             flag = re.fullmatch("-[^=0-9]*", before.text or "") or re.match("-[^0-9.]", item.text or "")
             if item.gap == "," and before.plain and item.plain and not flag:
-                yield item, _split_by_a_comma(before, item)
+                yield _split_by_a_comma(before, item, path)
 
 
-def _split_by_a_comma(before: Node, after: Node) -> str:
-    return (
-        f"Inside brackets or braces a comma ends a value, so {quoted(after.text)} is not part of "
-        f"{quoted(before.text)}. "
-        "Put quotes around the whole value."
-    )
+def _split_by_a_comma(before: Node, after: Node, path: FieldPath) -> Problem:
+    cause = f"a comma ends a value, so {quoted(after.text)} is not part of {quoted(before.text)}"
+    return Problem(after.position, path, f"Inside brackets or braces {cause}. Put quotes around the whole value.")
 
 
-def _value(node: Node, path: FieldPath, document: Document, origin: str) -> Any:
-    document.problems += [
-        Problem(Position(origin, where.line), path, why) for where, why in _find_misreadings(node, path)
-    ]
+def _value(node: Node, path: FieldPath, document: Document) -> Any:
+    document.problems += _find_misreadings(node, path)
     if node.text is not None and node.plain and is_kubernetes_data(path):
         return _resolve_scalar(node.text)
     if node.text is not None:
-        return None if node.null == "yes" or (node.null == "maybe" and not is_verbatim(path)) else node.text
+        return None if node.tagged_null or (node.plain and node.text in NULLS and not is_verbatim(path)) else node.text
     if node.mapping:
-        members: list[tuple[Any, int, Node]] = list(_members(node, path, document, origin).values())
+        members = _members(node, path, document)
     else:
-        members = [(index, item.line, item) for index, item in enumerate(node.children)]
+        members = {index: (item.position, item) for index, item in enumerate(node.children)}
     result = {}
-    for step, line, child in members:
-        document.positions[(*path, step)] = Position(origin, line)
-        result[step] = _value(child, (*path, step), document, origin)
+    for step, (position, child) in members.items():
+        document.positions[(*path, step)] = position
+        result[step] = _value(child, (*path, step), document)
     return result if node.mapping else list(result.values())
 
 
@@ -123,22 +110,20 @@ def _resolve_scalar(text: str) -> Any:
     return yaml.safe_load(text) if re.fullmatch(scalar, text) else text
 
 
-def _members(node: Node, path: FieldPath, document: Document, origin: str) -> dict[str, tuple[str, int, Node]]:
-    """A mapping's keys, each with its line and value. Its own keys override those merged in with `<<`."""
-    own: dict[str, tuple[str, int, Node]] = {}
-    inherited: dict[str, tuple[str, int, Node]] = {}
+def _members(node: Node, path: FieldPath, document: Document) -> Members:
+    """A mapping's own keys override those merged in with `<<`."""
+    own: Members = {}
+    inherited: Members = {}
     for key, value in zip(node.children[::2], node.children[1::2], strict=True):
-        position, bases = Position(origin, key.line), [value] if value.mapping else value.children
+        bases = [value] if value.mapping else value.children
         if key.text is None:
-            raise invalid_job(
-                [Problem(position, path, f"YAML reads this as a key made of several values. {QUOTE_ADVICE}")]
-            )
+            raise key.position.error(f"YAML reads this as a key made of several values. {QUOTE_ADVICE}", path)
         if key.text == "<<" and bases and all(base.mapping for base in bases):
             for base in bases:
-                inherited = _members(base, path, document, origin) | inherited
+                inherited = _members(base, path, document) | inherited
         elif key.text in own:
-            message = f"This key is repeated; line {own[key.text][1]} has it too. Keep one: a file holds one job."
-            document.problems.append(Problem(position, (*path, key.text), message))
+            message = f"This key is repeated; line {own[key.text][0].line} has it too. Keep one: a file holds one job."
+            document.problems.append(Problem(key.position, (*path, key.text), message))
         else:
-            own[key.text] = (key.text, key.line, value)
+            own[key.text] = (key.position, value)
     return inherited | own

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
 from mpiflow.errors import InvalidJob
-from mpiflow.job.problems import Position, Problem, invalid_job
+from mpiflow.job.problems import Position
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 10_000
@@ -30,10 +30,9 @@ _TAGS = {None, "!", _NULL_TAG} | {f"tag:yaml.org,2002:{kind}" for kind in ("str"
 
 @dataclass
 class Node:
-    line: int
+    position: Position
     text: str | None = None
-    null: Literal["no", "maybe", "yes"] = "no"
-    """`maybe` is an unquoted null, which some fields read as text."""
+    tagged_null: bool = False
     plain: bool = False
     """Written with no quotes, so that YAML may take it for a number or a boolean."""
     children: list["Node"] = field(default_factory=list)
@@ -64,8 +63,7 @@ def decode(content: bytes, origin: str) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        position = Position(origin, error.object.count(b"\n", 0, error.start) + 1)
-        raise InvalidJob(f"{position}: {_NOT_UTF8}") from None
+        raise Position(origin, error.object.count(b"\n", 0, error.start) + 1).error(_NOT_UTF8) from None
 
 
 def compose(text: str, origin: str) -> list[Node]:
@@ -76,7 +74,7 @@ def compose(text: str, origin: str) -> list[Node]:
         position = Position(origin, text.count("\n", 0, odd.start()) + 1)
         message = f"The character U+{ord(odd[0]):04X} is not text. Remove it, or check the file's name."
         # UTF-16 without a byte order mark decodes as UTF-8 with NULs in it.
-        raise InvalidJob(f"{position}: {_NOT_UTF8 if odd[0] == chr(0) else message}")
+        raise position.error(_NOT_UTF8 if odd[0] == "\0" else message)
     try:
         return [root for root in _Composer(text, origin).roots() if root.text != ""]
     except yaml.MarkedYAMLError as error:
@@ -98,24 +96,22 @@ class _Composer:
                 yield self._node(event, 0)
 
     def _node(self, event: Any, depth: int) -> Node:
-        line = event.start_mark.line + 1
+        position = Position(self._origin, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._refuse(line, f"This alias names no anchor that is complete above it. {QUOTE_ADVICE}")
-            return self._check_limits(self._anchors[event.anchor], line, depth)
+                raise position.error(f"This alias names no anchor that is complete above it. {QUOTE_ADVICE}")
+            return self._check_limits(self._anchors[event.anchor], position, depth)
         if event.tag not in _TAGS:
-            raise self._refuse(line, f"YAML tags are not supported. {QUOTE_ADVICE}")
+            raise position.error(f"YAML tags are not supported. {QUOTE_ADVICE}")
         if isinstance(event, yaml.ScalarEvent):
-            node = self._check_limits(Node(line, event.value, characters=len(event.value)), line, depth)
+            node = self._check_limits(Node(position, event.value, characters=len(event.value)), position, depth)
             node.plain = not (event.style or event.tag)
+            node.tagged_null = event.tag == _NULL_TAG
             if event.style == ">" and event.start_mark and event.end_mark:
                 node.folded = self._text[event.start_mark.index : event.end_mark.index].partition("\n")[2]
-            if event.tag == _NULL_TAG:
-                node.null = "yes"
-            elif event.value in NULLS and node.plain:
-                node.null = "maybe"
         else:
-            node = self._check_limits(Node(line, mapping=isinstance(event, yaml.MappingStartEvent)), line, depth)
+            node = Node(position, mapping=isinstance(event, yaml.MappingStartEvent))
+            self._check_limits(node, position, depth)
             self._fill(node, depth, flow=event.flow_style)
         if event.anchor:
             self._anchors[event.anchor] = node
@@ -133,18 +129,15 @@ class _Composer:
             node.characters += child.characters
             node.depth = max(node.depth, child.depth + 1)
 
-    def _check_limits(self, node: Node, line: int, depth: int) -> Node:
+    def _check_limits(self, node: Node, position: Position, depth: int) -> Node:
         self._values += node.values
         self._characters += node.characters
         if depth + node.depth > MAX_DEPTH:
-            raise self._refuse(line, f"This is nested over the limit of {MAX_DEPTH} levels. Check the brackets.")
+            raise position.error(f"This is nested over the limit of {MAX_DEPTH} levels. Check the brackets.")
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
             limit = f"{MAX_VALUES:,} values or {MAX_BYTES // 1024} KiB"
-            raise self._refuse(line, f"With its aliases expanded, the job is over the limit of {limit}. Shorten it.")
+            raise position.error(f"With its aliases expanded, the job is over the limit of {limit}. Shorten it.")
         return node
-
-    def _refuse(self, line: int, message: str) -> InvalidJob:
-        return invalid_job([Problem(Position(self._origin, line), (), message)])
 
 
 def _without_fence(text: str) -> str:
@@ -186,7 +179,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> Invali
         )
     else:
         advice = f"Check the indentation, and that a colon and a space follow each key. {QUOTE_ADVICE}"
-    return InvalidJob(f"{Position(origin, number)}: This is not valid YAML or JSON ({error.problem}). {advice}")
+    return Position(origin, number).error(f"This is not valid YAML or JSON ({error.problem}). {advice}")
 
 
 def _first_line(lines: list[str], pattern: str) -> int | None:
