@@ -49,18 +49,13 @@ __all__ = [
     "WaitTimeout",
 ]
 
-_MODULES = {
-    "Check": "model.check",
-    "Client": "client",
-    "MPIJob": "job",
-    "Run": "run",
-    "Source": "job",
-    "Update": "lifecycle.updates",
-}
+# A name comes from the first of these that has it, so the quickest to load are first.
+_MODULES = ("model.status", "model.check", "job", "lifecycle.updates", "run", "client")
 
 
 def __getattr__(name: str) -> object:
     """Loads on first use, so that the command line and the helper processes start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'mpiflow' has no attribute {name!r}")
-    return getattr(import_module(f"mpiflow.{_MODULES.get(name, 'model.status')}"), name)
+    modules = (import_module(f"mpiflow.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

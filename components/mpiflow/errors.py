@@ -2,24 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from mpiflow_initializers.errors import BadInput, MpiflowError
+from mpiflow_initializers.errors import BadInput as BadInput
+from mpiflow_initializers.errors import MpiflowError as MpiflowError
 
 if TYPE_CHECKING:
     from mpiflow.model.status import Diagnosis, RunStatus
-
-__all__ = [
-    "BadInput",
-    "Conflict",
-    "InvalidJob",
-    "JobCancelled",
-    "JobFailed",
-    "KeyConflict",
-    "MpiflowError",
-    "ReadOnly",
-    "RunNotFound",
-    "Unavailable",
-    "WaitTimeout",
-]
 
 
 class InvalidJob(BadInput):

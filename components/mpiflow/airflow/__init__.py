@@ -34,19 +34,11 @@ __all__ = [
     "training_steps",
 ]
 
-_MODULES = {
-    "form": ("BACKEND_FROM_FORM", "backend_params", "job_from_params", "job_params"),
-    "hook": ("MPIFlowHook",),
-    "retraining": ("PlanRetrainingOperator", "PromoteOperator", "ScoreOperator"),
-    "sensor": ("MPIJobSensor",),
-    "staging": ("DatasetInitializerOperator", "MirrorOperator", "ModelInitializerOperator"),
-    "steps": ("TrainingSteps", "training_steps"),
-    "training": ("CollectCheckpointsOperator", "MPIJobOperator"),
-}
+_MODULES = ("form", "hook", "staging", "training", "steps", "sensor", "retraining")
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
