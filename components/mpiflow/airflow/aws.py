@@ -31,15 +31,6 @@ _VARIABLES = {
     "service_config.s3.extra_args.ServerSideEncryption": "MPIFLOW_S3_ENCRYPTION",
     "service_config.s3.extra_args.SSEKMSKeyId": "MPIFLOW_S3_KMS_KEY_ID",
 }
-_SECTIONS = (
-    "session_kwargs",
-    "config_kwargs",
-    "config_kwargs.s3",
-    "service_config",
-    "service_config.s3",
-    "service_config.sts",
-    "service_config.s3.extra_args",
-)
 _UNSUPPORTED = (
     "session_kwargs.",
     "service_config.s3.extra_args.",
@@ -88,7 +79,8 @@ def _flatten(section: Any, conn_id: str, prefix: str = "") -> dict[str, Any]:
     for name, value in section.items():
         if value not in (None, ""):
             path = f"{prefix}{name}"
-            fields |= _flatten(value, conn_id, f"{path}.") if path in _SECTIONS else {path: value}
+            is_section = any(known.startswith(f"{path}.") for known in _VARIABLES)
+            fields |= _flatten(value, conn_id, f"{path}.") if is_section else {path: value}
     return fields
 
 

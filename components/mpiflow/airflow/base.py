@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jinja2
 from airflow.sdk import Asset, AssetAlias, BaseOperator, Context, XComArg
@@ -14,8 +14,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, HOOK_ARGUMENTS, MPIFlowHook
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, Source, from_form, parse_source
-from mpiflow.workflows.step_inputs import Reference
+from mpiflow.job import MPIJob, Source, from_form
 
 JobArgument = MPIJob | Mapping[str, Any] | str | Path | XComArg
 """A job, its fields, or the path of its file from the DAG's folder."""
@@ -35,6 +34,7 @@ class MPIFlowOperator(BaseOperator):
     """The base of every operator here. See `MPIFlowHook` for the arguments, which `default_args` may also set."""
 
     template_fields: Sequence[str] = HOOK_ARGUMENTS
+    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
     ui_color = "#dcebfa"
 
     def __init__(
@@ -127,18 +127,3 @@ class MPIFlowOperator(BaseOperator):
             elif isinstance(outlet, AssetAlias) and uri:
                 asset = Asset(Path(uri).as_uri() if uri.startswith("/") else uri)
                 context["outlet_events"][outlet].add(asset, extra=extra)
-
-
-def as_source(given: object, wanted: Source | None = None) -> Source:
-    """Converts an operator's argument to a source that replaces `wanted`, whose globs and Secret still apply.
-
-    An initializer's result becomes the staged copy, pinned by its digest.
-    """
-    if isinstance(given, Mapping) and "bytes_transferred" in given:
-        return Reference.model_validate(given).as_input(wanted)
-    source = parse_source(given if isinstance(given, Source | Mapping) else str(given))
-    if wanted is None:
-        return source
-    exclude = tuple(dict.fromkeys((*wanted.exclude, *source.exclude)))
-    kept = {"include": source.include or wanted.include, "exclude": exclude, "secret": source.secret or wanted.secret}
-    return source.model_copy(update=kept)

@@ -1,21 +1,25 @@
 """The steps of scheduled retraining: plan, then `MPIJobOperator`, then score and promote."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from airflow.sdk import Context, XComArg
 from airflow.sdk.exceptions import AirflowSkipException
 from pydantic import ValidationError
 
-from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
+from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
 from mpiflow.airflow.run_operator import parse_run_name
 from mpiflow.airflow.training import MPIJobOperator
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
 from mpiflow.workflows import retraining
+from mpiflow.workflows.step_inputs import as_source
 
 PlanArgument = Mapping[str, Any] | XComArg
 Score = float | Mapping[str, Any] | XComArg | None
+
+_PLAN_OPTIONS = ("score_command", "metric", "mode", "margin", "score_overrides", "secret")
+_PLAN_SWITCHES = ("compare_with_base", "warm_start", "force")
 
 
 class PlanRetrainingOperator(MPIFlowOperator):
@@ -27,10 +31,8 @@ class PlanRetrainingOperator(MPIFlowOperator):
 
     template_fields: Sequence[str] = (
         *MPIFlowOperator.template_fields,
-        *("job", "overrides", "pointer", "score_command", "metric", "mode", "margin"),
-        *("holdout", "score_overrides", "secret", "compare_with_base", "warm_start", "force"),
+        *("job", "overrides", "pointer", "holdout", *_PLAN_OPTIONS, *_PLAN_SWITCHES),
     )
-    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
 
     def __init__(
         self,
@@ -67,21 +69,12 @@ class PlanRetrainingOperator(MPIFlowOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self._translate_errors():
+            job = self._load_job(self.job, self.overrides)
+            holdout = as_source(self.holdout) if self.holdout else None
+            options = {name: getattr(self, name) for name in _PLAN_OPTIONS}
+            options |= {name: _parse_bool(name, getattr(self, name)) for name in _PLAN_SWITCHES}
             plan = retraining.plan(
-                self.client,
-                self._load_job(self.job, self.overrides),
-                str(self.pointer or ""),
-                score_command=self.score_command,
-                metric=self.metric,
-                mode=self.mode,
-                margin=self.margin,
-                holdout=as_source(self.holdout) if self.holdout else None,
-                score_overrides=self.score_overrides,
-                secret=self.secret,
-                compare_with_base=_parse_bool("compare_with_base", self.compare_with_base),
-                warm_start=_parse_bool("warm_start", self.warm_start),
-                force=_parse_bool("force", self.force),
-                on_log=self._log_line,
+                self.client, job, str(self.pointer or ""), holdout=holdout, on_log=self._log_line, **options
             )
         self._log_line(plan.reason)
         if not plan.train:

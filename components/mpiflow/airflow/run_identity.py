@@ -23,10 +23,13 @@ class TaskTry:
     def __init__(self, context: Context) -> None:
         self._ti = ti = context["ti"]
         self._store = context["task_state_store"]
-        stored = self._store.get(_STATE_KEY)
+        stored: Any = self._store.get(_STATE_KEY)
         self._state: dict[str, Any] = stored if isinstance(stored, dict) else {}
+        self.key: str | None = self._state.get("key")
+        self.job_name: str | None = self._state.get("job")
         # A clear sets max_tries to the tries so far plus `retries`. A retry changes neither.
         self._clears = [ti.max_tries, context["task"].retries]
+        self.cleared_after_success = bool(self._state.get("succeeded_at", self._clears) != self._clears)
         self.owner = f"{ti.id}/{ti.try_number}"
         self.is_last = ti.try_number > ti.max_tries
         self._task = {"dag": ti.dag_id, "dag_run": ti.run_id, "task": ti.task_id}
@@ -38,20 +41,9 @@ class TaskTry:
         link = report_url(self._ti)
         return self._task | ({} if link.startswith("/") else {"report": link})
 
-    @property
-    def key(self) -> str | None:
-        return self._state.get("key")
-
-    @property
-    def job_name(self) -> str | None:
-        return self._state.get("job")
-
-    @property
-    def cleared_after_success(self) -> bool:
-        return bool(self._state.get("succeeded_at", self._clears) != self._clears)
-
     def new_key(self, job_name: str) -> str:
         key = "/".join([*self._task.values(), secrets.token_hex(8)])
+        self.key, self.job_name = key, job_name
         self._save({"key": key, "job": job_name})
         return key
 

@@ -32,7 +32,8 @@ class RunOperator(MPIFlowOperator):
         for link in self.operator_extra_links:
             self._store_xcom(context, link.xcom_key, link.get_link(self, ti_key=ti))
 
-    def _defer_to(self, context: Context, trigger: MPIJobTrigger, timeout: timedelta | float | None) -> NoReturn:
+    def _defer_to_trigger(self, context: Context, timeout: timedelta | float | None, **arguments: Any) -> NoReturn:
+        trigger = MPIJobTrigger(connection=self.hook.arguments(), **arguments)
         # Airflow would log an error when the trigger reads an XCom that does not exist.
         self._store_xcom(context, CURSOR_KEY, dump_cursor(trigger.waiter))
         self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)

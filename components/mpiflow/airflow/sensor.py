@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, XComArg
 
 from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
-from mpiflow.airflow.trigger import MPIJobTrigger, dump_cursor, load_cursor
+from mpiflow.airflow.trigger import dump_cursor, load_cursor
 from mpiflow.errors import BadInput, RunNotFound, Unavailable
 from mpiflow.model.record import run_name
 
@@ -45,13 +45,9 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
             name = self._name()
             self._publish_run(context, name)
             if self.deferrable:
-                trigger = MPIJobTrigger(
-                    connection=self.hook.arguments(),
-                    mpi_run=name,
-                    waiter=str(context["ti"].id),
-                    retry_interval=self.poke_interval,
+                self._defer_to_trigger(
+                    context, self.timeout, mpi_run=name, waiter=str(context["ti"].id), retry_interval=self.poke_interval
                 )
-                self._defer_to(context, trigger, self.timeout)
         return super().execute(context)
 
     def poke(self, context: Context) -> PokeReturnValue:

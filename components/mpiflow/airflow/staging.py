@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 
 from airflow.sdk import Context, XComArg
 
-from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument, as_source
+from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
 from mpiflow.errors import BadInput
-from mpiflow.job import MPIJob, Source
-from mpiflow.workflows.step_inputs import globs_of
+from mpiflow.workflows.step_inputs import as_source, globs_of
 
 
 class _InitializerOperator(MPIFlowOperator):
@@ -21,7 +20,6 @@ class _InitializerOperator(MPIFlowOperator):
     """
 
     template_fields: Sequence[str] = (*MPIFlowOperator.template_fields, "source", "workspace", "job", "overrides")
-    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
     ui_color = "#e3f4e1"
     _input: ClassVar[str]
 
@@ -42,23 +40,18 @@ class _InitializerOperator(MPIFlowOperator):
 
     def execute(self, context: Context) -> dict[str, Any] | None:
         with self._translate_errors():
-            source, job = self._source_and_job()
+            if not self.source and self.job is None:
+                raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
+            job = None if self.job is None else self._load_job(self.job, self.overrides)
+            wanted = job.inputs.get(self._input) if job else None
+            source = as_source(self.source, wanted) if self.source else wanted
             if source is None:
                 self.log.info("The job has no %s, so there is nothing to stage.", self._input)
                 return None
             staged = self.client.stage(source, workspace=self.workspace or None, job=job, on_log=self._log_line)
         self.log.info("Staged %s as %s (%s).", staged.source, staged.uri, staged.digest)
-        self._emit_asset_events(
-            context, staged.uri, {"uri": staged.uri, "source": staged.source, "digest": staged.digest}
-        )
+        self._emit_asset_events(context, staged.uri, staged.model_dump(include={"uri", "source", "digest"}))
         return staged.model_dump(mode="json") | ({"globs": globs} if (globs := globs_of(source)) else {})
-
-    def _source_and_job(self) -> tuple[Source | None, MPIJob | None]:
-        if not self.source and self.job is None:
-            raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
-        job = None if self.job is None else self._load_job(self.job, self.overrides)
-        wanted = job.inputs.get(self._input) if job else None
-        return as_source(self.source, wanted) if self.source else wanted, job
 
 
 class DatasetInitializerOperator(_InitializerOperator):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import Any
 
 from airflow.sdk import Context, XComArg
 from airflow.sdk.exceptions import (
@@ -16,14 +16,15 @@ from airflow.sdk.exceptions import (
     TaskDeferred,
 )
 
-from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated, as_source
+from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated
 from mpiflow.airflow.run_identity import TaskTry
 from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
 from mpiflow.airflow.task_instance import failed_tasks
-from mpiflow.airflow.trigger import TIMED_OUT, MPIJobTrigger
+from mpiflow.airflow.trigger import TIMED_OUT
 from mpiflow.errors import BadInput, KeyConflict, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.run import Run
+from mpiflow.workflows.step_inputs import as_source
 
 # The trigger enforces the deadline itself. Airflow's own timeout is for when no triggerer is running.
 _DEFERRAL_SLACK = timedelta(minutes=1)
@@ -44,7 +45,6 @@ class MPIJobOperator(RunOperator):
     """
 
     template_fields: Sequence[str] = (*RunOperator.template_fields, "job", "overrides", "dataset", "model")
-    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
 
     def __init__(
         self,
@@ -147,15 +147,10 @@ class MPIJobOperator(RunOperator):
         if self.execution_timeout:
             deadline = (context["ti"].start_date + self.execution_timeout).timestamp()
             timeout = timedelta(seconds=max(deadline - time.time(), 0)) + _DEFERRAL_SLACK
-        trigger = MPIJobTrigger(
-            connection=self.hook.arguments(),
-            mpi_run=run.id,
-            waiter=this_try.owner,
-            owns=True,
-            lease=None if self._lease is None else self._lease.total_seconds(),
-            deadline=deadline,
+        lease = None if self._lease is None else self._lease.total_seconds()
+        self._defer_to_trigger(
+            context, timeout, mpi_run=run.id, waiter=this_try.owner, owns=True, lease=lease, deadline=deadline
         )
-        self._defer_to(context, trigger, timeout)
 
     def _finish(self, context: Context, run: Run, this_try: TaskTry, cursor: str = "") -> dict[str, Any]:
         result = self._wait(context, run, cursor)

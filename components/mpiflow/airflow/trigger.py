@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -31,6 +32,7 @@ def load_cursor(stored: object, try_id: str) -> str:
     return str(stored["cursor"]) if isinstance(stored, dict) and stored.get("waiter") == try_id else ""
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MPIJobTrigger(BaseTrigger):
     """Drives a run to its end, copying its output to the task's log.
 
@@ -44,31 +46,21 @@ class MPIJobTrigger(BaseTrigger):
     :param retry_interval: Seconds between checks for a run that cannot be reached or does not exist yet.
     """
 
-    def __init__(
-        self,
-        *,
-        connection: dict[str, Any],
-        mpi_run: str,
-        waiter: str,
-        owns: bool = False,
-        lease: float | None = None,
-        deadline: float | None = None,
-        retry_interval: float = 5,
-    ) -> None:
+    connection: dict[str, Any]
+    mpi_run: str
+    waiter: str
+    owns: bool = False
+    lease: float | None = None
+    deadline: float | None = None
+    retry_interval: float = 5
+
+    def __post_init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.connection = connection
-        self.mpi_run = mpi_run
-        self.waiter = waiter
-        self.owns = owns
-        self.lease = lease
-        self.deadline = deadline
-        self.retry_interval = retry_interval
         self._run: Run | None = None
         self._cursor = ""
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        names = ("connection", "mpi_run", "waiter", "owns", "lease", "deadline", "retry_interval")
-        return "mpiflow.airflow.trigger.MPIJobTrigger", {name: getattr(self, name) for name in names}
+        return "mpiflow.airflow.trigger.MPIJobTrigger", asdict(self)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         earliest = time.monotonic() + _MIN_DEFERRAL_SECONDS

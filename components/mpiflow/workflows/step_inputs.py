@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from mpiflow.errors import BadInput
-from mpiflow.job import Source
+from mpiflow.job import Source, parse_source
 from mpiflow.model.status import Data
 from mpiflow_initializers.credentials import Credentials
 
@@ -84,6 +84,21 @@ class Reference(Data, frozen=True):
         from mpiflow.backends.local.backend import LocalBackend
 
         return Credentials.from_secret(LocalBackend().home / "secrets" / self.secret)
+
+
+def as_source(given: object, wanted: Source | None = None) -> Source:
+    """Converts a step's argument to a source that replaces `wanted`, whose globs and Secret still apply.
+
+    An initializer's result becomes the staged copy, pinned by its digest.
+    """
+    if isinstance(given, Mapping) and "bytes_transferred" in given:
+        return Reference.model_validate(given).as_input(wanted)
+    source = parse_source(given if isinstance(given, Source | Mapping) else str(given))
+    if wanted is None:
+        return source
+    exclude = tuple(dict.fromkeys((*wanted.exclude, *source.exclude)))
+    kept = {"include": source.include or wanted.include, "exclude": exclude, "secret": source.secret or wanted.secret}
+    return source.model_copy(update=kept)
 
 
 def globs_of(source: Source) -> str:
