@@ -11,7 +11,6 @@ from kfp import dsl
 from mpiflow.job import MPIJob, Source, from_form, parse_source
 from mpiflow.kfp.runtime import on_server
 from mpiflow.model.record import Record
-from mpiflow.model.status import Collection
 from mpiflow.run import Run
 from mpiflow.workflows.step_inputs import Reference
 
@@ -66,19 +65,6 @@ def download(artifact: dsl.Artifact, folder: str | os.PathLike[str] | None = Non
     """The path of an artifact's files, for a step of your own. A reference is downloaded and verified first."""
     reference = Reference.parse(artifact.metadata)
     return reference.download(Path(folder) if folder else None) if reference else Path(artifact.path)
-
-
-def set_model_reference(artifact: dsl.Model, run: Run, collection: Collection, secret: str | None = None) -> None:
-    record = run.record()
-    store = store_access(record, secret) if collection.model else {}
-    set_reference(
-        artifact,
-        collection.model,
-        digest=collection.model_digest,
-        checkpoint=collection.checkpoint,
-        run=run.id,
-        **store,
-    )
 
 
 def store_access(record: Record, secret: str | None = None) -> dict[str, str | None]:

@@ -6,6 +6,7 @@ as a separate input, and the running step replaces its marker with it.
 
 import json
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,21 +21,23 @@ def marker(name: str, *, in_json: bool) -> str:
     return f"<<{name} in JSON>>" if in_json else f"<<{name}>>"
 
 
-def substitute(text: str, inputs: Mapping[str, Any]) -> str:
+def substitute(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """The running step's inputs, with their markers replaced."""
+    # KFP passes a function only the inputs that it declares; those for substitution differ from task to task.
+    sent = sys.argv[sys.argv.index("--executor_input") + 1] if "--executor_input" in sys.argv else "{}"
+    values = json.loads(sent, parse_float=_parse_number).get("inputs", {}).get("parameterValues", {})
+
     def replacement(match: re.Match[str]) -> str:
-        if match[1] not in inputs:
+        if match[1] not in values:
             return match[0]
-        value = inputs[match[1]]
-        plain = value if isinstance(value, str) else json.dumps(_restore_integers(value), ensure_ascii=False)
+        value = values[match[1]]
+        plain = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return json.dumps(plain, ensure_ascii=False)[1:-1] if match[2] else plain
 
-    return _MARKER.sub(replacement, text)
+    return {name: _MARKER.sub(replacement, it) if isinstance(it, str) else it for name, it in inputs.items()}
 
 
-def _restore_integers(value: Any) -> Any:
+def _parse_number(text: str) -> float:
     """KFP passes every number as a float."""
-    if isinstance(value, dict):
-        return {key: _restore_integers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_restore_integers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    number = float(text)
+    return int(number) if number.is_integer() else number

@@ -9,12 +9,22 @@ from pydantic import ValidationError
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow.kfp import artifacts, run_identity
-from mpiflow.kfp.runtime import log, step
+from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.kfp.steps import FORM
 from mpiflow.model.status import Data
 from mpiflow.workflows import retraining
 
 Parsed = TypeVar("Parsed", bound=Data)
+
+_PLAN_OPTIONS = {
+    "mode": SharedInput("max", "max if a higher score is better, else min."),
+    "margin": SharedInput(0.0, "By how much the candidate must be better."),
+    "score_overrides": SharedInput("", "YAML for the fields in which the scoring job differs from the training job."),
+    "secret": SharedInput("", "The Secret with the pointer's credentials. Default: that of the checkpoints."),
+    "compare_with_base": SharedInput(True, "Make the first candidate beat the base model."),
+    "warm_start": SharedInput(True, "Start from the current model, unless it was trained from another base model."),
+    "force": SharedInput(False, "Train even if nothing has changed."),
+}
 
 
 class PlanOutputs(NamedTuple):
@@ -36,20 +46,13 @@ class PromoteOutputs(NamedTuple):
     model_uri: str
 
 
-@step(FORM)
+@step(FORM, _PLAN_OPTIONS)
 def plan_retraining(
     client: Client,
     pointer: str,
     score_command: str,
     metric: str,
-    mode: str = "max",
-    margin: float = 0.0,
     holdout: str = "",
-    score_overrides: str = "",
-    secret: str = "",
-    compare_with_base: bool = True,
-    warm_start: bool = True,
-    force: bool = False,
     staged_dataset: Input[Dataset] = None,
     staged_model: Input[Model] = None,
     staged_holdout: Input[Dataset] = None,
@@ -61,33 +64,21 @@ def plan_retraining(
         pointer: The URI that names the current model.
         score_command: What scores $MPIFLOW_MODEL on $MPIFLOW_DATASET, into $MPIFLOW_OUTPUT/metrics.json.
         metric: The name of the score there.
-        mode: max if a higher score is better, else min.
-        margin: By how much the candidate must be better.
         holdout: The URI of the data to score on. Default: the data set's entry named holdout.
-        score_overrides: YAML for the fields in which the scoring job differs from the training job.
-        secret: The Secret with the pointer's credentials. Default: that of the checkpoints.
-        compare_with_base: Make the first candidate beat the base model.
-        warm_start: Start from the current model, unless it was trained from another base model.
-        force: Train even if nothing has changed.
         staged_dataset: A Dataset artifact to use as the job's data set.
         staged_model: A Model artifact to use as the base model.
         staged_holdout: A Dataset artifact to score on.
     """
+    options = {name: form.pop(name) for name in _PLAN_OPTIONS}
     plan = retraining.plan(
         client,
         artifacts.build_job(form, dataset=staged_dataset, model=staged_model),
         pointer,
         score_command=score_command,
         metric=metric,
-        mode=mode,
-        margin=margin,
         holdout=artifacts.to_source(staged_holdout, holdout),
-        score_overrides=score_overrides,
-        secret=secret,
-        compare_with_base=compare_with_base,
-        warm_start=warm_start,
-        force=force,
         on_log=log,
+        **options,
     )
     log(f"{'Training' if plan.train else 'Skipping'}: {plan.reason}")
     return PlanOutputs(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())

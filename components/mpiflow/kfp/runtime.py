@@ -2,23 +2,21 @@
 
 import functools
 import inspect
-import json
 import os
 import signal
-import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, MpiflowError
-from mpiflow.kfp import parameter_substitution
+from mpiflow.kfp.parameter_substitution import substitute
 
 
 class SharedInput(NamedTuple):
-    """An input that several steps share."""
+    """An input that is declared in a table, so that steps can share it or pass it on."""
 
-    default: str | int | bool
+    default: str | float | bool
     description: str
 
 
@@ -43,7 +41,7 @@ def step(*shared: Mapping[str, SharedInput]) -> Callable[[Callable[..., Any]], C
             signal.signal(signal.SIGTERM, _terminate)
             signal.signal(signal.SIGINT, _terminate)
             try:
-                inputs = {name: field.default for name, field in fields.items()} | _substitute(inputs)
+                inputs = {name: field.default for name, field in fields.items()} | substitute(inputs)
                 return function(_connect(inputs.pop("backend"), inputs.pop("namespace")), **inputs)
             except MpiflowError as error:
                 log(str(error))
@@ -76,16 +74,6 @@ def _declare_inputs(function: Any, fields: Mapping[str, SharedInput]) -> None:
     function.__signature__ = signature.replace(parameters=own + added)
     described = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
     function.__doc__ = inspect.cleandoc(function.__doc__).replace("Args:", f"Args:{described}", 1)
-
-
-def _substitute(inputs: dict[str, Any]) -> dict[str, Any]:
-    # KFP passes a function only the inputs that it declares; those for substitution differ from task to task.
-    sent = json.loads(sys.argv[sys.argv.index("--executor_input") + 1]) if "--executor_input" in sys.argv else {}
-    values = sent.get("inputs", {}).get("parameterValues", {})
-    return {
-        name: parameter_substitution.substitute(value, values) if isinstance(value, str) else value
-        for name, value in inputs.items()
-    }
 
 
 def _connect(backend: str, namespace: str) -> Client:

@@ -9,6 +9,8 @@ from mpiflow.errors import BadInput, RunNotFound
 from mpiflow.kfp import artifacts, run_identity
 from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.model.record import run_name
+from mpiflow.model.status import Collection
+from mpiflow.run import Run
 from mpiflow.workflows.step_inputs import Reference, globs_of
 from mpiflow_initializers.progress import files_text, size_text
 
@@ -139,10 +141,7 @@ def run_mpi_job(
     job = artifacts.build_job(form, dataset=staged_dataset, model=staged_model)
     key = key or run_identity.task_key(report)
     run = run_identity.run_to_end(client, job, key, lease, report, summary, pipeline_run)
-    record = run.record()
-    artifacts.set_model_reference(trained_model, run, record.collection)
-    artifacts.log_metrics(metrics, record.metrics)
-    return RunOutputs(run.id, record.collection.model or "", record.collection.checkpoint or "")
+    return _run_outputs(run, run.record().collection, trained_model, metrics)
 
 
 @step()
@@ -177,11 +176,10 @@ def collect_checkpoints(
     if clean_up and not found.status().phase.final:
         found.cancel("Its KFP step ended without it.")
     collection = found.collect(to or None, keep=keep or None, secret=secret or None)
-    artifacts.set_model_reference(trained_model, found, collection, secret or None)
-    artifacts.log_metrics(metrics, found.status().metrics)
+    outputs = _run_outputs(found, collection, trained_model, metrics, secret)
     artifacts.write_reports(found, report, summary)
     log(f"Collected {run}. Newest checkpoint: {collection.checkpoint or 'none'}. Model: {collection.model or 'none'}.")
-    return RunOutputs(run, collection.model or "", collection.checkpoint or "")
+    return outputs
 
 
 @step()
@@ -196,6 +194,17 @@ def download_model(client: Client, trained_model: Input[Model], model: Output[Mo
         raise BadInput("trained_model holds its files already. Give it to your step as it is.")
     artifacts.download(trained_model, model.path)
     model.metadata["source"] = artifacts.data_uri(trained_model)
+
+
+def _run_outputs(run: Run, collection: Collection, model: Model, metrics: Metrics, secret: str = "") -> RunOutputs:
+    """Fills in the two artifacts, and returns the other outputs."""
+    record = run.record()
+    store = artifacts.store_access(record, secret) if collection.model else {}
+    artifacts.set_reference(
+        model, collection.model, digest=collection.model_digest, checkpoint=collection.checkpoint, run=run.id, **store
+    )
+    artifacts.log_metrics(metrics, record.metrics)
+    return RunOutputs(run.id, collection.model or "", collection.checkpoint or "")
 
 
 def _initialize(
