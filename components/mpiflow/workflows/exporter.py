@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from prometheus_client import Counter, Histogram
@@ -16,6 +17,7 @@ from mpiflow.model.record import Record
 from mpiflow.model.status import Phase
 
 _BUCKETS = (10, 30, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
+_DURATION = partial(Histogram, buckets=_BUCKETS)
 _KINDS = sorted(
     {cause.kind for cause in vars(failure_kinds).values() if isinstance(cause, failure_kinds.Cause)} - {"cancelled"}
 )
@@ -23,7 +25,7 @@ _ENDS = [phase.value for phase in Phase if phase.final]
 
 
 class _Total(NamedTuple):
-    kind: type[Counter] | type[Histogram]
+    kind: Callable[..., Counter | Histogram]
     help: str
     label: str | None = None
     values: Sequence[str | None] = (None,)
@@ -36,8 +38,8 @@ _TOTALS = {
     "restarts": _Total(Counter, "Automatic restarts."),
     "preemptions": _Total(Counter, "Times that a queue took its quota back."),
     "gpu_seconds": _Total(Counter, "GPUs times running time, of attempts that have ended."),
-    "queue_wait_seconds": _Total(Histogram, "From an attempt's launch until it was admitted."),
-    "run_duration_seconds": _Total(Histogram, "From a run's submission until its end.", "phase", _ENDS),
+    "queue_wait_seconds": _Total(_DURATION, "From an attempt's launch until it was admitted."),
+    "run_duration_seconds": _Total(_DURATION, "From a run's submission until its end.", "phase", _ENDS),
 }
 _GAUGES = {
     "runs": ("Runs that have a record, by phase.", "phase"),
@@ -115,11 +117,7 @@ class Exporter(Collector):
         self._totals: dict[str, Counter | Histogram] = {}
         for name, total in _TOTALS.items():
             names = [*self._labels, "namespace", "queue", *filter(None, [total.label])]
-            self._totals[name] = (
-                Histogram(name, total.help, names, "mpiflow", registry=None, buckets=_BUCKETS)
-                if total.kind is Histogram
-                else Counter(name, total.help, names, "mpiflow", registry=None)
-            )
+            self._totals[name] = total.kind(name, total.help, names, "mpiflow", registry=None)
 
     def collect(self) -> Iterable[Metric]:
         up = GaugeMetricFamily("mpiflow_up", "Whether the namespace's runs could be read.", labels=["namespace"])

@@ -14,11 +14,9 @@ from mpiflow.job.patches import dig
 from mpiflow.job.sections import MAIN_CONTAINER
 from mpiflow.model.status import Diagnosis
 from mpiflow.run import OnLog
+from mpiflow.workflows.short_job import SHORT_JOB
 
-_LEFT_OUT = (
-    *("code", "dataset", "model", "checkpoints", "resume_from", "webhook", "stall_timeout"),
-    *("resources", "launcher", "slots_per_worker", "mpirun_flags", "env", "rdma", "scheduling.topology"),
-)
+_LEFT_OUT = ("resources", "launcher", "slots_per_worker", "mpirun_flags", "env", "rdma", "scheduling.topology")
 _LEASE = timedelta(minutes=10)
 
 
@@ -69,19 +67,14 @@ def _no_op_job(job: MPIJob) -> MPIJob:
     tolerations = [each.manifest() for each in job.scheduling.tolerations]
     if job.resources.gpus:  # A cluster adds this one only to pods that ask for a GPU.
         tolerations.append({"key": job.resources.gpu_resource, "operator": "Exists"})
-    return job.merged(
-        {
-            **dict.fromkeys(_LEFT_OUT),
-            "name": "mpiflow-image",
-            "command": ["sh", "-c", ":"],
-            "workers": 1,
-            "max_restarts": 0,
-            "timeout": "5m",
-            "grace_period": "5s",
-            "scheduling.queue_timeout": "10m",
-            "scheduling.tolerations": tolerations,
-        }
-    )
+    changes = {
+        "name": "mpiflow-image",
+        "command": ["sh", "-c", ":"],
+        "workers": 1,
+        "scheduling.queue_timeout": "10m",
+        "scheduling.tolerations": tolerations,
+    }
+    return job.merged(SHORT_JOB | dict.fromkeys(_LEFT_OUT) | changes)
 
 
 def _run_for_digest(client: Client, job: MPIJob) -> tuple[str | None, Diagnosis | None]:

@@ -16,10 +16,10 @@ from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
 from mpiflow.model.status import Data
 from mpiflow.run import OnLog, Run
+from mpiflow.workflows.short_job import SHORT_JOB
 from mpiflow_initializers.locations import redacted
 from mpiflow_initializers.tasks.spec import Task
 
-_LEFT_OUT = ("code", "dataset", "model", "checkpoints", "resume_from", "webhook", "stall_timeout")
 _STORE_SECONDS = 120
 _KERNEL = """
 import os, torch
@@ -124,18 +124,13 @@ def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
 def _probe_job(job: MPIJob, workers: int) -> MPIJob:
     script = (files("mpiflow.launch") / "probe.sh").read_text()
     changes = {
-        **dict.fromkeys(_LEFT_OUT),
         "name": "mpiflow-probe",
         "command": ["sh", "-c", script, "probe", _PING_PONG, *([_KERNEL] if job.resources.gpus else [])],
         "workers": min(job.workers, workers),
-        "max_restarts": 0,
-        "timeout": "5m",
-        "grace_period": "5s",
         "scheduling.queue_timeout": job.scheduling.queue_timeout or "10m",
     }
-    return job.merged(
-        changes | ({"rdma.allow_tcp": True} if job.rdma else {})
-    )  # Or it would fail before it could report.
+    fallback = {"rdma.allow_tcp": True} if job.rdma else {}  # Or it would fail before it could report.
+    return job.merged(SHORT_JOB | changes | fallback)
 
 
 def _reported(run: Run, word: str) -> dict[int, dict[str, str]]:

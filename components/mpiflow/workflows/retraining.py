@@ -8,24 +8,21 @@ import glob
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
 from mpiflow.job import MPIJob, Source, from_form, parse_source, uris
 from mpiflow.model.record import SCORING_LABEL
 from mpiflow.model.status import Data, Phase, StagedInput
+from mpiflow.run import OnLog, Run
 from mpiflow.workflows import image_digests
 from mpiflow_initializers.models.promotion import Candidate, is_new_base
 from mpiflow_initializers.progress import some
 
-if TYPE_CHECKING:
-    from mpiflow.client import Client
-    from mpiflow.run import Run
-
-OnLog = Callable[[str], object] | None
 Score = float | str | Mapping[str, Any] | None
 
 _FINGERPRINT_LABELS = {
@@ -88,7 +85,7 @@ class Promotion(Data, frozen=True):
 
 
 def plan(
-    client: "Client",
+    client: Client,
     job: MPIJob,
     pointer: str,
     *,
@@ -102,15 +99,16 @@ def plan(
     compare_with_base: bool = True,
     warm_start: bool = True,
     force: bool = False,
-    on_log: OnLog = None,
+    on_log: OnLog | None = None,
 ) -> Plan:
     """Stages the inputs, and decides to train unless they and the job are those of the last trained run."""
     pointer, secret, metric = _pointer(pointer), secret or job.checkpoints.secret, metric.strip()
-    mode, margin = _mode(mode), _margin(margin)
+    if mode not in ("min", "max"):
+        raise BadInput(f"mode: {mode!r} is not a choice. Use max if a higher score is better, else min.")
+    margin = _margin(margin)
     job = _without_pointer(job, pointer, warm_start=warm_start)
     scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else None)
-    _check(job, scoring, metric)
-    _check_outputs_outside_inputs(job, pointer)
+    _check(job, scoring, metric, pointer)
     job = _without_holdout(job, scoring.dataset)
 
     state = client.call("pointer.show", {"pointer": pointer}, secret=secret, job=job)
@@ -154,7 +152,7 @@ def plan(
     )
 
 
-def scoring_jobs(client: "Client", plan: Plan, run_id: str) -> dict[str, MPIJob]:
+def scoring_jobs(client: Client, plan: Plan, run_id: str) -> dict[str, MPIJob]:
     """The jobs that score the run's model, `candidate`, and the model to beat, `current`, if there is one."""
     models = {"candidate": _trained_model(client, plan, run_id), "current": plan.rival}
     names = {role: f"{plan.job.name[:20].rstrip('-')}-{role}" for role in models}
@@ -163,14 +161,14 @@ def scoring_jobs(client: "Client", plan: Plan, run_id: str) -> dict[str, MPIJob]
 
 
 def score(
-    client: "Client",
+    client: Client,
     plan: Plan,
     run_id: str,
     *,
     owner: str | None = None,
     lease: timedelta | None = None,
     origin: Mapping[str, str] | None = None,
-    on_log: OnLog = None,
+    on_log: OnLog | None = None,
 ) -> Scores:
     """Runs the scoring jobs, one after the other. A repeated call adopts them; one that fails raises `JobFailed`."""
     scores = {}
@@ -185,7 +183,7 @@ def score(
     return Scores(**scores)
 
 
-def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current: Score = None) -> Promotion:
+def promote(client: Client, plan: Plan, run_id: str, candidate: Score, current: Score = None) -> Promotion:
     """Moves the pointer to the run's model if it is better by the margin, and notes that the run has trained.
 
     A score may be given as a number, or as the scoring run's metrics.
@@ -220,7 +218,7 @@ def promote(client: "Client", plan: Plan, run_id: str, candidate: Score, current
     )
 
 
-def retrain(client: "Client", plan: Plan, key: str | None = None, *, on_log: OnLog = None) -> Promotion | None:
+def retrain(client: Client, plan: Plan, key: str | None = None, *, on_log: OnLog | None = None) -> Promotion | None:
     """Trains, scores and promotes. Returns None if the plan is to skip."""
     if not plan.train:
         return None
@@ -235,12 +233,6 @@ def _pointer(uri: str) -> str:
         return uris.store(uri.strip()).rstrip("/")
     except ValueError as error:
         raise BadInput(f"pointer: {error}") from None
-
-
-def _mode(mode: str) -> Literal["min", "max"]:
-    if mode not in ("min", "max"):
-        raise BadInput(f"mode: {mode!r} is not a choice. Use max if a higher score is better, else min.")
-    return "min" if mode == "min" else "max"
 
 
 def _margin(margin: float | str) -> float:
@@ -259,7 +251,7 @@ def _without_pointer(job: MPIJob, pointer: str, *, warm_start: bool) -> MPIJob:
     return job.merged({"model": None})
 
 
-def _check(job: MPIJob, scoring: MPIJob, metric: str) -> None:
+def _check(job: MPIJob, scoring: MPIJob, metric: str, pointer: str) -> None:
     if not job.checkpoints.to:
         raise InvalidJob("Retraining needs checkpoints.to, so that a promoted model outlasts its run. Set it.")
     if job.resume_from:
@@ -268,10 +260,7 @@ def _check(job: MPIJob, scoring: MPIJob, metric: str) -> None:
         raise InvalidJob("There is nothing to score on. Give a holdout, or give the job a dataset that holds one.")
     if not metric:
         raise BadInput("metric: This is empty. Give the name under which the scoring command reports its score.")
-
-
-def _check_outputs_outside_inputs(job: MPIJob, pointer: str) -> None:
-    """Results that land within an input would change it with every run, so that none is ever skipped."""
+    # Results that land within an input would change it with every run, so that none is ever skipped.
     for name, source in job.inputs.items():
         for what, place in (("The pointer", pointer), ("checkpoints.to", job.checkpoints.to)):
             if f"{place}/".startswith(f"{source.uri.rstrip('/')}/") and not (source.include or source.exclude):
@@ -292,7 +281,7 @@ def _without_holdout(job: MPIJob, holdout: Source | None) -> MPIJob:
     return job.merged({"dataset.exclude": list(dict.fromkeys([*job.dataset.exclude, *globs]))}) if globs else job
 
 
-def _holdout_within(client: "Client", job: MPIJob, dataset: StagedInput) -> Source | None:
+def _holdout_within(client: Client, job: MPIJob, dataset: StagedInput) -> Source | None:
     """The dataset's own `holdout` files, if any. The rest is training data, and is not scored on by default."""
     part = Source(uri=dataset.uri, include=_HOLDOUT_FILES)
     try:
@@ -313,7 +302,7 @@ def _check_holdout(job: MPIJob, scoring: MPIJob) -> None:
 
 
 def _with_images(
-    client: "Client", job: MPIJob, scoring: MPIJob, on_log: OnLog
+    client: Client, job: MPIJob, scoring: MPIJob, on_log: OnLog | None
 ) -> tuple[MPIJob, MPIJob, dict[str, image_digests.Image]]:
     """Both jobs, set to pull their tags, and the resolved images under their keys in the fingerprint."""
     training = image_digests.resolve(client, job, on_log)
@@ -326,7 +315,7 @@ def _with_images(
     )
 
 
-def _trained_fingerprint(client: "Client", plan: Plan, run_id: str) -> dict[str, str]:
+def _trained_fingerprint(client: Client, plan: Plan, run_id: str) -> dict[str, str]:
     """The fingerprint with the image that the run really had: a tag can move after the plan."""
     digest = client.get(run_id).record().attempt.image_digest
     return plan.fingerprint | ({"image": digest} if digest and "image" in plan.fingerprint else {})
@@ -376,7 +365,7 @@ def _decision(now: dict[str, str], last: dict[str, str], last_run: str | None, *
     return (True, f"{unchanged}, but training was forced.") if force else (False, f"{unchanged}.")
 
 
-def _trained_model(client: "Client", plan: Plan, run_id: str) -> Source:
+def _trained_model(client: Client, plan: Plan, run_id: str) -> Source:
     record = client.get(run_id).record()
     if record.phase is not Phase.SUCCEEDED:
         raise BadInput(f"{run_id} is {record.phase}, so it has no model to judge. See `mpiflow status {run_id}`.")
@@ -389,7 +378,7 @@ def _trained_model(client: "Client", plan: Plan, run_id: str) -> Source:
     )
 
 
-def _wait_for_metrics(run: "Run", owner: str | None, on_log: OnLog) -> Mapping[str, float | None]:
+def _wait_for_metrics(run: Run, owner: str | None, on_log: OnLog | None) -> Mapping[str, float | None]:
     try:
         return run.wait(on_log, cancel_on_interrupt=False).metrics
     except MpiflowError:
