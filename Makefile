@@ -32,7 +32,7 @@ soak: .venvs/kfp/ready
 
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready
-	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/initializers/checkpoints/frameworks.py tests/initializers/checkpoints/framework_runs.py
+	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/initializers/checkpoints/frameworks.py tests/initializers/checkpoints/framework_runs.py tests/manual/transformers_guide.py
 
 lint: setup
 	$(KFP)/ruff check .
