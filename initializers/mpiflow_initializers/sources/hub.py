@@ -106,7 +106,10 @@ class HubSource(Source):
 
     def listing(self) -> Listing:
         try:
-            self._commit = self._commit or self._resolve()
+            commit = self._commit or self._api.commit(self._location.revision)
+            if not COMMIT.fullmatch(commit):
+                raise ValueError(commit)
+            self._commit = commit
             items = self._items()
             files = [_remote_file(item, self._commit) for item in items]
         except BadInput:
@@ -119,12 +122,6 @@ class HubSource(Source):
         listing = Listing(str(self._location._replace(revision=self._commit, path="")), files)
         return listing.within(self._location.path)
 
-    def _resolve(self) -> str:
-        commit = self._api.commit(self._location.revision)
-        if not COMMIT.fullmatch(commit):
-            raise ValueError(commit)
-        return commit
-
     def _items(self) -> list[huggingface_hub.RepoFile]:
         """Lists only the requested folder if the server can, and otherwise the whole repository."""
         if self._location.path:
@@ -134,7 +131,7 @@ class HubSource(Source):
         return self._api.files(self._commit)
 
     def _json(self, url: str) -> tuple[Any, str]:
-        response = self._get(url, {}, "")
+        response = self._get(url, {}, "")[1]
         return json.loads(self._http.content(response, url)), response.headers.get("link", "")
 
     def _xet_access(self) -> dict[str, Any]:
@@ -152,7 +149,7 @@ class HubSource(Source):
                     yield Body(chunks)
                     return
         url = f"{self._endpoint}/{self._location.repository}/resolve/{self._commit}/{quote(file.key)}"
-        response = self._part(url, range_header(span), file.key) if span else self._get(url, {}, file.key)
+        response = self._part(url, range_header(span), file.key) if span else self._get(url, {}, file.key)[1]
         try:
             require_span(response, span, file)
             yield Body(self._http.chunks(response, url))
@@ -167,9 +164,7 @@ class HubSource(Source):
         link = self._links.setdefault(path, _Link())
         with link.lock:
             if link.url is None:
-                target, response = self._request(url, headers)
-                self._require_success(response, path)
-                link.url = target
+                link.url, response = self._get(url, headers, path)
                 return response
         for renew in (True, False):
             if (target := link.url) == url:
@@ -182,12 +177,15 @@ class HubSource(Source):
                 if renew and link.url == target:  # It has expired, or was signed for the first part's range alone.
                     link.url, response = self._request(url, {}, leave_host=False)
                     client.discard(response)
-        return self._get(url, headers, path)
+        return self._get(url, headers, path)[1]
 
-    def _get(self, url: str, headers: dict[str, str], path: str) -> client.Response:
-        response = self._request(url, headers)[1]
-        self._require_success(response, path)
-        return response
+    def _get(self, url: str, headers: dict[str, str], path: str) -> tuple[str, client.Response]:
+        """The URL that the redirects led to, and its successful response."""
+        target, response = self._request(url, headers)
+        if response.status >= 300:
+            client.discard(response)
+            raise self._error(response, path)
+        return target, response
 
     def _request(self, url: str, headers: dict[str, str], leave_host: bool = True) -> tuple[str, client.Response]:
         try:
@@ -198,11 +196,6 @@ class HubSource(Source):
                 advice = "" if self._tokens else f" The limit is higher with {self._token_name} set."
                 note(f"{redacted(self._endpoint)} is limiting requests. Waiting {fault.after:.0f} s.{advice}")
             raise
-
-    def _require_success(self, response: client.Response, path: str) -> None:
-        if response.status >= 300:
-            client.discard(response)
-            raise self._error(response, path)
 
     def _error(self, response: client.Response, path: str) -> MpiflowError:
         code, status, token = response.headers.get("x-error-code", ""), response.status, self._token_name

@@ -104,16 +104,15 @@ class Destination:
 
     def commit(self, result: Manifest) -> None:
         """Rename the files into place, remove ours that the source has dropped, and write the manifest."""
-        data = result.to_bytes()
+        path, data = self.root / manifest.PATH, result.to_bytes()
         if self._pending or self._before.keys() != self.held.keys():
             self._mark_unfinished()
-            (self.root / manifest.PATH).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
             self._remove_dropped()
             write_ledger(self.root / LEDGER, self.held)
             self._move_in()
         if self._before != self.held:
             write_ledger(self.root / LEDGER, self.held)
-        path = self.root / manifest.PATH
         if not path.exists() or path.read_bytes() != data:
             files.write_atomic(path, data)
         (self.root / manifest.UNFINISHED).unlink(missing_ok=True)
@@ -129,13 +128,12 @@ class Destination:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
             return False
-        before, stamp = self._before.get(file.path), files.stamp(status)
-        ours = before is not None and before.ours
+        ours = self._is_ours(file.path)
         if stat.S_ISDIR(status.st_mode) and all(self._is_ours(f"{file.path}/{p}") for p, _ in files.walk(Path(path))):
             return False
         if not stat.S_ISREG(status.st_mode) or (not ours and status.st_size != file.size >= 0):
             raise self._conflict(file.path)
-        if held := self._match_existing(file, path, before, stamp, status.st_size):
+        if held := self._match_existing(file, path, status):
             if ours and held.executable != manifest.is_executable(status):
                 files.set_mode(path, _mode(held))
             self.held[file.path] = held._replace(ours=ours)
@@ -144,12 +142,11 @@ class Destination:
             self._foreign.add(file.path)
         return False
 
-    def _match_existing(
-        self, file: RemoteFile, path: str, before: LedgerEntry | None, stamp: str, size: int
-    ) -> LedgerEntry | None:
+    def _match_existing(self, file: RemoteFile, path: str, status: os.stat_result) -> LedgerEntry | None:
         """The file that is in place, if it is the version wanted."""
-        if size != file.size:
+        if (size := status.st_size) != file.size:
             return None
+        before, stamp = self._before.get(file.path), files.stamp(status)
         if before and file.version and before.version == file.version:
             intact = before.stamp == stamp or manifest.sha256_of(path) == before.sha256
             return before._replace(stamp=stamp, executable=file.executable) if intact else None
