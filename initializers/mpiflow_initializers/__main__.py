@@ -12,7 +12,6 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +58,9 @@ def stage_for_trainer(kind: str | None) -> dict[str, Any]:
     return staged._asdict()
 
 
-def _result_of(work: Callable[[], dict[str, Any]]) -> TaskResult:
+def _run(what: str | None, task: str) -> TaskResult:
     try:
-        return TaskResult(work())
+        return TaskResult(run_task(parse_task(task)) if what == "task" else stage_for_trainer(what))
     except MpiflowError as error:
         return TaskResult(error=str(error), bad_input=isinstance(error, BadInput))
     except OSError as error:
@@ -71,21 +70,17 @@ def _result_of(work: Callable[[], dict[str, Any]]) -> TaskResult:
         return TaskResult(error=f"Unexpected {type(error).__name__}: {error}. This is a bug in mpiflow.")
 
 
-def encode(result: TaskResult, *, in_a_pod: bool = True) -> bytes:
+def _write_result(path: Path, result: TaskResult) -> None:
     """Kubernetes truncates a longer termination message, which would break its JSON."""
+    in_a_pod = path.exists()
     while len(data := json.dumps(dataclasses.asdict(result), separators=(",", ":")).encode()) > RESULT_BYTES:
-        if result.error is None:
-            if not in_a_pod:
-                break
+        if result.error is not None:
+            result = dataclasses.replace(result, error=f"{result.error[: len(result.error) * 3 // 4]}...")
+        elif in_a_pod:
             result = TaskResult(error=f"The task ended well, but its result is over {RESULT_BYTES} bytes.")
         else:
-            result = dataclasses.replace(result, error=f"{result.error[: len(result.error) * 3 // 4]}...")
-    return data
-
-
-def write_result(path: Path, data: bytes) -> None:
-    """A pod's termination log is a mounted file, which cannot be replaced."""
-    if path.exists():
+            break
+    if in_a_pod:  # The termination log is a mounted file, which cannot be replaced.
         path.write_bytes(data)
     else:
         files.write_atomic(path, data)
@@ -100,16 +95,13 @@ def main(argv: list[str] | None = None) -> int:
     if os.getpid() == 1:  # A container's first process ignores signals that it has no handler for.
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
-        if options.what == "task":
-            result = _result_of(lambda: run_task(parse_task(options.task)))
-        else:
-            result = _result_of(lambda: stage_for_trainer(options.what))
+        result = _run(options.what, options.task)
     except KeyboardInterrupt:
         return 130
     if result.error:
         note(f"Error: {result.error}")
     if options.result:
-        write_result(options.result, encode(result, in_a_pod=options.result.exists()))
+        _write_result(options.result, result)
     return 0 if result.error is None else 2 if result.bad_input else 1
 
 

@@ -10,29 +10,20 @@ from typing import Any
 from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.tasks.spec import Task
 
-KINDS = {
-    "stage": "stage",
-    "restore": "checkpoints",
-    "resume": "checkpoints",
-    "upload": "checkpoints",
-    "collect": "checkpoints",
-}
-OPERATIONS = {
-    "mirror": "mirror",
-    "pointer": "pointer",
-    "prune": "prune",
-    "reach": "reach",
-    "webhook": "webhook",
-}
-"""For the kind `call`, by the operation's name up to its first dot."""
+_CHECKPOINT_KINDS = ("restore", "resume", "upload", "collect")
+OPERATIONS = ("mirror", "pointer", "prune", "reach", "webhook")
+"""For the kind `call`. An operation's name, up to its first dot, is that of its module."""
 
 
 def run_task(task: Task) -> dict[str, Any]:
     """Imports only the task's own module, so that a pod starts quickly."""
     if task.kind == "call":
-        module, name = OPERATIONS.get(task.operation.partition(".")[0]), f"operation {task.operation!r}"
+        if (module := task.operation.partition(".")[0]) not in OPERATIONS:
+            raise BadInput(f"There is no operation {task.operation!r}. Is the helper image as new as the client?")
+    elif task.kind == "stage":
+        module = "stage"
+    elif task.kind in _CHECKPOINT_KINDS:
+        module = "checkpoints"
     else:
-        module, name = KINDS.get(task.kind), f"task kind {task.kind!r}"
-    if module is None:
-        raise BadInput(f"There is no {name}. Is the helper image as new as the client?")
+        raise BadInput(f"There is no task kind {task.kind!r}. Is the helper image as new as the client?")
     return dict(import_module(f"{__package__}.{module}").run_task(task))

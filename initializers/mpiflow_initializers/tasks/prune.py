@@ -54,10 +54,7 @@ class Request:
 
 def run_task(task: Task) -> dict[str, Any]:
     """Returns counts, `bytes`, a few `notes`, and in `gone` a 1 or a 0 for each expired run, in order of name."""
-    try:
-        return _Pruner(Path(task.workspace), Request(**task.arguments), Credentials.for_task(task)).prune()
-    except OSError as error:
-        raise files.explain(error) from error
+    return _Pruner(Path(task.workspace), Request(**task.arguments), Credentials.for_task(task)).prune()
 
 
 class _Pruner:
