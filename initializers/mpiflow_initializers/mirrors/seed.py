@@ -15,7 +15,7 @@ from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFoun
 from mpiflow_initializers.locations import COMMIT, HubLocation, Location
 from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.mirrors.config import Mirrors, Rule, Target
-from mpiflow_initializers.mirrors.source import reference_name
+from mpiflow_initializers.mirrors.source import below, reference_name
 from mpiflow_initializers.progress import files_text, note, size_text, some
 from mpiflow_initializers.sources.base import Listing, RemoteFile, Source
 from mpiflow_initializers.staging.destination import Destination
@@ -61,7 +61,7 @@ class MirrorWriter:
         scratch: Path | None = None,
     ) -> None:
         self._credentials, self._store = credentials, open_store(to, to_credentials)
-        self._mirrors = Mirrors.configured(credentials) if mirrors is None else mirrors
+        self._mirrors = mirrors or Mirrors.configured(credentials)
         home = Path(credentials.get("MPIFLOW_HOME") or "~/.cache/mpiflow").expanduser()
         self._scratch = (scratch or home / "mirroring").absolute()
         self.uri = self._store.uri
@@ -84,13 +84,12 @@ class MirrorWriter:
         rule, place = self._rule_and_store(location)
         inner = location.path if isinstance(location, HubLocation) else ""
         whole = location._replace(path="") if isinstance(location, HubLocation) else location
-        request = Request(whole, Globs(), None, self._credentials, self._other_mirrors())
+        request = Request(whole, self._credentials, mirrors=self._other_mirrors())
         asked: dict[str, str] = {}
         copy = place
 
-        def work(source: Source) -> Manifest:
+        def work(source: Source, listing: Listing) -> Manifest:
             nonlocal asked, copy
-            listing = source.listing()
             asked = {file.key: file.path for file in select_files(listing.within(inner), selection)}
             asked = {files.normalize(file.path): asked[file.key] for file in listing.files if file.key in asked}
             copy = place.child(listing.uri.rpartition("@")[2]) if isinstance(location, HubLocation) else place
@@ -108,9 +107,8 @@ class MirrorWriter:
         """Keeps an earlier copy's files, and records those omitted, so that a partial copy is known to be one."""
         before = self._existing_manifest(copy)
         keep = asked | {entry.path for entry in (before.files if before else ())}
-        wanted = select_files(
-            Listing(listing.uri, [f for f in listing.files if files.normalize(f.path) in keep]), Globs()
-        )
+        kept = [file for file in listing.files if files.normalize(file.path) in keep]
+        wanted = select_files(Listing(listing.uri, kept), Globs())
         everything = {*(files.normalize(file.path) for file in listing.files), *listing.unusable}
         extra = {"mirror": {"versions": _versions_digest(wanted), "omitted": sorted(everything - keep)}}
         if isinstance(copy, FolderStore):
@@ -141,10 +139,9 @@ class MirrorWriter:
 
     def _upload(self, folder: Path, expected: Manifest, copy: Store) -> int:
         def require_intact(sent: Manifest) -> None:
-            if damaged := sorted(
-                {(e.path, e.sha256) for e in sent.files} - {(e.path, e.sha256) for e in expected.files}
-            ):
-                raise Corrupt(f"Damaged in {folder}: {some([path for path, _ in damaged])}. Copy it again.")
+            intact = {(entry.path, entry.sha256) for entry in expected.files}
+            if damaged := [entry.path for entry in sent.files if (entry.path, entry.sha256) not in intact]:
+                raise Corrupt(f"Damaged in {folder}: {some(damaged)}. Copy it again.")
 
         try:
             return publish.publish(
@@ -166,22 +163,19 @@ class MirrorWriter:
         found = False
         for name in (path.removesuffix(manifest.PATH).rstrip("/") for path in names if path.endswith(manifest.PATH)):
             record = manifest.read(folder / name)
-            if record and "mirror" in record.extra:
-                found = True
-                if problems := manifest.verify(folder / name, record):
-                    raise Corrupt(f"{folder / name} is damaged ({some(problems)}). Copy it again.")
-                copy = self._store.child(name) if name else self._store
-                before = self._existing_manifest(copy)
-                done = (
-                    before
-                    and (before.digest, before.extra) == (record.digest, record.extra)
-                    and _is_complete(copy, record)
-                )
-                if before and before.digest != record.digest:
-                    note(f"Warning: {copy.uri} had other content ({before.digest}), which this folder's replaces")
-                sent = 0 if done else self._upload(folder / name, record, copy)
-                rule = self._rule_and_store(locations.parse(record.source, self._credentials))[0]
-                yield Mirrored(record.source, copy.uri, record.digest, len(record.files), record.bytes, sent, *rule)
+            if not (record and "mirror" in record.extra):
+                continue
+            found = True
+            if problems := manifest.verify(folder / name, record):
+                raise Corrupt(f"{folder / name} is damaged ({some(problems)}). Copy it again.")
+            copy = below(self._store, name)
+            before = self._existing_manifest(copy)
+            if before and before.digest != record.digest:
+                note(f"Warning: {copy.uri} had other content ({before.digest}), which this folder's replaces")
+            same = before and (before.digest, before.extra) == (record.digest, record.extra)
+            sent = 0 if same and _is_complete(copy, record) else self._upload(folder / name, record, copy)
+            rule = self._rule_and_store(locations.parse(record.source, self._credentials))[0]
+            yield Mirrored(record.source, copy.uri, record.digest, len(record.files), record.bytes, sent, *rule)
         if not found:
             raise NotFound(f"{folder} is not a folder that `mpiflow mirror` has filled. Give a URI, or such a folder.")
         for name in (path for path in names if _REFERENCES in path and path.endswith(".json")):
@@ -195,11 +189,11 @@ class MirrorWriter:
         host, _, path = address.strip("/").partition("/")
         for rule in self._mirrors.rules:
             if (rest := rule.rest(location)) is not None and any(map(self._is_destination, rule.to)):
-                return (rule.prefix, self.uri), _below(self._store, rest)
+                return (rule.prefix, self.uri), below(self._store, rest)
         root = self._store if os.path.basename(self.uri) == host else self._store.child(host)
-        if _below(root, path).uri == str(location).rstrip("/"):
+        if below(root, path).uri == str(location).rstrip("/"):
             raise BadInput(f"{location} would be copied onto itself. Choose another bucket or prefix for --to.")
-        return (f"{scheme}://{host}/", root.uri), _below(root, path)
+        return (f"{scheme}://{host}/", root.uri), below(root, path)
 
     def _is_destination(self, target: Target) -> bool:
         return target.url == self.uri or target.url == f"file://{self.uri}"
@@ -210,10 +204,6 @@ class MirrorWriter:
             Rule(rule.prefix, tuple(t for t in rule.to if not self._is_destination(t))) for rule in self._mirrors.rules
         )
         return replace(self._mirrors, rules=tuple(rules))
-
-
-def _below(store: Store, path: str) -> Store:
-    return store.child(path) if path.strip("/") else store
 
 
 def _versions_digest(wanted: list[RemoteFile]) -> str:

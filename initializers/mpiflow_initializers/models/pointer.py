@@ -30,16 +30,13 @@ Stored = TypeVar("Stored", Version, Event)
 class Pointer:
     def __init__(self, uri: str, credentials: Credentials | None = None) -> None:
         self._credentials = credentials or Credentials()
-        self._store = open_store(uri, self._credentials)
-        self._file = AtomicFile(self._store, FILE, self._revision)
-
-    @property
-    def uri(self) -> str:
-        return self._store.uri
+        store = open_store(uri, self._credentials)
+        self.uri = store.uri
+        self._file = AtomicFile(store, FILE, self._revision)
 
     def read(self) -> State:
         """An empty state if nothing has been written yet."""
-        return self._state(self._file.read())
+        return _decode(self._file.read(), self.uri)
 
     def promote(self, candidate: Candidate) -> State:
         """Judge the candidate, and move to it if it is better. The verdict is the state's `verdict_on(candidate)`."""
@@ -54,34 +51,20 @@ class Pointer:
         # With the target fixed, two concurrent rollbacks go back one version and not two.
         return self._change(lambda state: promotion.roll_back(state, target.number, reason[:200], _now()))
 
-    def _state(self, data: bytes | None) -> State:
-        return State() if data is None else _decode(data, self.uri)
-
     def _revision(self, data: bytes) -> int:
-        return max((event.number for event in self._state(data).events), default=0)
+        return max((event.number for event in _decode(data, self.uri).events), default=0)
 
     def _change(self, decide: Callable[[State], State]) -> State:
         after = State()
 
         def change(data: bytes | None) -> bytes | None:
             nonlocal after
-            before = self._state(data)
+            before = _decode(data, self.uri)
             after = decide(before)
             return None if after == before else _encode(after)
 
         self._file.update(change)
         return after
-
-
-def resolve(uri: str, credentials: Credentials) -> tuple[str, str | None] | None:
-    """The URI and digest of the model that a pointer names, or None if `uri` is no pointer."""
-    state = Pointer(uri, credentials).read()
-    if state == State():
-        return None
-    current = state.current
-    if current is None:
-        raise BadInput(f"The pointer {uri} names no model yet. `mpiflow models history {uri}` says why.")
-    return current.uri, current.digest
 
 
 def operate(operation: str, arguments: dict[str, Any], credentials: Credentials) -> dict[str, Any]:
@@ -126,7 +109,9 @@ def _encode(state: State) -> bytes:
     return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def _decode(data: bytes, uri: str) -> State:
+def _decode(data: bytes | None, uri: str) -> State:
+    if data is None:
+        return State()
     try:
         document = json.loads(data)
         if document["format"] > FORMAT:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +13,12 @@ from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, NotFoun
 from mpiflow_initializers.locations import Location, S3Location
 from mpiflow_initializers.manifest import Entry, Manifest
 from mpiflow_initializers.mirrors.config import Mirrors
+from mpiflow_initializers.mirrors.source import View, open_mirror
 from mpiflow_initializers.models import pointer
+from mpiflow_initializers.models.promotion import State
 from mpiflow_initializers.progress import Progress, files_text, note, size_text
 from mpiflow_initializers.sources import open_source
-from mpiflow_initializers.sources.base import RemoteFile, Source
+from mpiflow_initializers.sources.base import Listing, RemoteFile, Source
 from mpiflow_initializers.staging.destination import Destination
 from mpiflow_initializers.staging.download import Download, save
 from mpiflow_initializers.staging.globs import Globs
@@ -26,6 +27,8 @@ from mpiflow_initializers.thread_pool import STREAMS, ThreadPool
 
 SMALL_FILE_THREADS = 32
 _LISTINGS = 3
+
+Work = Callable[[Source, Listing], Manifest]
 
 
 class Staged(NamedTuple):
@@ -56,7 +59,9 @@ def stage(
     mirrors: Mirrors | None = None,
 ) -> Staged:
     """Fill `dest` from `uri`. A repeat continues, or transfers what has changed. A failure leaves `dest` as it was."""
-    request = Request.of(uri, include, exclude, digest, credentials, mirrors)
+    credentials = credentials or Credentials()
+    pinned = None if digest is None else manifest.parse_digest(digest)
+    request = Request(locations.parse(uri, credentials), credentials, Globs(include, exclude), pinned, mirrors)
     dest = Path(os.path.abspath(dest.expanduser()))
     if isinstance(request.location, Path) and request.location.resolve() == dest.resolve():
         raise BadInput(f"{dest} is both the source and the destination. Choose another destination.")
@@ -87,41 +92,29 @@ class Place(NamedTuple):
     """A mirror, or the origin."""
 
     name: str
-    open: Callable[[], Source]
+    open: Callable[[], View]
     is_origin: bool = False
 
 
-@dataclass
 class Request:
     """What to stage, and the bytes transferred so far."""
 
-    location: Location
-    selection: Globs
-    digest: str | None
-    credentials: Credentials
-    mirrors: Mirrors
-    transferred: int = field(default=0, init=False)
-
-    @classmethod
-    def of(
-        cls,
-        uri: str | Path,
-        include: Iterable[str] = (),
-        exclude: Iterable[str] = (),
+    def __init__(
+        self,
+        location: Location,
+        credentials: Credentials,
+        selection: Globs | None = None,
         digest: str | None = None,
-        credentials: Credentials | None = None,
         mirrors: Mirrors | None = None,
-    ) -> "Request":
-        credentials = credentials or Credentials()
-        pinned = None if digest is None else manifest.parse_digest(digest)
-        mirrors = Mirrors.configured(credentials) if mirrors is None else mirrors
-        return cls(locations.parse(uri, credentials), Globs(include, exclude), pinned, credentials, mirrors)
+    ) -> None:
+        self.location, self.selection, self.digest = location, selection or Globs(), digest
+        self.credentials, self.mirrors = credentials, mirrors or Mirrors.configured(credentials)
+        self.transferred = 0
 
     def fetch_all(self, destination: Destination, avoid: Path) -> Manifest:
         """Fetch every file, ready for `destination.commit`. `avoid` is skipped if it lies inside a source folder."""
 
-        def work(source: Source) -> Manifest:
-            listing = source.listing()
+        def work(source: Source, listing: Listing) -> Manifest:
             if may_point and any(file.path == pointer.FILE for file in listing.files):
                 raise _IsPointer
             return self.fetch(source, listing.uri, select_files(listing, self.selection), destination)
@@ -141,15 +134,17 @@ class Request:
                 f"{self.location} is a model pointer, which no mirror can follow. Name the model itself."
             )
         uri = str(self.location).removesuffix(f"/{pointer.FILE}")
-        target = pointer.resolve(uri, self.credentials)
-        if target is None:
+        state = pointer.Pointer(uri, self.credentials).read()
+        if state == State():
             raise NotFound(f"There is no model pointer at {uri}, only a mirror's copy of one. Name the model itself.")
-        note(f"The pointer {uri} names {target[0]}")
-        self.location = locations.parse(target[0], self.credentials)
+        if (model := state.current) is None:
+            raise BadInput(f"The pointer {uri} names no model yet. `mpiflow models history {uri}` says why.")
+        note(f"The pointer {uri} names {model.uri}")
+        self.location = locations.parse(model.uri, self.credentials)
         if not (self.selection.include or self.selection.exclude):
-            self.digest = self.digest or target[1]
+            self.digest = self.digest or model.digest
 
-    def try_places(self, work: Callable[[Source], Manifest], avoid: Path) -> Manifest:
+    def try_places(self, work: Work, avoid: Path) -> Manifest:
         failures: list[tuple[Place, MpiflowError]] = []
         places = self._places(avoid)
         for place in places:
@@ -191,13 +186,10 @@ class Request:
         return result
 
     def _places(self, avoid: Path) -> list[Place]:
-        places = []
-        for target, rest in self.mirrors.targets(self.location):
-            from mpiflow_initializers.mirrors.source import open_mirror
-
-            places.append(
-                Place(target.url, partial(open_mirror, self.location, target, rest, self.mirrors, self.credentials))
-            )
+        places = [
+            Place(target.url, partial(open_mirror, self.location, target, rest, self.mirrors, self.credentials))
+            for target, rest in self.mirrors.targets(self.location)
+        ]
         if self.mirrors.offline and (places or not self._is_internal()):
             return places
         avoided = avoid.resolve()
@@ -205,10 +197,8 @@ class Request:
         def enter(root: Path, path: str) -> bool:
             return not self.selection.excludes(f"{path}/") and (root / path).resolve() != avoided
 
-        return [
-            *places,
-            Place("the origin", partial(open_source, self.location, self.credentials, enter), is_origin=True),
-        ]
+        origin = Place("the origin", lambda: View(open_source(self.location, self.credentials, enter)), is_origin=True)
+        return [*places, origin]
 
     def _is_internal(self) -> bool:
         """A folder, or a bucket on the site's own S3 endpoint that no rule names, is not an origin."""
@@ -235,16 +225,16 @@ def _has_sha256(file: RemoteFile) -> bool:
     return file.check is not None and file.check.algorithm == "sha256" and not file.check.parts
 
 
-def _retry_on_change(place: Place, work: Callable[[Source], Manifest]) -> Manifest:
+def _retry_on_change(place: Place, work: Work) -> Manifest:
     """List again when a file changes during the transfer. The other files are not fetched again."""
-    source = place.open()
+    source, rename = place.open()
     for _ in range(_LISTINGS - 1):
         try:
-            return work(source)
+            return work(source, rename(source.listing()))
         except SourceChanged as change:
             note(f"{change} Listing the source again.")
     try:
-        return work(source)
+        return work(source, rename(source.listing()))
     except SourceChanged as change:
         raise SourceChanged(f"{change} The source keeps changing: stage it once its writer has ended.") from None
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mpiflow_initializers import locations
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.manifest import Manifest
@@ -21,8 +22,8 @@ def run_task(task: Task) -> dict[str, Any]:
         if task.arguments["written"]:
             open_store(uri, credentials).folders()
         else:
-            request = Request.of(uri, credentials=credentials)
-            request.try_places(lambda source: Manifest((), source.listing().uri), avoid=Path(os.devnull))
+            request = Request(locations.parse(uri, credentials), credentials)
+            request.try_places(lambda _, listing: Manifest((), listing.uri), avoid=Path(os.devnull))
     except MpiflowError as error:
         return {"problem": " ".join(str(error).split())[:_MAX_PROBLEM_LENGTH]}
     return {"problem": None}

@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpiflow_initializers import files, manifest, workspace
+from mpiflow_initializers import files, locations, manifest, workspace
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import Corrupt
 from mpiflow_initializers.manifest import Entry, Manifest
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.sources.base import RemoteFile
 from mpiflow_initializers.staging.destination import Destination, FindCopy, LedgerEntry, read_ledger, write_ledger
+from mpiflow_initializers.staging.globs import Globs
 from mpiflow_initializers.staging.stage import Request, Staged, staging_lock
 from mpiflow_initializers.tasks.spec import Task
 
@@ -24,25 +25,20 @@ _LEDGER = "files-v1.jsonl"
 
 
 def run_task(task: Task) -> dict[str, Any]:
-    staged = _stage(task)
-    note(str(staged))
-    return staged._asdict()
-
-
-def _stage(task: Task) -> Staged:
     inputs = _Inputs(Path(task.workspace), task.run)
     digest = manifest.parse_digest(task.digest) if task.digest else None
     if (named := _INPUT.search(task.uri)) and not (task.include or task.exclude):
         digest = digest or f"sha256:{named[1]}"
     if digest and (there := inputs.claim(digest)) and not inputs.damaged(there):
-        return _staged(there, 0)
-    credentials = Credentials.for_task(task)
-    request = Request.of(task.uri, task.include, task.exclude, digest, credentials)
-    return _staged(inputs.fill(request), request.transferred)
-
-
-def _staged(result: Manifest, transferred: int) -> Staged:
-    return Staged.of(str(workspace.staged_input(result.digest)), result, transferred)
+        result, transferred = there, 0
+    else:
+        credentials = Credentials.for_task(task)
+        location = locations.parse(task.uri, credentials)
+        request = Request(location, credentials, Globs(task.include, task.exclude), digest)
+        result, transferred = inputs.fill(request), request.transferred
+    staged = Staged.of(str(workspace.staged_input(result.digest)), result, transferred)
+    note(str(staged))
+    return staged._asdict()
 
 
 class _Inputs:
