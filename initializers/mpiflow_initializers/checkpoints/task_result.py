@@ -8,11 +8,16 @@ _BUDGET = 3800
 _MAX_CHECKPOINTS = 10
 _MAX_NOTES = 6
 _MAX_NOTE_LENGTH = 200
+_CUTS = (("checkpoints", 3), ("notes", 2), ("metrics", 20), ("checkpoints", 0), ("notes", 0), ("metrics", 0))
 
 
 def shorten(notes: list[str]) -> list[str]:
     """The first three notes as one short line each, and a count of the rest."""
-    lines = [_valid(" ".join(note.split()))[:400] for note in _first(notes, 3)]
+    return _trim([_valid(" ".join(note.split()))[:400] for note in _first(notes, 3)])
+
+
+def _trim(lines: list[str]) -> list[str]:
+    """Cuts the longest lines until all of them take no more than half of the budget."""
     while len(json.dumps(lines)) > _BUDGET // 2:  # JSON takes up to 12 bytes for a character.
         longest = max(map(len, lines))
         lines = [line[: longest - 1] for line in lines]
@@ -32,15 +37,17 @@ def fit_result(result: dict[str, Any], first_metric: str | None = None) -> dict[
     """Drops older checkpoints first, then notes, then the most deeply nested metrics. A note says how many."""
     names = sorted(result["metrics"], key=lambda name: (name != first_metric, len(name) > 100, name.count(".")))
     notes = [_valid(note)[:_MAX_NOTE_LENGTH] for note in result["skipped"]]
-    result = result | {
-        "warnings": [_valid(warning)[:300] for warning in result["warnings"][:3]],
+    texts = {name: _valid(result[name])[:800] for name in ("error", "unsaved", "note") if name in result}
+    lines = _trim([*texts.values(), *(_valid(warning)[:300] for warning in result["warnings"][:3])])
+    result = result | dict(zip(texts, lines, strict=False))
+    result |= {
+        "warnings": lines[len(texts) :],
         "checkpoint": result["checkpoint"] and _valid(result["checkpoint"]),
         "checkpoints": [
             each | {"name": _valid(each["name"]), "uri": _valid(each["uri"])}
             for each in result["checkpoints"][:_MAX_CHECKPOINTS]
         ],
     }
-    result |= {name: _valid(result[name])[:800] for name in ("error", "unsaved", "note") if name in result}
     counts = {"checkpoints": _MAX_CHECKPOINTS, "notes": _MAX_NOTES, "metrics": min(len(names), _BUDGET // 10)}
 
     def cut() -> dict[str, Any]:
@@ -53,9 +60,7 @@ def fit_result(result: dict[str, Any], first_metric: str | None = None) -> dict[
             "metrics": {name: result["metrics"][name] for name in names[: counts["metrics"]]},
         }
 
-    for part, least in (("checkpoints", 3), ("notes", 2), ("metrics", 20), ("checkpoints", 0), ("notes", 0)):
+    for part, least in _CUTS:
         while counts[part] > least and len(json.dumps(cut())) > _BUDGET:
             counts[part] -= 1
-    while counts["metrics"] and len(json.dumps(cut())) > _BUDGET:
-        counts["metrics"] -= 1
     return cut()

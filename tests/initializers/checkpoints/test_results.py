@@ -8,6 +8,7 @@ import pytest
 
 from initializers.checkpoints import saves
 from initializers.checkpoints.saves import RUN, Workspace, content_for, files_in, stored_contents
+from mpiflow_initializers.checkpoints.task_result import fit_result
 from mpiflow_initializers.tasks import prune
 
 PRETRAINED = "config.json model.safetensors tokenizer.json training_args.bin"
@@ -193,3 +194,17 @@ def test_prune_keeps_a_run_while_any_file_of_it_is_in_no_store(run, name):
 
     run.do("collect", keep=1)
     assert pruned()
+
+
+@pytest.mark.parametrize("letter", ["x", '"', "\N{CYRILLIC SMALL LETTER ZHE}", "\N{GRINNING FACE}", "\udcff"])
+def test_long_messages_in_any_script_fit_the_termination_message_beside_the_metrics(run, letter):
+    run.save("step-1.pt")
+    run.put("metrics.json", '{"loss": 0.5}', into=run.output)
+    text = "Why: " + letter * 2000
+    wordy = {"error": text, "unsaved": text, "note": text, "warnings": [text] * 5, "skipped": [text] * 9}
+
+    found = fit_result(run.do("collect", succeeded=True) | wordy)
+
+    assert len(json.dumps({"value": found, "error": None, "bad_input": False})) <= 4096
+    assert [line[:5] for line in (found["error"], found["unsaved"], found["note"], *found["warnings"])] == ["Why: "] * 6
+    assert (found["metrics"], found["checkpoint"].endswith("step-1.pt")) == ({"loss": 0.5}, True)
