@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow_initializers import files, manifest
-from mpiflow_initializers.checkpoints.saves.parts import Facts, Part, Stored
-from mpiflow_initializers.checkpoints.saves.save import Save
+from mpiflow_initializers.checkpoints.saves.save import Facts, Part, Save, Stored
 from mpiflow_initializers.checkpoints.scan import names
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import Corrupt, MpiflowError
@@ -53,7 +52,7 @@ def _part_of(store: Store, published: Manifest | None) -> Part | None:
 
 
 def summary(save: Save) -> dict[str, Any]:
-    return {"name": save.head.path, "step": save.step, "uri": save.head.stored.store.uri if save.head.stored else None}
+    return {"name": save.head.path, "step": save.step, "uri": save.head.uri}
 
 
 def mark_damaged(stored: Stored, problem: str) -> None:

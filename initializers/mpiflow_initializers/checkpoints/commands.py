@@ -7,10 +7,9 @@ from typing import Any
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import checkpoint_store
 from mpiflow_initializers.checkpoints.resume import restore_task
-from mpiflow_initializers.checkpoints.resume.restorer import Origin, Restorer
+from mpiflow_initializers.checkpoints.resume.restorer import Restorer
 from mpiflow_initializers.checkpoints.saves import selection
 from mpiflow_initializers.checkpoints.saves.retention import Retention
-from mpiflow_initializers.checkpoints.saves.save import Save
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.scan import listing
 from mpiflow_initializers.checkpoints.upload.uploader import Uploader
@@ -44,11 +43,6 @@ def collect(folder: Path, uri: str, retention: Retention, world_size: int | None
     }
 
 
-def _saves(origin: Origin) -> list[Save]:
-    saves = selection.resumable(series_of(origin.parts))
-    return [save for save in saves if not origin.wanted or any(part.is_at(origin.wanted) for part in save.fresh)]
-
-
 def list_checkpoints(uri: str) -> list[dict[str, Any]]:
     """Newest first. For a job's `checkpoints.to`, those of each run in turn, with its name as `run`."""
     store = open_store(uri)
@@ -59,7 +53,8 @@ def list_checkpoints(uri: str) -> list[dict[str, Any]]:
         | {"bytes": sum(size for part in save.parts for size in part.sizes.values()), "metrics": save.metrics}
         | ({"run": run} if run else {})
         for run, origin in restore_task.origins_at(store, Credentials()).items()
-        for save in _saves(origin)
+        for save in selection.resumable(series_of(origin.parts))
+        if not origin.wanted or save.is_at(origin.wanted)
     ]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow_initializers import files, workspace
-from mpiflow_initializers.checkpoints.saves.parts import Facts, FileStats
+from mpiflow_initializers.checkpoints.saves.save import Facts, FileStats
 from mpiflow_initializers.checkpoints.scan.file_formats import read_json
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.manifest import Manifest

@@ -17,7 +17,7 @@ class StoredCopies:
     """Checks the store itself and not only the journal, since it may have been emptied since the upload."""
 
     def __init__(self, root: Path, run: str, volume: Volume, credentials: Credentials) -> None:
-        self._root, self._run, self._volume, self._credentials = root, run, volume, credentials
+        self._outputs, self._volume, self._credentials = root / workspace.output(run), volume, credentials
         self._contents = volume.scan()
 
     @cached_property
@@ -33,7 +33,7 @@ class StoredCopies:
         loose = dict(listing.side_files)
         for part in self._contents.parts:
             loose |= {} if part.path in safe else part.files
-        left = leftovers(self._root, self._run, self._volume, with_output=not self._holds_model())
+        left = leftovers(self._volume, with_output=not self._holds_model())
         return (
             not listing.unreadable
             and all(
@@ -44,7 +44,7 @@ class StoredCopies:
         )
 
     def _holds_model(self) -> bool:
-        stats, entry = stats_of(self._root / workspace.output(self._run)), self._volume.journal.model()
+        stats, entry = stats_of(self._outputs), self._volume.journal.model()
         return not stats or bool(entry and entry.stats == stats and self._is_in_store(entry))
 
     def _is_in_store(self, entry: Entry) -> bool:

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from mpiflow_initializers import files, manifest
 from mpiflow_initializers.checkpoints.journal import Entry, Journal
-from mpiflow_initializers.checkpoints.saves.parts import Facts, FileStats, Part
-from mpiflow_initializers.checkpoints.saves.save import Save
+from mpiflow_initializers.checkpoints.saves.save import Facts, FileStats, Part, Save
 from mpiflow_initializers.checkpoints.scan import inspection
 from mpiflow_initializers.checkpoints.scan.listing import Listing, list_folder, stats_of
 from mpiflow_initializers.manifest import Manifest
@@ -36,6 +35,8 @@ class Volume:
         self, folder: Path, world_size: int | None = None, wanted: Callable[[Path], bool] = lambda _: True
     ) -> None:
         self.folder = folder
+        self.outputs = folder.parent / "output"
+        """`$MPIFLOW_OUTPUT`, if the folder is a run's."""
         self.journal = Journal(folder)
         self._world_size = world_size
         self._wanted = wanted
@@ -61,17 +62,16 @@ class Volume:
         return Contents([*parts, *(part for part in gone[-_MAX_DELETED_PARTS:] if part.name.counted)], listing, entries)
 
     def _part(self, path: str, stats: FileStats, new: Facts, entry: Entry | None) -> Part:
-        if entry and entry.stats == stats and entry.facts and (entry.facts.save_parts or not entry.facts.lack):
-            return Part(path, entry.facts, stats, digests=entry.digests)
-        if entry and entry.stats == stats and not entry.facts:
-            part = inspection.inspect(
-                path, self.folder, stats, replace(new, world_size=None), earlier=None, trusted=True
-            )
-            return replace(part, digests=entry.digests)
+        if entry and entry.stats == stats:
+            if not entry.facts:  # From version 1 of the journal.
+                part = inspection.inspect(path, self.folder, stats, replace(new, world_size=None), trusted=True)
+                return replace(part, digests=entry.digests)
+            if entry.facts.save_parts or not entry.facts.lack:
+                return Part(path, entry.facts, stats, digests=entry.digests)
         known = self._inspected.get(path)
         if known and known.stats == stats:
             return known
-        part = inspection.inspect(path, self.folder, stats, new, earlier=entry, trusted=False)
+        part = inspection.inspect(path, self.folder, stats, new, earlier=entry)
         old = entry.facts if entry else None
         if old and old.written == part.facts.written and part.is_folder:  # Only a side file in it has changed.
             return replace(part, facts=replace(part.facts, start=old.start, inherited=old.inherited))
@@ -86,7 +86,7 @@ class Volume:
         """Inspects a file or folder that the user named as a checkpoint. It needs no marker or pointer file."""
         facts = Facts("unknown" if (self.folder / path).is_dir() else "file")
         stats = stats_of(self.folder / path)
-        return inspection.inspect(path, self.folder, stats, facts, earlier=None, trusted=True) if stats else None
+        return inspection.inspect(path, self.folder, stats, facts, trusted=True) if stats else None
 
     def unchanged(self, part: Part) -> bool:
         """Opens each file first, so that NFS revalidates attributes that it may have cached for a minute."""
@@ -127,10 +127,6 @@ def recorded_facts(part: Part, save: Save) -> Facts:
         return part.facts
     began = save.fresh[0].facts.save_began or save.fresh[0].facts.written
     return replace(part.facts, save_began=began, save_parts=len(save.fresh))
-
-
-def with_problem(parts: Iterable[Part], damaged: Part, problem: str) -> list[Part]:
-    return [replace(part, problem=problem) if part is damaged else part for part in parts]
 
 
 def on_volume(saves: Iterable[Save]) -> list[tuple[Part, Save]]:

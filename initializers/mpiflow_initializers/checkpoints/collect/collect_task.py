@@ -9,7 +9,7 @@ from typing import Any
 
 from mpiflow_initializers import files, manifest, workspace
 from mpiflow_initializers.checkpoints import checkpoint_store, task_result
-from mpiflow_initializers.checkpoints.collect import final_model, model_metrics, output
+from mpiflow_initializers.checkpoints.collect import final_model, output
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
@@ -42,14 +42,13 @@ def collect(task: Task, volume: Volume) -> dict[str, Any]:
             with outages.monitor(task):
                 outages.retry(lambda: _upload(task, volume, result), _PATIENCE[task.succeeded])
         except (MpiflowError, OSError) as error:
-            result["error"] = outages.describe(error)[:1000]
+            result["error"] = outages.describe(error)
     result["checkpoint"] = result["checkpoints"][0]["uri"] if result["checkpoints"] else None
     return task_result.fit_result(result, task.best_metric)
 
 
 def _describe(task: Task, volume: Volume) -> dict[str, Any]:
-    root, contents = Path(task.workspace), volume.scan()
-    outputs, logs = workspace.output(task.run), workspace.logs(task.run)
+    contents, logs = volume.scan(), workspace.logs(task.run)
     series = series_of(contents.parts, finished=task.succeeded)
     result: dict[str, Any] = {
         "checkpoints": [
@@ -60,13 +59,13 @@ def _describe(task: Task, volume: Volume) -> dict[str, Any]:
         "warnings": selection.out_of_order(series),
         "model": None,
         "model_digest": None,
-        "logs": str(logs) if stats_of(root / logs) else None,
+        "logs": str(logs) if stats_of(Path(task.workspace, logs)) else None,
         "metrics": {},
     }
     result["warnings"] += filter(None, [Retention.of(task).warning(series)])
     if task.succeeded:
         _prepare_model(task, volume, contents, series, result)
-        result["model"] = str(outputs) if stats_of(root / outputs) else None
+        result["model"] = str(workspace.output(task.run)) if stats_of(volume.outputs) else None
     return result
 
 
@@ -74,29 +73,28 @@ def _prepare_model(
     task: Task, volume: Volume, contents: Contents, series: list[Series], result: dict[str, Any]
 ) -> None:
     """Leaves the run's model in the output folder, and adds its metrics and any warnings to `result`."""
-    outputs = Path(task.workspace, workspace.output(task.run))
     warnings, newest = result["warnings"], selection.resume_point(series)
-    if moved := output.set_leftovers_aside(outputs):
+    if moved := output.set_leftovers_aside(volume):
         warnings.append(f"Left out of the model, and set aside, what a failed start wrote: {some(moved)}.")
     named = pointer_files.named_best(volume.folder, contents.listing)
     best = Retention.of(task).bests(series, [newest] if newest else [], named)
-    if taken := final_model.link_into_output(volume, contents, series, outputs, best):
+    if taken := final_model.link_into_output(volume, contents, series, best):
         result["note"] = f"The model is {some(taken)}, from among the checkpoints."
-    elif newest and (names := list(stats_of(outputs))) and all(map(output.is_side_file, names)):
+    elif newest and (names := list(stats_of(volume.outputs))) and all(map(output.is_side_file, names)):
         warnings.append(
             f"The run left no model: only {some(names)} in $MPIFLOW_OUTPUT, and none beside its checkpoints."
         )
     if newest:
         warnings += [f"Not a complete checkpoint: {why}" for why in result["skipped"][:1]]
     best += [save for save in selection.resumable(series) if save.head.name.best]
-    result["metrics"] = model_metrics.of_model(outputs, volume, newest, best)
-    if (file := outputs / output.METRICS_FILE).exists() and not isinstance(read_json(file), dict):
+    result["metrics"] = final_model.metrics_of(volume, newest, best)
+    if (file := volume.outputs / output.METRICS_FILE).exists() and not isinstance(read_json(file), dict):
         result["skipped"].insert(0, "metrics.json: it does not hold a JSON object")
 
 
 def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:
     """The model goes first, as it matters most. If its upload fails, the checkpoints are still uploaded."""
-    run, root, failure = checkpoint_store.run_store(task), Path(task.workspace), None
+    run, failure = checkpoint_store.run_store(task), None
     try:
         if result["model"]:
             with volume.journal.locked():
@@ -106,13 +104,13 @@ def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:
             raise
         failure = error
     uploader = Uploader(volume, run.child(checkpoint_store.CHECKPOINTS), Retention.of(task))
-    left = leftovers(root, task.run, volume, with_output=not task.succeeded)
+    left = leftovers(volume, with_output=not task.succeeded)
     done = uploader.upload(volume.scan(), finished=task.succeeded, leftovers=left)
     result["skipped"] = [why for why in result["skipped"] if why.startswith("metrics.json")] + done.skipped
     result["checkpoints"] = [checkpoint_store.summary(save) for save in selection.resumable(uploader.stored())]
     try:
         with volume.journal.locked():
-            result["logs"] = _publish_logs(root / workspace.logs(task.run), run.child("logs"))
+            result["logs"] = _publish_logs(Path(task.workspace, workspace.logs(task.run)), run.child("logs"))
     except MpiflowError as error:
         result["skipped"].append(f"logs: {error}")
     if failure:
@@ -122,8 +120,7 @@ def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:
 
 
 def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, float | None]) -> dict[str, Any]:
-    outputs = Path(task.workspace, workspace.output(task.run))
-    stats = stats_of(outputs)
+    stats = stats_of(volume.outputs)
     if not stats:
         return {}
     entry = volume.journal.model()
@@ -134,7 +131,7 @@ def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, fl
             break
         if published or checkpoint_store.is_free(target):
             with suppress(publish.AlreadyPublished):
-                published = publish.publish(outputs, target, files=stats.keys()).manifest
+                published = publish.publish(volume.outputs, target, files=stats.keys()).manifest
                 note(f"Saved the model to {target.uri}")
                 break
     assert published is not None
@@ -144,7 +141,7 @@ def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, fl
     with suppress(Changed):  # The uploader has only the provenance of the start, so it never replaces one.
         text = json.dumps(record, indent=2) + "\n"
         target.put(PROVENANCE, text.encode(), expect=ABSENT if task.kind == "upload" or not task.provenance else None)
-    volume.journal.record_model(Entry(stats, "", None, published, target.uri))
+    volume.journal.record_model(Entry(stats, digests=published, published=target.uri))
     return {"model": target.uri, "model_digest": published.digest}
 
 

@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpiflow_initializers import files
-from mpiflow_initializers.checkpoints.journal import Journal, Start
+from mpiflow_initializers.checkpoints.journal import Start
 from mpiflow_initializers.checkpoints.scan import file_formats, names
 from mpiflow_initializers.checkpoints.scan.listing import stats_of
 from mpiflow_initializers.checkpoints.scan.names import Role
+from mpiflow_initializers.checkpoints.volume import Volume
 
-RESULT_FILES = tuple(f"{kind}_results.json" for kind in ("all", "train", "predict", "test", "eval"))
 METRICS_FILE = "metrics.json"
+RESULT_FILES = (*(f"{kind}_results.json" for kind in ("all", "train", "predict", "test", "eval")), METRICS_FILE)
 
 _UNREAD = 1_000_000_000
 """The atime that a start sets on existing files. It is older than their mtime, so even `relatime` records a read."""
@@ -32,27 +33,19 @@ def is_side_file(path: str) -> bool:
     return not is_weights(path) and (name.is_log or name.says_side or name.suffix in (".json", ".yaml", ".yml", ".md"))
 
 
-def is_result(path: str) -> bool:
-    return path in (*RESULT_FILES, METRICS_FILE)
-
-
-def _journal(folder: Path) -> Journal:
-    return Journal(folder.with_name("checkpoints"))
-
-
-def record_start(folder: Path) -> None:
-    found = stats_of(folder)
-    for path, (_, time) in found.items():
+def record_start(volume: Volume) -> None:
+    folder, journal = volume.outputs, volume.journal
+    for path, (_, time) in stats_of(folder).items():
         with suppress(OSError):
             os.utime(folder / path, ns=(_UNREAD, time))
     noted = {path: [status.st_size, status.st_mtime_ns, status.st_atime_ns] for path, status in files.walk(folder)}
-    if noted or _journal(folder).read("output-at-start.json"):
-        _journal(folder).write("output-at-start.json", {"files": noted})
+    if noted or journal.read("output-at-start.json"):
+        journal.write("output-at-start.json", {"files": noted})
 
 
-def set_leftovers_aside(folder: Path) -> list[str]:
+def set_leftovers_aside(volume: Volume) -> list[str]:
     """Returns the files that were moved, including by an earlier call."""
-    journal = _journal(folder)
+    folder, journal = volume.outputs, volume.journal
     document = journal.read("output-at-start.json")
     if "leftovers" not in document and document.get("files"):
         document["leftovers"] = _leftovers(folder, document["files"], journal.start())
@@ -81,7 +74,7 @@ def _leftovers(folder: Path, before: dict[str, list[int]], start: Start) -> list
 
     def is_leftover(path: str) -> bool:
         name = names.parse(path)
-        if is_result(path):
+        if path in RESULT_FILES:
             return new_weights or not (path in read or any(map(is_weights, old)))
         if path in read:
             return False

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from mpiflow_initializers import files, locations, workspace
@@ -30,19 +31,17 @@ def restore(task: Task, volume: Volume) -> RestoreResult:
     credentials = Credentials.for_task(task)
     with volume.journal.locked():  # Tells `prune` that the run is live again, before we rely on the volume.
         files.make_folder(Path(task.workspace, workspace.resume_file(task.run, task.attempt, task.incarnation)).parent)
-    retention = Retention.of(task)
     ranks_folder = str(Path(task.ranks_workspace or task.workspace, workspace.checkpoints(task.run)))
-    restorer = Restorer(volume, credentials, retention, ranks_folder)
+    restorer = Restorer(volume, credentials, Retention.of(task), ranks_folder)
+    own_origin = partial(_origin_of_run, task, task.run, volume, credentials)
     try:
-        own = restorer.restore(_origin_of_run(task, task.run, volume, credentials))
+        own = restorer.restore(own_origin())
     except MpiflowError as error:
         own = restorer.restore(Origin(volume.scan().parts, volume))
         if own.save:
             note(f"Going on with {own.save.path} from the volume, since the store cannot be read. {error}")
         elif task.kind == "restore" and task.attempt > 1 and outages.is_outage(error):
-            own = outages.retry(
-                lambda: restorer.restore(_origin_of_run(task, task.run, volume, credentials)), _PATIENCE
-            )
+            own = outages.retry(lambda: restorer.restore(own_origin()), _PATIENCE)
         else:
             raise
     if own.save or not task.resume_from:
@@ -53,7 +52,7 @@ def restore(task: Task, volume: Volume) -> RestoreResult:
         place = f"the workspace's {workspace.checkpoints(run)}" + (f" or {task.to}/{run}" if task.to else "")
     else:
         origin, place = _origin_of_uri(run, volume, credentials), locations.redacted(run)
-    other = Restorer(volume, credentials, retention, ranks_folder, inherit=True).restore(origin)
+    other = Restorer(volume, credentials, restorer.retention, ranks_folder, inherit=True).restore(origin)
     if other.save is None:
         unusable = other.damaged or selection.reasons(selection.newest_first(series_of(origin.parts)))
         found = "".join(f"{problem.rstrip('.')}. " for problem in unusable[:3])
@@ -80,10 +79,7 @@ def origins_at(store: Store, credentials: Credentials) -> dict[str, Origin]:
         if store.uri.endswith(own):
             with suppress(MpiflowError):  # Add the rest of its save and its best, if we may read the parent.
                 around = CheckpointStore(open_store(store.uri.removesuffix(own) or "/", credentials))
-                parts = [
-                    *(part for part in around.refresh().parts() if part.stored and part.stored.store.uri != store.uri),
-                    one,
-                ]
+                parts[:0] = [part for part in around.refresh().parts() if part.uri != store.uri]
         return {"": Origin(parts, wanted=store.uri)}
     found = {}
     for folder, parts in CheckpointStore(store).refresh().by_folder().items():

@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import checkpoint_store
@@ -14,15 +16,13 @@ from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.layouts import TRAINER_STATE
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
-from mpiflow_initializers.checkpoints.saves.parts import Part
 from mpiflow_initializers.checkpoints.saves.retention import Retention
-from mpiflow_initializers.checkpoints.saves.save import Save, Series
-from mpiflow_initializers.checkpoints.saves.series import series_of
+from mpiflow_initializers.checkpoints.saves.save import Part, Save, Series
 from mpiflow_initializers.checkpoints.scan.file_formats import read_json_object
 from mpiflow_initializers.checkpoints.scan.inspection import best_of
 from mpiflow_initializers.checkpoints.scan.listing import list_folder, stats_of
 from mpiflow_initializers.checkpoints.upload.side_files import SideFiles
-from mpiflow_initializers.checkpoints.volume import Volume, recorded_facts, with_problem
+from mpiflow_initializers.checkpoints.volume import Volume, recorded_facts
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import Corrupt, MpiflowError, NotFound
 from mpiflow_initializers.mirrors.config import Mirrors
@@ -41,70 +41,53 @@ class Origin:
     """The URI or path of a part, to restore only its save."""
 
 
+class RestoreResult(NamedTuple):
+    save: Save | None
+    damaged: list[str]
+    """What was skipped or repaired, and why."""
+
+
 @dataclass
-class RestoreResult:
-    """`damaged` says what was skipped or repaired, and why."""
-
-    save: Save | None = None
-    damaged: list[str] = field(default_factory=list)
-
-
 class Restorer:
     """With `inherit`, the saves are another run's. `ranks_folder` is the volume's folder as the ranks see it."""
 
-    def __init__(
-        self,
-        volume: Volume,
-        credentials: Credentials,
-        retention: Retention,
-        ranks_folder: str,
-        *,
-        inherit: bool = False,
-    ) -> None:
-        self._volume, self._credentials, self._retention = volume, credentials, retention
-        self._ranks_folder, self._inherit = ranks_folder, inherit
-        self._damaged: list[str] = []
-        self._fetched = False
+    volume: Volume
+    credentials: Credentials
+    retention: Retention
+    ranks_folder: str
+    inherit: bool = False
+    _damaged: list[str] = field(default_factory=list, init=False)
+    _fetched: bool = field(default=False, init=False)
 
     def restore(self, origin: Origin) -> RestoreResult:
         """Restores the newest save that verifies, and what its framework expects beside it."""
-        with self._volume.journal.locked():
-            was_empty = origin.volume is not self._volume or not any(part.stats for part in origin.parts)
-            all_series, chosen = self._restore_newest(origin)
+        with self.volume.journal.locked():
+            was_empty = origin.volume is not self.volume or not any(part.stats for part in origin.parts)
+            restore_save = partial(self._restore_save, origin=origin)
+            all_series, chosen = selection.newest_verified(origin.parts, restore_save, origin.wanted)
             refill = (was_empty or self._fetched) and not origin.wanted
             if refill and origin.side_files:
                 self._restore_side_files(origin.side_files)
             if chosen:
                 self._restore_related(origin, all_series, chosen, refill)
-            shutil.rmtree(self._volume.journal.incoming, ignore_errors=True)
+            shutil.rmtree(self.volume.journal.incoming, ignore_errors=True)
         return RestoreResult(chosen, self._damaged)
 
-    def _restore_newest(self, origin: Origin) -> tuple[list[Series], Save | None]:
-        """Falls back to older saves until one verifies."""
-        parts = list(origin.parts)
-        while True:
-            all_series = series_of(parts)
-            chosen = _choose(all_series, origin.wanted)
-            if chosen is None or not (failure := self._restore_save(chosen, origin)):
-                return all_series, chosen
-            parts = with_problem(parts, *failure)
-
     def _restore_side_files(self, side_files: SideFiles) -> None:
-        folder = self._volume.folder
-        side_files.restore(folder, self._credentials, _is_best_pointer if self._inherit else lambda _: True)
-        if self._volume.journal.of_a_run and not self._inherit:
-            side_files.restore_output(folder.with_name("output"), self._credentials)
+        side_files.restore(self.volume.folder, self.credentials, _is_best_pointer if self.inherit else lambda _: True)
+        if self.volume.journal.of_a_run and not self.inherit:
+            side_files.restore_output(self.volume.outputs, self.credentials)
 
     def _restore_related(self, origin: Origin, all_series: list[Series], chosen: Save, refill: bool) -> None:
         """Restores the saves that belong beside `chosen`, and updates the pointer files."""
-        folder = self._volume.folder
+        folder = self.volume.folder
         listing, best = list_folder(folder), best_of(folder / chosen.head.path)
         named = pointer_files.named_best(folder, listing) | {best}
-        if origin.volume and self._inherit:
+        if origin.volume and self.inherit:
             named |= pointer_files.named_best(origin.volume.folder, list_folder(origin.volume.folder))
         paths = {part.path for part in chosen.parts}
         for save in self._related_saves(origin, all_series, chosen, named, refill):
-            if paths.isdisjoint(part.path for part in save.parts) and not (self._inherit and selection.is_export(save)):
+            if paths.isdisjoint(part.path for part in save.parts) and not (self.inherit and selection.is_export(save)):
                 paths |= {part.path for part in save.parts}
                 self._restore_save(save, origin)
         if self._fetched:
@@ -116,12 +99,12 @@ class Restorer:
         self, origin: Origin, all_series: list[Series], chosen: Save, named: set[str], refill: bool
     ) -> list[Save]:
         """The best saves, the other series' newest unless the script deleted them, and good copies of torn ones."""
-        saves = (Retention() if origin.wanted else self._retention).bests(all_series, [chosen], named)
+        saves = (Retention() if origin.wanted else self.retention).bests(all_series, [chosen], named)
         if not origin.wanted:
             removed = origin.side_files.removed_parts if origin.side_files else set()
-            beside = selection.to_restore(all_series, chosen, self._retention, everything=refill)
+            beside = selection.to_restore(all_series, chosen, self.retention, everything=refill)
             saves += [save for save in beside if save.head.name.best or save.head.path not in removed]
-        return saves + (_replacements(all_series) if origin.volume is self._volume else [])
+        return saves + (_replacements(all_series) if origin.volume is self.volume else [])
 
     def _restore_save(self, save: Save, origin: Origin) -> tuple[Part, str] | None:
         """On failure, returns the part that could not be fetched, and why."""
@@ -131,11 +114,11 @@ class Restorer:
                 if draft := self._fetch_part(part, origin):
                     fetched.append((part, draft))
             except (Corrupt, NotFound) as error:
-                where = part.stored.store.uri if part.stored else part.path
+                where = part.uri or part.path
                 note(f"Skipped {where}: {error}")
-                if part.stored or origin.volume is not self._volume:  # The resume task reports the volume's damage.
+                if part.stored or origin.volume is not self.volume:  # The resume task reports the volume's damage.
                     self._damaged.append(f"{where}: {error}")
-                if part.stored and not self._inherit:  # So that `keep` gives up no good save for this one.
+                if part.stored and not self.inherit:  # So that `keep` gives up no good save for this one.
                     with suppress(MpiflowError, OSError):
                         checkpoint_store.mark_damaged(part.stored, str(error))
                 return part, str(error)
@@ -146,12 +129,12 @@ class Restorer:
     def _fetch_part(self, part: Part, origin: Origin) -> Path | None:
         """Returns the folder that the part was fetched into, or None if a good copy is already in place."""
         # A part that is only in the store has a fixed draft, so that a retry continues its download.
-        draft = self._volume.journal.incoming / (os.urandom(4).hex() if part.stats else f"stored/{part.path}")
+        draft = self.volume.journal.incoming / (os.urandom(4).hex() if part.stats else f"stored/{part.path}")
         repaired = []
         if part.stats is not None and origin.volume:
             problem = origin.volume.damage(part)
             if not problem:
-                return None if origin.volume is self._volume else _copy(part, origin.volume, draft, self._volume)
+                return None if origin.volume is self.volume else _copy(part, origin.volume, draft, self.volume)
             if not part.stored:
                 raise Corrupt(problem)
             repaired = [f"{part.path} on the volume: {problem}"]
@@ -159,32 +142,32 @@ class Restorer:
         if problem := checkpoint_store.missing(part.stored.store, part.stored.manifest):
             raise Corrupt(problem)
         digest = part.stored.manifest.digest
-        stage.stage(f"{part.stored.store.uri}/", draft, digest=digest, credentials=self._credentials, mirrors=Mirrors())
+        stage.stage(f"{part.uri}/", draft, digest=digest, credentials=self.credentials, mirrors=Mirrors())
         shutil.rmtree(draft / files.OURS, ignore_errors=True)
         self._damaged += repaired
         return draft
 
     def _put_in_place(self, part: Part, save: Save, draft: Path) -> None:
-        fetched, target = draft if part.is_folder else draft / part.name.base, self._volume.folder / part.path
+        fetched, target = draft if part.is_folder else draft / part.name.base, self.volume.folder / part.path
         changed = part.is_folder and self._redirect_best(fetched, part)
         if written := part.facts.written:  # A framework may find its newest checkpoint by mtime.
             for name in part.sizes:
                 os.utime(draft / name, ns=(written, written))
         files.make_folder(target.parent)
         if os.path.lexists(target):
-            note(f"Moved the {part.path} that was in {self._volume.folder} to {self._volume.set_aside(part.path)}")
-        facts = replace(recorded_facts(part, save), inherited=self._inherit or part.facts.inherited)
-        uri = part.stored.store.uri if part.stored and not self._inherit else None
+            note(f"Moved the {part.path} that was in {self.volume.folder} to {self.volume.set_aside(part.path)}")
+        facts = replace(recorded_facts(part, save), inherited=self.inherit or part.facts.inherited)
+        uri = None if self.inherit else part.uri
         entry = Entry(stats_of(fetched), facts.commit, facts, None if changed else part.digests, uri)
-        self._volume.journal.record(part.path, entry)
+        self.volume.journal.record(part.path, entry)
         fetched.rename(target)
         self._fetched = True
-        note(f"Restored {part.path}" + (f" from {part.stored.store.uri}" if part.stored else ""))
+        note(f"Restored {part.path}" + (f" from {part.uri}" if part.stored else ""))
 
     def _redirect_best(self, folder: Path, part: Part) -> bool:
         """Rewrites Trainer's absolute path to its best checkpoint, which may be in another run. True if it did."""
         state = read_json_object(file := folder / TRAINER_STATE)
-        here = os.path.join(self._ranks_folder, part.name.parent, best_of(folder))
+        here = os.path.join(self.ranks_folder, part.name.parent, best_of(folder))
         old = state.get("best_model_checkpoint")
         if not (isinstance(old, str) and os.path.isabs(old)) or os.path.normpath(old) == here:
             return False
@@ -204,13 +187,6 @@ def _replacements(all_series: Sequence[Series]) -> list[Save]:
 
 def _is_best_pointer(path: str) -> bool:
     return path.rpartition("/")[2].lower() in ("best", "best.txt", "best_checkpoint", "best_checkpoint.txt")
-
-
-def _choose(all_series: Sequence[Series], wanted: str | None) -> Save | None:
-    if wanted is None:
-        return selection.resume_point(all_series)
-    saves: Iterable[Save] = (save for save in selection.newest_first(all_series) if save.whole)
-    return next((save for save in saves if any(part.is_at(wanted) for part in save.fresh)), None)
 
 
 def _copy(part: Part, source: Volume, draft: Path, target: Volume) -> Path:

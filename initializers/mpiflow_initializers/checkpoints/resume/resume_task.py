@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mpiflow_initializers import files, workspace
@@ -10,23 +11,25 @@ from mpiflow_initializers.checkpoints.collect import output
 from mpiflow_initializers.checkpoints.journal import Entry, Start
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
-from mpiflow_initializers.checkpoints.saves.parts import Part
-from mpiflow_initializers.checkpoints.saves.save import Save, Series
-from mpiflow_initializers.checkpoints.saves.series import series_of
+from mpiflow_initializers.checkpoints.saves.save import Part, Save, Series
 from mpiflow_initializers.checkpoints.scan import names
 from mpiflow_initializers.checkpoints.scan.listing import stats_of
-from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts, with_problem
+from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.progress import note, some
 from mpiflow_initializers.tasks.spec import Task
 
 
 def resume(task: Task, volume: Volume) -> str | None:
+    def find_damage(save: Save) -> tuple[Part, str] | None:
+        return next(((part, problem) for part in save.parts if (problem := volume.damage(part))), None)
+
     contents = volume.scan()
-    all_series, chosen = _choose(volume, contents)
+    all_series, chosen = selection.newest_verified(contents.parts, find_damage)
     if task.to and any(not save.whole for save in _passed_over(all_series, chosen)):
         _repair(task, volume)
-        all_series, chosen = _choose(volume, contents := volume.scan())
+        contents = volume.scan()
+        all_series, chosen = selection.newest_verified(contents.parts, find_damage)
     passed = _passed_over(all_series, chosen)
     reasons = selection.reasons(passed)
     moved = _set_aside(volume, all_series, chosen, passed)
@@ -34,32 +37,20 @@ def resume(task: Task, volume: Volume) -> str | None:
     if chosen:
         pointer_files.point_at(volume.folder, contents.listing, chosen)
 
-    outputs = Path(task.workspace, workspace.output(task.run))
     if chosen is None and not reasons:
         kept = sorted({*(part.path for part in contents.parts if not part.gone), *contents.listing.side_files})
         kept = [path for path in kept if not names.parse(path).is_log]
         reasons = [f"{some(kept)}: not recognised as a checkpoint"] if kept else []
-        if weights := sorted(filter(output.is_weights, stats_of(outputs))):
+        if weights := sorted(filter(output.is_weights, stats_of(volume.outputs))):
             reasons.append(f"{some(weights)}: saved in $MPIFLOW_OUTPUT, and not in $MPIFLOW_CHECKPOINTS")
 
     name = chosen.path if chosen else None
     file = Path(task.workspace, workspace.resume_file(task.run, task.attempt, task.incarnation))
     files.write_atomic(file, os.fsencode("".join(f"{line}\n" for line in (name or "", *task_result.shorten(reasons)))))
-    output.record_start(outputs)
+    output.record_start(volume)
     point = (True, chosen.step, chosen.written) if chosen and not chosen.inherited else (False, None, 0)
     volume.journal.record_start(Start(file.stat().st_mtime_ns, task.world_size, *point))
     return name
-
-
-def _choose(volume: Volume, contents: Contents) -> tuple[list[Series], Save | None]:
-    """The newest save that verifies."""
-    parts = contents.parts
-    while chosen := selection.resume_point(all_series := series_of(parts)):
-        damage = next(((part, problem) for part in chosen.parts if (problem := volume.damage(part))), None)
-        if damage is None:
-            break
-        parts = with_problem(parts, *damage)
-    return all_series, chosen
 
 
 def _repair(task: Task, volume: Volume) -> None:
@@ -102,9 +93,6 @@ def _set_aside(volume: Volume, all_series: list[Series], chosen: Save | None, pa
 def _record_saves(volume: Volume, contents: Contents, all_series: list[Series], moved: set[Part]) -> None:
     """Journals the parts that stay, so that they are not attributed to the next start."""
     for part, save in on_volume(selection.newest_first(all_series)):
-        entry = contents.entry_of(part)
-        if part not in moved and not save.problem and not (entry and entry.facts):
-            known = (entry.digests, entry.published, entry.given_up) if entry else (None, None, False)
-            volume.journal.record(
-                part.path, Entry(part.stats or {}, part.facts.commit, recorded_facts(part, save), *known)
-            )
+        entry = contents.entry_of(part) or Entry(part.stats or {})
+        if part not in moved and not save.problem and not entry.facts:
+            volume.journal.record(part.path, replace(entry, commit=part.facts.commit, facts=recorded_facts(part, save)))

@@ -6,8 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from mpiflow_initializers.checkpoints.layouts import MARKER, lacking_ranks
-from mpiflow_initializers.checkpoints.saves.parts import Part
-from mpiflow_initializers.checkpoints.saves.save import Save
+from mpiflow_initializers.checkpoints.saves.save import Part, Save
 from mpiflow_initializers.checkpoints.scan import names
 
 

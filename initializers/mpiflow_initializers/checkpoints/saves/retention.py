@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from mpiflow_initializers.checkpoints.saves.parts import Part
-from mpiflow_initializers.checkpoints.saves.save import Save, Series
+from mpiflow_initializers.checkpoints.saves.save import Part, Save, Series
 from mpiflow_initializers.progress import some
 from mpiflow_initializers.tasks.spec import Task
 

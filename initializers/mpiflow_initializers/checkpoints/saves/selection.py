@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from mpiflow_initializers.checkpoints.saves.retention import Retention
-from mpiflow_initializers.checkpoints.saves.save import Save, Series
+from mpiflow_initializers.checkpoints.saves.save import Part, Save, Series, with_problem
+from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.scan.names import Role
 
 _PRETRAINED = ("model.safetensors", "model-0", "pytorch_model", "adapter_model")
@@ -60,6 +61,21 @@ def resume_point(all_series: Sequence[Series]) -> Save | None:
     # Of two copies of one step, prefer the numbered one: `last.ckpt` will be overwritten.
     copies = (save for save in saves if save.key and save.step == saves[0].step and not saves[0].key)
     return next(copies, saves[0])
+
+
+def newest_verified(
+    parts: Sequence[Part], verify: Callable[[Save], tuple[Part, str] | None], wanted: str | None = None
+) -> tuple[list[Series], Save | None]:
+    """The resume point, or the save at `wanted`. Falls back to older saves while `verify` finds a damaged part."""
+    while True:
+        all_series = series_of(parts)
+        if wanted is None:
+            chosen = resume_point(all_series)
+        else:
+            chosen = next((save for save in newest_first(all_series) if save.whole and save.is_at(wanted)), None)
+        if chosen is None or not (damage := verify(chosen)):
+            return all_series, chosen
+        parts = with_problem(parts, *damage)
 
 
 def _is_ahead(best: Save, other: Save) -> bool:

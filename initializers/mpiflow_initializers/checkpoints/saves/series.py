@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise
 
 from mpiflow_initializers.checkpoints.saves.completeness import judge
-from mpiflow_initializers.checkpoints.saves.parts import Part
-from mpiflow_initializers.checkpoints.saves.save import Key, Save, Series
+from mpiflow_initializers.checkpoints.saves.save import Key, Part, Save, Series
 from mpiflow_initializers.checkpoints.scan.names import Role
 
 _HALF_SECOND = 500_000_000

@@ -42,6 +42,7 @@ def find_damage(path: Path, *, deep: bool = False) -> str | None:
         return None
     with path.open("rb") as file:
         start = file.read(_HEADER_BYTES)
+        file.seek(0)
         if not start:
             return "is empty" if path.suffix in (*WEIGHT_SUFFIXES, ".json") else None
         if start.startswith(_ZIP) or _ZIP.startswith(start):
@@ -71,13 +72,9 @@ def _checker(path: Path, start: bytes) -> Callable[[IO[bytes]], str | None] | No
         return _check_json
     if start[257:262] == b"ustar":
         return _check_tar
-    return (
-        _check_hdf5
-        if start.startswith(b"\x89HDF\r\n\x1a\n")
-        else _check_npy
-        if start.startswith(b"\x93NUMPY")
-        else None
-    )
+    if start.startswith(b"\x89HDF\r\n\x1a\n"):
+        return _check_hdf5
+    return _check_npy if start.startswith(b"\x93NUMPY") else None
 
 
 def _tail(file: IO[bytes], length: int) -> bytes:
@@ -95,7 +92,6 @@ def _check_tar(file: IO[bytes]) -> str | None:
 
 def _check_hdf5(file: IO[bytes]) -> str | None:
     """The superblock holds the address of the file's end: the third of its addresses."""
-    file.seek(0)
     block = file.read(128).ljust(128, b"\xff")
     width, first = (block[13], 24 + 4 * block[8]) if block[8] < 2 else (block[9], 12)
     end = int.from_bytes(block[first + 2 * width : first + 3 * width], "little")
@@ -103,7 +99,6 @@ def _check_hdf5(file: IO[bytes]) -> str | None:
 
 
 def _check_npy(file: IO[bytes]) -> str | None:
-    file.seek(0)
     header, newline, _ = file.read(4096)[10:].partition(b"\n")
     found = re.search(rb"'descr': '[<>|=]?[biufc](\d+)'.*'shape': \(([\d, ]*)\)", header)
     items = int(found[1]) * math.prod(map(int, re.findall(rb"\d+", found[2]))) if found else 0
@@ -111,7 +106,6 @@ def _check_npy(file: IO[bytes]) -> str | None:
 
 
 def _check_gzip(file: IO[bytes]) -> str | None:
-    file.seek(0)
     try:
         with gzip.open(file) as content:
             while content.read(1 << 20):

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from mpiflow_initializers.checkpoints import layouts
 from mpiflow_initializers.checkpoints.journal import Entry
-from mpiflow_initializers.checkpoints.saves.parts import Facts, FileStats, Part
+from mpiflow_initializers.checkpoints.saves.save import Facts, FileStats, Part
 from mpiflow_initializers.checkpoints.scan import file_formats, metrics, names, pickles
 from mpiflow_initializers.checkpoints.scan.listing import holds_state
 
 
-def inspect(path: str, folder: Path, stats: FileStats, facts: Facts, *, earlier: Entry | None, trusted: bool) -> Part:
+def inspect(
+    path: str, folder: Path, stats: FileStats, facts: Facts, *, earlier: Entry | None = None, trusted: bool = False
+) -> Part:
     """`earlier` is its journal entry from before its last change. A `trusted` part is known to have been finished."""
     written = max((time for _, time in stats.values()), default=0)
     if facts.layout != "file":

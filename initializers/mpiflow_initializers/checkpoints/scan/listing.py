@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mpiflow_initializers import files
 from mpiflow_initializers.checkpoints import layouts
-from mpiflow_initializers.checkpoints.saves.parts import FileStats
+from mpiflow_initializers.checkpoints.saves.save import FileStats
 from mpiflow_initializers.checkpoints.scan import names
 from mpiflow_initializers.checkpoints.scan.names import Name, Role
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mpiflow_initializers import files, manifest, workspace
+from mpiflow_initializers import files, manifest
 from mpiflow_initializers.checkpoints.checkpoint_store import CHECKPOINTS
 from mpiflow_initializers.checkpoints.scan.listing import Listing, stats_of
 from mpiflow_initializers.checkpoints.volume import Volume
@@ -55,9 +55,9 @@ def leftover_path(path: str) -> str:
     return f"{LEFTOVERS}/{CHECKPOINTS}/{path}"
 
 
-def leftovers(root: Path, run: str, volume: Volume, *, with_output: bool) -> dict[str, LocalFile]:
+def leftovers(volume: Volume, *, with_output: bool) -> dict[str, LocalFile]:
     """What was set aside, and the output of a run that has no model."""
-    folders = {"set-aside": volume.journal.aside} | ({"output": root / workspace.output(run)} if with_output else {})
+    folders = {"set-aside": volume.journal.aside} | ({"output": volume.outputs} if with_output else {})
     return {
         f"{LEFTOVERS}/{name}/{path}": LocalFile(folder / path, *stats)
         for name, folder in folders.items()
@@ -143,10 +143,8 @@ class SideFiles:
     def restore(self, folder: Path, credentials: Credentials, wanted: Callable[[str], bool]) -> None:
         """Downloads the side files, and recreates the links, that the folder lacks."""
         paths = (path for path, each in self.files.items() if not (each.removed or files.is_ours(path)))
-        self._download(
-            {path: folder / path for path in paths if wanted(path) and not path.endswith((".lock", ".pid"))},
-            credentials,
-        )
+        targets = {path: folder / path for path in paths if wanted(path) and not path.endswith((".lock", ".pid"))}
+        self._download(targets, credentials)
         for path, target in self.links.items():
             if target.startswith("/") and "/checkpoints/" in target:
                 target = os.path.relpath(target.partition("/checkpoints/")[2], os.path.dirname(path) or ".")
@@ -159,35 +157,31 @@ class SideFiles:
         """Downloads a failed run's output, if the workspace has lost it."""
         prefix = f"{LEFTOVERS}/output/"
         if not folder.exists():
-            self._download(
-                {path: folder / path.removeprefix(prefix) for path in self.files if path.startswith(prefix)},
-                credentials,
-            )
+            targets = {path: folder / path.removeprefix(prefix) for path in self.files if path.startswith(prefix)}
+            self._download(targets, credentials)
 
     def _download(self, targets: Mapping[str, Path], credentials: Credentials) -> None:
         def download(path: str) -> None:
-            each, target = self.files[path], targets[path]
             try:
-                self._fetch(path, target, credentials)
+                self._fetch(path, targets[path], credentials)
             except NotFound as error:
-                return note(f"Cannot restore {path}: {error}")
-            files.set_mode(target, files.PROGRAM_MODE if each.executable else files.FILE_MODE)
-            if manifest.sha256_of(target) == each.sha256:  # Otherwise the index is behind a newer upload.
-                os.utime(target, ns=(each.time, each.time))
-            return None
+                note(f"Cannot restore {path}: {error}")
 
-        ThreadPool().each(
-            download, [path for path, target in targets.items() if not os.path.lexists(target)], threads=8
-        )
+        absent = [path for path, target in targets.items() if not os.path.lexists(target)]
+        ThreadPool().each(download, absent, threads=8)
 
     def _fetch(self, path: str, target: Path, credentials: Credentials) -> None:
-        key = key_for(path)
-        if self.files[path].size <= _MAX_IN_MEMORY:
-            if blob := self.store.read(key):
-                return files.write_atomic(target, blob.data)
+        each, key = self.files[path], key_for(path)
+        if each.size > _MAX_IN_MEMORY:
+            draft = target.parent / files.OURS / target.name
+            stage.stage(f"{self.store.uri}/{key}", draft, credentials=credentials, mirrors=Mirrors())
+            (draft / key.rpartition("/")[2]).rename(target)
+            shutil.rmtree(draft, ignore_errors=True)
+            files.remove_empty_parents(draft, target.parent)
+        elif blob := self.store.read(key):
+            files.write_atomic(target, blob.data)
+        else:
             raise NotFound("it is no longer in the store.")
-        draft = target.parent / files.OURS / target.name
-        stage.stage(f"{self.store.uri}/{key}", draft, credentials=credentials, mirrors=Mirrors())
-        (draft / key.rpartition("/")[2]).rename(target)
-        shutil.rmtree(draft, ignore_errors=True)
-        return files.remove_empty_parents(draft, target.parent)
+        files.set_mode(target, files.PROGRAM_MODE if each.executable else files.FILE_MODE)
+        if manifest.sha256_of(target) == each.sha256:  # Otherwise the index is behind a newer upload.
+            os.utime(target, ns=(each.time, each.time))

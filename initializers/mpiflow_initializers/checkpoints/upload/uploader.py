@@ -8,13 +8,12 @@ from mpiflow_initializers.checkpoints.checkpoint_store import CheckpointStore
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
-from mpiflow_initializers.checkpoints.saves.parts import FileStats, Part
 from mpiflow_initializers.checkpoints.saves.retention import Retention
-from mpiflow_initializers.checkpoints.saves.save import Save, Series
+from mpiflow_initializers.checkpoints.saves.save import FileStats, Part, Save, Series, with_problem
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.upload.outages import is_outage
 from mpiflow_initializers.checkpoints.upload.side_files import LocalFile, SideFiles, key_for, leftover_path
-from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts, with_problem
+from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts
 from mpiflow_initializers.errors import BadInput, MpiflowError, SourceChanged
 from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.progress import note, size_text
@@ -66,7 +65,10 @@ class Uploader:
             all_series, given_up = self._upload_saves(contents, finished, named, done, errors)
             saves = selection.newest_first(all_series)
             done.skipped[:0] = selection.reasons(save for save in saves if save.head.stats is not None)
-            self._upload_side_files(contents, saves, given_up, settled, leftovers or {}, done)
+            sources = {**(leftovers or {}), **self._loose_files(contents, saves, given_up, settled)}
+            failures = [*self._side_files.upload(sources).items(), *contents.listing.unreadable.items()]
+            self._side_files.commit(contents.listing, (part.path for part in self._store.parts()))
+            done.unsaved = [f"{key_for(path)}: {why}" for path, why in failures]
             try:
                 self._apply_retention(all_series, named, done)
                 self._remove_abandoned_uploads(saves)
@@ -129,8 +131,7 @@ class Uploader:
                 return all_series, self._retention.given_up(all_series, lambda _: True, named)
 
     def _record(self, contents: Contents, part: Part, save: Save, *, given_up: bool) -> None:
-        uri = part.stored.store.uri if part.stored else None
-        entry = Entry(part.stats or {}, part.facts.commit, recorded_facts(part, save), part.digests, uri, given_up)
+        entry = Entry(part.stats or {}, part.facts.commit, recorded_facts(part, save), part.digests, part.uri, given_up)
         if contents.entry_of(part) != entry:
             self._volume.journal.record(part.path, entry)
             contents.entries[part.path] = entry
@@ -168,18 +169,12 @@ class Uploader:
         if not self._volume.unchanged(part):
             raise SourceChanged(f"{part.path} changed.")
 
-    def _upload_side_files(
-        self,
-        contents: Contents,
-        saves: Sequence[Save],
-        given_up: Collection[Part],
-        settled: Callable[[str], bool],
-        leftovers: Mapping[str, LocalFile],
-        done: UploadSummary,
-    ) -> None:
-        """The files of unfinished or damaged saves are uploaded too, as leftovers."""
-        folder, listing, sources = self._volume.folder, contents.listing, dict(leftovers)
-        for path, stats in listing.side_files.items():
+    def _loose_files(
+        self, contents: Contents, saves: Sequence[Save], given_up: Collection[Part], settled: Callable[[str], bool]
+    ) -> dict[str, LocalFile]:
+        """The side files to upload, and as leftovers the files of unfinished or damaged saves."""
+        folder, sources = self._volume.folder, {}
+        for path, stats in contents.listing.side_files.items():
             above = [path, *(path[:index] for index, letter in enumerate(path) if letter == "/")]
             if settled(path):
                 taken = any(place in self._store.places for place in above)  # Nothing published is overwritten.
@@ -189,9 +184,7 @@ class Uploader:
             waits = part.problem == _CHANGED or not settled(part.path)
             if save.problem and not (part.stored or waits or (part in given_up and entry and entry.given_up)):
                 sources |= {leftover_path(path): LocalFile(folder / path, *stats) for path, stats in part.files.items()}
-        failures = self._side_files.upload(sources)
-        self._side_files.commit(listing, (part.path for part in self._store.parts()))
-        done.unsaved += [f"{key_for(path)}: {why}" for path, why in (*failures.items(), *listing.unreadable.items())]
+        return sources
 
     def _apply_retention(self, all_series: Sequence[Series], named: Collection[str], done: UploadSummary) -> None:
         retention = self._retention

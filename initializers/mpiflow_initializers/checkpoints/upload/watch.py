@@ -9,8 +9,8 @@ from mpiflow_initializers import workspace
 from mpiflow_initializers.checkpoints.checkpoint_store import CHECKPOINTS, run_store
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.saves import selection
-from mpiflow_initializers.checkpoints.saves.parts import FileStats, Part
 from mpiflow_initializers.checkpoints.saves.retention import Retention
+from mpiflow_initializers.checkpoints.saves.save import FileStats, Part
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.upload import outages
 from mpiflow_initializers.checkpoints.upload.uploader import Uploader
