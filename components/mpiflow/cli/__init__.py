@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, convert, demo, doctor, metrics, models, runs, storage
+from mpiflow.cli import checkpoints, convert, doctor, metrics, models, runs, storage
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -35,7 +35,7 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    app.command()(demo.demo)
+    app.command()(runs.demo)
     app.command()(runs.run)
     app.command("list")(runs.list_runs)
     for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
