@@ -13,6 +13,7 @@ from mpiflow.job import MPIJob, Source
 from mpiflow.lifecycle import submission, tasks
 from mpiflow.lifecycle.reconcile import now
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
+from mpiflow.lifecycle.updates import cursor_for_retry
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record, run_name
 from mpiflow.model.status import RunStatus, StagedInput
@@ -72,8 +73,15 @@ class Client:
         """Give a failed or cancelled run a new attempt, which resumes from its checkpoints.
 
         Each override is like `resources.memory=64Gi`, and may change what a submit of the same key may change.
+        No pipeline owns the new attempt, and waiting shows only its lines.
         """
-        return self._launched(submission.retry(self.backend, run_id, overrides))
+        record = self.backend.load(run_id, fresh=True)
+        prepared = submission.prepare_retry(self.backend, record, overrides)
+        with self.backend.hold(run_id):
+            cursor = cursor_for_retry(self.backend, record)
+        run = self._launched(submission.submit(self.backend, prepared, record.key, None, None, {}))
+        run._first_cursor = cursor
+        return run
 
     def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
         """What `submit` would send for a new run."""

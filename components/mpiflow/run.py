@@ -43,6 +43,7 @@ class Run:
         self._backoff = Backoff(2, 30)
         self._outage_delay = 0.0
         self._only_reads = False
+        self._first_cursor = ""
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -75,7 +76,7 @@ class Run:
     def poll(self, cursor: str = "") -> Update:
         """One step, and the lines since `cursor`. An outage is a line, not an error."""
         try:
-            update = next_update(self._backend, self._step_or_read(), cursor)
+            update = next_update(self._backend, self._step_or_read(), cursor or self._first_cursor)
         except Unavailable as error:
             self._outage_delay = self._backoff.delay()
             stale = self._last.changed(history=self._last.history[:-1]) if self._last.phase.final else self._last
@@ -208,7 +209,7 @@ class Run:
         if not force and (why := (record := self.record()).uncollected):
             raise MpiflowError(
                 f"Run {self.id} has ended, but was not deleted: its workspace holds the only copy of results that "
-                f"were not collected ({why.rstrip('.')}). Once the store works, run {record.collect_command}. "
+                f"were not collected ({why.rstrip('.')}). Once the store works, run {record.command('collect')}. "
                 "To lose them, delete it with --force."
             )
         self._backend.delete(self.id)

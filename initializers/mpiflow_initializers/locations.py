@@ -1,8 +1,4 @@
-"""Parses the URIs of sources and destinations, including links pasted from a browser.
-
-To add a storage source: give it a location type in `Location`, its scheme in `parse` and `_FORMS`, and a `Source` in
-`sources.open_source`.
-"""
+"""Parses the URIs of sources and destinations, including links pasted from a browser."""
 
 import json
 import os

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -86,7 +87,7 @@ def test_a_second_submit_says_what_it_does_with_the_keys_run(job_file, tmp_path)
 
     again = mpiflow(*failing, code=1).stderr
     assert "gets another attempt" in again
-    assert again.rstrip().endswith("keeps the code that it first staged: after an edit, use a new key.")
+    assert again.rstrip().endswith("keeps the code that it first staged: after an edit, start a new run.")
 
     mpiflow(*failing[:-1], "new")
     assert "nothing new is started" in mpiflow(*failing[:-1], "new").stderr
@@ -185,12 +186,15 @@ def test_retry_resumes_a_failed_run_in_its_own_folder_with_ranks_that_follow_the
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
 
-    assert f"resume_from: {run}" in mpiflow("retry", run, "--set", "env.LR=2", code=2).stderr
+    assert mpiflow("retry", run, "--set", "env.LR=2", code=2).stderr.endswith("as a new run.\n")  # No checkpoint.
     done = mpiflow("retry", run, "--set", "resources.gpus=2", "-o", "json")
     result = json.loads(done.stdout)
 
     assert (result["run"], result["phase"], result["attempt"]) == (run, "Succeeded", 2)
     assert "[rank 1] world 2" in done.stderr
+    assert "world 1" not in done.stderr
+    assert "Failed" not in done.stderr
+    assert "not started" not in Path(mpiflow_json("report", run)["html"]).read_text()
     assert "nothing to retry" in mpiflow("retry", run, code=2).stderr
 
 
@@ -201,3 +205,18 @@ def test_retry_leaves_a_live_run_and_its_lease_alone(job_file, client):
     assert "cancel it and then retry" in mpiflow("retry", run.id, code=2).stderr
     assert all(map(alive, ranks))
     assert run.record().owner == "pipeline"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("stage", "."),
+        ("checkpoints", "restore", "."),
+        ("report", "a-run", "--to"),
+        ("demo",),
+        ("mirror", ".", "--to", "m", "--scratch"),
+    ],
+)
+def test_a_uri_is_never_taken_for_a_local_folder_to_write(job_file, tmp_path, words):
+    assert "Give a path on this machine" in mpiflow(*words, "s3://corpus/up", code=2).stderr
+    assert not (tmp_path / "s3:").exists()

@@ -206,7 +206,7 @@ def test_a_failure_reads_as_what_happened_the_evidence_what_is_safe_and_what_to_
         "  Evidence: pod sft-node-0-1: OOMKilled: at its 64Gi limit",
         "  Saved:    s3://ckpt/sft-abc/checkpoints/step-4000",
         "  Next:     Raise `resources.memory`, or use fewer data loader processes. Files in /dev/shm count towards it. "
-        "To go on from step-4000, run the job with `resume_from: sft-abc`.",
+        "To go on from step-4000, use `mpiflow retry sft-abc --local`, or a new job with `resume_from: sft-abc`.",
     ]
 
 

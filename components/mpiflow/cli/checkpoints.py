@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mpiflow.cli.common import Format, Local, Namespace, Output, client, note, show, table
+from mpiflow.cli.common import Format, Local, Namespace, Output, client, local_path, note, show, table
 from mpiflow.errors import BadInput, MpiflowError
 
 Store = Annotated[str, typer.Argument(metavar="URI", help="s3://bucket/prefix, or a folder.")]
@@ -81,7 +81,10 @@ def list_checkpoints(uri: Store, output: Output = Format.TEXT) -> None:
 
 def restore(
     uri: Store,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that training looks for checkpoints in.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(parser=local_path, metavar="DIR", help="The folder that training looks for checkpoints in."),
+    ],
     output: Output = Format.TEXT,
 ) -> None:
     """Fetch the newest checkpoint at URI that verifies, and its best, into DIR. Prints the path to load."""

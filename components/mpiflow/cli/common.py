@@ -1,9 +1,11 @@
 """What the commands share: options, the choice of a backend, and output."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -30,6 +32,13 @@ Namespace = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Change a field, such as workers=8.")
 ]
+
+
+def local_path(text: str) -> Path:
+    """Parses a path to write to. A URI would become a local folder named like `s3:`."""
+    if re.match(r"[\w+.-]+://", str(text)):
+        raise typer.BadParameter("This is a URI. Give a path on this machine.")
+    return Path(text)
 
 
 def client_for(job: "MPIJob", local: bool, namespace: str | None) -> "Client":

@@ -12,7 +12,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client, client_for, note, show, table
+from mpiflow.cli.common import (
+    Format,
+    Local,
+    Namespace,
+    Output,
+    Overrides,
+    client,
+    client_for,
+    local_path,
+    note,
+    show,
+    table,
+)
 from mpiflow.cli.waiting import progress, show_status, wait_and_show, watch_status
 from mpiflow.errors import BadInput, MpiflowError, RunNotFound
 
@@ -32,9 +44,9 @@ class StatusFormat(StrEnum):
 
 
 def demo(
-    folder: Annotated[Path, typer.Argument(help="Where to put the job file, its code and its data.")] = Path(
-        "mpiflow-demo"
-    ),
+    folder: Annotated[
+        Path, typer.Argument(parser=local_path, metavar="FOLDER", help="Where to put the job, its code and its data.")
+    ] = Path("mpiflow-demo"),
     output: Output = Format.TEXT,
 ) -> None:
     """Train a digit classifier on 2 MPI ranks on this machine, and keep its files as a starting point."""
@@ -81,15 +93,17 @@ def run(
 
 def retry(
     name: RunName,
-    overrides: Overrides = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="FIELD=VALUE", help="Change a resource or a limit, such as timeout=8h."),
+    ] = None,
     detach: Detach = False,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Start a failed or cancelled run again, from its checkpoints. --set can change its resources and limits."""
+    """Start a failed or cancelled run again, from its checkpoints. It keeps the code and data that it staged."""
     started = _client_of(name, local, namespace).retry(name, overrides or ())
-    note(f"{started.id} gets another attempt.{'' if detach else ' Its log follows, from the beginning.'}")
     _wait_or_detach(started, detach, output)
 
 
@@ -177,7 +191,10 @@ def logs(
 def report(
     name: RunName,
     to: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A .html or .md file; - prints Markdown. Default: both, as RUN.*")
+        Path | None,
+        typer.Option(
+            parser=local_path, metavar="FILE", help="A .html or .md file; - prints Markdown. Default: both, as RUN.*"
+        ),
     ] = None,
     local: Local = False,
     namespace: Namespace = None,
@@ -185,12 +202,12 @@ def report(
 ) -> None:
     """Write a run's report: one self-contained HTML page, and Markdown."""
     found = _find(name, local, namespace)
-    if to == "-":
+    if str(to) == "-":
         text = found.report_markdown()
         show(output, {"run": found.id, "markdown": text}, text)
         return
     written = {}
-    for path in [Path(to)] if to else [Path(f"{found.id}.html"), Path(f"{found.id}.md")]:
+    for path in [to] if to else [Path(f"{found.id}.html"), Path(f"{found.id}.md")]:
         kind = "markdown" if path.suffix.lower() in (".md", ".markdown") else "html"
         text = found.report_markdown() if kind == "markdown" else found.report_html()
         try:
@@ -222,7 +239,7 @@ def collect(
         raise BadInput(f"The job of {found.id} has no `checkpoints.to`. Give a store with --to.")
     if not found.record().phase.final:
         note(f"{found.id} has not ended yet. Waiting for it ...")
-    found.collect(to, secret=secret, on_log=note)
+    found.collect(to, secret=secret, on_log=lambda latest: note(f"Collecting ({latest})"))
     show_status(found.status(), output)
     if why := found.record().uncollected:
         raise MpiflowError(f"Some of its results are still only in the workspace: {why}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli.common import Format, Output, note, show
+from mpiflow.cli.common import Format, Output, local_path, note, show
 from mpiflow.errors import BadInput, MpiflowError
 
 Include = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Copy only files that match. May be repeated.")]
@@ -22,7 +22,7 @@ def stage(
     source: Annotated[
         str, typer.Argument(help="s3://, hf://, https://, pvc://, a path, or the file of a KFP artifact.")
     ],
-    dest: Annotated[Path, typer.Argument(help="The folder to fill.")],
+    dest: Annotated[Path, typer.Argument(parser=local_path, metavar="DEST", help="The folder to fill.")],
     mirrors: MirrorsFile = None,
     include: Include = None,
     exclude: Exclude = None,
@@ -65,7 +65,9 @@ def mirror(
     exclude: Exclude = None,
     secret: Secret = None,
     to_secret: Annotated[Path | None, typer.Option(metavar="DIR", help="The same, for the mirror.")] = None,
-    scratch: Annotated[Path | None, typer.Option(metavar="DIR", help="A temporary folder for uploads to S3.")] = None,
+    scratch: Annotated[
+        Path | None, typer.Option(parser=local_path, metavar="DIR", help="A temporary folder for uploads to S3.")
+    ] = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Copy sources into an internal bucket or a folder, for disconnected sites."""

@@ -1,4 +1,9 @@
-"""Every known cause of failure: its kind, its summary, its fix, and whether a restart may help."""
+"""Every known cause of failure: its kind, its summary, its fix, and whether a restart may help.
+
+To add a failure kind, define its `Cause` here. Then map its evidence to it: a line that a rank or mpirun prints in
+error_patterns.py, or a pod's, event's or Workload's reason in cluster.py. A test checks that docs/troubleshooting.md
+lists the kind.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -56,7 +61,7 @@ STAGING_FAILED = Cause(
 )
 STORE_UNREADABLE = replace(
     STAGING_FAILED,
-    summary="the checkpoints to start from could not be read",
+    summary="looking for checkpoints before the start failed",
     fix="Correct `checkpoints.to`, `checkpoints.secret` or `resume_from`, as the evidence says.",
 )
 STORE_UNREACHABLE = replace(

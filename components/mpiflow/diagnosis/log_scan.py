@@ -30,6 +30,7 @@ class LogScan:
     """In the order in which they were logged."""
     first_fault: tuple[Event, float] | None = None
     started: float | None = None
+    world_size: int | None = None
     stopping: bool = False
     mpirun_code: int | None = None
 
@@ -49,6 +50,7 @@ class LogScan:
         rank, code = event.number("rank"), event.number("code")
         if event.name == "start" and rank is not None:
             self.hosts[rank] = event.fields.get("host", "")
+            self.world_size = event.number("size")
             self.started = time if self.started is None else self.started
         elif event.name == "exit" and rank is not None and code is not None and not self.stopping:
             self.exits.setdefault(rank, Exit(rank, code, time))

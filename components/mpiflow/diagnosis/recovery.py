@@ -35,10 +35,10 @@ def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
     """Adds the last safe checkpoint, and how to resume from it. Idempotent."""
     checkpoint = record.collection.checkpoint
     if diagnosis.kind == COLLECT_FAILED.kind:
-        advice = f"The results are still in the workspace; {record.collect_command} then finishes the collection."
+        advice = f"The results are still in the workspace; {record.command('collect')} then finishes the collection."
     elif checkpoint:
         name = checkpoint.rstrip("/").rpartition("/")[2]
-        advice = f"To go on from {name}, run the job with `resume_from: {record.id}`."
+        advice = f"To go on from {name}, use {record.command('retry')}, or a new job with `resume_from: {record.id}`."
     elif record.uncollected:
         advice = f"Its checkpoints are still in the workspace; to go on, run the job with `resume_from: {record.id}`."
     elif not record.ever_launched or record.job.manifest:
@@ -48,7 +48,9 @@ def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:
     else:
         advice = "This run left no complete checkpoint, so the next starts from the beginning."
     if _repeats_on_same_inputs(diagnosis, record):
-        advice += f" This key keeps the {', '.join(record.inputs)} that it first staged: after an edit, use a new key."
+        advice += (
+            f" This run keeps the {', '.join(record.inputs)} that it first staged: after an edit, start a new run."
+        )
     next_step = f"{_ADVICE.sub('', diagnosis.next_step)} {advice}".strip()
     return diagnosis.model_copy(update={"checkpoint": checkpoint, "next_step": next_step})
 

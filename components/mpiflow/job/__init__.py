@@ -1,8 +1,4 @@
-"""The job: its fields, and loading it from files, overrides and run forms.
-
-To add a field, declare it with a docstring on `MPIJob` in spec.py, or on its section in sections.py, with a type from
-field_types.py. Then add it to docs/job.md and tests/job/everything.yaml, and run `make compiled` to update the schema.
-"""
+"""The job: its fields, and loading it from files, overrides and run forms."""
 
 from mpiflow.job.form import from_form, parse_source
 from mpiflow.job.sections import (

@@ -1,4 +1,8 @@
-"""The job: what to run, on how many workers, with which data."""
+"""The job: what to run, on how many workers, with which data.
+
+To add a field, declare it with a docstring on `MPIJob`, or on its section in sections.py, with a type from
+field_types.py. Then add it to docs/job.md and tests/job/everything.yaml, and run `make compiled` to update the schema.
+"""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping

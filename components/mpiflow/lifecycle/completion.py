@@ -55,7 +55,7 @@ def collection_incomplete(record: Record, error: str) -> Record:
     if not record.job.checkpoints.to:
         return record.with_warning(f"Not all of the run's results were collected: {error}")
     warning = f"{NOT_COLLECTED} in full, and are still in the workspace: {error.rstrip('.')}."
-    return record.changed(collect_error=error).with_warning(f"{warning} {record.collect_command} tries again.")
+    return record.changed(collect_error=error).with_warning(f"{warning} {record.command('collect')} tries again.")
 
 
 def after_late_collection(record: Record, now: datetime) -> Record:

@@ -219,32 +219,29 @@ class Reconciler:
 
     def _collect(self, record: Record) -> Record:
         attempt = record.attempt
-        if record.ever_launched and not attempt.announced and self._backend.can_run_tasks(record.job):
-            name = f"collect{attempt.collect_failures or ''}"
-            try:
-                state = self._task(record, name, tasks.collect(record, record.job.checkpoints))
-            except BadInput as error:
-                return self._finish(completion.collection_failed(record, str(error), now()))
-            if state.result is None:
-                failure = upload_status.failure_in(state.detail)
-                if not (failure and record.cancel is not None):
-                    progress_line = "the store is failing" if failure else state.detail
-                    return completion.to_collecting(
-                        upload_status.with_upload_state(record, state.detail, now()), progress_line
-                    )
-                record = completion.collection_failed(record, failure, now())  # Whoever cancelled is waiting.
-            elif state.result.error is None:
-                record = tasks.with_collection(record, self._backend, state.result.value)
-                if failure := state.result.value.get("error"):
-                    record = completion.collection_failed(record, failure, now())
-            elif state.result.bad_input or attempt.collect_failures + 1 >= COLLECT_TRIES:
-                record = completion.collection_failed(record, state.result.error, now())
-            else:
-                return record.with_attempt(collect_failures=attempt.collect_failures + 1)
-        return self._finish(record)
+        if not record.ever_launched or attempt.announced or not self._backend.can_run_tasks(record.job):
+            return self._finish(record)
+        name = f"collect{attempt.collect_failures or ''}"
+        try:
+            state = self._task(record, name, tasks.collect(record, record.job.checkpoints))
+        except BadInput as refusal:
+            return self._finish(record, collect_error=str(refusal))
+        if (result := state.result) is None:
+            failure = upload_status.failure_in(state.detail)
+            if failure and record.cancel is not None:  # Whoever cancelled is waiting.
+                return self._finish(record, collect_error=failure)
+            record = upload_status.with_upload_state(record, state.detail, now())
+            return completion.to_collecting(record, "the store is failing" if failure else state.detail)
+        if result.error is None:
+            return self._finish(tasks.with_collection(record, self._backend, result.value), result.value.get("error"))
+        if result.bad_input or attempt.collect_failures + 1 >= COLLECT_TRIES:
+            return self._finish(record, collect_error=result.error)
+        return record.with_attempt(collect_failures=attempt.collect_failures + 1)
 
-    def _finish(self, record: Record) -> Record:
+    def _finish(self, record: Record, collect_error: str | None = None) -> Record:
         """One client claims the webhook. If it dies before the run is marked over, another posts it again."""
+        if collect_error:
+            record = completion.collection_failed(record, collect_error, now())
         number, claimed = record.attempt.number, record.attempt.announced
         if record.job.webhook and number not in self._webhook_warnings:
             if claimed and now() - claimed < WEBHOOK_TIMEOUT:

@@ -60,9 +60,8 @@ def new_record(prepared: Prepared, key: str | None, now: datetime) -> Record:
     )
 
 
-def retry(backend: Backend, run: str, overrides: Iterable[str]) -> Record:
-    """Submit a failed or cancelled run's own job under its own key. No pipeline owns the new attempt."""
-    record = backend.load(run, fresh=True)
+def prepare_retry(backend: Backend, record: Record, overrides: Iterable[str]) -> Prepared:
+    """The job to submit under the run's own key. Raises unless that gives the run a new attempt."""
     job = record.job
     if not job.manifest and job.slots_per_worker == (job.resources.gpus or 1):
         job = job.merged({"slots_per_worker": None})  # A stored job has it filled in, but it must follow the GPUs.
@@ -71,7 +70,7 @@ def retry(backend: Backend, run: str, overrides: Iterable[str]) -> Record:
     prepared = backend.prepare(job)
     if folder := record.context.get("cwd"):  # A local job with no `code` works in the folder it was submitted from.
         prepared = replace(prepared, context=prepared.context | {"cwd": folder})
-    return submit(backend, prepared, record.key, None, None, {})
+    return prepared
 
 
 def _check_retry(record: Record, job: MPIJob) -> None:
@@ -80,7 +79,7 @@ def _check_retry(record: Record, job: MPIJob) -> None:
     if not _may_retry(record) and not _is_stopping(record):
         raise BadInput(f"Run {record.id} is still {record.phase}. Wait for it, or cancel it and then retry.")
     if fixed := _fixed_changes(record, job):
-        resume = "" if job.manifest else f" with `resume_from: {record.id}`"
+        resume = f", with `resume_from: {record.id}` to go on from this one" if record.collection.checkpoint else ""
         raise KeyConflict(
             f"A retry cannot change {', '.join(fixed)}, only: {', '.join(MAY_CHANGE)}. "
             f"Submit the changed job as a new run{resume}."
@@ -115,7 +114,8 @@ def _check_changes(record: Record, job: MPIJob) -> None:
     changes, fixed = record.job.differences(job), _fixed_changes(record, job)
     taken = f"The key {record.key!r} belongs to run {record.id} ({record.phase}), whose job differs in"
     if fixed:
-        resume = "" if job.manifest else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
+        has_none = job.manifest or (record.phase.final and not record.collection.checkpoint and not record.uncollected)
+        resume = "" if has_none else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
         raise KeyConflict(f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job{resume}.")
     if changes and not _may_retry(record) and not _is_stopping(record):
         advice = "Use a new key" if record.phase.final else "Cancel the run and submit again, or use a new key"
@@ -135,7 +135,7 @@ def _resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
         attempt = attempt.model_copy(update={"step": "collecting", "outcome": "succeeded"})
         detail += "; the training is done, so only collecting is repeated"
     elif record.inputs:
-        detail += f"; it keeps the {', '.join(record.inputs)} that it staged before (a new key stages afresh)"
+        detail += f"; it keeps the {', '.join(record.inputs)} that it staged before (a new run stages afresh)"
     return record.changed(
         job=prepared.job,
         context=prepared.context,

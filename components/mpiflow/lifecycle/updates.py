@@ -43,6 +43,11 @@ class _Cursor(NamedTuple):
         return cls(float(change), int(warnings), int(detail), float(printed), log)
 
 
+def cursor_for_retry(backend: Backend, record: Record) -> str:
+    """Skips the attempts so far. A new attempt starts with no warnings, so none is skipped."""
+    return str(_Cursor.parse(next_update(backend, record, "").cursor)._replace(warnings=0))
+
+
 def next_update(backend: Backend, record: Record, cursor: str) -> Update:
     at = _Cursor.parse(cursor)
     found = list(islice(backend.logs(record, at.log), None if record.phase.final else LINES_PER_UPDATE))

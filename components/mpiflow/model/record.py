@@ -179,10 +179,10 @@ class Record(Data, frozen=True, extra="allow"):
             return self.collect_error or self.diagnosis.summary
         return self.collect_error or next((text for text in self.warnings if text.startswith(NOT_COLLECTED)), None)
 
-    @property
-    def collect_command(self) -> str:
+    def command(self, verb: str) -> str:
+        """A command line for this run, as messages quote it."""
         namespace = self.context.get("namespace")
-        return f"`mpiflow collect {self.id} {f'-n {namespace}' if namespace else '--local'}`"
+        return f"`mpiflow {verb} {self.id} {f'-n {namespace}' if namespace else '--local'}`"
 
     def changed(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)

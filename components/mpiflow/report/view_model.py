@@ -154,7 +154,7 @@ class ViewModel:
                 return "not started"
             return "stopped" if attempt.outcome else "running"
 
-        slots = job.slots_per_worker
+        slots = (scan.world_size or 0) // job.workers or job.slots_per_worker  # A retry may have changed the job's.
         return [
             Worker(
                 worker.index,

@@ -79,7 +79,7 @@ def _prepare_model(
     named = pointer_files.named_best(volume.folder, contents.listing)
     best = Retention.of(task).bests(series, [newest] if newest else [], named)
     if taken := final_model.link_into_output(volume, contents, series, best):
-        result["note"] = f"The model is {some(taken)}, from among the checkpoints."
+        result["note"] = f"The model is {some(taken)}, which was saved beside the checkpoints."
     elif newest and (names := list(stats_of(volume.outputs))) and all(map(output.is_side_file, names)):
         warnings.append(
             f"The run left no model: only {some(names)} in $MPIFLOW_OUTPUT, and none beside its checkpoints."
