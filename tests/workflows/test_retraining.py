@@ -165,7 +165,7 @@ def test_scoring_that_fails_is_stopped_or_gives_nan_promotes_nothing(client, pla
 
     with pytest.raises(SystemExit):
         retraining.score(client, plan(score_command="sleep 600"), run.id, on_log=stopped)
-    until(lambda: client.list()[0].phase == "Cancelled", "the scoring job to end with its waiter")
+    until(lambda: client.list()[0].phase == "Cancelled", "the scoring job to end with its client")
 
     silly = plan(score_command="""echo '{"points": NaN}'""", compare_with_base=False)
     scores = retraining.score(client, silly, run.id)
