@@ -85,8 +85,8 @@ def test_cleaning_up_after_a_terminated_step_cancels_its_job_and_reports_on_it(c
     step = start(run_mpi_job, 0, job=job)
     step.read_until("[rank 0] training")
     step.end(by=signal.SIGTERM)
+    until(lambda: client.list()[0].phase == "Running", "the driver to record the start")
     [left] = client.list()
-    assert left.phase == "Running"
 
     collect = start(collect_checkpoints, run=left.run, clean_up=True)
 
