@@ -5,6 +5,7 @@ import os
 import pytest
 
 from cluster.harness.spaces import Cluster
+from support.cluster_runs import NO_WORKSPACE
 from support.needs import missing
 
 
@@ -25,3 +26,9 @@ def cluster():
 @pytest.fixture(scope="session")
 def space(cluster):
     return cluster.new_space()
+
+
+@pytest.fixture(scope="module")
+def bare(cluster):
+    """A namespace with no workspace, shared by a module's tests."""
+    return cluster.new_space(config=NO_WORKSPACE)

@@ -12,7 +12,6 @@ from support.api_proxy import EXPIRED, ApiProxy
 from support.cluster_runs import (
     FOR_EVER,
     NO_NODE,
-    NO_WORKSPACE,
     PATIENCE,
     drive_until,
     drive_until_printed,
@@ -26,11 +25,6 @@ from support.waiting import until
 
 ALWAYS = float("inf")
 DENIED = 'forbidden: User "someone" cannot list resource'
-
-
-@pytest.fixture(scope="module")
-def bare(cluster):
-    return cluster.new_space(config=NO_WORKSPACE)
 
 
 @pytest.mark.thorough

@@ -7,7 +7,6 @@ import pytest
 from mpiflow import BadInput, InvalidJob, MPIJob
 from support.cluster_runs import (
     FOR_EVER,
-    NO_WORKSPACE,
     PATIENCE,
     drive_until_printed,
     mpiflow,
@@ -25,11 +24,6 @@ def core(kind, name, **spec):
 
 def said(checks, state):
     return "\n".join(f"{check.name}: {check}" for check in checks if check.state == state)
-
-
-@pytest.fixture(scope="module")
-def bare(cluster):
-    return cluster.new_space(config=NO_WORKSPACE)
 
 
 @side_by_side

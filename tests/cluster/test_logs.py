@@ -22,11 +22,6 @@ from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
 
-@pytest.fixture(scope="module")
-def bare(cluster):
-    return cluster.new_space(config=NO_WORKSPACE)
-
-
 @pytest.mark.thorough
 @side_by_side
 def test_a_new_client_does_not_take_a_rotated_log_for_a_stall(bare):

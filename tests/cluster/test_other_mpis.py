@@ -15,11 +15,6 @@ REPORT = """
 """
 
 
-@pytest.fixture(scope="module")
-def bare(cluster):
-    return cluster.new_space(config=NO_WORKSPACE)
-
-
 @pytest.mark.parametrize(("image", "library"), [("mpich", "MPICH"), ("intel", "Intel")])
 @side_by_side
 def test_ranks_spread_over_the_workers_and_get_their_environment(bare, image, library):

@@ -30,11 +30,6 @@ from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
 
-@pytest.fixture(scope="module")
-def bare(cluster):
-    return cluster.new_space(config=NO_WORKSPACE)
-
-
 @pytest.mark.thorough
 @side_by_side
 def test_the_demo_is_staged_from_the_store_trained_across_pods_and_collected(space, tmp_path):

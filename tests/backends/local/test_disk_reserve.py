@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from support.needs import missing
+from support.small_disk import with_small_disk
 
 SCRIPT = """
 import subprocess
@@ -20,11 +20,9 @@ print(has_room(disk), reserve.is_disk_full(disk))
 
 
 def test_a_disk_is_still_full_when_its_only_free_space_came_from_the_reserve(tmp_path):
-    if sys.platform != "linux" or subprocess.run(["unshare", "-rm", "true"]).returncode:
-        missing("a mount namespace, for a small file system")
-    (tmp_path / "disk").mkdir()
-    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m tmpfs disk && exec "$@"', "sh"]
 
-    said = subprocess.check_output([*mounted, sys.executable, "-c", SCRIPT], cwd=tmp_path, text=True)
+    command = with_small_disk(tmp_path, sys.executable, "-c", SCRIPT)
+
+    said = subprocess.check_output(command, cwd=tmp_path, text=True)
 
     assert said.split() == ["False", "True", "True"]

@@ -14,7 +14,7 @@ import pytest
 from mpiflow import JobFailed, MPIJob, Phase
 from mpiflow.errors import InvalidJob
 from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, printed, python_job, rank_processes
-from support.needs import missing
+from support.small_disk import with_small_disk
 from support.waiting import until
 
 
@@ -116,8 +116,6 @@ def test_more_ranks_than_one_machine_can_start_are_refused(client):
 
 
 def test_on_a_full_disk_runs_are_explained_cancelled_deleted_and_pruned(tmp_path):
-    if sys.platform != "linux" or subprocess.run(["unshare", "-rm", "true"]).returncode:
-        missing("a mount namespace, for a small file system")
     script = f"""
         import json, os, subprocess, time
         from mpiflow import Client, MPIJob
@@ -145,10 +143,8 @@ def test_on_a_full_disk_runs_are_explained_cancelled_deleted_and_pruned(tmp_path
             for status in client.list():
                 client.get(status.run).cancel()
     """
-    (tmp_path / "disk").mkdir()
-    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=8m tmpfs disk && exec "$@"', "sh"]
     env = {**os.environ, "MPIFLOW_HOME": str(tmp_path / "disk/home")}
-    command = [*mounted, sys.executable, "-c", textwrap.dedent(script)]
+    command = with_small_disk(tmp_path, sys.executable, "-c", textwrap.dedent(script))
 
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
 

@@ -7,7 +7,6 @@ from cluster.test_api_faults import (  # noqa: F401
     test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_attempt,
 )
 from cluster.test_running import (  # noqa: F401
-    bare,
     test_a_client_that_is_killed_and_started_again_adopts_its_job,
     test_cancelling_gives_the_ranks_their_grace_period_and_leaves_only_the_record,
 )
