@@ -33,6 +33,10 @@ class Unavailable(MpiflowError):
     """The backend did not answer. A waiting client backs off and tries again."""
 
 
+class NoController(MpiflowError):
+    """No controller is alive to drive the namespace's runs."""
+
+
 class WaitTimeout(MpiflowError, TimeoutError):
     """The caller's time to wait ran out. The run goes on."""
 

@@ -151,6 +151,10 @@ class Record(Data, frozen=True, extra="allow"):
             raise MpiflowError(f"The run {run} was written by a later release of mpiflow. Upgrade mpiflow to read it.")
         raise MpiflowError(f"The record of the run {run} is damaged. {remedy}")
 
+    def to_json(self) -> str:
+        """The record as a backend stores it."""
+        return self.model_dump_json()
+
     @property
     def phase(self) -> Phase:
         return self.history[-1].phase
