@@ -15,6 +15,8 @@ R = TypeVar("R")
 class Transient(MpiflowError):
     """A fault that may pass. `patience` is how many seconds to keep trying, and `after` the server's Retry-After."""
 
+    code = "unavailable"
+
     def __init__(self, message: str, patience: float, after: float = 0) -> None:
         super().__init__(message)
         self.patience, self.after = patience, after

@@ -141,6 +141,29 @@ def test_bad_input_exits_2_and_says_what_to_do(job_file, arguments, words):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "code", "fields"),
+    [
+        (
+            "run job.yaml --local --set workers=0 --set resources.gpu=1 -o json",
+            "invalid-job",
+            ["workers", "resources.gpu"],
+        ),
+        ("status absent --local --output=json", "run-not-found", []),
+        ("run job.yaml -ojson", "no-cluster", []),
+        ("logs a-run --no-such-option --output json", "bad-input", []),
+    ],
+)
+def test_with_json_output_an_error_is_the_one_document(job_file, arguments, code, fields):
+    job_file("pass", image="train:1")
+
+    done = mpiflow(*arguments.split(), code=2)
+
+    error = json.loads(done.stdout)["error"]
+    assert (error["code"], [problem["field"] for problem in error["problems"]]) == (code, fields)
+    assert error["message"] in done.stderr
+
+
+@pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
         ("from mpiflow import *", {"kfp", "airflow", "kubernetes", "boto3"}),

@@ -1,11 +1,12 @@
 """The command line. Commands import the core only when they run, so that `--help` is quick."""
 
 import sys
+from itertools import pairwise
 from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, convert, doctor, metrics, models, runs, storage
+from mpiflow.cli import checkpoints, common, convert, doctor, metrics, models, runs, storage
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -56,4 +57,17 @@ def main() -> None:
         build()(prog_name="mpiflow")
     except MpiflowError as error:
         print(f"mpiflow: {error}", file=sys.stderr)
+        _show_error(error)
         sys.exit(2 if isinstance(error, BadInput) else 1)
+    except SystemExit as stop:
+        if explain := getattr(stop.__context__, "format_message", None):  # Typer has reported a wrong argument.
+            _show_error(BadInput(explain()))
+        raise
+
+
+def _show_error(error: MpiflowError) -> None:
+    """Reads the arguments itself, because the error may be that they could not be parsed."""
+    words = sys.argv[1:]
+    asked = {("-o", "json"), ("--output", "json")} & set(pairwise(words)) or {"-ojson", "--output=json"} & set(words)
+    if asked and not common.documents_shown:
+        common.show(common.Format.JSON, {"error": error.to_dict()}, "")

@@ -56,10 +56,16 @@ def client(local: bool, namespace: str | None) -> "Client":
     return Client.local() if local else Client.kubernetes(namespace)
 
 
+documents_shown = 0
+"""With `-o json` a command prints one document, so an error that follows it goes only to stderr."""
+
+
 def show(output: Format, document: Any, text: str) -> None:
     """The command's result: `document` for programs, `text` for people."""
+    global documents_shown
     if output == Format.JSON:
         print(json.dumps(document, indent=2, allow_nan=False))
+        documents_shown += 1
     elif text:
         print(text)
 

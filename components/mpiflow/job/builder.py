@@ -8,9 +8,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import ValidationError
 
-from mpiflow.errors import InvalidJob
 from mpiflow.job import field_types, uris, user_manifest, yaml_document, yaml_nodes
-from mpiflow.job.problems import FieldPath, Position, Problem, explain, invalid_job, position_of, section_at
+from mpiflow.job.problems import FieldPath, Mistake, Position, explain, invalid_job, position_of, section_at
 from mpiflow.job.sections import Section, Source, Topology, Webhook
 from mpiflow.job.units import quoted
 from mpiflow.job.yaml_document import Document
@@ -30,7 +29,7 @@ class Builder(Generic[Job]):
         self._model = model
         self._data: dict[str, Any] = {}
         self._positions: dict[FieldPath, Position] = {}
-        self._problems: list[Problem] = []
+        self._problems: list[Mistake] = []
 
     def add_file(self, path: Path) -> Self:
         return self.add_text(yaml_nodes.read_file(path), str(path), path.parent)
@@ -50,7 +49,7 @@ class Builder(Generic[Job]):
         key, equals, text = setting.partition("=")
         key = key.strip()
         if not equals or not key:
-            self._problems.append(Problem(Position("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
+            self._problems.append(Mistake(Position("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
             return self
         if not yaml_document.is_verbatim(self._path(key)):
             if text.strip() in yaml_nodes.NULLS:
@@ -92,7 +91,7 @@ class Builder(Generic[Job]):
         except ValidationError as error:
             raise invalid_job([*self._problems, *explain(error, self._model, self._positions)]) from None
         mistakes = [
-            Problem(position_of(mistake[0], self._positions), *mistake)
+            Mistake(position_of(mistake[0], self._positions), *mistake)
             for mistake in job.mistakes()
             if mistake not in tolerated
         ]
@@ -132,7 +131,7 @@ class Builder(Generic[Job]):
             return new
         if isinstance(old, list | tuple) and any(str(key).split(".")[0].isdigit() for key in new):
             message = "One item of a list cannot be set. Give the whole list, as in [a, b]."
-            self._problems.append(Problem(self._positions.get(path, Position()), path, message))
+            self._problems.append(Mistake(self._positions.get(path, Position()), path, message))
             return old
         result = dict(old) if isinstance(old, dict) and kind not in _ONE_CHOICE else {}
         for key, value in new.items():
@@ -160,6 +159,6 @@ def _expand_shorthand(value: Any, path: FieldPath, kind: type | None) -> Any:
 
 def _paths(value: Any, path: FieldPath) -> list[FieldPath]:
     if len(path) > yaml_nodes.MAX_DEPTH:
-        raise InvalidJob(f"{path[0]}: This is nested over the limit of {yaml_nodes.MAX_DEPTH} levels.")
+        raise Position().error(f"This is nested over the limit of {yaml_nodes.MAX_DEPTH} levels.", path[:1])
     inner = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
     return [path, *(below for key, child in inner for below in _paths(child, (*path, key)))]

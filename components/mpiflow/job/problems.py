@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from mpiflow.errors import InvalidJob
+from mpiflow.errors import InvalidJob, Problem
 from mpiflow.job.units import quoted
 
 FieldPath = tuple[str | int, ...]
@@ -52,10 +52,12 @@ class Position(NamedTuple):
         return f"{self.origin}:{self.line}" if self.line else self.origin
 
     def error(self, message: str, field: FieldPath = ()) -> InvalidJob:
-        return InvalidJob(str(Problem(self, field, message)))
+        return invalid_job([Mistake(self, field, message)])
 
 
-class Problem(NamedTuple):
+class Mistake(NamedTuple):
+    """A problem, and where it was written."""
+
     position: Position
     field: FieldPath
     message: str
@@ -63,23 +65,28 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         return ": ".join(filter(None, (str(self.position), dotted(self.field), self.message)))
 
+    def problem(self) -> Problem:
+        """With no field, only the position says where the problem is."""
+        return Problem(dotted(self.field), self.message if self.field else str(self))
+
 
 def dotted(path: FieldPath) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{_printable(step)}" for step in path)
     return "".join(steps).removeprefix(".")
 
 
-def invalid_job(problems: Iterable[Problem]) -> InvalidJob:
-    lines = list(dict.fromkeys(map(str, sorted(problems, key=lambda problem: problem.position))))
-    if len(lines) == 1:
-        return InvalidJob(lines[0])
-    rest = [f"and {len(lines) - _MAX_SHOWN} more."] if len(lines) > _MAX_SHOWN else []
-    return InvalidJob("\n  ".join([f"The job has {len(lines)} problems:", *lines[:_MAX_SHOWN], *rest]))
+def invalid_job(mistakes: Iterable[Mistake]) -> InvalidJob:
+    problems = {str(mistake): mistake.problem() for mistake in sorted(mistakes, key=lambda mistake: mistake.position)}
+    lines = list(problems)[:_MAX_SHOWN]
+    if len(problems) > 1:
+        rest = [f"and {len(problems) - _MAX_SHOWN} more."] if len(problems) > _MAX_SHOWN else []
+        lines = [f"The job has {len(problems)} problems:", *lines, *rest]
+    return InvalidJob("\n  ".join(lines), problems=problems.values())
 
 
 def explain(
     error: ValidationError, model: type[BaseModel], positions: Mapping[FieldPath, Position]
-) -> Iterator[Problem]:
+) -> Iterator[Mistake]:
     """One problem for each of pydantic's errors, except those that are caused by another."""
     details = [detail for detail in error.errors() if detail["type"] != "default_factory_not_called"]
     unknown = [detail["loc"] for detail in details if detail["type"] in _UNKNOWN]
@@ -89,7 +96,7 @@ def explain(
         path = tuple(step for step in detail["loc"] if step != "[key]")
         if detail["type"] != "missing" or path not in misspelt:
             message = "Unknown key." if path in without_suggestion else _message(detail, model, path)
-            yield Problem(position_of(path, positions), path, message)
+            yield Mistake(position_of(path, positions), path, message)
 
 
 def position_of(path: FieldPath, positions: Mapping[FieldPath, Position]) -> Position:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, JsonValue, ValidationError, field_validator, mod
 
 from mpiflow.job import field_types as v
 from mpiflow.job.patches import Object, check_patch
-from mpiflow.job.problems import FieldPath, Position, Problem, explain, invalid_job
+from mpiflow.job.problems import FieldPath, Mistake, Position, explain, invalid_job
 
 MAIN_CONTAINER = "node"
 """Trainer fixes this name, in the workers and in the launcher."""
@@ -25,7 +25,7 @@ class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
             super().__init__(**fields)
         except ValidationError as error:
             raise invalid_job(explain(error, type(self), {})) from None
-        if mistakes := [Problem(Position(), *mistake) for mistake in self.mistakes()]:
+        if mistakes := [Mistake(Position(), *mistake) for mistake in self.mistakes()]:
             raise invalid_job(mistakes)
 
     # Without this flag, pydantic would build nested sections through `__init__` too, and lose each error's path.

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from mpiflow.job import command
-from mpiflow.job.problems import FieldPath, Position, Problem
+from mpiflow.job.problems import FieldPath, Mistake, Position
 from mpiflow.job.units import quoted
 from mpiflow.job.yaml_nodes import NULLS, QUOTE_ADVICE, Node, compose
 
@@ -25,7 +25,7 @@ class Document:
 
     data: Any
     positions: dict[FieldPath, Position] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Mistake] = field(default_factory=list)
 
 
 def parse(text: str, origin: str, at: FieldPath = ()) -> Document:
@@ -58,7 +58,7 @@ def is_verbatim(path: FieldPath) -> bool:
     return path[:-1] in (("command",), ("env",), ("rdma", "env"))
 
 
-def _find_misreadings(node: Node, path: FieldPath) -> Iterator[Problem]:
+def _find_misreadings(node: Node, path: FieldPath) -> Iterator[Mistake]:
     """Reports valid YAML that cannot be what its author meant."""
     items = node.children
     if path == ("command",):
@@ -67,10 +67,10 @@ def _find_misreadings(node: Node, path: FieldPath) -> Iterator[Problem]:
         if script.folded and (line := command.stray_line(script.text or "")):
             advice = "Indent all lines alike to join them, or write `|` for several commands."
             message = f"Under `>`, the indented line {quoted(line)} would run as a command of its own. {advice}"
-            yield Problem(script.position, path, message)
+            yield Mistake(script.position, path, message)
         elif line := command.swallowed_line(script.folded):
             message = f"Under `>`, {quoted(line)} would join the line above it, and not run. Write `|` in its place."
-            yield Problem(script.position, path, message)
+            yield Mistake(script.position, path, message)
     if node.mapping and path[:1] != ("manifest",):
         for before, key, value in zip(items[1::2], items[2::2], items[3::2], strict=False):
             if value.gap is not None and ":" not in value.gap and key.text is not None:
@@ -82,9 +82,9 @@ def _find_misreadings(node: Node, path: FieldPath) -> Iterator[Problem]:
                 yield _split_by_a_comma(before, item, path)
 
 
-def _split_by_a_comma(before: Node, after: Node, path: FieldPath) -> Problem:
+def _split_by_a_comma(before: Node, after: Node, path: FieldPath) -> Mistake:
     cause = f"a comma ends a value, so {quoted(after.text)} is not part of {quoted(before.text)}"
-    return Problem(after.position, path, f"Inside brackets or braces {cause}. Put quotes around the whole value.")
+    return Mistake(after.position, path, f"Inside brackets or braces {cause}. Put quotes around the whole value.")
 
 
 def _value(node: Node, path: FieldPath, document: Document) -> Any:
@@ -123,7 +123,7 @@ def _members(node: Node, path: FieldPath, document: Document) -> Members:
                 inherited = _members(base, path, document) | inherited
         elif key.text in own:
             message = f"This key is repeated; line {own[key.text][0].line} has it too. Keep one: a file holds one job."
-            document.problems.append(Problem(key.position, (*path, key.text), message))
+            document.problems.append(Mistake(key.position, (*path, key.text), message))
         else:
             own[key.text] = (key.position, value)
     return inherited | own

@@ -32,8 +32,8 @@ def configured(credentials: Credentials) -> dict[str, str]:
 def may_be_demanded(refusal: Refused) -> bool:
     """A denied KMS action, such as kms:GenerateDataKey, does not count: another cipher would bypass the key."""
     if refusal.status == 403:
-        return refusal.code == "AccessDenied" and not re.search(r"kms:[A-Z]", refusal.reason)
-    return refusal.status == 400 and "encrypt" in refusal.reason.lower() and not refusal.code.startswith("KMS")
+        return refusal.s3_code == "AccessDenied" and not re.search(r"kms:[A-Z]", refusal.reason)
+    return refusal.status == 400 and "encrypt" in refusal.reason.lower() and not refusal.s3_code.startswith("KMS")
 
 
 def candidates(bucket_encryption: dict[str, Any]) -> list[dict[str, str]]:

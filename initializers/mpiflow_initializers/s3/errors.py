@@ -4,15 +4,19 @@ from mpiflow_initializers.errors import MpiflowError
 
 
 class Refused(MpiflowError):
-    """The store answered with an error. `code` and `reason` are its Code and Message."""
+    """The store answered with an error. `s3_code` and `reason` are its Code and Message."""
 
-    def __init__(self, message: str, status: int = 0, code: str = "", reason: str = "") -> None:
+    code = "store-refused"
+
+    def __init__(self, message: str, status: int = 0, s3_code: str = "", reason: str = "") -> None:
         super().__init__(message)
-        self.status, self.code, self.reason = status, code, reason
+        self.status, self.s3_code, self.reason = status, s3_code, reason
 
 
 class PreconditionFailed(MpiflowError):
     """A conditional write found another version. If it was `retried`, that may be what its first try wrote."""
+
+    code = "conflict"
 
     def __init__(self, key: str) -> None:
         super().__init__(f"{key} was changed by another writer.")

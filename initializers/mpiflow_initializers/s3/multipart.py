@@ -108,7 +108,7 @@ class MultipartUpload:
                 sent = list(results)
             return self._sha256.hexdigest(), MANIFEST_NAME[self._algorithm], self._complete(sent, expect)
         except Refused as refusal:
-            if refusal.code in ("NoSuchUpload", "InvalidPart"):
+            if refusal.s3_code in ("NoSuchUpload", "InvalidPart"):
                 raise _UploadGone from refusal
             raise
 
@@ -121,7 +121,7 @@ class MultipartUpload:
                 checksum = {"ChecksumAlgorithm": "CRC64NVME", "ChecksumType": "FULL_OBJECT"}
                 return str(self._call("CreateMultipartUpload", "UploadId", **checksum)["UploadId"])
             except Refused as refusal:
-                if not is_unsupported(refusal.status, refusal.code):
+                if not is_unsupported(refusal.status, refusal.s3_code):
                     raise
                 self._algorithm = MD5
         return str(self._call("CreateMultipartUpload", "UploadId")["UploadId"])

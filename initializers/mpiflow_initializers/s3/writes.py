@@ -31,7 +31,7 @@ def put(bucket: Bucket, key: str, data: bytes, expect: str | None) -> tuple[str,
         try:
             result = _put(bucket, key, data, expect, CRC)
         except Refused as refusal:
-            if not is_unsupported(refusal.status, refusal.code):
+            if not is_unsupported(refusal.status, refusal.s3_code):
                 raise
         if result and PARAMETER[CRC] in result:
             return MANIFEST_NAME[CRC], etag_of(result["ETag"])
@@ -75,7 +75,7 @@ def write_if(bucket: Bucket, key: str, expect: str | None, send: Callable[[dict[
         try:
             return resend_if_damaged(bucket, key, lambda: send(condition))
         except Refused as refusal:
-            if refusal.status == 412 or refusal.code in ("NoSuchKey", "PreconditionFailed"):
+            if refusal.status == 412 or refusal.s3_code in ("NoSuchKey", "PreconditionFailed"):
                 raise PreconditionFailed(key) from refusal
             raise
 
@@ -84,7 +84,7 @@ def write_if(bucket: Bucket, key: str, expect: str | None, send: Callable[[dict[
     try:
         return _if_match(bucket, key, expect, attempt) if expect else attempt(IfNoneMatch="*")
     except Refused as refusal:
-        if refusal.status != 501 and refusal.code not in ("NotImplemented", "InvalidArgument"):
+        if refusal.status != 501 and refusal.s3_code not in ("NotImplemented", "InvalidArgument"):
             raise
     result = attempt()
     bucket.accepts_conditions = False
@@ -109,7 +109,7 @@ def resend_if_damaged(bucket: Bucket, key: str, send: Callable[[], R]) -> R:
         try:
             return send()
         except Refused as refusal:
-            if refusal.code not in _MISMATCH:
+            if refusal.s3_code not in _MISMATCH:
                 raise
     raise Corrupt(f"s3://{bucket.name}/{key} arrived damaged three times. Check the network and any proxy.")
 

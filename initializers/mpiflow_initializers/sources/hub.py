@@ -35,6 +35,8 @@ _REPORTED_WAIT_SECONDS = 2
 class Denied(MpiflowError):
     """The token is missing, invalid or lacks access."""
 
+    code = "forbidden"
+
 
 Token = Callable[[], str | None]
 """Returns the current token."""

@@ -16,6 +16,8 @@ ABSENT = ""
 class Changed(MpiflowError):
     """Another writer came first."""
 
+    code = "conflict"
+
 
 class Item(NamedTuple):
     path: str

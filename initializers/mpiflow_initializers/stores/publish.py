@@ -23,6 +23,8 @@ _MIN_PART_SIZE = 5 * 1024 * 1024
 class AlreadyPublished(MpiflowError):
     """The destination holds other content, and nothing published is overwritten."""
 
+    code = "already-published"
+
 
 class Published(NamedTuple):
     manifest: Manifest

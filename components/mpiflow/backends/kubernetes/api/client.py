@@ -52,6 +52,8 @@ class Refused(ApiError):
 class Forbidden(Refused, BadInput):
     """A 403 from RBAC."""
 
+    code = "forbidden"
+
 
 class Stream:
     """A streamed response."""

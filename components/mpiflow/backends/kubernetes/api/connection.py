@@ -20,6 +20,8 @@ _CLIENT_DEFAULT_HOST = "http://localhost"
 class NoCluster(BadInput):
     """Nothing says which cluster to use."""
 
+    code = "no-cluster"
+
 
 class Connection:
     """An `ApiClient` that is recreated every few minutes and on demand, to pick up renewed credentials."""
