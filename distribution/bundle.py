@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from distribution.images import build, write_manifests
-from distribution.settings import REPOSITORY, VERSION, Settings, chosen, emptied, run
+from distribution.settings import CONTROLLER_IMAGE, REPOSITORY, VERSION, Settings, chosen, emptied, run
 
 _TOOLS = REPOSITORY / ".venvs/uv/bin"
 
@@ -43,7 +43,9 @@ def main() -> None:
     extras = chosen("EXTRAS", ["kfp", "local", "airflow"], ["kfp"])
     folder = emptied(settings.dist / "bundle")
     (folder / "images").mkdir()
-    for image in settings.images:
+    if CONTROLLER_IMAGE not in settings.images:
+        print(f"Adding the image {CONTROLLER_IMAGE} to IMAGES: the controller runs in it, and no run starts without.")
+    for image in dict.fromkeys([*settings.images, CONTROLLER_IMAGE]):
         build(settings, image)
         save(settings, image, folder / f"images/mpiflow-{image}.tar")
     gather_wheels(extras, folder / "wheels")

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from distribution.settings import RECIPES, REPOSITORY, VERSION, Settings, emptied, run
+from distribution.settings import CONTROLLER_IMAGE, RECIPES, REPOSITORY, VERSION, Settings, emptied, run
 
 
 def build(settings: Settings, image: str) -> None:
@@ -48,6 +48,11 @@ def main() -> None:
             run(f"Pushing {settings.reference(image)}", *settings.builder, "push", settings.reference(image))
     write_manifests(settings, emptied(settings.dist / "manifests"))
     print(f"{settings.dist / 'manifests'} names the images in {settings.registry}.")
+    if CONTROLLER_IMAGE not in settings.images:
+        image = settings.reference(CONTROLLER_IMAGE)
+        print(
+            f"The controller needs {image}, which was not built. If it is not there, add {CONTROLLER_IMAGE} to IMAGES."
+        )
     if not push:
         print("Nothing was pushed. To push, run this again with PUSH=1.")
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 VERSION = version("mpiflow")
+CONTROLLER_IMAGE = "kfp"
 
 
 class Recipe(NamedTuple):

@@ -1,4 +1,4 @@
-# The training runtimes and the roles. Overlays build on this folder.
+# The training runtimes, the roles and the controller. Overlays build on this folder.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -8,3 +8,4 @@ resources:
   - mpiflow-mpich.yaml
   - mpiflow-intel.yaml
   - roles.yaml
+  - ../controller

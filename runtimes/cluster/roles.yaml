@@ -6,7 +6,8 @@ kind: ClusterRole
 metadata:
   name: mpiflow-viewer
 rules:
-  - {apiGroups: [""], resources: [configmaps, pods], verbs: [get, list, watch]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingruns, trainingrunlogs], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
@@ -21,17 +22,23 @@ metadata:
   name: mpiflow-user
   labels: {mpiflow.dev/aggregate-to-admin: "true"}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
-  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims, serviceaccounts, namespaces], verbs: [get]}
-  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
-  - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, create, delete]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, create, delete]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, create, delete]}
-  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingruns], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
+  # For tasks that belong to no run, such as staging alone.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  # The controller creates these only for someone who could, and `mpiflow doctor` tries them as dry runs.
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, create]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, create]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch, create]}
+  # What a submit and `mpiflow doctor` check a job against.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [mpiflow-config], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, serviceaccounts], verbs: [get]}
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [get, list]}
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get]}

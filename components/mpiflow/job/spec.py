@@ -2,6 +2,7 @@
 
 To add a field, declare it with a docstring on `MPIJob`, or on its section in sections.py, with a type from
 field_types.py. Then add it to docs/job.md and tests/job/everything.yaml, and run `make compiled` to update the schema.
+List it in runtimes/controller/policies.yaml too, by the rights that it takes.
 """
 
 import os

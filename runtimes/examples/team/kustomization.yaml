@@ -3,14 +3,11 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../site
-  - ../../prune
-  - ../../metrics
 components:
   - ../../components/roce
   - ../../components/disconnected
 images:
   - {name: mpiflow-initializer, newName: registry.example/mpiflow-initializer}
-  - {name: mpiflow-kfp, newName: registry.example/mpiflow-kfp}
 patches:
   - target: {kind: RoleBinding, name: mpiflow-users}
     patch: |

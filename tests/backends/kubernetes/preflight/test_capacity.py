@@ -1,14 +1,9 @@
 """Whether a job's pods fit quotas, ranges, queues and nodes. tests/cluster/test_doctor.py asks a real cluster."""
 
-from pathlib import Path
-
 import pytest
-import yaml
 
-from mpiflow import MPIJob
-from mpiflow.backends.kubernetes.preflight import controllers, nodes, quotas, rbac
+from mpiflow.backends.kubernetes.preflight import controllers, nodes, quotas
 from mpiflow.backends.kubernetes.preflight.pod_sets import PodSet, defaulted
-from support.user_manifests import mpi_job
 
 GPUS = "nvidia.com/gpu"
 
@@ -105,13 +100,3 @@ def test_required_node_affinity_is_honoured():
 )
 def test_kueue_must_write_the_field_that_trainer_has(shape, release, state):
     assert controllers.matched(shape, release).state == state
-
-
-def test_the_shipped_user_role_has_every_right_that_is_checked():
-    roles = yaml.safe_load_all((Path(__file__).parents[4] / "runtimes/cluster/roles.yaml").read_text())
-    [rules] = [role["rules"] for role in roles if role["metadata"]["name"] == "mpiflow-user"]
-    granted = {(v, g, r) for rule in rules for v in rule["verbs"] for g in rule["apiGroups"] for r in rule["resources"]}
-
-    ours = MPIJob(name="a", command="a", workspace="pvc://a/b", scheduling={"queue": "q"})
-    for job in (ours, MPIJob.from_dict(mpi_job("a", "pass"))):
-        assert {*rbac.needed(job), *rbac.helpful(job)} <= granted

@@ -1,4 +1,4 @@
-"""Whether the account has every right that a run uses."""
+"""Whether the account has every right that submitting and following a run takes."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,14 +6,11 @@ from typing import NamedTuple
 from mpiflow.backends.kubernetes.api.client import Api, Refused
 from mpiflow.backends.kubernetes.api.objects import (
     ACCESS_REVIEW,
-    CONFIG_MAP,
-    EVENT,
     JOB,
-    NETWORK_POLICY,
     POD,
     RULES_REVIEW,
-    RUNTIME,
-    WORKLOAD,
+    RUN_LOG,
+    TRAINING_RUN,
     Kind,
     Object,
     dig,
@@ -35,30 +32,32 @@ class Right(NamedTuple):
 
 
 def needed(job: MPIJob) -> list[Right]:
-    """Without one of these a run would stall halfway, perhaps holding GPUs."""
-    rights = [*_rights(kind_of(job), "create list delete"), *_rights(CONFIG_MAP, "create get list update")]
-    rights += [*_rights(JOB, "list create delete" if job.workspace else "list"), *_rights(POD, "list")]
-    return rights if job.manifest else [*rights, *_rights(RUNTIME, "create delete"), *_rights(NETWORK_POLICY, "create")]
+    """The controller makes the job's objects, but the cluster admits a run only from someone who could make them."""
+    beyond_a_trainjob = (
+        job.pod_patch.worker or job.pod_patch.launcher,
+        job.run_as_user,
+        job.rdma and job.rdma.ipc_lock,
+        job.resources.claims,
+        job.scheduling.gang or job.scheduling.priority,
+    )
+    rights = [*_rights(TRAINING_RUN, "create get update"), *_rights(kind_of(job), "create")]
+    return [*rights, *_rights(JOB, "create")] if any(beyond_a_trainjob) else rights
 
 
-def helpful(job: MPIJob) -> list[Right]:
-    """Without one of these a run has fewer logs and reasons, or is not cleaned up."""
-    rights = [*_rights(kind_of(job), "get watch"), *_rights(CONFIG_MAP, "watch delete"), *_rights(JOB, "get watch")]
-    rights += [*_rights(POD, "watch delete"), Right("get", "", "pods/log"), *_rights(EVENT, "list watch create")]
-    rights += _rights(WORKLOAD, "list watch") if job.queue else []
-    return rights if job.manifest else [*rights, *_rights(RUNTIME, "get"), *_rights(NETWORK_POLICY, "get list delete")]
+def helpful() -> list[Right]:
+    """Without one of these a run still goes to its end, but cannot be followed, listed or deleted."""
+    rights = [*_rights(TRAINING_RUN, "list watch delete"), *_rights(RUN_LOG, "get")]
+    return [*rights, *_rights(POD, "list watch"), Right("get", "", "pods/log")]
 
 
 def rights(context: CheckContext) -> Iterator[Check]:
     who, where = context.user, f"in the namespace {context.namespace}"
-    allowed = {right: _may(context, right) for right in (*needed(context.job), *helpful(context.job))}
+    allowed = {right: _may(context, right) for right in (*needed(context.job), *helpful())}
     lacking = [right for right, verdict in allowed.items() if verdict is False]
     if set(lacking) & set(needed(context.job)):
         yield Check.failed("rights", f"{who} may not {_listed(lacking)} {where}.", _FIX)
     elif lacking:
-        summary = f"{who} may not {_listed(lacking)} {where}, so logs, reasons or clearing up may be missing."
-        if "networkpolicies" in _listed(lacking):
-            summary += " If the namespace restricts egress, the job's pods will not reach each other."
+        summary = f"{who} may not {_listed(lacking)} {where}, so following, listing or deleting runs may fail."
         yield Check.warning("rights", summary, _FIX)
     elif None in allowed.values():
         yield Check.not_checked("rights", f"The cluster does not say what {who} may do.")
