@@ -1,12 +1,22 @@
 """Fixtures for tests on a real cluster. `make test-cluster` starts one; see docs/testing.md."""
 
 import os
+from contextlib import suppress
 
 import pytest
 
 from cluster.harness.spaces import Cluster
 from support.cluster_runs import NO_WORKSPACE
 from support.needs import missing
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed and (kubeconfig := os.environ.get("MPIFLOW_TEST_KUBECONFIG")):
+        with suppress(RuntimeError):
+            report.sections.append(("The end of the controller's log", Cluster(kubeconfig).controller.log(tail=40)))
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -67,7 +67,7 @@ def test(*arguments):
     older = [] if arguments else OLDER_RELEASES
     codes = [_in_new_cluster(DEFAULT_RELEASE, prepare(DEFAULT_RELEASE, *older), suites)]
     for release in older:
-        archives = images.build(["openmpi4", "openmpi5"])
+        archives = images.build(["openmpi4", "openmpi5", "kfp"])
         codes.append(_in_new_cluster(release, archives, [pytest("kfp", OLDER_RELEASE_TESTS)]))
     return max(codes)
 

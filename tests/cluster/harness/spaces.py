@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import threading
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import yaml
 
 from cluster.harness import images
 from cluster.harness.host import REPOSITORY, kubeconfig, run
+from cluster.harness.mpiflow_controller import Controller
+from support.waiting import until
 
 RACK = "example.com/rack"
 DEVICES = {"nvidia.com/gpu": "256", "rdma/ib": "256"}
@@ -45,6 +48,7 @@ class Cluster(Admin):
         registry = os.environ.get("MPIFLOW_TEST_REGISTRY", "localhost")
         self.images = {name: images.reference(name, registry) for name in images.RECIPES}
         self.spaces = []
+        self.controller = Controller(self)
 
     def kubectl(self, *arguments, input=None):
         return run("kubectl", f"--kubeconfig={self.admin_kubeconfig}", *arguments, input=input)
@@ -53,16 +57,51 @@ class Cluster(Admin):
     def has_kueue(self):
         return "kueue.x-k8s.io/v1beta2" in self.kubectl("api-versions").split()
 
-    def install(self):
-        """Applies runtimes/ as docs/cluster.md tells an admin to, with the images under test."""
+    def install(self, replicas=1, kit=REPOSITORY / "runtimes"):
+        """Applies runtimes/, or an overlay of it, with the images under test, and waits for a controller to lead."""
         with tempfile.TemporaryDirectory() as folder:
             renamed = [
                 {"name": name, "newName": self.images[image].removesuffix(":test"), "newTag": "test"}
-                for name, image in RUNTIME_IMAGES.items()
+                for name, image in (RUNTIME_IMAGES | {"mpiflow-kfp": "kfp"}).items()
             ]
-            overlay = {"resources": [os.path.relpath(REPOSITORY / "runtimes", folder)], "images": renamed}
+            overlay = {
+                "resources": [os.path.relpath(kit, folder)],
+                "images": renamed,
+                "patches": [{"patch": json.dumps(patch)} for patch in self.controller.patches(replicas)],
+            }
             Path(folder, "kustomization.yaml").write_text(json.dumps(overlay))
-            self.kubectl("apply", "-k", folder)
+            # As a manager of its own, so that the patches outlast a test that runs a plain `kubectl apply`.
+            self.kubectl("apply", "--server-side", "--field-manager=mpiflow-test", "--force-conflicts", "-k", folder)
+        self.kubectl(
+            "wait", "--for=condition=Established", "crd/trainingruns.mpiflow.dev", "crd/trainingrunlogs.mpiflow.dev"
+        )
+        until(self._policies_apply, "the admission policies")
+        self.controller.wait()
+
+    def _policies_apply(self):
+        forged = {
+            "apiVersion": "mpiflow.dev/v1alpha1",
+            "kind": "TrainingRun",
+            "metadata": {"name": "forged", "namespace": "default"},
+            "spec": {"job": {}, "submittedBy": "someone else"},
+        }
+        try:
+            self.kubectl("create", "--dry-run=server", "--filename=-", input=json.dumps(forged))
+        except RuntimeError as error:
+            return "Set spec.submittedBy" in str(error)
+        return False
+
+    @cached_property
+    def server(self):
+        """The API server's address and certificate, as a kubeconfig holds them."""
+        admin = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
+        return admin["clusters"][0]["cluster"]
+
+    def log_in(self, namespace, account, path):
+        """Writes a service account's kubeconfig."""
+        token = self.kubectl("create", "token", account, f"--namespace={namespace}", "--duration=12h").strip()
+        path.write_text(json.dumps(kubeconfig(self.server, token, namespace)))
+        return path
 
     def new_space(self, gpus=16, config=None, topology=False):
         """`config` changes keys of mpiflow-config, and None removes one. With `topology`, Kueue places pods by RACK."""
@@ -97,6 +136,7 @@ class Space(Admin):
         }
         volumes = os.environ.get("MPIFLOW_TEST_VOLUMES")
         self._claim_folder = Path(volumes, self.namespace) if volumes else None
+        self._viewer, self._viewer_lock = None, threading.Lock()
 
     def kubectl(self, *arguments, input=None):
         return self.cluster.kubectl(f"--namespace={self.namespace}", *arguments, input=input)
@@ -105,6 +145,12 @@ class Space(Admin):
         from mpiflow import Client
 
         return Client.kubernetes(self.namespace, kubeconfig=str(kubeconfig or self.kubeconfig))
+
+    def viewer(self):
+        """A client that can only read, and so cannot help a run along."""
+        with self._viewer_lock:
+            self._viewer = self._viewer or self.client(self.account("mpiflow-viewer"))
+        return self._viewer
 
     @property
     def volume(self):
@@ -134,7 +180,6 @@ class Space(Admin):
             "helper_memory": "512Mi",
             "workspace": self.workspace,
             "queue": self.queue,
-            "config_delay": "20s",
         }
         restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.apply(
@@ -145,7 +190,7 @@ class Space(Admin):
             *(self._queues(gpus, topology) if self.queue else ()),
         )
         self.kubectl("apply", "-k", REPOSITORY / "runtimes/namespace")
-        self._log_in("mpiflow", self.kubeconfig)
+        self.cluster.log_in(self.namespace, "mpiflow", self.kubeconfig)
         self.s3.create_bucket(Bucket=self.bucket)
         if self._claim_folder:
             self.kubectl("wait", "pvc/training", "--for=jsonpath={.status.phase}=Bound", "--timeout=120s")
@@ -163,13 +208,7 @@ class Space(Admin):
         self.kubectl("create", "serviceaccount", name)
         binding = "clusterrolebinding" if everywhere else "rolebinding"
         self.kubectl("create", binding, name, f"--clusterrole={role}", f"--serviceaccount={self.namespace}:{name}")
-        return self._log_in(name, self.kubeconfig.with_name(name))
-
-    def _log_in(self, account, path):
-        admin = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
-        token = self.kubectl("create", "token", account, "--duration=12h").strip()
-        path.write_text(json.dumps(kubeconfig(admin["clusters"][0]["cluster"], token, self.namespace)))
-        return path
+        return self.cluster.log_in(self.namespace, name, self.kubeconfig.with_name(name))
 
     def delete(self):
         shutil.rmtree(self.kubeconfig.parent)
