@@ -42,7 +42,7 @@ def collect(record: Record, checkpoints: Checkpoints) -> Task:
 
 
 def staged_input(backend: Backend, workspace: str | None, value: dict[str, Any]) -> StagedInput:
-    return StagedInput.model_validate({**value, "uri": backend.locate(workspace, value["path"])})
+    return StagedInput.from_known({**value, "uri": backend.locate(workspace, value["path"])})
 
 
 def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> Record:
@@ -53,7 +53,7 @@ def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> 
     metrics = {**record.metrics, **(value.get("metrics") or {})}
     places = {name: located(value.get(name)) for name in ("checkpoint", "model", "logs")}
     checkpoints = [{**saved, "uri": located(saved["uri"])} for saved in value.get("checkpoints", ())]
-    collection = Collection.model_validate({**value, **places, "checkpoints": checkpoints, "metrics": metrics})
+    collection = Collection.from_known({**value, **places, "checkpoints": checkpoints, "metrics": metrics})
     warnings = [*value.get("warnings", ())]
     if not collection.checkpoint:
         warnings += [f"Not a complete checkpoint: {why}" for why in collection.skipped[:3]]
@@ -99,4 +99,4 @@ def _provenance(record: Record) -> dict[str, Any]:
         "inputs": {name: {"source": staged.source, "digest": staged.digest} for name, staged in record.inputs.items()},
         "metrics": record.metrics,
         "attempts": attempts,
-    }
+    } | ({"earlier_attempts": record.earlier_attempts.model_dump()} if record.earlier_attempts else {})

@@ -3,18 +3,34 @@
 import base64
 import hashlib
 import json
+from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError
+from pydantic_core import to_json
 
-from mpiflow.errors import BadInput, MpiflowError
+from mpiflow.errors import BadInput, LaterRelease, MpiflowError, Problem
 from mpiflow.job import MPIJob
-from mpiflow.model.status import Collection, Data, Diagnosis, Fact, LogLine, Phase, RunStatus, StagedInput, WorkerState
+from mpiflow.job.problems import FieldPath, dotted
+from mpiflow.model import record_size
+from mpiflow.model.status import (
+    Collection,
+    Diagnosis,
+    Fact,
+    LogLine,
+    Phase,
+    RunStatus,
+    StagedInput,
+    Stored,
+    WorkerState,
+)
 
 RECORD_VERSION = 1
 
-# A record must fit a ConfigMap.
 MAX_HISTORY = 200
 MAX_FACTS = 40
 MAX_MESSAGE = 2000
@@ -24,6 +40,7 @@ SCORING_LABEL = {"app.kubernetes.io/component": "scoring"}
 """A job with this label is not meant to leave a model."""
 NOT_COLLECTED = "Checkpoints were not collected"
 UPLOADS_FAIL = "Uploads to the store are failing, and are being tried again: "
+_NEW_IN_A_LATER_RELEASE = ("extra_forbidden", "enum", "literal_error")
 
 Step = Literal["staging", "launching", "training", "stopping", "collecting", "over"]
 Outcome = Literal["succeeded", "failed", "cancelled"]
@@ -38,7 +55,7 @@ def run_name(job_name: str, key: str) -> str:
     return f"{job_name}-{base64.b32encode(digest[:5]).decode().lower()}"
 
 
-class Change(Data, frozen=True):
+class Change(Stored, frozen=True):
     """The moment that a run entered a phase."""
 
     time: datetime
@@ -47,7 +64,7 @@ class Change(Data, frozen=True):
     detail: str = ""
 
 
-class Note(Data, frozen=True):
+class Note(Stored, frozen=True):
     """A line that mpiflow adds to a run's log."""
 
     time: datetime
@@ -58,7 +75,7 @@ class Note(Data, frozen=True):
         return LogLine(self.time.timestamp(), self.attempt, None, f"[mpiflow] note -- {self.text}")
 
 
-class Attempt(Data, frozen=True, extra="allow"):
+class Attempt(Stored, frozen=True):
     """One try at a run. Its steps only go forward, and each is written to the record before it is acted on."""
 
     number: int
@@ -78,6 +95,8 @@ class Attempt(Data, frozen=True, extra="allow"):
     ended: datetime | None = None
     outcome: Outcome | None = None
     workers: tuple[WorkerState, ...] = ()
+    worker_states: str = ""
+    """In a record with no room for its healthy workers' pods and nodes: a letter for each worker, as it was stored."""
     facts: tuple[Fact, ...] = ()
     image_digest: str | None = None
     diagnosis: Diagnosis | None = None
@@ -97,9 +116,32 @@ class Attempt(Data, frozen=True, extra="allow"):
         return self.seconds_run + (((self.ended or now) - self.started).total_seconds() if self.started else 0)
 
 
-class Record(Data, frozen=True, extra="allow"):
-    """Fields that a later release added, here or to an attempt, are kept when this one saves the record."""
+class EarlierAttempts(Stored, frozen=True):
+    """The totals of a run's oldest attempts, which its record no longer has room for."""
 
+    count: int = 0
+    launched: int = 0
+    seconds: float = 0
+    gpu_seconds: float = 0
+    preemptions: int = 0
+    failures: dict[str, int] = {}
+    """By the diagnosis's kind."""
+
+    def plus(self, attempts: Sequence[Attempt]) -> Self:
+        seconds = [attempt.seconds(attempt.started or attempt.not_before) for attempt in attempts]
+        kinds = (each.diagnosis.kind for each in attempts if each.diagnosis and each.outcome != "cancelled")
+        sums = {
+            "count": self.count + len(attempts),
+            "launched": self.launched + sum(bool(attempt.launched) for attempt in attempts),
+            "seconds": self.seconds + sum(seconds),
+            "gpu_seconds": self.gpu_seconds + sum(each.gpus * ran for each, ran in zip(attempts, seconds, strict=True)),
+            "preemptions": self.preemptions + sum(attempt.preemptions for attempt in attempts),
+            "failures": dict(Counter(self.failures) + Counter(kinds)),
+        }
+        return self.model_copy(update=sums)
+
+
+class Record(Stored, frozen=True):
     version: int = RECORD_VERSION
     id: str
     key: str
@@ -135,6 +177,10 @@ class Record(Data, frozen=True, extra="allow"):
     stored_until: datetime | None = Field(default=None, exclude=True)
     """The time of the last change of phase when it was loaded, so that a backend can emit Events for later ones."""
 
+    earlier_attempts: EarlierAttempts | None = None
+    later_job_fields: dict[FieldPath, Any] = Field(default={}, exclude=True)
+    """What a later release stored in the job. `job` lacks it, and `to_json` puts it back."""
+
     @classmethod
     def parse(cls, text: str | bytes, run: str, remedy: str) -> Self:
         """`remedy` is the advice for a damaged record. It is never given for one that a later release wrote."""
@@ -142,18 +188,42 @@ class Record(Data, frozen=True, extra="allow"):
         try:
             document = json.loads(text)
             if not (later := document["version"] > RECORD_VERSION):
-                return cls.model_validate(document)
-        except ValidationError as error:
-            later = all(detail["type"] in ("extra_forbidden", "enum", "literal_error") for detail in error.errors())
-        except (ValueError, KeyError, TypeError):
+                record_size.unpack_workers(document["attempts"][-1])
+                try:
+                    return cls.model_validate(document)
+                except ValidationError as error:
+                    paths = [detail["loc"][1:] for detail in error.errors() if detail["type"] == "extra_forbidden"]
+                    later = all(detail["type"] in _NEW_IN_A_LATER_RELEASE for detail in error.errors())
+                unknown = {path: reduce(getitem, path[:-1], document["job"]).pop(path[-1]) for path in paths}
+                return cls.model_validate(document).changed(later_job_fields=unknown)
+        except (ValueError, LookupError, TypeError, AttributeError):
             pass
         if later:
-            raise MpiflowError(f"The run {run} was written by a later release of mpiflow. Upgrade mpiflow to read it.")
+            raise LaterRelease(f"The run {run} was written by a later release of mpiflow. Upgrade mpiflow to read it.")
         raise MpiflowError(f"The record of the run {run} is damaged. {remedy}")
 
     def to_json(self) -> str:
-        """The record as a backend stores it."""
-        return self.model_dump_json()
+        """The record as a backend stores it: at most `record_size.MAX_BYTES` beside the job."""
+        if not self.later_job_fields and not any(attempt.worker_states for attempt in self.attempts):
+            text = self.model_dump_json()
+            if len(text.encode()) <= record_size.MAX_BYTES:
+                return text
+        document = self.model_dump(mode="json")
+        job, earlier = document["job"], self.earlier_attempts or EarlierAttempts()
+        for path, value in self.later_job_fields.items():
+            reduce(getitem, path[:-1], job)[path[-1]] = value
+        document["job"] = {}
+        record_size.shrink(document, lambda count: earlier.plus(self.attempts[:count]).model_dump())
+        return to_json(document | {"job": job}).decode()
+
+    def require_whole_job(self, to: str) -> None:
+        """Raises if the job has fields that this release would ignore. `to` is what was asked, such as `retry it`."""
+        if fields := list(map(dotted, self.later_job_fields)):
+            raise LaterRelease(
+                f"The job of run {self.id} has fields from a later release of mpiflow: {', '.join(fields)}. "
+                f"Upgrade mpiflow to {to}.",
+                problems=[Problem(field, "This release does not know the field.") for field in fields],
+            )
 
     @property
     def phase(self) -> Phase:
@@ -165,7 +235,8 @@ class Record(Data, frozen=True, extra="allow"):
 
     @property
     def ever_launched(self) -> bool:
-        return any(attempt.launched for attempt in self.attempts)
+        earlier = self.earlier_attempts is not None and self.earlier_attempts.launched > 0
+        return earlier or any(attempt.launched for attempt in self.attempts)
 
     @property
     def attempt_name(self) -> str:

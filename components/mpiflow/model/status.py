@@ -1,14 +1,24 @@
 """A run's status and its parts, as clients see them."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
 
 class Data(BaseModel, frozen=True, defer_build=True):
-    """Unknown keys are ignored, so that a record written by a later release still opens."""
+    """Unknown keys are ignored, so that what a later release wrote still opens."""
+
+    @classmethod
+    def from_known(cls, data: Mapping[str, object]) -> Self:
+        """Leaves out the keys that are not fields, even in a class that keeps them."""
+        return cls.model_validate({key: value for key, value in data.items() if key in cls.model_fields})
+
+
+class Stored(Data, frozen=True, extra="allow"):
+    """A part of a run's record. Fields that a later release added are kept when this one saves the record."""
 
 
 class Phase(StrEnum):
@@ -37,7 +47,7 @@ class LogLine(NamedTuple):
         return self.text if self.rank is None else f"[rank {self.rank}] {self.text}"
 
 
-class Fact(Data, frozen=True):
+class Fact(Stored, frozen=True):
     """Something seen outside the logs: a pod's state, an event, a condition, a limit that ran out.
 
     With source `mpiflow`, `reason` is itself a diagnosis kind, such as `timeout`.
@@ -52,7 +62,7 @@ class Fact(Data, frozen=True):
     node: str | None = None
 
 
-class WorkerState(Data, frozen=True):
+class WorkerState(Stored, frozen=True):
     index: int
     state: Literal["pending", "running", "ended", "lost"]
     name: str = ""
@@ -60,7 +70,7 @@ class WorkerState(Data, frozen=True):
     reason: str = ""
 
 
-class Diagnosis(Data, frozen=True):
+class Diagnosis(Stored, frozen=True):
     """Why an attempt did not succeed. `worth_retrying` is true if the same job may succeed unchanged."""
 
     kind: str
@@ -74,7 +84,7 @@ class Diagnosis(Data, frozen=True):
     worth_retrying: bool = False
 
 
-class StagedInput(Data, frozen=True):
+class StagedInput(Stored, frozen=True):
     """An input in a workspace. `uri` is a valid `dataset`, `model` or `code` for a job with that workspace."""
 
     uri: str
@@ -86,13 +96,13 @@ class StagedInput(Data, frozen=True):
     bytes_transferred: int = 0
 
 
-class SavedCheckpoint(Data, frozen=True):
+class SavedCheckpoint(Stored, frozen=True):
     name: str
     step: int | None = None
     uri: str
 
 
-class Collection(Data, frozen=True):
+class Collection(Stored, frozen=True):
     """What a run left behind, in its store or else in its workspace."""
 
     checkpoint: str | None = None

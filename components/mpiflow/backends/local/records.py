@@ -86,7 +86,7 @@ class Records:
             shutil.rmtree(self.folder(run).rename(self._runs / f".{run}.{time.time_ns()}"), ignore_errors=True)
 
     def _write(self, record: Record) -> Record:
-        text = record.model_dump_json(indent=1).encode()
+        text = record.to_json().encode()
         temporary = self.folder(record.id) / "record.tmp"
         try:
             with temporary.open("wb") as file:

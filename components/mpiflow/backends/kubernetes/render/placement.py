@@ -51,7 +51,8 @@ def _avoid(pod: Object, record: Record, *, required: bool) -> None:
     affinity = section(pod, "affinity", "nodeAffinity")
     affinity.setdefault(_PREFERRED, []).append({"weight": 100, "preference": {"matchFields": _other_than(suspects)}})
     blamed = {each.diagnosis.suspect_node: each.diagnosis.kind for each in record.attempts if each.diagnosis}
-    if required and (faulty := tuple(node for node in suspects if blamed.get(node) not in _NOT_A_HARDWARE_FAULT)):
+    known = [node for node in suspects if node in blamed or not record.earlier_attempts]
+    if required and (faulty := tuple(node for node in known if blamed.get(node) not in _NOT_A_HARDWARE_FAULT)):
         for term in section(affinity, _REQUIRED).setdefault("nodeSelectorTerms", [{}]):
             term.setdefault("matchFields", []).extend(_other_than(faulty))
 
