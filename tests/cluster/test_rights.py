@@ -8,7 +8,9 @@ import secrets
 from functools import cache
 
 import pytest
+import yaml
 
+from cluster.harness.host import REPOSITORY
 from cluster.harness.mpiflow_controller import NAME, NAMESPACE
 from support.cluster_runs import NO_NODE
 from support.user_manifests import mpi_job
@@ -136,6 +138,41 @@ def test_only_the_controller_may_name_another_and_not_even_the_admin(bare, contr
     assert controller.create(migrated) == ""
     with pytest.raises(RuntimeError, match=r"Set spec\.submittedBy"):
         bare.kubectl("create", "--dry-run=server", "--filename=-", input=json.dumps(migrated))
+
+
+@pytest.fixture
+def recording_callers(bare):
+    """The optional component, in this namespace alone."""
+    if "admissionregistration.k8s.io/v1beta1" not in bare.kubectl("api-versions").split():
+        pytest.skip("This cluster serves no MutatingAdmissionPolicy.")
+    component = REPOSITORY / "runtimes/components/record-callers"
+    policy, binding = yaml.safe_load_all(bare.kubectl("kustomize", component))
+    here = {"matchLabels": {"kubernetes.io/metadata.name": bare.namespace}}
+    binding["spec"]["matchResources"] = {"namespaceSelector": here}
+
+    def fills_in():
+        create = ("create", "--dry-run=server", "--output=json", "--filename=-")
+        return "submittedBy" in json.loads(bare.kubectl(*create, input=json.dumps(training_run("a", job=JOB))))["spec"]
+
+    bare.apply(policy, binding)
+    until(fills_in, "the policy to apply")
+    yield
+    bare.kubectl("delete", "-k", component)
+    until(lambda: not fills_in(), "the policy to go")
+
+
+@pytest.mark.usefixtures("recording_callers")
+def test_the_server_can_fill_in_who_submitted_and_cancelled_a_hand_written_run(bare, alice, bob):
+    def names_after(caller, **spec):
+        assert caller.refusal("apply", "--filename=-", body=training_run("by-hand", **spec)) == ""
+        stored = bare.get("trainingrun", "by-hand")["spec"]
+        return stored["submittedBy"], stored.get("cancel", {}).get("by")
+
+    assert names_after(alice, job={"name": "incomplete"}) == ("alice", None)
+    assert names_after(bob, job={"name": "incomplete"}, cancel={}) == ("alice", "bob")
+    assert names_after(bob, job=JOB, cancel={}) == ("bob", "bob")
+    assert names_after(alice, job=JOB, cancel={"reason": "mine"}) == ("bob", "alice")
+    assert "Set spec.submittedBy to bob" in bob.submit(submittedBy="alice")
 
 
 def test_a_user_writes_no_status_and_no_saved_log(bare, alice, run):

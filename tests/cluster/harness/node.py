@@ -130,6 +130,8 @@ class Node:
             f"--token-auth-file={self.state}/pki/tokens.csv",
             "--authorization-mode=RBAC",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # As on OpenShift.
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             f"--service-account-key-file={self.key}",
             f"--service-account-signing-key-file={self.key}",
             "--service-account-issuer=https://kubernetes.default.svc",
