@@ -1,18 +1,20 @@
 """What an admin applies from runtimes/, beyond the runtimes and roles."""
 
 import json
-import os
+import re
+import shutil
 import tomllib
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from cluster.harness.host import REPOSITORY
-from mpiflow import MPIJob
+from cluster.harness.mpiflow_controller import NAME, NAMESPACE
+from mpiflow import MPIJob, Phase
 from mpiflow.backends.kubernetes.site import Site
-from support.cluster_runs import NO_WORKSPACE, PATIENCE, mpiflow, shell_job
+from support.cluster_runs import NO_NODE, NO_WORKSPACE, PATIENCE, shell_job
 from support.waiting import until
 
 KIT = REPOSITORY / "runtimes"
@@ -29,6 +31,11 @@ def of_kind(objects, kind):
     return [item for item in objects if item["kind"] == kind]
 
 
+def selected(cluster, kind, labels):
+    selector = ",".join(map("=".join, labels.items()))
+    return json.loads(cluster.controller.kubectl("get", kind, f"--selector={selector}", "--output=json"))["items"]
+
+
 def site_of(objects):
     [config] = (item for item in objects if item["metadata"]["name"] == "mpiflow-config")
     return Site.from_config(config["data"])
@@ -36,10 +43,13 @@ def site_of(objects):
 
 def test_the_server_accepts_every_object(built, space):
     absent = NOT_IN_THE_TEST_CLUSTER | (set() if space.queue else {item["kind"] for item in built["queues"]})
+    if "admissionregistration.k8s.io/v1beta1" not in space.kubectl("api-versions").split():
+        absent |= {item["kind"] for item in built["components/record-callers"]}
     objects = {json.dumps(item) for each in built.values() for item in each if item["kind"] not in absent}
+    text = "\n".join(objects).replace('"namespace": "ml"', f'"namespace": "{space.namespace}"')
 
-    flags = ("--namespace=default", "--dry-run=server", "--validate=strict", "--output=name")
-    accepted = space.cluster.kubectl("apply", *flags, "-f", "-", input="\n".join(objects))
+    flags = ("--dry-run=server", "--validate=strict", "--output=name")
+    accepted = space.cluster.kubectl("apply", *flags, "-f", "-", input=text)
 
     assert len(accepted.split()) == len(objects)
 
@@ -78,52 +88,70 @@ def test_openshift_chooses_every_uid_and_its_nodes_are_changed_only_on_request(b
     assert settings == {"crio": {"runtime": {"default_ulimits": ["memlock=-1:-1"]}}}
 
 
-def test_the_exporter_counts_a_run_and_the_cron_job_prunes_it(cluster, tmp_path):
+def test_the_controller_meets_the_restricted_standard_as_shipped(built, space):
+    [deployment] = of_kind(built["overlays/openshift"], "Deployment")
+    spec = deployment["spec"]["template"]["spec"] | {"serviceAccountName": "mpiflow"}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "controller"}, "spec": spec}
+
+    assert space.kubectl("create", "--dry-run=server", "--output=name", "-f", "-", input=json.dumps(pod))
+
+
+def test_the_service_that_the_monitor_selects_counts_a_run_once(built, cluster):
     space = cluster.new_space(config=NO_WORKSPACE)
-    run = space.client().submit(shell_job(space, "counted", "true"))
-    # The test cluster has no kube-proxy, so the API server's cluster IP leads nowhere.
-    server = urlsplit(yaml.safe_load(space.kubeconfig.read_text())["clusters"][0]["cluster"]["server"])
-    address = {"KUBERNETES_SERVICE_HOST": server.hostname, "KUBERNETES_SERVICE_PORT": str(server.port or 443)}
-    env = [{"name": name, "value": value} for name, value in address.items()]
+    run = space.client().submit(shell_job(space, "counted", "true", scheduling=NO_NODE))
+    run.cancel()
+    [monitor] = of_kind(built["metrics/prometheus"], "ServiceMonitor")
+    [service] = selected(cluster, "services", monitor["spec"]["selector"]["matchLabels"])
+    [port] = (port for port in service["spec"]["ports"] if port["name"] == monitor["spec"]["endpoints"][0]["port"])
 
-    def patch(kind, spec, **fields):
-        path = f"{spec}/template/spec/containers/0"
-        steps = [{"op": "add", "path": f"{path}/{key}", "value": value} for key, value in fields.items()]
-        return {"target": {"kind": kind}, "patch": json.dumps(steps)}
+    def counts():
+        pods = (pod["metadata"]["name"] for pod in selected(cluster, "pods", service["spec"]["selector"]))
+        paths = (f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}:{port['port']}/proxy/metrics" for pod in pods)
+        families = (f for path in paths for f in text_string_to_metric_families(cluster.kubectl("get", "--raw", path)))
+        wanted = {"namespace": space.namespace, "phase": "Cancelled"}.items()
+        samples = (sample for family in families if family.name == "mpiflow_runs" for sample in family.samples)
+        return [sample.value for sample in samples if wanted <= sample.labels.items() and sample.value]
 
-    overlay = {
-        "resources": [os.path.relpath(KIT / folder, tmp_path) for folder in ("metrics", "prune")],
-        "images": [{"name": "mpiflow-kfp", "newName": cluster.images["kfp"].removesuffix(":test"), "newTag": "test"}],
-        "patches": [
-            patch("Deployment", "/spec", env=env),
-            patch("CronJob", "/spec/jobTemplate/spec", env=env, args=["--older-than=0s"]),
-        ],
-    }
-    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
-    space.kubectl("apply", "-k", tmp_path)
-    run.wait(timeout=PATIENCE)
-    space.kubectl("rollout", "status", "deployment/mpiflow-metrics", f"--timeout={PATIENCE}s")
+    cluster.controller.scale(2)
+    try:
+        assert until(counts, "the run to be counted") == [1]
+    finally:
+        cluster.controller.scale(1)
 
-    def succeeded(text):
-        samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
-        wanted = {"namespace": space.namespace, "queue": space.queue or "", "phase": "Succeeded"}
-        return {sample.name: sample.value for sample in samples if wanted.items() <= sample.labels.items()}
 
-    def scraped():
-        selector = space.get("service", "mpiflow-metrics")["spec"]["selector"]
-        [pod] = space.get("pods", selector=",".join(map("=".join, selector.items())))
-        path = f"/api/v1/namespaces/{space.namespace}/pods/{pod['metadata']['name']}:9464/proxy/metrics"
-        return succeeded(space.kubectl("get", "--raw", path))
+def test_kubectl_shows_and_explains_a_run(bare):
+    run = bare.client().submit(shell_job(bare, "shown", "true", workers=2, resources={"gpus": 3}, scheduling=NO_NODE))
+    run.cancel()
 
-    assert scraped()["mpiflow_runs"] == 1
-    both = mpiflow(space, "metrics", "--once", "-n", "default", code=1)
-    assert succeeded(both.stdout)["mpiflow_runs"] == 1
-    assert 'mpiflow_up{namespace="default"} 0' in both.stdout
-    assert "The runs in default could not be read" in both.stderr
+    heading, row = (line.split() for line in bare.kubectl("get", "trun", run.id, "--output=wide").splitlines())
 
-    space.kubectl("create", "job", "tonight", "--from=cronjob/mpiflow-prune")
-    until(lambda: {"succeeded", "failed"} & space.get("job", "tonight")["status"].keys(), "the pruning", PATIENCE)
+    shown = dict(zip(heading, row, strict=False))
+    assert [shown[key] for key in ("PHASE", "WORKERS", "GPUS", "RESTARTS")] == ["Cancelled", "2", "6", "0"]
+    assert shown["SUBMITTED-BY"] == f"system:serviceaccount:{bare.namespace}:mpiflow"
+    assert "retry a failed or cancelled run" in bare.kubectl("explain", "trainingrun.spec.submission")
 
-    assert "Removed 1 expired run" in space.kubectl("logs", "job/tonight")
-    after = scraped()
-    assert ("mpiflow_runs" in after, after["mpiflow_runs_finished_total"]) == (False, 1)
+
+@pytest.mark.thorough
+def test_a_controller_that_is_limited_to_a_namespace_has_no_rights_in_another(cluster, tmp_path):
+    served, other = (cluster.new_space(config=NO_WORKSPACE) for _ in range(2))
+    kit = shutil.copytree(KIT, tmp_path / "runtimes")
+    for path in (kit / "components/namespaced").iterdir():
+        path.write_text(re.sub(r"\bml\b", served.namespace, path.read_text()))
+    job = shell_job(other, "ignored", "true").to_dict()
+    by_hand = {"apiVersion": "mpiflow.dev/v1alpha1", "kind": "TrainingRun", "metadata": {"name": "ignored"}}
+
+    try:
+        cluster.kubectl("delete", "clusterrolebinding", "mpiflow-controller", "mpiflow-migration")
+        cluster.install(kit=kit / "overlays/namespaced")
+        other.apply(by_hand | {"spec": {"job": job}})
+
+        status = served.client().submit(shell_job(served, "served", "true")).wait(timeout=PATIENCE)
+
+        assert status.phase == Phase.SUCCEEDED
+        assert "status" not in other.get("trainingrun", "ignored")
+        with pytest.raises(RuntimeError, match="Forbidden"):
+            other.kubectl("get", "pods", f"--as=system:serviceaccount:{NAMESPACE}:{NAME}")
+        assert "forbidden" not in cluster.controller.log().lower()
+    finally:
+        other.kubectl("delete", "trainingrun", "ignored", "--ignore-not-found")
+        cluster.install()

@@ -71,8 +71,9 @@ def everything_in(registry):
 
 
 def test_images_are_pushed_and_the_manifests_name_them(registry, env, tmp_path):
-    run("make", "images", f"REGISTRY={registry}/ml", "IMAGES=initializer", "PUSH=1", cwd=REPOSITORY, env=env)
+    said = run("make", "images", f"REGISTRY={registry}/ml", "IMAGES=initializer", "PUSH=1", cwd=REPOSITORY, env=env)
 
+    assert f"The controller needs {registry}/ml/mpiflow-kfp:{VERSION}, which was not built" in said
     assert tags(registry, "ml/mpiflow-initializer") == [VERSION]
     assert named_images(tmp_path / "dist/manifests/runtimes") == everything_in(f"{registry}/ml")
     for compiled in ("pipelines", "components"):
@@ -93,6 +94,8 @@ def test_a_bundle_is_checked_loaded_and_installed_with_no_index(registry, env, t
     run(*load, env=env)
 
     assert tags(registry, "site/mpiflow-initializer") == [VERSION]
+    assert tags(registry, "site/mpiflow-kfp") == [VERSION], "the controller's image, which IMAGES left out"
+    assert named_images(bundle / "site/runtimes/controller") == {f"{registry}/site/mpiflow-kfp:{VERSION}"}
     assert named_images(bundle / "site") == everything_in(f"{registry}/site")
     install = ("pip", "install", "--no-config", "--no-cache", "--no-index", "--find-links", bundle / "wheels")
     run(REPOSITORY / ".venvs/uv/bin/uv", *install, "--python", sys.executable, "--target", tmp_path / "lib", "mpiflow")
