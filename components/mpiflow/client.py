@@ -7,17 +7,17 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
-from mpiflow.backends.base import Backend, Prepared
+from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, MpiflowError, RunNotFound
 from mpiflow.job import MPIJob, Source
 from mpiflow.lifecycle import submission, tasks
-from mpiflow.lifecycle.reconcile import now
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.lifecycle.updates import cursor_for_retry
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record, run_name
+from mpiflow.model.requests import Claim, Prepared, Request
 from mpiflow.model.status import RunStatus, StagedInput
-from mpiflow.run import OnLog, Run
+from mpiflow.run import OnLog, Run, status_of
 from mpiflow_initializers.tasks.spec import Task
 
 
@@ -58,16 +58,16 @@ class Client:
         owner: str | None = None,
         lease: timedelta | None = None,
         origin: Mapping[str, str] | None = None,
-        hand_over: bool = True,
     ) -> Run:
         """Start a run, or adopt the one that `key` names; a failed or cancelled one gets a new attempt.
 
         Each submit takes the run over for `owner`. With a `lease`, the run ends once no client has renewed it for
-        that long. `origin` says what started the run. With `hand_over` false, a local run has no background driver.
+        that long. `origin` says what started the run.
         """
         _check_types(job, key, lease)
-        record = submission.submit(self.backend, self.backend.prepare(job), key, owner, lease, origin or {})
-        return self._launched(record, lease, hand_over)
+        request = Request(claim=Claim(owner, origin or {}), lease=lease)
+        record = submission.submit(self.backend, self.backend.prepare(job), key, request)
+        return Run(self.backend, self._driven(record), lease)
 
     def retry(self, run_id: str, overrides: Iterable[str] = ()) -> Run:
         """Give a failed or cancelled run a new attempt, which resumes from its checkpoints.
@@ -79,19 +79,18 @@ class Client:
         prepared = submission.prepare_retry(self.backend, record, overrides)
         with self.backend.hold(run_id):
             cursor = cursor_for_retry(self.backend, record)
-        run = self._launched(submission.submit(self.backend, prepared, record.key, None, None, {}))
-        run._first_cursor = cursor
-        return run
+        record = submission.resubmit(self.backend, run_id, prepared, Request(claim=Claim(None, {})))
+        return Run(self.backend, self._driven(record), cursor=cursor)
 
     def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
         """What `submit` would send for a new run."""
         _check_types(job, key)
-        return self.backend.render(submission.new_record(self.backend.prepare(job), key, now()))
+        return self.backend.render(submission.new_record(self.backend.prepare(job), key))
 
     def doctor(self, job: MPIJob) -> builtins.list[Check]:
         """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""
         _check_types(job, None)
-        return self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), None, now()))
+        return self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), None))
 
     def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
         return Run(self.backend, self.backend.load(run_id, fresh=True), lease)
@@ -104,14 +103,8 @@ class Client:
 
     def list(self) -> builtins.list[RunStatus]:
         """Every run, newest first."""
-        statuses = []
-        for record in sorted(self.backend.records(), key=lambda record: record.created, reverse=True):
-            if record.phase.final:
-                statuses.append(record.status())
-                continue
-            with suppress(RunNotFound), self.backend.hold(record.id):
-                statuses.append(Run(self.backend, record).status())
-        return statuses
+        records = sorted(self.backend.records(), key=lambda record: record.created, reverse=True)
+        return [status_of(self.backend, record) for record in records]
 
     def stage(
         self,
@@ -147,13 +140,11 @@ class Client:
         task = Task("call", operation=operation, arguments=dict(arguments), secret=secret)
         return run_standalone_task(self.backend, task, workspace or (job.workspace if job else None), job=job)
 
-    def _launched(self, record: Record, lease: timedelta | None = None, hand_over: bool = True) -> Run:
-        run = Run(self.backend, record, lease, hand_over)
-        with suppress(MpiflowError):  # The run exists, so the caller must get it. `wait` raises the same error.
-            run._launch()
-        with suppress(MpiflowError):
-            self.backend.collect_garbage()
-        return run
+    def _driven(self, record: Record) -> Record:
+        if not record.idle:
+            with suppress(MpiflowError):  # The run exists, so the caller must get it. `wait` reports the same error.
+                self.backend.ensure_driven(record)
+        return record
 
 
 def _check_types(job: object, key: object, lease: object = None) -> None:

@@ -1,8 +1,9 @@
-"""A handle on one run. All state is in the record, so another process can get the same run and continue."""
+"""A handle on one run. It reads and asks, and holds no state, so another process can get the same run."""
 
 import asyncio
 import heapq
 import math
+import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -12,38 +13,40 @@ from mpiflow import report
 from mpiflow.backends.base import Backend
 from mpiflow.errors import (
     BadInput,
-    Conflict,
     JobCancelled,
     JobFailed,
     MpiflowError,
+    NoController,
     ReadOnly,
     RunNotFound,
     Unavailable,
     WaitTimeout,
 )
-from mpiflow.lifecycle import completion, tasks
-from mpiflow.lifecycle.reconcile import Reconciler, now
-from mpiflow.lifecycle.standalone_tasks import run_standalone_task
+from mpiflow.lifecycle import tasks, upload_status
+from mpiflow.lifecycle.standalone_tasks import OUTAGE_LIMIT
+from mpiflow.lifecycle.submission import ask
 from mpiflow.lifecycle.updates import LINES_PER_UPDATE, Update, next_update
-from mpiflow.model.record import Record
+from mpiflow.model.record import Recollection, Record
+from mpiflow.model.requests import Request
 from mpiflow.model.status import Collection, LogLine, Phase, RunStatus
 from mpiflow_initializers.retries import Backoff
+
+REMINDER_SECONDS = 60
 
 OnLog = Callable[[str], object]
 
 
 class Run:
-    def __init__(self, backend: Backend, record: Record, lease: timedelta | None = None, hand_over: bool = True):
+    def __init__(self, backend: Backend, record: Record, lease: timedelta | None = None, *, cursor: str = ""):
+        """This handle renews the run's `lease` as it reads. Following starts at `cursor` unless it is given one."""
         self.id = record.id
         self._backend = backend
-        self._reconciler = Reconciler(backend, record.id)
         self._lease = lease
-        self._has_driver = hand_over and backend.drives_runs
+        self._first_cursor = cursor
         self._last = record
         self._backoff = Backoff(2, 30)
         self._outage_delay = 0.0
-        self._only_reads = False
-        self._first_cursor = ""
+        self._renewal_due = self._reminder_due = float("-inf")
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -52,31 +55,14 @@ class Run:
         """The record as it is stored."""
         return self._backend.load(self.id, fresh=True)
 
-    def step(self) -> RunStatus:
-        """Renew the lease, and take the run as far as it can go without waiting."""
-        return self._step().status()
-
-    def _launch(self) -> None:
-        """Reconcile a run that was just submitted until it is launched or has to wait."""
-        if self._has_driver:
-            self.step()
-        else:
-            self._last = self._reconciler.reconcile(self._last, only_to_launch=True)
-
     def status(self) -> RunStatus:
-        """The run now. For a caller who may only read, it is the run as it was last recorded."""
-        try:
-            return self.step()
-        except (RunNotFound, Unavailable):
-            raise
-        except MpiflowError as error:
-            self._last = self.record()
-            return (self._last if isinstance(error, BadInput) else self._last.with_warning(str(error))).status()
+        return status_of(self._backend, self._read())
 
     def poll(self, cursor: str = "") -> Update:
-        """One step, and the lines since `cursor`. An outage is a line, not an error."""
+        """The status, and the lines since `cursor`. An outage is a line, not an error."""
         try:
-            update = next_update(self._backend, self._step_or_read(), cursor or self._first_cursor)
+            warnings = self._warn_if_undriven(record := self._read())
+            update = next_update(self._backend, record, cursor or self._first_cursor)
         except Unavailable as error:
             self._outage_delay = self._backoff.delay()
             stale = self._last.changed(history=self._last.history[:-1]) if self._last.phase.final else self._last
@@ -85,7 +71,7 @@ class Run:
         self._backoff.reset()
         if update.status.phase.final:
             self._backend.release(self.id)
-        return update
+        return update._replace(lines=[*update.lines, *warnings])
 
     def follow(self, cursor: str = "") -> Iterator[Update]:
         """Updates until the run is over. Leaving the loop leaves the run going."""
@@ -141,14 +127,6 @@ class Run:
             self._show(update, on_log, began, timeout)
         return result_of(update.status)
 
-    def wait_for_launch(self, on_log: OnLog | None = None) -> RunStatus:
-        """Wait until the training needs no client to start: on a cluster, that is once the inputs are staged."""
-        for update in self.follow():
-            self._show(update, on_log, 0, None)
-            if self._has_driver or self._last.attempt.step == "training":
-                break
-        return update.status
-
     def logs(
         self,
         worker: int | None = None,
@@ -186,26 +164,28 @@ class Run:
     ) -> RunStatus:
         """Stop the ranks, and collect what they saved. With `owner`, only if nobody has taken the run over since."""
 
-        def with_cancel(record: Record) -> Record:
-            if record.phase.final or record.cancel is not None or owner not in (None, record.owner):
-                return record
-            return record.changed(cancel=reason)
+        def decide(record: Record) -> Request | None:
+            over = record.phase.final or record.cancel is not None
+            return None if over or owner not in (None, record.owner) else Request(cancel=reason)
 
-        record = self._reconciler.update(with_cancel)
-        if record.cancel is None:
-            return record.status()
-        status = self.step()
-        while wait and not status.phase.final and self._last.cancel is not None:
-            time.sleep(self._backend.poll_interval)
-            status = self.step()
-        return status
+        self._last = ask(self._backend, self.id, decide)
+        if not wait:
+            return status_of(self._backend, self._last)
+        try:
+            return self._wait_until(lambda record: record.phase.final or record.cancel is None).status()
+        except NoController as error:
+            raise NoController(
+                f"Run {self.id} will be cancelled once a controller is alive. To free its GPUs now, and collect "
+                f"nothing more, delete it with --force. {error}"
+            ) from None
 
     def delete(self, *, force: bool = False) -> None:
         """Cancel the run if it is live, then remove it. What is in its checkpoint store stays.
 
         Without `force`, a run is kept if the workspace has the only copy of something that was meant for its store.
         """
-        self.cancel("Deleted on request.")
+        with suppress(*([NoController] if force else [])):
+            self.cancel("Deleted on request.")
         if not force and (why := (record := self.record()).uncollected):
             raise MpiflowError(
                 f"Run {self.id} has ended, but was not deleted: its workspace holds the only copy of results that "
@@ -224,21 +204,40 @@ class Run:
         for _ in self.follow():
             pass
         record = self._last
-        given = {"to": to, "keep": keep, "secret": secret}
-        store = record.job.merged({"checkpoints": {k: v for k, v in given.items() if v is not None}}).checkpoints
+        store = tasks.store_for(record, Recollection(id="", to=to, keep=keep, secret=secret))
         collected = store == record.job.checkpoints and record.collection != Collection() and not record.uncollected
         if collected or not store.to or not record.ever_launched:
             return record.collection
-        value = run_standalone_task(
-            self._backend, tasks.collect(record, store), record.job.workspace, on_log, job=record.job
-        )
-        if error := value.get("error"):
-            raise MpiflowError(f"The results of {self.id} could not be collected, and stay in its workspace. {error}")
+        asked = Recollection(id=secrets.token_hex(8), to=store.to, keep=store.keep, secret=store.secret)
+        if (answer := self._recollect(asked, on_log)).error:
+            raise (BadInput if answer.bad_input else MpiflowError)(
+                f"The results of {self.id} could not be collected, and stay in its workspace. {answer.error}"
+            )
+        return self._last.collection
 
-        def with_results(newest: Record) -> Record:
-            return completion.after_late_collection(tasks.with_collection(newest, self._backend, value), now())
+    def _recollect(self, asked: Recollection, on_log: OnLog | None) -> Recollection:
+        """One request is served at a time. One whose store is failing gives way to the next."""
+        shown = ""
 
-        return self._reconciler.update(with_results).collection
+        def is_free(record: Record) -> bool:
+            failing = record.recollection and upload_status.failure_in(record.recollection.detail)
+            return record.idle or (record.phase.final and bool(failing))
+
+        def is_answered(record: Record) -> bool:
+            nonlocal shown
+            if not (current := record.recollection) or current.id != asked.id:
+                return True
+            if on_log and current.detail and current.detail != shown:
+                on_log(shown := current.detail)
+            return current.state == "done"
+
+        while True:
+            self._wait_until(is_free)
+            self._last = ask(self._backend, self.id, lambda r: Request(collect=asked) if is_free(r) else None)
+            if (answer := self._wait_until(is_answered).recollection) and answer.id == asked.id:
+                return answer
+            if upload_status.failure_in(shown):
+                return asked.model_copy(update={"error": shown})
 
     def report_html(self) -> str:
         return self._report(report.render_html)
@@ -251,34 +250,39 @@ class Run:
             self.status()
             return render(self._last, (line for line, _ in self._backend.logs(self._last)))
 
-    def _step(self) -> Record:
+    def _read(self) -> Record:
         self._last = self._backend.load(self.id)
-        if self._last.phase.final:
-            return self._last
-        if (lease := self._lease) and (self._last.lease_until or now()) - now() < lease * 2 / 3:
-            self._last = self._reconciler.update(lambda r: r if r.phase.final else r.changed(lease_until=now() + lease))
-        self._last = self._reconciler.drive(self._last, in_background=self._has_driver)
+        if (lease := self._lease) and not self._last.phase.final and time.monotonic() >= self._renewal_due:
+            with suppress(ReadOnly):
+                self._last = ask(self._backend, self.id, lambda r: None if r.phase.final else Request(lease=lease))
+            self._renewal_due = time.monotonic() + lease.total_seconds() / 3
         return self._last
 
-    def _step_or_read(self) -> Record:
-        """An account that may only read cannot reconcile the run, and gets the record as others write it."""
-        if not self._only_reads:
-            try:
-                return self._step()
-            except BadInput:
-                if self._may_write():
-                    raise
-                self._only_reads = True
-        self._last = self._backend.load(self.id)
+    def _wait_until(self, done: Callable[[Record], bool]) -> Record:
+        """Waits out an outage of the API, but not the lack of a controller."""
+        self._backoff.reset()
+        with self._backend.hold(self.id):
+            while not done(self._last):
+                try:
+                    self._backend.ensure_driven(self._last, patient=True)
+                    time.sleep(self._backend.poll_interval)
+                    self._read()
+                except Unavailable:
+                    if not self._backoff.wait(OUTAGE_LIMIT):
+                        raise
+                else:
+                    self._backoff.reset()
         return self._last
 
-    def _may_write(self) -> bool:
+    def _warn_if_undriven(self, record: Record) -> list[str]:
         try:
-            with suppress(Conflict):
-                self._backend.save(self.record())
-        except ReadOnly:
-            return False
-        return True
+            if not record.idle:
+                self._backend.ensure_driven(record)
+        except NoController as error:
+            if time.monotonic() >= self._reminder_due:
+                self._reminder_due = time.monotonic() + REMINDER_SECONDS
+                return [f"{self.id}: warning: still waiting: {error}"]
+        return []
 
     def _pause(self, update: Update) -> float:
         if self._outage_delay:
@@ -294,6 +298,18 @@ class Run:
                 f"Run {self.id} is still {update.status.phase} after {timeout:g} s of waiting, and goes on. "
                 "Wait again, or cancel it."
             )
+
+
+def status_of(backend: Backend, record: Record) -> RunStatus:
+    """With a warning if nothing drives the run."""
+    try:
+        if not record.idle:
+            backend.ensure_driven(record)
+    except RunNotFound:
+        pass
+    except MpiflowError as error:
+        record = record.with_warning(str(error))
+    return record.status()
 
 
 def result_of(status: RunStatus) -> RunStatus:

@@ -8,7 +8,7 @@ import pytest
 
 from mpiflow import Client, MPIJob
 from mpiflow.backends.kubernetes.logs.attempt_log import _decode
-from mpiflow.backends.kubernetes.records import parse_record
+from mpiflow.model.record import Record
 from mpiflow_initializers.__main__ import parse_task
 from mpiflow_initializers.checkpoints.journal import Journal
 from mpiflow_initializers.models.pointer import Pointer
@@ -45,8 +45,10 @@ def test_a_record_and_a_log_in_the_cluster(samples):
     [run] = (folder.name for folder in samples.glob("store/*"))
     record, log = (json.loads((samples / f"configmaps/{run}{end}.json").read_text()) for end in ("", "-2-log"))
 
-    assert_holds(parse_record(record).model_dump(mode="json"), json.loads(record["data"]["record"]))
-    [(lines, _)] = _decode(log, 2).values()
+    assert_holds(
+        Record.parse(record["data"]["record"], run, "").model_dump(mode="json"), json.loads(record["data"]["record"])
+    )
+    [(lines, _)] = _decode({"data": log["binaryData"]["log.json.gz"]}, 2).values()
     assert (0, "weights 2") in [(line.rank, line.text) for line in lines]
 
 

@@ -87,7 +87,7 @@ def failures(request, tmp_path_factory):
 
     def provoke(name):
         job = MPIJob.from_dict({"name": "fail", "workers": 2, "max_restarts": 0, **CASES[name].job})
-        run = client.submit(job, hand_over=False)
+        run = client.submit(job)
         try:
             with pytest.raises(JobFailed) as caught:
                 run.wait(timeout=120)

@@ -10,9 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from mpiflow import Client, JobFailed, MPIJob
-from mpiflow.integrations.webhook import notify
+from mpiflow.errors import MpiflowError
+from mpiflow.integrations.webhook import task
 from mpiflow.model.record import Attempt, Change, Record
 from mpiflow.model.status import Diagnosis, Phase
+from mpiflow_initializers.tasks.webhook import run_task
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -41,6 +43,15 @@ def ended(webhook, phase=Phase.SUCCEEDED, **fields):
     job = MPIJob(name="nightly", command="train", webhook=webhook)
     history, attempts = [Change(time=now, attempt=1, phase=phase)], [Attempt(number=1, not_before=now)]
     return Record(id="nightly-abc", key="k", job=job, created=now, history=history, attempts=attempts, **fields)
+
+
+def notify(record):
+    """Runs the webhook's task here, and gives its error."""
+    try:
+        run_task(task(record.job.webhook, record))
+    except MpiflowError as error:
+        return str(error)
+    return None
 
 
 def test_a_success_is_posted_as_text_for_slack_and_as_data(server):

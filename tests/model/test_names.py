@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from backends.kubernetes.render.test_render import SITE, Rendered
 from mpiflow import Client, MPIJob
-from mpiflow.backends.kubernetes.records import parse_record, render_record
 from mpiflow.backends.kubernetes.render.task_job import render_task
+from mpiflow.backends.kubernetes.training_runs.spec import render_run
 from mpiflow.errors import BadInput, InvalidJob
-from mpiflow.lifecycle.reconcile import now
 from mpiflow.lifecycle.submission import new_record
 from mpiflow.model.record import run_name
+from mpiflow.model.requests import Request
 from mpiflow_initializers.tasks.spec import Task
 from support.strategies import seeded, text_of
 
@@ -71,10 +71,8 @@ def test_any_key_is_stored_whole_or_refused(tmp_path_factory, key):
     except BadInput:
         assert not key.isprintable()
         return
-    record = new_record(client.backend.prepare(job), key, now())
-    stored = render_record(record, "ml")
-    stored["metadata"] |= {"resourceVersion": "1", "uid": "1"}
+    record = new_record(client.backend.prepare(job), key)
 
-    client.backend.create(record)
+    client.backend.create(record, Request())
 
-    assert client.find("a", key).record().key == parse_record(stored).key == key
+    assert client.find("a", key).record().key == render_run(record, Request(), "ml")["spec"]["key"] == key

@@ -164,7 +164,7 @@ if not resume:
 
 
 def test_a_real_runs_report_shows_its_restart(client):
-    run = client.submit(MPIJob(name="twice", command=[sys.executable, "-c", KILLED_ONCE]), hand_over=False)
+    run = client.submit(MPIJob(name="twice", command=[sys.executable, "-c", KILLED_ONCE]))
     run.wait(timeout=120)
 
     page, markdown = Page(run.report_html()), run.report_markdown()

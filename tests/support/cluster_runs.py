@@ -57,7 +57,7 @@ def drive_until(run, condition, what):
     """Steps a live run until its status meets the condition."""
 
     def met():
-        status = run.step()
+        status = run.status()
         assert condition(status) or not status.phase.final, f"Ended before {what}: {status.diagnosis}"
         return condition(status) and status
 

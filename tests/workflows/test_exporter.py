@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry
 from mpiflow import Client, MPIJob, Phase
 from mpiflow.errors import Unavailable
 from mpiflow.model.record import Attempt, Change, Record
+from mpiflow.model.requests import Request
 from mpiflow.model.status import Diagnosis
 from mpiflow.workflows.exporter import Exporter
 from support.local_runs import mpiflow
@@ -61,7 +62,7 @@ def value(backend, errors):
 
 
 def test_each_event_counts_once_and_outlives_its_record(backend, value):
-    backend.create(RESTARTED)
+    backend.create(RESTARTED, Request())
 
     def totals():
         return (
@@ -78,12 +79,12 @@ def test_each_event_counts_once_and_outlives_its_record(backend, value):
     backend.delete(RESTARTED.id)
     assert totals() == expected
     assert value("runs", phase="Failed") is None
-    backend.create(RESTARTED.changed(created=at(-1)))  # Another run under the same key.
+    backend.create(RESTARTED.changed(created=at(-1)), Request())  # Another run under the same key.
     assert value("restarts_total") == 2
 
 
 def test_a_run_that_is_submitted_again_ends_twice_and_has_not_restarted(backend, value):
-    stored = backend.create(RESTARTED)
+    stored = backend.create(RESTARTED, Request())
     assert value("runs_finished_total", phase="Failed") == 1
 
     again = stored.changed(attempts=(*stored.attempts, attempt(3, 1000, 1010, 1020, preemptions=2, seconds_run=5)))
@@ -96,7 +97,7 @@ def test_a_run_that_is_submitted_again_ends_twice_and_has_not_restarted(backend,
 
 
 def test_a_failed_read_is_down_and_not_zero_and_counts_nothing_twice(backend, value, errors, monkeypatch):
-    backend.create(RESTARTED)
+    backend.create(RESTARTED, Request())
     assert value("up", namespace="ml") == 1
 
     def unavailable():

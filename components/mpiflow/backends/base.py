@@ -1,4 +1,4 @@
-"""What the lifecycle needs from a backend.
+"""What clients need from a backend (`Backend`), and what the reconciler needs (`Runner`).
 
 Every method may be repeated, run by two processes at once, or killed at any line. None waits for work to finish.
 A transient fault raises `Unavailable`.
@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
+from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers.tasks.spec import Task, TaskResult
 
@@ -52,28 +53,38 @@ class TaskState:
 
     result: TaskResult | None = None
     detail: str = ""
+    lost: bool = False
+    """It was killed before it could report."""
 
     @classmethod
     def failed(cls, error: str) -> "TaskState":
         return cls(TaskResult(error=error))
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A job with the site's defaults filled in, what the record should note, and what the user should know."""
+class Base(Protocol):
+    """What both sides use."""
 
-    job: MPIJob
-    context: dict[str, str]
-    submitted_by: str
-    warnings: tuple[str, ...] = ()
+    def load(self, run: str, *, fresh: bool = False) -> Record:
+        """Raises `RunNotFound`. Unless `fresh`, it may lag behind other processes' writes, never behind our own."""
+
+    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        """The lines so far, of all attempts, that follow a cursor; each comes with the cursor that follows it.
+
+        A cursor is short text that works in another process.
+        """
+
+    def locate(self, workspace: str | None, path: str) -> str:
+        """The URI by which users know a path that is relative to a workspace."""
+
+    def can_run_tasks(self, job: MPIJob) -> bool:
+        """False if the job has no workspace, and so nothing to stage or collect."""
 
 
-class Backend(Protocol):
+class Backend(Base, Protocol):
+    """A client submits, asks and reads. It never moves a run along."""
+
     poll_interval: float
-    """Seconds between steps. A step on an unchanged run must be cheap."""
-
-    drives_runs: bool
-    """True if the backend keeps a background driver for each run; see `keep_driven`."""
+    """Seconds between reads. Reading an unchanged run must be cheap."""
 
     def prepare(self, job: MPIJob) -> Prepared:
         """Fill in defaults and run the cheap checks; raises `InvalidJob`. Changes nothing outside."""
@@ -82,40 +93,50 @@ class Backend(Protocol):
         """Every check, for a record whose job has not been prepared. Changes nothing outside."""
 
     def render(self, record: Record) -> list[dict[str, Any]]:
-        """Exactly what `create` and `start` would send for this record."""
+        """Exactly what `create` and `Runner.start` would send for this record."""
 
-    def create(self, record: Record) -> Record:
-        """Store a new record; raises `Conflict` if its name is taken."""
+    def create(self, record: Record, request: Request) -> Record:
+        """Store a new run, with its first request; raises `Conflict` if its name is taken."""
 
-    def load(self, run: str, *, fresh: bool = False) -> Record:
-        """Raises `RunNotFound`. Unless `fresh`, it may lag behind other processes' writes, never behind our own."""
-
-    def save(self, record: Record) -> Record:
+    def request(self, record: Record, request: Request) -> Record:
         """Compare-and-swap on `record.revision`; raises `Conflict` or `RunNotFound`."""
 
     def records(self) -> list[Record]: ...
 
     def delete(self, run: str) -> None:
-        """Remove the record and everything that it owns. What is in the checkpoint store stays."""
+        """Remove the run and everything that it owns. What is in the checkpoint store stays."""
 
-    def keep_driven(self, record: Record) -> None:
-        """With `drives_runs`: start the run's driver, unless it is alive."""
+    def ensure_driven(self, record: Record, *, patient: bool = False) -> None:
+        """Raises unless something reconciles the run: the controller, or a local driver, which this starts.
 
-    def locate(self, workspace: str | None, path: str) -> str:
-        """The URI by which users know a path that is relative to a workspace."""
-
-    def can_run_tasks(self, job: MPIJob) -> bool:
-        """False if the job has no workspace, and so nothing to stage or collect."""
-
-    def task(
-        self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
-    ) -> TaskState:
-        """Start the task under this name unless it exists, and return its state. With a record, the run owns it.
-
-        With no record, `job` gives the task's pod its service account, tolerations, pull secrets and UID.
+        With `patient`, a controller that may be restarting gets a few seconds.
         """
 
-    def drop_task(self, name: str, record: Record | None) -> bool:
+    def standalone_task(self, name: str, task: Task, workspace: str | None, job: MPIJob | None) -> TaskState:
+        """Start a task of no run under this name unless it exists, and return its state.
+
+        `job` gives the task's pod its service account, tolerations, pull secrets and UID.
+        """
+
+    def drop_standalone_task(self, name: str) -> None: ...
+
+    def hold(self, run: str) -> AbstractContextManager[None]:
+        """Keep the run's watches open while this lasts, and release them when the last holder leaves."""
+
+    def release(self, run: str) -> None:
+        """Close the watches and streams that this process has for the run, unless something holds them."""
+
+
+class Runner(Base, Protocol):
+    """Acts on a run, in the controller or in a local driver."""
+
+    def save(self, record: Record) -> Record:
+        """Compare-and-swap on `record.revision`; raises `Conflict` or `RunNotFound`."""
+
+    def task(self, record: Record, name: str, task: Task) -> TaskState:
+        """Start one of the run's tasks under this name unless it exists, and return its state."""
+
+    def drop_task(self, record: Record, name: str) -> bool:
         """End the task and forget its result. True once it is gone, or if it never was."""
 
     def start(self, record: Record) -> None:
@@ -126,18 +147,3 @@ class Backend(Protocol):
 
     def stop(self, record: Record) -> bool:
         """End the newest attempt, giving its ranks the grace period. True once no rank of it can write any more."""
-
-    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
-        """The lines so far, of all attempts, that follow a cursor; each comes with the cursor that follows it.
-
-        A cursor is short text that works in another process.
-        """
-
-    def hold(self, run: str) -> AbstractContextManager[None]:
-        """Keep the run's watches open while this lasts, and release them when the last holder leaves."""
-
-    def release(self, run: str) -> None:
-        """Close the watches and streams that this process has for the run, unless something holds them."""
-
-    def collect_garbage(self) -> None:
-        """Remove what finished runs no longer need. Best effort."""

@@ -115,7 +115,8 @@ class ProcessTasks:
         if not process.started:
             return TaskState()
         line = process.last_line()
-        return TaskState.failed(f"Its process was killed{f'. Its last line was: {line}' if line else '.'}")
+        error = f"Its process was killed{f'. Its last line was: {line}' if line else '.'}"
+        return TaskState(TaskResult(error=error), lost=True)
 
     def drop(self, name: str) -> bool:
         process = Detached(self.folder / name)

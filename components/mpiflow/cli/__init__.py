@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, common, convert, doctor, metrics, models, runs, storage
+from mpiflow.cli import checkpoints, common, controller, convert, doctor, metrics, models, runs, storage
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -49,6 +49,7 @@ def build() -> typer.Typer:
     models.register(app)
     app.command()(convert.convert)
     app.command()(metrics.metrics)
+    app.command()(controller.controller)
     return app
 
 

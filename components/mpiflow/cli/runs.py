@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from mpiflow.run import Run
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Return once the run can start without this client.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return at once. The run goes on to its end by itself.")]
 
 
 class StatusFormat(StrEnum):
@@ -82,10 +82,10 @@ def run(
         return
     chosen = client_for(job, local, namespace)
     earlier = chosen.find(job.name, key) if key else None
-    attempts = len(earlier.record().attempts) if earlier else 0
+    attempts = earlier.record().attempt.number if earlier else 0
     started = chosen.submit(job, key)
     if earlier:
-        again = len(started.record().attempts) > attempts
+        again = started.record().attempt.number > attempts
         outcome = "which gets another attempt" if again else "so nothing new is started"
         note(f"The key belongs to {started.id}, {outcome}.{'' if detach else ' Its log follows, from the beginning.'}")
     _wait_or_detach(started, detach, output)
@@ -111,10 +111,8 @@ def _wait_or_detach(started: "Run", detach: bool, output: Format) -> None:
     if not detach:
         wait_and_show(started, output)
         return
-    show_status(launched := started.wait_for_launch(note), output)
+    show_status(started.status(), output)
     namespace = started.record().context.get("namespace")
-    if namespace and launched.phase in ("Queued", "Starting"):
-        note("It is not running yet. A wrong image is found, and its quota freed, only while you follow it.")
     note(f"Follow it with: mpiflow logs {started.id}{f' -n {namespace}' if namespace else ''} -f")
 
 

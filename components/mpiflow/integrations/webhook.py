@@ -2,15 +2,13 @@
 
 import html
 import json
-import os
-from collections.abc import Callable
 from typing import Any
 
-from mpiflow.errors import MpiflowError
 from mpiflow.job import Webhook
 from mpiflow.model.record import Record
 from mpiflow.model.status import Phase, RunStatus
 from mpiflow.report import failure_text
+from mpiflow_initializers.tasks.spec import Task
 
 FORMAT = 1
 
@@ -18,36 +16,10 @@ _FIELDS = {"run", "name", "phase", "attempt", "restarts", "metrics", "checkpoint
 _METRICS_IN_TEXT = 8
 
 
-def notify(record: Record, *, call: Callable[..., object] | None = None) -> str | None:
-    """Posts the result, and gives a warning if that fails. It never raises, since a webhook must not fail a run.
-
-    `call` is like `Client.call`. It posts for a webhook whose URL is in a Secret.
-    """
-    if record.job.webhook is None:
-        return None
-    try:
-        _post(record.job.webhook, _document(record), record.job.workspace, call)
-    except MpiflowError as error:
-        return f"The webhook was not told of the result. {error}"
-    except Exception as error:  # Its text could hold the URL.
-        return f"The webhook was not told of the result, because of an unexpected {type(error).__name__}."
-    return None
-
-
-def _post(
-    webhook: Webhook, document: dict[str, Any], workspace: str | None, call: Callable[..., object] | None
-) -> None:
-    from mpiflow_initializers.credentials import Credentials
-    from mpiflow_initializers.tasks.webhook import post
-
-    if webhook.secret and call:
-        call("webhook", {"document": json.dumps(document)}, workspace=workspace, secret=webhook.secret)
-    elif url := webhook.url or os.environ.get(webhook.env or ""):
-        post(url, document, Credentials())
-    elif webhook.env:
-        raise MpiflowError(f"Set {webhook.env} in the environment of the process that waits for the run.")
-    else:
-        raise MpiflowError(f"The Secret {webhook.secret} cannot be read from here. Use `webhook: {{env: VARIABLE}}`.")
+def task(webhook: Webhook, record: Record) -> Task:
+    """Posts a finished run's result. As a task it has the run's network and Secret, not the controller's."""
+    arguments = {"document": json.dumps(_document(record)), **webhook.model_dump(exclude_none=True)}
+    return Task("call", operation="webhook", arguments=arguments, secret=webhook.secret)
 
 
 def _document(record: Record) -> dict[str, Any]:

@@ -268,4 +268,4 @@ class Webhook(Section, frozen=True):
     secret: v.ObjectName | None = None
     """A Secret whose key `url` holds the URL."""
     env: v.EnvName | None = None
-    """A variable that holds the URL, in the environment of the client that waits for the run."""
+    """For a local run: a variable that holds the URL, in the environment that submits it."""

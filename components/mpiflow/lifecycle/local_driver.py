@@ -23,7 +23,10 @@ def drive(home: str, run: str, submission: str, folder: str) -> None:
     with suppress(OSError):  # A full disk.
         os.write(1, f"{DRIVING}\n".encode())
     with suppress(RunNotFound):
-        while backend.load(run).context["submission"] == submission and not reconciler.reconcile().phase.final:
+        while backend.load(run).context["submission"] == submission:
+            if (record := reconciler.reconcile()).idle:
+                reconciler.clean_up(record)
+                return
             time.sleep(backend.poll_interval)
 
 

@@ -1,4 +1,6 @@
-"""The reconcile loop of a run. It is level-triggered: several processes may run it at once, and any may die.
+"""The reconcile loop of a run. It runs in the controller, or in a local run's driver.
+
+It is level-triggered: two processes may run it at once, as in an upgrade, and either may die.
 
     staging -> launching -> training -> stopping -> collecting -> over
        ^--------------- a restart ----------'
@@ -7,20 +9,19 @@ Each step acts on what the record says and returns the next record, which is sav
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from functools import partial
-from typing import Any
+from datetime import UTC, datetime
 
-from mpiflow.backends.base import Backend, TaskState
+from mpiflow.backends.base import Runner, TaskState
 from mpiflow.diagnosis import last_metrics, sample
 from mpiflow.errors import BadInput, Conflict, RunNotFound
 from mpiflow.integrations import webhook
+from mpiflow.job import Webhook
 from mpiflow.launch.events import Event, parse_event
 from mpiflow.lifecycle import completion, tasks, transitions, upload_status
-from mpiflow.lifecycle.standalone_tasks import run_standalone_task
-from mpiflow.model.record import Record
+from mpiflow.model.record import Recollection, Record
+from mpiflow.model.requests import with_recollection
 from mpiflow.model.status import LogLine, Phase
 from mpiflow_initializers.retries import Backoff
 from mpiflow_initializers.tasks.spec import Task
@@ -29,7 +30,7 @@ COLLECT_TRIES = 3
 EVIDENCE_BYTES = 1 << 20
 LOG_INTERVAL = 30.0
 UPLOADER_INTERVAL = 1.0
-WEBHOOK_TIMEOUT = timedelta(minutes=2)
+WEBHOOK_SECONDS = 300
 UPLOADER_NAME = "follow"
 """The suffix of the upload task's Job. Under another name, a run that is live in an upgrade would get two uploaders."""
 
@@ -41,55 +42,39 @@ def now() -> datetime:
 class Reconciler:
     """Reconciles one run. Its attributes are only caches and timers; the state is in the record."""
 
-    def __init__(self, backend: Backend, run: str) -> None:
-        self._backend = backend
+    def __init__(self, runner: Runner, run: str) -> None:
+        self._runner = runner
         self._run = run
         self._log_cursor = ""
         self._log_due = self._uploader_due = 0.0
         self._uploader_backoff = Backoff(1, 60)
         self._uploader_failed = 0.0
-        self._webhook_warnings: dict[int, str | None] = {}
+        self._webhook_deadlines: dict[int, float] = {}
 
-    def update(self, change: Callable[[Record], Record]) -> Record:
-        """Apply a change to the newest record, and retry on a conflict."""
-        fresh = False
-        while True:
-            record = self._backend.load(self._run, fresh=fresh)
-            changed = change(record)
-            if changed == record and fresh:
-                return record
-            if changed != record:
-                with suppress(Conflict):
-                    return self._backend.save(changed)
-            fresh = True
-
-    def drive(self, record: Record, *, in_background: bool) -> Record:
-        """Reconcile in this process, or make sure that the backend's background driver does."""
-        if in_background:
-            self._backend.keep_driven(record)
-        elif (record := self.reconcile(record)).phase.final:
-            self._backend.release(self._run)
-        return record
-
-    def reconcile(self, record: Record | None = None, *, only_to_launch: bool = False) -> Record:
-        """Take the run as far as it can go without waiting, from `record` if the caller has just read it."""
-        record = record or self._backend.load(self._run)
-        while not record.phase.final and not (only_to_launch and record.attempt.step == "training"):
+    def reconcile(self) -> Record:
+        """Take the run as far as it can go without waiting."""
+        record = self._runner.load(self._run)
+        while not record.idle:
             try:
                 advanced = self._advance(record)
                 if advanced == record:
                     break
-                before, record = record, self._backend.save(advanced)
+                before, record = record, self._runner.save(advanced)
             except Conflict:
-                record = self._backend.load(self._run, fresh=True)
+                record = self._runner.load(self._run, fresh=True)
                 continue
-            if record.phase.final:
-                self._drop(record, *(f"collect{number or ''}" for number in range(COLLECT_TRIES)))
-            elif (record.attempt.number, record.attempt.step) == (before.attempt.number, before.attempt.step):
+            if (record.attempt.number, record.attempt.step) == (before.attempt.number, before.attempt.step):
                 break
         return record
 
+    def clean_up(self, record: Record) -> bool:
+        """Drop an idle run's last tasks, whose results are in its record. True once they are gone."""
+        names = [f"collect{number or ''}" for number in range(record.attempt.collect_failures + 1)]
+        return self._drop(record, *names, "webhook", "recollect")
+
     def _advance(self, record: Record) -> Record:
+        if record.phase.final and record.recollection:
+            return self._recollect(record, record.recollection)
         match record.attempt.step:
             case "staging":
                 return transitions.cancel_or_expire(record, now()) or self._stage(record)
@@ -103,12 +88,12 @@ class Reconciler:
                 return self._collect(record)
 
     def _task(self, record: Record, name: str, task: Task) -> TaskState:
-        return self._backend.task(f"{record.attempt_name}-{name}", task, record.job.workspace, record)
+        return self._runner.task(record, f"{record.attempt_name}-{name}", task)
 
     def _drop(self, record: Record, *names: str) -> bool:
-        if not self._backend.can_run_tasks(record.job):
-            return True
-        gone = [self._backend.drop_task(f"{record.attempt_name}-{name}", record) for name in names]
+        if not self._runner.can_run_tasks(record.job):
+            names = tuple(name for name in names if name == "webhook" and record.job.webhook)
+        gone = [self._runner.drop_task(record, f"{record.attempt_name}-{name}") for name in names]
         return all(gone)
 
     def _stage(self, record: Record) -> Record:
@@ -131,17 +116,17 @@ class Reconciler:
                 record = record.with_warning(*(f"Skipped a damaged checkpoint: {why}" for why in damaged))
                 record = _warn_of_leftovers(record, state.result.value.get("checkpoint"))
             elif name not in record.inputs:
-                staged = tasks.staged_input(self._backend, record.job.workspace, state.result.value)
+                staged = tasks.staged_input(self._runner, record.job.workspace, state.result.value)
                 record = record.changed(inputs={**record.inputs, name: staged})
         if waiting:
             return record.changed(detail=", ".join(waiting))
         return record.with_attempt(step="launching", launched=now())
 
     def _launch(self, record: Record) -> Record:
-        if self._backend.load(self._run, fresh=True).revision != record.revision:
+        if self._runner.load(self._run, fresh=True).revision != record.revision:
             raise Conflict(f"The record of {self._run} has changed.")
         try:
-            self._backend.start(record)
+            self._runner.start(record)
             if self._has_uploader(record):
                 self._task(record, UPLOADER_NAME, tasks.upload(record))
         except BadInput as error:
@@ -153,17 +138,17 @@ class Reconciler:
     def _undo_if_superseded(self, record: Record) -> None:
         """Another process may have ended this attempt, or deleted the run, while it was being started here."""
         with suppress(RunNotFound):
-            newest = self._backend.load(self._run, fresh=True)
+            newest = self._runner.load(self._run, fresh=True)
             same = (newest.uid, newest.attempt.number) == (record.uid, record.attempt.number)
             if same and newest.attempt.step in ("launching", "training"):
                 return
             if newest.uid != record.uid:
                 return  # The names now belong to a new run; the old one's objects went with its record.
-        self._backend.stop(record)
+        self._runner.stop(record)
         self._drop(record, UPLOADER_NAME)
 
     def _train(self, record: Record) -> Record:
-        seen = self._backend.observe(record)
+        seen = self._runner.observe(record)
         record = transitions.apply_observation(record, seen, now())
         if record.attempt.step != "training":
             return record
@@ -177,7 +162,7 @@ class Reconciler:
         events: list[Event] = []
 
         def new_lines() -> Iterator[LogLine]:
-            for line, cursor in self._backend.logs(record, self._log_cursor):
+            for line, cursor in self._runner.logs(record, self._log_cursor):
                 self._log_cursor = cursor
                 if (event := parse_event(line)) and event.name in ("skipped", "resume"):
                     events.append(event)
@@ -190,7 +175,7 @@ class Reconciler:
     def _has_uploader(self, record: Record) -> bool:
         """A job with no store has one too, which records its checkpoints' digests."""
         job = record.job
-        return bool(job.checkpoints.to) or (self._backend.can_run_tasks(job) and not job.manifest)
+        return bool(job.checkpoints.to) or (self._runner.can_run_tasks(job) and not job.manifest)
 
     def _check_uploader(self, record: Record) -> Record:
         """Delete a failed uploader, so that the next check starts another. Back off if it keeps failing."""
@@ -209,17 +194,17 @@ class Reconciler:
         return record.with_warning(f"{what} checkpoints stopped, and is being started again: {state.result.error}")
 
     def _stop(self, record: Record) -> Record:
-        if not self._backend.stop(record) or not self._drop(record, *tasks.before_launch(record), UPLOADER_NAME):
+        if not self._runner.stop(record) or not self._drop(record, *tasks.before_launch(record), UPLOADER_NAME):
             return record
         self._log_cursor = ""
         record = self._read_log(record)
         number = record.attempt.number
-        lines = sample((line for line, _ in self._backend.logs(record) if line.attempt == number), EVIDENCE_BYTES)
+        lines = sample((line for line, _ in self._runner.logs(record) if line.attempt == number), EVIDENCE_BYTES)
         return completion.restart_or_collect(record, lines, now())
 
     def _collect(self, record: Record) -> Record:
         attempt = record.attempt
-        if not record.ever_launched or attempt.announced or not self._backend.can_run_tasks(record.job):
+        if not record.ever_launched or attempt.announced or not self._runner.can_run_tasks(record.job):
             return self._finish(record)
         name = f"collect{attempt.collect_failures or ''}"
         try:
@@ -233,33 +218,50 @@ class Reconciler:
             record = upload_status.with_upload_state(record, state.detail, now())
             return completion.to_collecting(record, "the store is failing" if failure else state.detail)
         if result.error is None:
-            return self._finish(tasks.with_collection(record, self._backend, result.value), result.value.get("error"))
+            return self._finish(tasks.with_collection(record, self._runner, result.value), result.value.get("error"))
         if result.bad_input or attempt.collect_failures + 1 >= COLLECT_TRIES:
             return self._finish(record, collect_error=result.error)
         return record.with_attempt(collect_failures=attempt.collect_failures + 1)
 
     def _finish(self, record: Record, collect_error: str | None = None) -> Record:
-        """One client claims the webhook. If it dies before the run is marked over, another posts it again."""
+        """What was collected is saved before the webhook's task starts, so that it is not collected again."""
         if collect_error:
             record = completion.collection_failed(record, collect_error, now())
-        number, claimed = record.attempt.number, record.attempt.announced
-        if record.job.webhook and number not in self._webhook_warnings:
-            if claimed and now() - claimed < WEBHOOK_TIMEOUT:
+        if record.job.webhook:
+            if not record.attempt.announced:
+                return record.with_attempt(announced=now()).changed(detail="posting the webhook")
+            if (state := self._post_webhook(record, record.job.webhook)).result is None:
                 return record
-            record = self._backend.save(record.with_attempt(announced=now()))
-            self._webhook_warnings[number] = webhook.notify(
-                completion.to_final_phase(record, now()), call=partial(self._call, record)
-            )
-        warning = self._webhook_warnings.get(number)
-        return completion.to_final_phase(record.with_warning(warning) if warning else record, now())
+            if state.result.error:
+                record = record.with_warning(f"The webhook was not told of the result. {state.result.error}")
+        return completion.to_final_phase(record, now())
 
-    def _call(
-        self, record: Record, operation: str, arguments: dict[str, Any], *, workspace: str | None, secret: str
-    ) -> None:
-        task = Task("call", operation=operation, arguments=arguments, secret=secret)
-        run_standalone_task(
-            self._backend, task, workspace, limit=WEBHOOK_TIMEOUT.total_seconds() * 3 / 4, job=record.job
-        )
+    def _post_webhook(self, record: Record, to: Webhook) -> TaskState:
+        """A task that was killed is run again, so the webhook may get the result twice rather than never."""
+        deadline = self._webhook_deadlines.setdefault(record.attempt.number, time.monotonic() + WEBHOOK_SECONDS)
+        state = self._task(record, "webhook", webhook.task(to, completion.to_final_phase(record, now())))
+        if time.monotonic() > deadline:
+            late = f"Its task did not finish within {WEBHOOK_SECONDS} s. {state.detail}".strip()
+            return state if state.result else TaskState.failed(late)
+        if state.lost:
+            self._drop(record, "webhook")
+            return TaskState()
+        return state
+
+    def _recollect(self, record: Record, asked: Recollection) -> Record:
+        if asked.state == "asked":  # The task of an earlier request has the same name.
+            return with_recollection(record, state="running") if self._drop(record, "recollect") else record
+        try:
+            store = tasks.store_for(record, asked)
+            state = self._task(record, "recollect", tasks.collect(record, store))
+        except BadInput as error:
+            return with_recollection(record, state="done", error=str(error), bad_input=True)
+        if (result := state.result) is None:
+            return with_recollection(record, detail=state.detail)
+        if failure := result.error or result.value.get("error"):
+            return with_recollection(record, state="done", error=failure, bad_input=result.bad_input)
+        collected = tasks.with_collection(record, self._runner, result.value)
+        return with_recollection(completion.after_late_collection(collected, now()), state="done")
 
 
 def _warn_of_leftovers(record: Record, checkpoint: str | None) -> Record:

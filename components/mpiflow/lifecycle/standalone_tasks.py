@@ -1,4 +1,4 @@
-"""Tasks that belong to no attempt: the caller starts one, and waits for it."""
+"""Tasks that belong to no run: the caller starts one, and waits for it."""
 
 import secrets
 import time
@@ -32,7 +32,7 @@ def run_standalone_task(
             if time.monotonic() - began > limit:
                 raise MpiflowError(f"The task {name} did not finish within {limit:g} s. {detail}".strip())
             try:
-                state = backend.task(name, task, workspace, None, job)
+                state = backend.standalone_task(name, task, workspace, job)
             except Unavailable:
                 if time.monotonic() - answered > OUTAGE_LIMIT:
                     raise
@@ -47,7 +47,7 @@ def run_standalone_task(
             time.sleep(backend.poll_interval)
     finally:
         with suppress(MpiflowError):
-            backend.drop_task(name, None)
+            backend.drop_standalone_task(name)
     if state.result.error is not None:
         raise (BadInput if state.result.bad_input else MpiflowError)(state.result.error)
     return state.result.value

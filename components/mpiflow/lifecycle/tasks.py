@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from mpiflow.backends.base import Backend
+from mpiflow.backends.base import Base
 from mpiflow.job import Checkpoints, Source
 from mpiflow.lifecycle import completion
-from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Record
+from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Recollection, Record
 from mpiflow.model.status import Collection, StagedInput
 from mpiflow_initializers.tasks.spec import Task
 
@@ -41,11 +41,17 @@ def collect(record: Record, checkpoints: Checkpoints) -> Task:
     return Task("collect", succeeded=succeeded, provenance=_provenance(record), **_store(record, checkpoints))
 
 
-def staged_input(backend: Backend, workspace: str | None, value: dict[str, Any]) -> StagedInput:
+def store_for(record: Record, asked: Recollection) -> Checkpoints:
+    """Raises `InvalidJob` if what was asked for is no valid store."""
+    changes = asked.model_dump(include={"to", "keep", "secret"}, exclude_none=True)
+    return record.job.merged({"checkpoints": changes}).checkpoints
+
+
+def staged_input(backend: Base, workspace: str | None, value: dict[str, Any]) -> StagedInput:
     return StagedInput.from_known({**value, "uri": backend.locate(workspace, value["path"])})
 
 
-def with_collection(record: Record, backend: Backend, value: dict[str, Any]) -> Record:
+def with_collection(record: Record, backend: Base, value: dict[str, Any]) -> Record:
     def located(place: str | None) -> str | None:
         in_workspace = place and not place.startswith("/") and "://" not in place
         return backend.locate(record.job.workspace, place) if place and in_workspace else place

@@ -49,6 +49,8 @@ def cursor_for_retry(backend: Backend, record: Record) -> str:
 
 
 def next_update(backend: Backend, record: Record, cursor: str) -> Update:
+    if record.provisional:  # Its times are not the ones that the controller will give.
+        return Update(record.status(), [], cursor)
     at = _Cursor.parse(cursor)
     found = list(islice(backend.logs(record, at.log), None if record.phase.final else LINES_PER_UPDATE))
     log = [(line.time, text) for line, _ in found if (text := _log_text(line)) is not None]

@@ -104,7 +104,7 @@ class Attempt(Stored, frozen=True):
     """Why uploads fail, while they do."""
     collect_failures: int = 0
     announced: datetime | None = None
-    """When a client claimed the posting of the webhook."""
+    """When the collection was over, and the posting of the webhook began."""
 
     @classmethod
     def new(cls, job: MPIJob, number: int, not_before: datetime) -> Self:
@@ -114,6 +114,27 @@ class Attempt(Stored, frozen=True):
     def seconds(self, now: datetime) -> float:
         """How long the ranks have run, preempted starts included."""
         return self.seconds_run + (((self.ended or now) - self.started).total_seconds() if self.started else 0)
+
+
+class Recollection(Stored, frozen=True):
+    """A request to collect a finished run again, and its answer. `to`, `keep` and `secret` replace the job's."""
+
+    id: str
+    to: str | None = None
+    keep: int | None = None
+    secret: str | None = None
+    state: Literal["asked", "running", "done"] = "asked"
+    detail: str = ""
+    error: str | None = None
+    bad_input: bool = False
+
+
+class Refusal(Stored, frozen=True):
+    """Why the controller did not accept `spec.job`."""
+
+    code: str
+    message: str
+    problems: tuple[Problem, ...] = ()
 
 
 class EarlierAttempts(Stored, frozen=True):
@@ -156,6 +177,16 @@ class Record(Stored, frozen=True):
     lease_until: datetime | None = None
     cancel: str | None = None
     """Why the run was cancelled, once a cancel was requested."""
+    cancelled_by: str = ""
+    recollection: Recollection | None = None
+
+    submission: int = 1
+    job_digest: str = ""
+    lease_renewal: str = ""
+    """These three say how much of a TrainingRun's spec the controller has taken in."""
+    refusal: Refusal | None = None
+    accepted: bool = True
+    """False if no job of this run was ever valid. `job` may then be a placeholder."""
 
     history: tuple[Change, ...]
     detail: str = ""
@@ -176,6 +207,8 @@ class Record(Stored, frozen=True):
     """The backend's identity for the stored record, which a run made again under the same name does not share."""
     stored_until: datetime | None = Field(default=None, exclude=True)
     """The time of the last change of phase when it was loaded, so that a backend can emit Events for later ones."""
+    provisional: bool = Field(default=False, exclude=True)
+    """True in a client's preview of a submission that the controller has yet to see."""
 
     earlier_attempts: EarlierAttempts | None = None
     later_job_fields: dict[FieldPath, Any] = Field(default={}, exclude=True)
@@ -232,6 +265,11 @@ class Record(Stored, frozen=True):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def idle(self) -> bool:
+        """True when there is nothing to reconcile."""
+        return self.phase.final and (self.recollection is None or self.recollection.state == "done")
 
     @property
     def ever_launched(self) -> bool:
@@ -291,6 +329,7 @@ class Record(Stored, frozen=True):
 
     def status(self) -> RunStatus:
         failing = self.attempt.upload_error if self.attempt.step != "over" else None
+        refused = [self.refusal.message] if self.refusal and self.accepted else []
         return RunStatus(
             run=self.id,
             name=self.job.name,
@@ -307,5 +346,5 @@ class Record(Stored, frozen=True):
             checkpoint=self.collection.checkpoint,
             model=self.collection.model,
             diagnosis=self.diagnosis,
-            warnings=(*self.warnings, *([UPLOADS_FAIL + failing] if failing else [])),
+            warnings=(*self.warnings, *refused, *([UPLOADS_FAIL + failing] if failing else [])),
         )

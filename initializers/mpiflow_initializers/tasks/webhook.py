@@ -1,6 +1,7 @@
 """The `webhook` operation: posts JSON to a URL. The URL may be secret, so no message holds any part of it."""
 
 import json
+import os
 import re
 from typing import Any
 from urllib.parse import unquote
@@ -34,13 +35,22 @@ def post(url: str, document: dict[str, Any], credentials: Credentials) -> None:
 
 
 def run_task(task: Task) -> dict[str, Any]:
-    """Posts to the URL in the task's secret, which the client may not be allowed to read."""
     credentials = Credentials.for_task(task)
+    post(_url(task.arguments, credentials), json.loads(task.arguments["document"]), credentials)
+    return {}
+
+
+def _url(webhook: dict[str, Any], credentials: Credentials) -> str:
+    if "url" in webhook:
+        return str(webhook["url"])
+    if variable := webhook.get("env"):
+        if not os.environ.get(variable):
+            raise BadInput(f"Set {variable} where you submit a local run, or use `webhook: {{secret: NAME}}`.")
+        return os.environ[variable]
     keys = [key for key in credentials.secret if key.lower() == "url"] or list(credentials.secret)
     if len(keys) != 1:
-        raise BadInput(f"The Secret {task.secret} has no key `url`. Put the webhook's URL under that key.")
-    post(credentials.secret[keys[0]], json.loads(task.arguments["document"]), credentials)
-    return {}
+        raise BadInput(f"The Secret {webhook.get('secret')} has no key `url`. Put the webhook's URL under that key.")
+    return credentials.secret[keys[0]]
 
 
 def _send(url: str, headers: dict[str, str], body: bytes, credentials: Credentials) -> int:

@@ -13,6 +13,9 @@ import pytest
 
 from mpiflow import JobFailed, MPIJob, Phase
 from mpiflow.errors import InvalidJob
+from mpiflow.lifecycle import submission
+from mpiflow.lifecycle.reconcile import Reconciler
+from mpiflow.model.requests import Request
 from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, printed, python_job, rank_processes
 from support.small_disk import with_small_disk
 from support.waiting import until
@@ -41,7 +44,10 @@ def test_a_crash_behind_tee_fails_the_run_and_publishes_no_model(client, tmp_pat
 
 def test_limits_hold_with_no_driver_and_no_client(client):
     def submitted(lease=None, **limit):
-        return client.submit(python_job(SLEEPER, workers=1, max_restarts=0, **limit), lease=lease, hand_over=False)
+        prepared = client.backend.prepare(python_job(SLEEPER, workers=1, max_restarts=0, **limit))
+        record = submission.submit(client.backend, prepared, None, Request(lease=lease))
+        Reconciler(client.backend, record.id).reconcile()
+        return client.get(record.id)
 
     def has_ended(run):
         return any(line.text.startswith("[mpiflow] end") for line, _ in client.backend.logs(run.record()))

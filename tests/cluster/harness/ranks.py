@@ -27,7 +27,7 @@ def reports(run):
 def start(space, job):
     """Submits the job, and drives it only until its TrainJob exists."""
     run = space.client().submit(job)
-    until(lambda: run.step() and space.get("trainjobs", selector=f"mpiflow.dev/run={run.id}"), "the TrainJob")
+    until(lambda: space.get("trainjobs", selector=f"mpiflow.dev/run={run.id}"), "the TrainJob")
     return run
 
 

@@ -76,11 +76,11 @@ class Attempts:
         if not (self._shut_down(record, fresh=False) and self._shut_down(record, fresh=True)):
             return False
         if not self._owner(record, fresh=False):  # The process that deleted it may have died halfway.
-            _remove_runtime(self._api, self._kind, record.attempt_name)
+            _remove_runtime(self._api, self._kind, record.attempt_name, record.uid)
         if record.attempt.outcome == "cancelled":
             for owner in self._informers.owners.items():
-                if int(label(owner, ATTEMPT_LABEL) or 0) < record.attempt.number:
-                    remove_attempt(self._api, self._kind, name_of(owner))
+                if is_owned_by(owner, record.uid) and int(label(owner, ATTEMPT_LABEL) or 0) < record.attempt.number:
+                    remove_attempt(self._api, self._kind, owner, record.uid)
         return True
 
     def logs(self, record: Record, after: Position) -> Iterator[tuple[LogLine, str]]:
@@ -148,7 +148,7 @@ class Attempts:
         if owner and not is_terminating(owner) and not self._ends_by_itself(record, owner, launchers):
             if log.complete or not all(map(has_ended, launchers)):  # Deleting an ended pod loses its log at once.
                 log.save(now=True)
-                remove_attempt(self._api, self._kind, name_of(owner))
+                remove_attempt(self._api, self._kind, owner, record.uid)
             return False
         actions.fence(self._api, pods)
         if owner and not is_over(owner):
@@ -177,11 +177,12 @@ class Attempts:
             return self._logs[attempt]
 
 
-def remove_attempt(api: Api, kind: Kind, name: str) -> None:
-    api.delete(kind, name)
-    _remove_runtime(api, kind, name)
+def remove_attempt(api: Api, kind: Kind, attempt: Object, run_uid: str) -> None:
+    """`attempt` is a TrainJob or MPIJob of the run."""
+    actions.delete_exactly(api, kind, attempt)
+    _remove_runtime(api, kind, name_of(attempt), run_uid)
 
 
-def _remove_runtime(api: Api, kind: Kind, name: str) -> None:
+def _remove_runtime(api: Api, kind: Kind, name: str, run_uid: str) -> None:
     if kind == TRAIN_JOB:
-        api.delete(RUNTIME, name)
+        actions.delete_owned(api, RUNTIME, name, run_uid)

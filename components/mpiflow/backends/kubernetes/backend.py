@@ -1,61 +1,56 @@
-"""The `Backend` for Kubernetes. Each method hands over to the module for records, attempts or tasks."""
+"""The `Backend` for Kubernetes. It writes TrainingRuns' specs, and leaves all else about a run to the controller."""
 
 import contextlib
 import logging
 import os
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mpiflow.backends.base import Observation, Prepared, TaskState
-from mpiflow.backends.kubernetes import events, records, task_jobs
+from mpiflow.backends.base import TaskState
 from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.connection import connect
-from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, Object, label
+from mpiflow.backends.kubernetes.api.informer import Informer
+from mpiflow.backends.kubernetes.api.objects import NAMESPACE, TRAINING_RUN, Object
 from mpiflow.backends.kubernetes.attempts import Attempts
-from mpiflow.backends.kubernetes.garbage_collection import collect_garbage
+from mpiflow.backends.kubernetes.heartbeat import INSTALL, Heartbeat
 from mpiflow.backends.kubernetes.logs.attempt_log import Position
 from mpiflow.backends.kubernetes.observe.informers import Informers
 from mpiflow.backends.kubernetes.preflight import preflight
 from mpiflow.backends.kubernetes.render.common import RUN_LABEL, TASK_LABEL
-from mpiflow.backends.kubernetes.render.network_policies import policy_names
-from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.site import uses_kueue
-from mpiflow.backends.kubernetes.task_jobs import TaskJobs
+from mpiflow.backends.kubernetes.task_jobs import TaskJobs, TaskNeeds
+from mpiflow.backends.kubernetes.training_runs import intake, spec, store
 from mpiflow.backends.kubernetes.user_manifests.attempts import UserManifestAttempts
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.backends.processes import ProcessTasks
-from mpiflow.errors import BadInput, Conflict, MpiflowError, RunNotFound
+from mpiflow.errors import BadInput, Conflict, MpiflowError, NoController, ReadOnly
 from mpiflow.job import MPIJob
 from mpiflow.job.sections import Scheduling
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
+from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import LogLine
 from mpiflow_initializers.tasks.spec import Task
-
-GC_INTERVAL_SECONDS = 600
 
 log = logging.getLogger("mpiflow")
 
 
-class _WatchedRun(NamedTuple):
+class _Logs(NamedTuple):
     uid: str
     informers: Informers
     attempts: Attempts
-    tasks: TaskJobs
 
 
 class KubernetesBackend:
     """One namespace of one cluster. `api_client` is a `kubernetes.client.ApiClient`, or a function that makes one."""
 
-    poll_interval = 0.5
-    drives_runs = False
+    poll_interval = 0.2
 
     def __init__(
         self,
@@ -71,12 +66,13 @@ class KubernetesBackend:
         self._env = dict(env or {})
         self._renderer = Renderer(self._api)
         self._lock = threading.Lock()
-        self._runs: dict[str, _WatchedRun] = {}
+        self._heartbeat = Heartbeat(self._api)
         self._holders: list[str] = []
-        self._parsed_records: dict[str, Record] = {}
+        self._watched: dict[str, Informer] = {}
+        self._parsed: dict[str, Record] = {}
+        self._logs: dict[str, _Logs] = {}
         self._standalone_tasks: dict[str, TaskJobs] = {}
         self._local_tasks: set[str] = set()
-        self._last_gc = float("-inf")
 
     def prepare(self, job: MPIJob) -> Prepared:
         return preflight.prepare(self._renderer, job)
@@ -85,53 +81,60 @@ class KubernetesBackend:
         return preflight.run_checks(self._renderer, record)
 
     def render(self, record: Record) -> list[dict[str, Any]]:
-        return [records.render_record(record, self.namespace), *self._renderer.attempt(record)]
+        return [spec.render_run(record, Request(), self.namespace), *self._renderer.attempt(record)]
 
-    def create(self, record: Record) -> Record:
-        created = self._parse_and_cache(records.create(self._api, record))
-        events.emit(self._api, created, None)
-        return created
+    def create(self, record: Record, request: Request) -> Record:
+        try:
+            self._heartbeat.check(patient=True, max_age=0)
+        except NoController:
+            with contextlib.suppress(Forbidden):
+                if self._api.get(TRAINING_RUN, record.id):  # Adopting a run needs no controller.
+                    raise Conflict(f"Run {record.id} exists.") from None
+            raise
+        return self._seen(store.create(self._api, spec.render_run(record, request, self.namespace)))
+
+    def request(self, record: Record, request: Request) -> Record:
+        if request.retry or request.collect:
+            self._heartbeat.check(patient=True, max_age=0)
+        user = "" if request.cancel is None else preflight.user(self._renderer.reader.recent(0))
+        item = store.fetch(self._api, record.id)
+        if item["metadata"]["resourceVersion"] != record.revision:
+            raise Conflict(f"The run {record.id} has changed.")
+        if (wanted := spec.with_request(item["spec"], record, request, user)) == item["spec"]:
+            return record
+        return self._seen(store.replace_spec(self._api, item, wanted))
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
-        watched = None if fresh else self._runs.get(run)
-        copies = watched.informers.record.items() if watched else []
-        if len(copies) == 1 and label(copies[0], records.HOLDS_LABEL) == "record":
-            last = self._parsed_records.get(run)
-            if not last or last.revision != copies[0]["metadata"]["resourceVersion"]:
-                last = self._parsed_records[run] = records.parse_record(copies[0])
-            return last
-        return self._parse_and_cache(records.fetch(self._api, run))
-
-    def save(self, record: Record) -> Record:
-        try:
-            saved = self._parse_and_cache(records.replace(self._api, record))
-        except Conflict:
-            self.load(record.id, fresh=True)  # Refreshes the cache for the caller's next load.
-            raise
-        events.emit(self._api, saved, record)
-        self._drop_policy_if_over(saved)
-        return saved
+        if not fresh and (informer := self._informer(run)) and len(items := informer.items()) == 1:
+            last = self._parsed.get(run)
+            return last if last and last.revision == items[0]["metadata"]["resourceVersion"] else self._seen(items[0])
+        return self._seen(store.fetch(self._api, run))
 
     def records(self) -> list[Record]:
-        found = []
-        for item in self._api.find(CONFIG_MAP, records.RECORDS):
-            try:
-                found.append(records.parse_record(item))
-            except MpiflowError as error:
-                log.warning("%s", error)
+        found: list[Record] = []
+        try:
+            for page in self._api.pages(TRAINING_RUN):
+                found += filter(None, map(self._readable, page["items"]))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            raise NoController(
+                f"This cluster has no TrainingRuns: mpiflow's controller is not installed. {INSTALL}"
+            ) from None
         with contextlib.suppress(Forbidden):  # An account with only namespaced rights: the namespace exists.
             if not found and self._api.get(NAMESPACE, self.namespace) is None:
                 raise BadInput(f"The namespace {self.namespace} does not exist. Name another with -n.")
         return found
 
     def delete(self, run: str) -> None:
-        with contextlib.suppress(RunNotFound):
-            records.fetch(self._api, run)  # Raises unless the ConfigMap is a record.
-            self._api.delete(CONFIG_MAP, run)
+        try:
+            self._api.delete(TRAINING_RUN, run)
+        except Forbidden as error:
+            raise ReadOnly(f"This account may not delete the run {run}. {error}") from error
         self._close(run)
 
-    def keep_driven(self, record: Record) -> None:
-        """Nothing to do: the pods handle what must go on without a client."""
+    def ensure_driven(self, record: Record, *, patient: bool = False) -> None:
+        self._heartbeat.check(patient=patient)
 
     def locate(self, workspace: str | None, path: str) -> str:
         root = workspace or self._renderer.site().workspace
@@ -140,61 +143,35 @@ class KubernetesBackend:
     def can_run_tasks(self, job: MPIJob) -> bool:
         return job.workspace is not None
 
-    def task(
-        self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
-    ) -> TaskState:
-        job = record.job if record else job
-        if record is None and self._runs_locally(task, workspace, job):
+    def standalone_task(self, name: str, task: Task, workspace: str | None, job: MPIJob | None) -> TaskState:
+        if self._runs_locally(task, workspace, job):
             self._local_tasks.add(name)
             return self._processes.task(name, replace(task, workspace=(workspace or "").removeprefix("file://")))
 
-        scheduling = job.scheduling if job else Scheduling()
-        if not record and not scheduling.queue:
-            scheduling = scheduling.model_copy(update={"queue": self._renderer.site().queue, "gang": None})
+        site, scheduling = self._renderer.site(), job.scheduling if job else Scheduling()
+        if not scheduling.queue:
+            scheduling = scheduling.model_copy(update={"queue": site.queue, "gang": None})
 
-        def render(needs: task_jobs.TaskNeeds) -> Iterator[Object]:
-            site = self._renderer.site()
-            if record:
-                yield from self._renderer.policies(record)
-            yield render_task(
-                name,
-                task,
-                workspace or (None if record else site.workspace),
-                site,
-                record,
-                namespace=self.namespace,
-                openshift=self._renderer.openshift,
-                job=job,
-                queue=scheduling.queue if needs.queue and uses_kueue(scheduling) else None,
-                whole_claims=needs.whole_claims,
+        def render(needs: TaskNeeds) -> Iterator[Object]:
+            queue = scheduling.queue if needs.queue and uses_kueue(scheduling) else None
+            yield self._renderer.task(
+                name, task, workspace or site.workspace, None, job, queue=queue, whole_claims=needs.whole_claims
             )
 
-        prints_progress = task.kind != "upload" or bool(task.to)
-        return self._tasks(name, record).state(name, render, scheduling, with_progress=prints_progress)
+        if name not in self._standalone_tasks:
+            self._standalone_tasks[name] = TaskJobs(self._api, Informers(self._api, TASK_LABEL, name), None)
+        return self._standalone_tasks[name].state(name, render, scheduling)
 
-    def drop_task(self, name: str, record: Record | None) -> bool:
+    def drop_standalone_task(self, name: str) -> None:
         if name in self._local_tasks:
-            if gone := self._processes.drop(name):
-                self._local_tasks.discard(name)
-            return gone
-        gone = self._tasks(name, record).drop(name)
-        if gone and record:
-            self._drop_policy_if_over(record)
-        elif gone and (standalone := self._standalone_tasks.pop(name, None)):
-            standalone.close()
-        return gone
-
-    def start(self, record: Record) -> None:
-        self._run(record).attempts.start(record)
-
-    def observe(self, record: Record) -> Observation:
-        return self._run(record).attempts.observe(record)
-
-    def stop(self, record: Record) -> bool:
-        return self._run(record).attempts.stop(record)
+            self._local_tasks.discard(name)
+            self._processes.drop(name)
+        elif jobs := self._standalone_tasks.pop(name, None):
+            with contextlib.closing(jobs):
+                jobs.drop(name)
 
     def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
-        return self._run(record).attempts.logs(record, Position.parse(after))
+        return self._attempts(record).logs(record, Position.parse(after))
 
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:
@@ -210,46 +187,47 @@ class KubernetesBackend:
             self._close(run)
 
     def _close(self, run: str) -> None:
-        self._parsed_records.pop(run, None)
-        if watched := self._runs.pop(run, None):
-            watched.informers.close()
-            watched.attempts.close()
+        self._parsed.pop(run, None)
+        if informer := self._watched.pop(run, None):
+            informer.close()
+        self._close_logs(run)
 
-    def collect_garbage(self) -> None:
-        if time.monotonic() - self._last_gc < GC_INTERVAL_SECONDS:
-            return
-        self._last_gc = time.monotonic()
-        try:
-            site = self._renderer.site()
-            collect_garbage(self._api, site.keep_pods, site.keep_records)
-        except MpiflowError as error:
-            log.debug("Finished runs were not garbage collected: %s", error)
+    def _close_logs(self, run: str) -> None:
+        if logs := self._logs.pop(run, None):
+            logs.informers.close()
+            logs.attempts.close()
 
-    def _parse_and_cache(self, item: Object) -> Record:
-        record = records.parse_record(item)
-        if watched := self._runs.get(record.id):
-            watched.informers.record.update(item)
+    def _informer(self, run: str) -> Informer | None:
+        """A run is watched only while it is held, or its log is being read."""
+        with self._lock:
+            if run in self._parsed and run not in self._watched:
+                self._watched[run] = Informer(self._api, TRAINING_RUN, fieldSelector=f"metadata.name={run}")
+            return self._watched.get(run)
+
+    def _seen(self, item: Object) -> Record:
+        record = intake.preview(item, self._api.now())
+        if record.id in self._holders or record.id in self._logs:
+            self._parsed[record.id] = record
+            if informer := self._informer(record.id):
+                informer.update(item)
         return record
 
-    def _run(self, record: Record) -> _WatchedRun:
-        with self._lock:
-            if record.id not in self._runs or self._runs[record.id].uid != record.uid:
-                self._close(record.id)
-                informers = Informers(self._api, RUN_LABEL, record.id, kind_of(record.job))
-                attempts = UserManifestAttempts if record.job.manifest else Attempts
-                self._runs[record.id] = _WatchedRun(
-                    record.uid,
-                    informers,
-                    attempts(self._api, informers, self._renderer, record),
-                    TaskJobs(self._api, informers, record.uid),
-                )
-            return self._runs[record.id]
+    def _readable(self, item: Object) -> Record | None:
+        """One damaged run does not hide the others."""
+        try:
+            return intake.preview(item, self._api.now())
+        except MpiflowError as error:
+            log.warning("%s", error)
+            return None
 
-    def _tasks(self, name: str, record: Record | None) -> TaskJobs:
-        if record:
-            return self._run(record).tasks
-        informers = Informers(self._api, TASK_LABEL, name)
-        return self._standalone_tasks.setdefault(name, TaskJobs(self._api, informers, None))
+    def _attempts(self, record: Record) -> Attempts:
+        with self._lock:
+            if record.id not in self._logs or self._logs[record.id].uid != record.uid:
+                self._close_logs(record.id)
+                informers = Informers(self._api, RUN_LABEL, record.id, kind_of(record.job))
+                kind = UserManifestAttempts if record.job.manifest else Attempts
+                self._logs[record.id] = _Logs(record.uid, informers, kind(self._api, informers, self._renderer, record))
+            return self._logs[record.id].attempts
 
     def _runs_locally(self, task: Task, workspace: str | None, job: MPIJob | None) -> bool:
         """A task needs no pod if its workspace is a local path, or if it uses no volume, Secret or service account."""
@@ -263,9 +241,3 @@ class KubernetesBackend:
     def _processes(self) -> ProcessTasks:
         self._scratch = tempfile.TemporaryDirectory(prefix="mpiflow-tasks-")
         return ProcessTasks(Path(self._scratch.name), self._env)
-
-    def _drop_policy_if_over(self, record: Record) -> None:
-        if record.phase.final and not record.job.manifest:
-            with contextlib.suppress(ApiError):  # They select no live pod, and are deleted with the record anyway.
-                for name in policy_names(record.id):
-                    self._api.delete(NETWORK_POLICY, name)

@@ -1,9 +1,9 @@
-"""Each change of a run's phase as a Kubernetes Event about its record."""
+"""Each change of a run's phase as a Kubernetes Event about its TrainingRun."""
 
 import contextlib
 
 from mpiflow.backends.kubernetes.api.client import Api, ApiError
-from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, EVENT, Object
+from mpiflow.backends.kubernetes.api.objects import EVENT, TRAINING_RUN, Object
 from mpiflow.backends.kubernetes.observe.pod_facts import truncate
 from mpiflow.backends.kubernetes.render.common import new_object, run_labels
 from mpiflow.model.record import Change, Record
@@ -23,7 +23,7 @@ def render_event(record: Record, change: Change, namespace: str) -> Object:
     failed = record.diagnosis if change.phase == Phase.FAILED else None
     detail = f"{failed.summary} ({failed.kind})" if failed else change.detail
     name, time = f"{record.id}.{int(change.time.timestamp() * 1e6):x}", f"{change.time:%Y-%m-%dT%H:%M:%SZ}"
-    about = {**CONFIG_MAP.type_meta, "namespace": namespace, "name": record.id, "uid": record.uid}
+    about = {**TRAINING_RUN.type_meta, "namespace": namespace, "name": record.id, "uid": record.uid}
     return {
         **new_object(EVENT, name, namespace, run_labels(record), None),
         "involvedObject": about,

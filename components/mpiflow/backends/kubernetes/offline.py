@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from mpiflow.backends.base import Prepared
 from mpiflow.backends.kubernetes.backend import KubernetesBackend
-from mpiflow.backends.kubernetes.records import render_record
 from mpiflow.backends.kubernetes.render.attempt import render_attempt
 from mpiflow.backends.kubernetes.site import Site
+from mpiflow.backends.kubernetes.training_runs.spec import render_run
 from mpiflow.job import MPIJob
 from mpiflow.model.record import Record
+from mpiflow.model.requests import Prepared, Request
 
 
 class Offline(KubernetesBackend):
@@ -22,7 +22,7 @@ class Offline(KubernetesBackend):
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         attempt = render_attempt(record, _site(record.job), None, namespace=self.namespace)
-        return [render_record(record, self.namespace), *attempt]
+        return [render_run(record, Request(), self.namespace), *attempt]
 
 
 def _site(job: MPIJob) -> Site:

@@ -10,11 +10,13 @@ from mpiflow.backends.kubernetes.render.attempt import render_attempt
 from mpiflow.backends.kubernetes.render.common import RUN_LABEL, run_labels
 from mpiflow.backends.kubernetes.render.network_policies import HELPER, helper_labels, render_policies
 from mpiflow.backends.kubernetes.render.runtimes import base_runtime_name
+from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
+from mpiflow_initializers.tasks.spec import Task
 
 MAX_AGE_SECONDS = 10
 """How old the site's settings, base runtime and policies may be when an attempt starts. A submit reads them afresh."""
@@ -42,6 +44,30 @@ class Renderer:
             namespace=self._api.namespace,
             openshift=self.openshift,
             policies=() if record.job.manifest else self._namespace_policies(),
+        )
+
+    def task(
+        self,
+        name: str,
+        task: Task,
+        workspace: str | None,
+        record: Record | None,
+        job: MPIJob | None,
+        *,
+        queue: str | None,
+        whole_claims: bool,
+    ) -> Object:
+        return render_task(
+            name,
+            task,
+            workspace,
+            self.site(),
+            record,
+            namespace=self._api.namespace,
+            openshift=self.openshift,
+            job=job,
+            queue=queue,
+            whole_claims=whole_claims,
         )
 
     def policies(self, record: Record) -> list[Object]:

@@ -15,6 +15,8 @@ from mpiflow.job.sections import Rdma, Scheduling
 from mpiflow_initializers.mirrors.config import Mirrors
 
 SITE_CONFIG = "mpiflow-config"
+_RETIRED = ("config_delay",)
+"""Keys that a site's stored ConfigMap may have from an earlier release."""
 
 
 def _from_yaml(text: object) -> object:
@@ -54,7 +56,6 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     root_squash: bool = False
     egress: Annotated[tuple[dict[str, Any], ...] | None, _YAML] = None
     launcher_timeout: v.Limit = timedelta(minutes=30)
-    config_delay: v.Duration = timedelta(minutes=2)
     keep_pods: v.Duration = timedelta(days=1)
     keep_records: v.Duration = timedelta(days=30)
 
@@ -62,7 +63,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     def from_config(cls, data: Mapping[str, str]) -> Self:
         """Parse the ConfigMap's data. A key with no value is unset."""
         try:
-            return cls.model_validate({key: value for key, value in data.items() if value.strip()})
+            return cls.model_validate({key: text for key, text in data.items() if text.strip() and key not in _RETIRED})
         except ValidationError as error:
             problems = " ".join(_problem(details["loc"], details["type"], details["msg"]) for details in error.errors())
             raise BadInput(f"The ConfigMap {SITE_CONFIG} needs correcting. {problems}") from None
@@ -77,9 +78,9 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     def fill_in(self, job: MPIJob) -> tuple[MPIJob, list[str]]:
         """The job with the defaults that apply, and the problems that keep it from running here."""
         if job.manifest:
-            return job, []
+            return job, self._webhook_problems(job)
         no_image = "A job on a cluster needs an image. Set image to one that has sh, an MPI and OpenSSH."
-        problems = [*([] if job.image else [no_image]), *_local_paths(job)]
+        problems = [*([] if job.image else [no_image]), *_local_paths(job), *self._webhook_problems(job)]
         for field, fill in (("workspace", self._workspace), ("scheduling", self._scheduling), ("rdma", self._rdma)):
             try:
                 job = job.model_copy(update={field: fill(job)})
@@ -94,6 +95,18 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
                 f"and name the image as helper_image in the ConfigMap {SITE_CONFIG}."
             )
         return self.helper_image
+
+    def _webhook_problems(self, job: MPIJob) -> list[str]:
+        if job.webhook and job.webhook.env:
+            return [
+                "webhook.env: A run on a cluster ends with no client, and so without your environment. Put the URL "
+                "under the key `url` of a Secret, and write `webhook: {secret: NAME}`."
+            ]
+        if job.webhook and not self.helper_image:
+            return [
+                f"webhook: A helper pod posts it. Name the helper image as helper_image in the ConfigMap {SITE_CONFIG}."
+            ]
+        return []
 
     def _workspace(self, job: MPIJob) -> str | None:
         needs = [

@@ -4,13 +4,12 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
 
 from mpiflow.backends.base import TaskState
 from mpiflow.backends.kubernetes.api import actions
-from mpiflow.backends.kubernetes.api.client import Api, ApiError
+from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.objects import (
     JOB,
     POD,
@@ -60,14 +59,14 @@ Render = Callable[[TaskNeeds], Iterable[Object]]
 
 
 class TaskJobs:
-    """The tasks of one run, or one standalone task. `owner` is the UID of the run's record."""
+    """The tasks of one run, or one standalone task. `owner` is the run's UID."""
 
     def __init__(self, api: Api, informers: Informers, owner: str | None) -> None:
         self._api, self._informers, self._owner = api, informers, owner
         self._progress: dict[str, tuple[float, str]] = {}
         self._needs: dict[str, TaskNeeds] = {}
 
-    def state(self, name: str, render: Render, scheduling: Scheduling, *, with_progress: bool) -> TaskState:
+    def state(self, name: str, render: Render, scheduling: Scheduling, *, with_progress: bool = True) -> TaskState:
         job = self._job(name, fresh=False)
         if job is None:
             return self._start(name, render)
@@ -97,8 +96,8 @@ class TaskJobs:
     def drop(self, name: str) -> bool:
         for fresh in (False, True):
             job = self._job(name, fresh=fresh)
-            if job and not is_terminating(job):
-                self._api.delete(JOB, name)
+            if job and not is_terminating(job) and (not self._owner or is_owned_by(job, self._owner)):
+                actions.delete_exactly(self._api, JOB, job)
                 job = self._job(name, fresh=True)
             pods = [pod for pod in self._informers.pods.items(fresh=fresh) if label(pod, TASK_LABEL) == name]
             actions.fence(self._api, pods)
@@ -115,14 +114,15 @@ class TaskJobs:
                 stored = actions.ensure(self._api, body)
                 if body["kind"] == JOB.name:
                     self._informers.jobs.update(stored)
+        except Forbidden:
+            raise
         except BadInput as error:
             return TaskState(TaskResult(error=str(error), bad_input=True))
         return TaskState()
 
     def _recreate(self, job: Object, render: Render, needs: TaskNeeds) -> TaskState:
         self._needs[name_of(job)] = needs
-        with suppress(ApiError):  # Another client has already replaced it.
-            self._api.delete(JOB, name_of(job), preconditions={"uid": uid_of(job)})
+        actions.delete_exactly(self._api, JOB, job)
         return self._start(name_of(job), render)
 
     def _queued(self, job: Object, render: Render, scheduling: Scheduling) -> TaskState:
@@ -161,7 +161,7 @@ class TaskJobs:
 
     def _ended(self, job: Object, pods: list[Object]) -> TaskState:
         if not pods and condition(job, "Complete"):  # The result was lost with the pod. Tasks are idempotent.
-            self._api.delete(JOB, name_of(job))
+            actions.delete_exactly(self._api, JOB, job)
             return TaskState()
         gone = [pod for pod in self._informers.pods.deletions() if is_owned_by(pod, uid_of(job))]
         return _failure(name_of(job), [fact for pod in pods or gone for fact in pod_facts.terminations(pod)])
@@ -206,4 +206,4 @@ def _cannot_start(job: Object, why: str, *, bad_input: bool) -> TaskState:
 
 def _failure(name: str, facts: list[Fact]) -> TaskState:
     cause = " ".join(fact.message for fact in facts) or "Its pod was deleted."
-    return TaskState(TaskResult(error=f"The task {name} ended with no result. {cause}"))
+    return TaskState(TaskResult(error=f"The task {name} ended with no result. {cause}"), lost=True)

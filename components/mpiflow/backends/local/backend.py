@@ -1,4 +1,4 @@
-"""The local backend.
+"""The local backend. It serves clients, and the driver of each run.
 
 HOME/runs/RUN/record.json
 HOME/runs/RUN/attempts/N/    one supervisor's folder, with the log
@@ -18,10 +18,11 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from mpiflow.backends.base import Observation, Prepared, TaskState
+from mpiflow.backends.base import Observation, TaskState
 from mpiflow.backends.local import preflight
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.local.driver_process import Driver
@@ -33,8 +34,10 @@ from mpiflow.backends.processes import Detached, ProcessTasks
 from mpiflow.errors import Conflict
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
+from mpiflow.model import requests
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
+from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
@@ -42,7 +45,6 @@ from mpiflow_initializers.tasks.spec import Task
 
 class LocalBackend:
     poll_interval = 0.1
-    drives_runs = True
 
     def __init__(self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> None:
         self.home = Path(home or os.environ.get("MPIFLOW_HOME") or "~/.mpiflow").expanduser().resolve()
@@ -60,9 +62,8 @@ class LocalBackend:
             "cwd": os.getcwd(),
             "python": sys.executable,
             "mpirun": find_mpirun(),
-            "submission": secrets.token_hex(4),
+            "submission": self._new_submission(),
         }
-        self._submissions.add(context["submission"])
         warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
         return Prepared(job, context, _user(), tuple(warnings))
 
@@ -74,11 +75,17 @@ class LocalBackend:
         mpirun = [record.context["mpirun"], *mpirun_arguments(job)]
         return [{"run": record.id, "workspace": str(root), "mpirun": mpirun, "job": job.to_dict()}]
 
-    def create(self, record: Record) -> Record:
+    def create(self, record: Record, request: Request) -> Record:
+        record = requests.apply(record, request, datetime.now(UTC), _user())
         with self._submitting(record):
             created = self._records.create(record)
         self._reserve.refill()
         return created
+
+    def request(self, record: Record, request: Request) -> Record:
+        if request.collect:  # A driver of its own gives it this client's credentials.
+            record = record.changed(context=record.context | {"submission": self._new_submission()})
+        return self.save(requests.apply(record, request, datetime.now(UTC), _user()))
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         return self._records.load(run)
@@ -86,7 +93,7 @@ class LocalBackend:
     def save(self, record: Record) -> Record:
         with self._submitting(record):
             saved = self._records.save(record)
-        if record.phase.final:
+        if record.idle:
             self._driver(record).environment_file.unlink(missing_ok=True)
         return saved
 
@@ -99,14 +106,14 @@ class LocalBackend:
         self._records.delete(run)
         self._reserve.refill()
 
-    def keep_driven(self, record: Record) -> None:
+    def ensure_driven(self, record: Record, *, patient: bool = False) -> None:
         driver = self._driver(record)
         if driver.alive:
             return
         with self._records.writing():
             self._reserve.make_room()
             with driver.starting():
-                if driver.alive or (record := self.load(record.id)).phase.final:
+                if driver.alive or (record := self.load(record.id)).idle:
                     return
                 if not driver.environment_file.exists():
                     with suppress(Conflict):
@@ -119,9 +126,16 @@ class LocalBackend:
     def can_run_tasks(self, job: MPIJob) -> bool:
         return True
 
-    def task(
-        self, name: str, task: Task, workspace: str | None, record: Record | None, job: MPIJob | None = None
-    ) -> TaskState:
+    def standalone_task(self, name: str, task: Task, workspace: str | None, job: MPIJob | None) -> TaskState:
+        return self._task(None, name, task, workspace)
+
+    def drop_standalone_task(self, name: str) -> None:
+        self._tasks(None).drop(name)
+
+    def task(self, record: Record, name: str, task: Task) -> TaskState:
+        return self._task(record, name, task, record.job.workspace)
+
+    def _task(self, record: Record | None, name: str, task: Task, workspace: str | None) -> TaskState:
         has_secret = task.secret and (self._secrets / task.secret).is_dir()
         task = dataclasses.replace(
             task,
@@ -136,7 +150,7 @@ class LocalBackend:
             advice = "Free space on its disk." if is_full(error) else "Choose another folder."
             return TaskState.failed(f"Cannot write {error.filename or self.home}: {error.strerror}. {advice}")
 
-    def drop_task(self, name: str, record: Record | None) -> bool:
+    def drop_task(self, record: Record, name: str) -> bool:
         return self._tasks(record).drop(name)
 
     def start(self, record: Record) -> None:
@@ -211,8 +225,9 @@ class LocalBackend:
     def release(self, run: str) -> None:
         """Nothing is held open between steps."""
 
-    def collect_garbage(self) -> None:
-        """A finished local run holds nothing but disk, which `mpiflow prune` frees."""
+    def _new_submission(self) -> str:
+        self._submissions.add(name := secrets.token_hex(4))
+        return name
 
     def _root(self, workspace: str | None) -> Path:
         """A job written for a cluster runs here unchanged: its pvc:// workspace is replaced by the default one."""

@@ -127,11 +127,7 @@ seconds_run() {
 
 check_limits() {
   [ -z "$deadline$finishing" ] || return 0
-  lease=$(first_line "$LEASE_FILE")
-  if [ -n "$lease" ] && [ "$(now)" -gt $((${lease%.*} + LEASE_SLACK)) ]; then
-    fault "abandoned -- nothing has renewed the run's lease"
-    stop
-  elif [ -n "$TIMEOUT" ] && [ "$(seconds_run)" -ge "$TIMEOUT" ]; then
+  if [ -n "$TIMEOUT" ] && [ "$(seconds_run)" -ge "$TIMEOUT" ]; then
     fault "timeout -- the job's timeout ran out"
     stop
   fi

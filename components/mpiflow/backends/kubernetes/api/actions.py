@@ -1,4 +1,7 @@
-"""Writes that attempts and tasks share: idempotent creation, and force-deleting stuck pods."""
+"""Writes that attempts and tasks share: idempotent creation, deleting by owner, and force-deleting stuck pods.
+
+A user chooses a run's name, and so its objects' names. Nothing is replaced or deleted on the strength of a name alone.
+"""
 
 import re
 from collections.abc import Iterable
@@ -10,13 +13,17 @@ from mpiflow.backends.kubernetes.api.objects import (
     MPI_JOB,
     NETWORK_POLICY,
     POD,
+    RUN_LABEL,
     RUNTIME,
     TRAIN_JOB,
+    Kind,
     Object,
     deletion_deadline,
     is_owned_by,
     is_terminating,
+    label,
     name_of,
+    uid_of,
 )
 from mpiflow.errors import BadInput, Unavailable
 from mpiflow_initializers.retries import Backoff
@@ -42,6 +49,8 @@ def ensure(api: Api, body: Object) -> Object:
         stored = api.get(kind, name)
         if stored is None and error.status != 409:
             raise BadInput(f"Kubernetes refused the {kind.name} {name} ({error.status}): {error.message}") from error
+    if stored and label(stored, RUN_LABEL) != label(body, RUN_LABEL):
+        raise BadInput(f"A {kind.name} named {name} exists, and is not this run's. Give the run another name.")
     owners = body["metadata"].get("ownerReferences", ())
     if stored is None or is_terminating(stored) or not all(is_owned_by(stored, owner["uid"]) for owner in owners):
         raise Unavailable(f"An earlier {kind.name} named {name} is still being deleted.")
@@ -59,6 +68,21 @@ def _create(api: Api, body: Object) -> Object:
         except ApiError as error:
             if not RUNTIME_NOT_CACHED.search(error.message) or not backoff.wait(patience=2):
                 raise
+
+
+def delete_owned(api: Api, kind: Kind, name: str, owner: str) -> None:
+    """Delete the object of this name if it belongs to the run whose UID is `owner`."""
+    if (item := api.get(kind, name)) and is_owned_by(item, owner):
+        delete_exactly(api, kind, item)
+
+
+def delete_exactly(api: Api, kind: Kind, item: Object) -> None:
+    """Not a later object of the same name."""
+    try:
+        api.delete(kind, name_of(item), preconditions={"uid": uid_of(item)})
+    except Refused as error:
+        if error.status != 409:
+            raise
 
 
 def fence(api: Api, pods: Iterable[Object]) -> None:

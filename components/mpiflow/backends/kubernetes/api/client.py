@@ -5,12 +5,13 @@ versions 30 and 37, and turning replies into its models costs more than the call
 """
 
 import contextlib
+import copy
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -97,12 +98,18 @@ class Api:
         self._served = False
         """Whether a request has succeeded since the server was last unreachable."""
 
+    def in_namespace(self, namespace: str) -> Self:
+        """The same connection, for another namespace. With an empty one, lists and watches span the cluster."""
+        other = copy.copy(self)
+        other.namespace = namespace
+        return other
+
     def now(self) -> datetime:
         """The server's time, for comparing with the timestamps in objects."""
         return datetime.now(UTC) + self._skew
 
     def path(self, kind: Kind, name: str = "", subresource: str = "", /, **query: str) -> str:
-        scope = f"/namespaces/{quote(self.namespace, safe='')}" if kind.namespaced else ""
+        scope = f"/namespaces/{quote(self.namespace, safe='')}" if kind.namespaced and self.namespace else ""
         path = "/".join(filter(None, (kind.root + scope, kind.plural, quote(name, safe=""), subresource)))
         return f"{path}?{urlencode(query)}" if query else path
 
@@ -140,8 +147,8 @@ class Api:
     def read(self, path: str) -> Object | None:
         return self._json_or_none("GET", path)
 
-    def replace(self, kind: Kind, body: Object) -> Object:
-        return self._json("PUT", self.path(kind, body["metadata"]["name"]), body)
+    def replace(self, kind: Kind, body: Object, subresource: str = "", *, tries: int = TRIES) -> Object:
+        return self._json("PUT", self.path(kind, body["metadata"]["name"], subresource), body, tries=tries)
 
     def delete(self, kind: Kind, name: str, **options: Any) -> bool:
         """False if not found. Propagates in the background: in the foreground, Trainer recreates the dependents."""

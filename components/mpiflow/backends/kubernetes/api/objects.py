@@ -22,6 +22,8 @@ class Kind(NamedTuple):
         return f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
 
 
+RUN_LABEL = "mpiflow.dev/run"
+
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
@@ -58,6 +60,10 @@ def name_of(item: Object) -> str:
 
 def uid_of(item: Object) -> str:
     return str(item["metadata"]["uid"])
+
+
+def version_of(item: Object) -> int:
+    return int(item["metadata"]["resourceVersion"])
 
 
 def label(item: Object, key: str) -> str | None:

@@ -31,6 +31,13 @@ class Reader:
             result: T = self._entries[key][1]
             return result
 
+    def forget_before(self, moment: float) -> None:
+        for key, (requested, _) in list(self._entries.items()):
+            if requested < moment:
+                with self._locks[key]:
+                    if self._entries.get(key, (moment,))[0] < moment:
+                        del self._entries[key]
+
     def get(self, kind: Kind, name: str) -> Object | None:
         return self.once((kind, name), lambda: self.api.get(kind, name))
 

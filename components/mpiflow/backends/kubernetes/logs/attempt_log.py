@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from mpiflow.backends.kubernetes.api.client import Api, Refused
 from mpiflow.backends.kubernetes.api.objects import (
-    CONFIG_MAP,
+    RUN_LOG,
     Object,
     created,
     deletion_deadline,
@@ -26,7 +26,6 @@ from mpiflow.backends.kubernetes.api.objects import (
 )
 from mpiflow.backends.kubernetes.logs.tail import MICROSECONDS, Tail
 from mpiflow.backends.kubernetes.observe.pod_facts import has_started, main_name
-from mpiflow.backends.kubernetes.records import HOLDS_LABEL
 from mpiflow.backends.kubernetes.render.common import new_object, run_labels
 from mpiflow.diagnosis import sample
 from mpiflow.errors import BadInput
@@ -191,7 +190,7 @@ class AttemptLog:
                     yield line, str(Position(self._attempt, key, _stamp(line)))
 
     def load(self) -> None:
-        item = self._api.get(CONFIG_MAP, self._name)
+        item = self._api.get(RUN_LOG, self._name)
         with self._lock:
             self._revision = item["metadata"]["resourceVersion"] if item else None
             if item and is_owned_by(item, self._record.uid):
@@ -220,14 +219,16 @@ class AttemptLog:
 
     def _write(self) -> bool:
         """False if another process wrote first."""
-        labels = run_labels(self._record) | {HOLDS_LABEL: "log"}
-        body = new_object(CONFIG_MAP, self._name, self._api.namespace, labels, self._record, binaryData=self._encode())
+        labels = run_labels(self._record)
+        body = new_object(
+            RUN_LOG, self._name, self._api.namespace, labels, self._record, data=self._encode()["log.json.gz"]
+        )
         try:
             if self._revision is None:
-                stored = self._api.create(CONFIG_MAP, body)
+                stored = self._api.create(RUN_LOG, body)
             else:
                 body["metadata"]["resourceVersion"] = self._revision
-                stored = self._api.replace(CONFIG_MAP, body)
+                stored = self._api.replace(RUN_LOG, body)
         except Refused as error:
             return error.status not in (404, 409)  # A quota on ConfigMaps must not keep the run from ending.
         self._revision = stored["metadata"]["resourceVersion"]
@@ -257,7 +258,7 @@ class AttemptLog:
 
 def _decode(item: Object, attempt: int) -> dict[int, tuple[list[LogLine], bool]]:
     try:
-        document = json.loads(gzip.decompress(base64.b64decode(item["binaryData"]["log.json.gz"])))
+        document = json.loads(gzip.decompress(base64.b64decode(item["data"])))
         return {
             int(key): (
                 [LogLine(at / MICROSECONDS, attempt, rank, text) for at, rank, text in start["lines"]],

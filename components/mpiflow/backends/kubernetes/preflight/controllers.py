@@ -6,10 +6,12 @@ from contextlib import suppress
 
 from mpiflow.backends.kubernetes.api.client import Forbidden, Refused
 from mpiflow.backends.kubernetes.api.objects import CLUSTER_RUNTIME, MPI_JOB, RUNTIME, TRAIN_JOB, Object, dig, name_of
+from mpiflow.backends.kubernetes.heartbeat import Heartbeat
 from mpiflow.backends.kubernetes.observe.attempt import is_suspended
 from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.preflight.references import kueue_queue
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
+from mpiflow.errors import NoController
 from mpiflow.job.user_manifest import KUEUE_PATCH_MANAGER, QUEUE_LABEL
 from mpiflow.model.check import Check
 
@@ -33,6 +35,16 @@ def installed(context: CheckContext) -> Iterator[Check]:
     if (namespace := dig(context.job.manifest, "metadata", "namespace")) not in (None, context.namespace):
         summary = f"The manifest names the namespace {namespace}, and this would run it in {context.namespace}."
         yield Check.failed("namespace", summary, "Choose that namespace, or remove metadata.namespace.")
+
+
+def ours(context: CheckContext) -> Iterator[Check]:
+    try:
+        Heartbeat(context.reader.api).check()
+    except NoController as error:
+        summary, _, fix = str(error).partition(". ")
+        yield Check.failed("mpiflow", f"{summary}.", fix)
+    else:
+        yield Check.ok("mpiflow", "mpiflow's controller is alive, and serves this namespace.")
 
 
 def api_shape(context: CheckContext) -> Iterator[Check]:

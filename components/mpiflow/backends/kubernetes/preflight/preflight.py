@@ -1,12 +1,11 @@
 """Runs the checks. Each runs whatever the others find, and none changes anything."""
 
-import getpass
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from mpiflow.backends.base import Prepared
-from mpiflow.backends.kubernetes.api.client import Api, Forbidden, Refused
+from mpiflow.backends.kubernetes.api.client import Forbidden, Refused
 from mpiflow.backends.kubernetes.api.objects import SELF_REVIEW, dig
+from mpiflow.backends.kubernetes.api.read_cache import Reader
 from mpiflow.backends.kubernetes.preflight import admission, capacity, controllers, egress, rbac, references
 from mpiflow.backends.kubernetes.preflight.context import CheckContext, forbidden
 from mpiflow.backends.kubernetes.render.task_job import render_task
@@ -16,6 +15,7 @@ from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
+from mpiflow.model.requests import Prepared
 from mpiflow_initializers.tasks.spec import Task
 
 Checks = dict[str, Callable[[CheckContext], Iterable[Check]]]
@@ -33,7 +33,11 @@ CHEAP: Checks = {
 }
 """These run on every submit."""
 
+FOR_THE_CONTROLLER: Checks = {name: check for name, check in CHEAP.items() if name not in ("rights", "secret")}
+"""These run on a TrainingRun that no client has checked."""
+
 THOROUGH: Checks = {
+    "mpiflow": controllers.ours,
     "api": controllers.api_shape,
     "kueue": controllers.kueue_for_a_job,
     "accepted": controllers.accepted,
@@ -50,17 +54,32 @@ THOROUGH: Checks = {
 
 def prepare(renderer: Renderer, job: MPIJob) -> Prepared:
     """Fill in the site's defaults. Raises `InvalidJob` with every failure of the cheap checks."""
-    context, found = _run_cheap(renderer, job)
+    reader = renderer.reader.recent(0)
+    submitted_by = user(reader)
+    return _prepared(*_run_cheap(reader, job, CHEAP, submitted_by or "this account"), submitted_by)
+
+
+def prepare_in_controller(renderer: Renderer, job: MPIJob) -> Prepared:
+    return _prepared(*_run_cheap(renderer.reader.recent(1), job, FOR_THE_CONTROLLER, "the controller"), "")
+
+
+def user(reader: Reader) -> str:
+    """Who the API server takes us for, or empty if it does not say."""
+    return reader.once("user", lambda: dig(rbac.review(reader.api, SELF_REVIEW), "userInfo", "username") or "")
+
+
+def _prepared(context: CheckContext, found: list[Check], submitted_by: str) -> Prepared:
     if failures := [str(check) for check in found if check.state == "failed"]:
         heading = f"Checked as {context.user}, the job has {len(failures)} problems:"
         raise InvalidJob(failures[0] if len(failures) == 1 else "\n  ".join([heading, *failures]))
     notes = {"backend": "kubernetes", "namespace": context.namespace, "checks": _summary(context.user, found)}
     warnings = tuple(str(check) for check in found if check.state == "warning")
-    return Prepared(context.job, notes, context.user, warnings)
+    return Prepared(context.job, notes, submitted_by, warnings)
 
 
 def run_checks(renderer: Renderer, record: Record) -> list[Check]:
-    context, found = _run_cheap(renderer, record.job)
+    reader = renderer.reader.recent(0)
+    context, found = _run_cheap(reader, record.job, CHEAP, user(reader) or "this account")
     record, site, namespace = record.changed(job=context.job), context.site, context.namespace
     try:
         objects = renderer.attempt(record, site)
@@ -72,8 +91,8 @@ def run_checks(renderer: Renderer, record: Record) -> list[Check]:
     return [*found, *_run(THOROUGH, context)]
 
 
-def _run_cheap(renderer: Renderer, job: MPIJob) -> tuple[CheckContext, list[Check]]:
-    reader, site, found = renderer.reader.recent(0), Site(), []
+def _run_cheap(reader: Reader, job: MPIJob, checks: Checks, who: str) -> tuple[CheckContext, list[Check]]:
+    site, found = Site(), []
     try:
         site = read_site(reader)
     except Forbidden as error:
@@ -83,8 +102,8 @@ def _run_cheap(renderer: Renderer, job: MPIJob) -> tuple[CheckContext, list[Chec
     job, problems = site.fill_in(job)
     if not found:  # Without the site's settings, these would mislead.
         found += [Check.failed("job", problem) for problem in problems]
-    context = CheckContext(reader, job, site, reader.once("user", lambda: _user(reader.api)))
-    return context, [*found, *_run(CHEAP, context)]
+    context = CheckContext(reader, job, site, who)
+    return context, [*found, *_run(checks, context)]
 
 
 def _run(checks: Checks, context: CheckContext) -> Iterator[Check]:
@@ -95,15 +114,6 @@ def _run(checks: Checks, context: CheckContext) -> Iterator[Check]:
             yield forbidden(name, error)
         except Refused as error:
             yield Check.not_checked(name, str(error))
-
-
-def _user(api: Api) -> str:
-    if name := dig(rbac.review(api, SELF_REVIEW), "userInfo", "username"):
-        return str(name)
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A pod's arbitrary UID has no name.
-        return "unknown"
 
 
 def _summary(user: str, found: list[Check]) -> str:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import PurePosixPath
 
-from mpiflow.backends.kubernetes.api.objects import CONFIG_MAP, Kind, Object
+from mpiflow.backends.kubernetes.api.objects import RUN_LABEL as RUN_LABEL
+from mpiflow.backends.kubernetes.api.objects import TRAINING_RUN, Kind, Object
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.sections import MAIN_CONTAINER
 from mpiflow.model.record import Record
 
-RUN_LABEL = "mpiflow.dev/run"
 ATTEMPT_LABEL = "mpiflow.dev/attempt"
 TASK_LABEL = "mpiflow.dev/task"
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
@@ -90,7 +90,7 @@ def new_object(
 ) -> Object:
     metadata: Object = {"name": name, "namespace": namespace, "labels": dict(labels)}
     if owner and owner.uid:
-        metadata["ownerReferences"] = [{**CONFIG_MAP.type_meta, "name": owner.id, "uid": owner.uid}]
+        metadata["ownerReferences"] = [{**TRAINING_RUN.type_meta, "name": owner.id, "uid": owner.uid}]
     return {**kind.type_meta, "metadata": metadata, **fields}
 
 

@@ -35,7 +35,6 @@ from mpiflow.model.record import Record
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
 
-_RECORD_FOLDER = "/mpiflow/record"
 _MASTER_PORT = "29500"
 _CONNECT_SECONDS = 180
 _SHUTDOWN_SECONDS = 15
@@ -90,8 +89,6 @@ class Pods:
 
         self._fill(template, "launcher.sh", {"launcher.sh": common.script("launcher.sh"), "mpirun.sh": mpirun_script()})
         main["args"] = [common.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
-        lease = {"name": self.record.id, "optional": True, "items": [{"key": "lease", "path": "lease"}]}
-        common.mount(pod, main, {"name": "mpiflow-record", "configMap": lease}, _RECORD_FOLDER)
         if job.workspace:
             task = Task(
                 "resume", self.record.id, self.record.attempt.number, self.record.incarnation, world_size=job.world_size
@@ -177,8 +174,6 @@ class Pods:
             "TIMEOUT": "" if attempt.timeout is None else math.ceil(attempt.timeout),
             "LAUNCHER_TIMEOUT": launcher_timeout,
             "CONNECT_TIMEOUT": launcher_timeout if self.start_together else _CONNECT_SECONDS,
-            "LEASE_FILE": f"{_RECORD_FOLDER}/lease",
-            "LEASE_SLACK": math.ceil(self.site.config_delay.total_seconds()),
             "CHECKPOINTS_FOLDER": _in_pod(layout.checkpoints(run)),
             "ATTEMPTS_FOLDER": _in_pod(self._outcome_file().parent.parent),
             "OUTCOME_FILE": _in_pod(self._outcome_file()),

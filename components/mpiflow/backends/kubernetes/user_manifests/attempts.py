@@ -27,8 +27,9 @@ class UserManifestAttempts(Attempts):
     """Finds an attempt's Jobs and pods by the labels that their controller gives them."""
 
     def _members_of(self, number: int) -> tuple[Informer, Informer]:
-        jobs = f"{'app' if self._kind == MPI_JOB else JOB_SET_LABEL}={self._run}-{number}"
-        return self._informers.matching(JOB, jobs), self._informers.matching(POD, self._selector(number))
+        name, mpi_job = f"{self._run}-{number}", self._kind == MPI_JOB
+        jobs, pods = ("app", OPERATOR_JOB_LABEL) if mpi_job else (JOB_SET_LABEL, JOB_SET_LABEL)
+        return self._informers.matching(JOB, jobs, name), self._informers.matching(POD, pods, name)
 
     def _selector(self, number: int) -> str:
         return f"{OPERATOR_JOB_LABEL if self._kind == MPI_JOB else JOB_SET_LABEL}={self._run}-{number}"

@@ -1,0 +1,202 @@
+"""The `Runner` for Kubernetes: how the controller acts on one run."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+from mpiflow.backends.base import Observation, TaskState
+from mpiflow.backends.kubernetes import events
+from mpiflow.backends.kubernetes.api import actions
+from mpiflow.backends.kubernetes.api.client import Api, Forbidden
+from mpiflow.backends.kubernetes.api.objects import (
+    NETWORK_POLICY,
+    Object,
+    created,
+    is_terminating,
+    name_of,
+    uid_of,
+    version_of,
+)
+from mpiflow.backends.kubernetes.attempts import Attempts
+from mpiflow.backends.kubernetes.logs.attempt_log import Position
+from mpiflow.backends.kubernetes.observe.informers import Informers, SharedWatches
+from mpiflow.backends.kubernetes.preflight import preflight
+from mpiflow.backends.kubernetes.render.common import RUN_LABEL
+from mpiflow.backends.kubernetes.render.network_policies import policy_names
+from mpiflow.backends.kubernetes.renderer import Renderer
+from mpiflow.backends.kubernetes.site import Site, uses_kueue
+from mpiflow.backends.kubernetes.task_jobs import TaskJobs, TaskNeeds
+from mpiflow.backends.kubernetes.training_runs import intake, store
+from mpiflow.backends.kubernetes.training_runs.status import is_settled, render_status, stored_record
+from mpiflow.backends.kubernetes.user_manifests.attempts import UserManifestAttempts
+from mpiflow.backends.kubernetes.user_manifests.render import kind_of
+from mpiflow.errors import BadInput, Conflict, Unavailable
+from mpiflow.job import MPIJob
+from mpiflow.model.record import Record
+from mpiflow.model.requests import Prepared
+from mpiflow.model.status import LogLine
+from mpiflow_initializers.tasks.spec import Task
+
+RECHECK_FOR = timedelta(minutes=5)
+"""How long a refused, hand-written run is checked again: its claim or queue may be applied just after it."""
+
+
+class Namespace(Renderer):
+    """What the controller's runners share in one namespace."""
+
+    def __init__(self, api: Api) -> None:
+        super().__init__(api)
+        self.api = api
+        self.watches = SharedWatches(api)
+        self._last_good_site: Site | None = None
+
+    def site(self) -> Site:
+        """An admin's typo must not fail anyone's run, which keeps the last good settings or else waits."""
+        try:
+            self._last_good_site = super().site()
+        except BadInput as error:
+            if self._last_good_site is None:
+                raise Unavailable(str(error)) from error
+        return self._last_good_site
+
+
+class KubernetesRunner:
+    """`on_change` is called, from other threads, when something of the run has changed."""
+
+    def __init__(self, namespace: Namespace, item: Object, on_change: Callable[[], None]) -> None:
+        self.item = item
+        """The newest known state of the TrainingRun."""
+        self._namespace, self._api, self._on_change = namespace, namespace.api, on_change
+        self._lock = threading.Lock()
+        self._woken = time.monotonic()
+        self._loaded: Record | None = None
+        self._parts: tuple[Informers, Attempts, TaskJobs] | None = None
+
+    def update(self, item: Object) -> None:
+        with self._lock:
+            if version_of(item) > version_of(self.item):
+                self.item = item
+
+    def load(self, run: str, *, fresh: bool = False) -> Record:
+        """The record, with all that the spec asks taken in and saved."""
+        fresh = fresh or self._loaded is None  # The event that woke the controller may be an old one.
+        while True:
+            if fresh and uid_of(newest := store.fetch(self._api, run)) != uid_of(self.item):
+                raise store.not_found(self._api, run)
+            if fresh:
+                self.update(newest)
+            if is_terminating(item := self.item):
+                raise store.not_found(self._api, run)
+            with suppress(Conflict):
+                self._loaded = self._take_in(item)
+                return self._loaded
+            fresh = True
+
+    def save(self, record: Record) -> Record:
+        if (item := self.item)["metadata"]["resourceVersion"] != record.revision:
+            raise Conflict(f"The run {record.id} has changed.")
+        return self._write(item, record)
+
+    def settle(self, record: Record) -> None:
+        """Remove the last things that an idle run does not need, and mark it as needing no more work."""
+        if is_settled(item := self.item) or item["metadata"]["resourceVersion"] != record.revision:
+            return
+        for name in policy_names(record.id):
+            actions.delete_owned(self._api, NETWORK_POLICY, name, record.uid)
+        self._write(item, record, settled=True)
+
+    def may_yet_be_accepted(self, record: Record) -> bool:
+        """Never so for a client's run: that client has been told that it failed."""
+        young = self._api.now() - created(self.item) < RECHECK_FOR
+        return not record.accepted and young and "preflight" not in self.item["spec"]
+
+    def locate(self, workspace: str | None, path: str) -> str:
+        return f"{workspace.rstrip('/')}/{path}" if workspace else path
+
+    def can_run_tasks(self, job: MPIJob) -> bool:
+        return job.workspace is not None
+
+    def task(self, record: Record, name: str, task: Task) -> TaskState:
+        job = record.job
+        if task.to and ("://" not in task.to or task.to.startswith("file://")):
+            raise BadInput(f"{task.to} is a path, which pods cannot see. Use an s3:// or pvc:// URI.")
+
+        def render(needs: TaskNeeds) -> Iterator[Object]:
+            if self.load(record.id, fresh=True).revision != record.revision:  # It may have had this task already.
+                raise Conflict(f"The run {record.id} has changed.")
+            yield from self._namespace.policies(record)
+            queue = job.scheduling.queue if needs.queue and uses_kueue(job.scheduling) else None
+            workspace = None if task.kind == "call" else job.workspace
+            yield self._namespace.task(name, task, workspace, record, job, queue=queue, whole_claims=needs.whole_claims)
+
+        prints_progress = task.kind != "upload" or bool(task.to)
+        with _waiting_for_rights():
+            return self._of(record)[2].state(name, render, job.scheduling, with_progress=prints_progress)
+
+    def drop_task(self, record: Record, name: str) -> bool:
+        return self._of(record)[2].drop(name)
+
+    def start(self, record: Record) -> None:
+        with _waiting_for_rights():
+            self._of(record)[1].start(record)
+
+    def observe(self, record: Record) -> Observation:
+        return self._of(record)[1].observe(record)
+
+    def stop(self, record: Record) -> bool:
+        return self._of(record)[1].stop(record)
+
+    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        return self._of(record)[1].logs(record, Position.parse(after))
+
+    def close(self) -> None:
+        if self._parts:
+            self._parts[0].close()
+            self._parts[1].close()
+
+    def _take_in(self, item: Object) -> Record:
+        last = self._loaded
+        stored = last if last and last.revision == item["metadata"]["resourceVersion"] else stored_record(item)
+        recheck = bool(stored and self.may_yet_be_accepted(stored))
+        if stored and not recheck and item["status"].get("observedGeneration") == item["metadata"]["generation"]:
+            return stored
+        record = intake.take_in(item, stored, self._prepare, datetime.now(UTC), recheck=recheck)
+        waits = item["spec"].get("submission", 1) > record.submission
+        seen = stored and (waits or item["status"].get("observedGeneration") == item["metadata"]["generation"])
+        return record if seen and record == stored else self._write(item, record)
+
+    def _prepare(self, job: MPIJob) -> Prepared:
+        if "preflight" not in self.item["spec"]:
+            return preflight.prepare_in_controller(self._namespace, job)
+        context = {"backend": "kubernetes", "namespace": self._api.namespace}
+        self._namespace.reader.forget_before(self._woken)  # Its client may have checked newer settings.
+        return Prepared(self._namespace.site().apply(job), context, "")
+
+    def _write(self, item: Object, record: Record, *, settled: bool = False) -> Record:
+        status = render_status(item, record, self._api.now(), settled=settled)
+        self.update(written := store.replace_status(self._api, item, status))
+        saved = stored_record(written)
+        if saved is None or written["metadata"]["generation"] != item["metadata"]["generation"]:
+            raise Conflict(f"The run {name_of(item)} has changed.")
+        events.emit(self._api, saved, record)
+        self._loaded = saved
+        return saved
+
+    def _of(self, record: Record) -> tuple[Informers, Attempts, TaskJobs]:
+        if self._parts is None:
+            api, namespace = self._api, self._namespace
+            informers = Informers(api, RUN_LABEL, record.id, kind_of(record.job), namespace.watches, self._on_change)
+            attempts = (UserManifestAttempts if record.job.manifest else Attempts)(api, informers, namespace, record)
+            self._parts = informers, attempts, TaskJobs(api, informers, record.uid)
+        return self._parts
+
+
+@contextmanager
+def _waiting_for_rights() -> Iterator[None]:
+    """A right that the controller lacks is no fault of the job, so the run waits for an admin to grant it."""
+    try:
+        yield
+    except Forbidden as error:
+        raise Unavailable(f"The controller lacks a right: {error.message}. Apply runtimes/ again.") from error

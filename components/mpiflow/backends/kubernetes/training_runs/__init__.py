@@ -1,0 +1,1 @@
+"""The TrainingRun resource: clients write its spec, and the controller its status."""

@@ -1,0 +1,1 @@
+"""The controller, which drives the TrainingRuns of a cluster."""
