@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mpiflow.lifecycle.updates import Update
     from mpiflow.model.check import Check
     from mpiflow.model.status import Collection, Diagnosis, LogLine, Phase, RunStatus, StagedInput
+    from mpiflow.model.views import LogPage, RunView
     from mpiflow.run import Run
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "JobFailed",
     "KeyConflict",
     "LogLine",
+    "LogPage",
     "MPIJob",
     "MpiflowError",
     "NoController",
@@ -46,6 +48,7 @@ __all__ = [
     "Run",
     "RunNotFound",
     "RunStatus",
+    "RunView",
     "Source",
     "StagedInput",
     "Unavailable",
@@ -54,7 +57,7 @@ __all__ = [
 ]
 
 # A name comes from the first of these that has it, so the quickest to load are first.
-_MODULES = ("model.status", "model.check", "job", "lifecycle.updates", "run", "client")
+_MODULES = ("model.status", "model.check", "job", "model.views", "lifecycle.updates", "run", "client")
 
 
 def __getattr__(name: str) -> object:

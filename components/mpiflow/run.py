@@ -1,16 +1,15 @@
 """A handle on one run. It reads and asks, and holds no state, so another process can get the same run."""
 
 import asyncio
-import heapq
-import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from mpiflow import report
 from mpiflow.backends.base import Backend
+from mpiflow.diagnosis import with_ranks
 from mpiflow.errors import (
     BadInput,
     JobCancelled,
@@ -23,12 +22,14 @@ from mpiflow.errors import (
     WaitTimeout,
 )
 from mpiflow.lifecycle import tasks, upload_status
+from mpiflow.lifecycle.log_reading import LogFilter, LogReader
 from mpiflow.lifecycle.standalone_tasks import OUTAGE_LIMIT
 from mpiflow.lifecycle.submission import ask
 from mpiflow.lifecycle.updates import LINES_PER_UPDATE, Update, next_update
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.status import Collection, LogLine, Phase, RunStatus
+from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
 
 REMINDER_SECONDS = 60
@@ -57,6 +58,15 @@ class Run:
 
     def status(self) -> RunStatus:
         return status_of(self._backend, self._read())
+
+    def view(self, *, ranks: bool = False) -> RunView:
+        """The status, the job and the run's past. `ranks` reads the log too, to add how each rank fared."""
+        status = self.status()
+        view = run_view(self._last, datetime.now(UTC)).model_copy(update={"warnings": status.warnings})
+        if not ranks:
+            return view
+        with self._backend.hold(self.id):
+            return with_ranks(view, self._lines())
 
     def poll(self, cursor: str = "") -> Update:
         """The status, and the lines since `cursor`. An outage is a line, not an error."""
@@ -135,29 +145,37 @@ class Run:
         *,
         since: datetime | None = None,
         until: datetime | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
     ) -> Iterator[LogLine]:
-        """The lines of every attempt, or only those of one worker, rank or span of time."""
-        job = self._last.job
-        first, last = since.timestamp() if since else 0, until.timestamp() if until else math.inf
-        for name, number, count in (("worker", worker, job.workers), ("rank", rank, job.world_size)):
-            if number is not None and not 0 <= number < count:
-                raise BadInput(f"Run {self.id} has no {name} {number}. Choose one from 0 to {count - 1}.")
-        cursor, noted = "", 0.0
+        """The lines of every attempt, or only those that match. `tail` starts at that many from the end."""
+        wanted = LogFilter(attempt, worker, rank, since, until)
+        reader = LogReader(self._backend, wanted)
         with self._backend.hold(self.id):
             while True:
                 with suppress(*([Unavailable] if follow else [])):
-                    final = self.status().phase.final
-                    notes = [(line, "") for note in self._last.notes if (line := note.line()).time > noted]
-                    noted = notes[-1][0].time if notes else noted
-                    lines = self._backend.logs(self._last, cursor)
-                    for line, after in heapq.merge(lines, notes, key=lambda pair: pair[0].time):
-                        cursor = after or cursor
-                        on_worker = None if line.rank is None else line.rank // job.slots_per_worker
-                        if rank in (None, line.rank) and worker in (None, on_worker) and first <= line.time <= last:
-                            yield line
-                    if final or not follow or time.time() > last:
+                    self.status()
+                    over = not follow or wanted.is_past(self._last, datetime.now(UTC))
+                    lines, tail = reader.lines(self._last, tail), None
+                    yield from lines
+                    if over:
                         return
                 time.sleep(self._backend.poll_interval)
+
+    def log_page(
+        self,
+        cursor: str = "",
+        *,
+        limit: int = 1000,
+        tail: int | None = None,
+        attempt: int | None = None,
+        worker: int | None = None,
+        rank: int | None = None,
+    ) -> LogPage:
+        """At most `limit` of the lines that follow `cursor`: the first ones, or with `tail` that many of the last."""
+        reader = LogReader(self._backend, LogFilter(attempt, worker, rank), cursor)
+        with self._backend.hold(self.id):
+            return reader.page(self._read(), limit, tail)
 
     def cancel(
         self, reason: str = "Cancelled on request.", *, owner: str | None = None, wait: bool = True
@@ -248,7 +266,10 @@ class Run:
     def _report(self, render: Callable[[Record, Iterator[LogLine]], str]) -> str:
         with self._backend.hold(self.id):
             self.status()
-            return render(self._last, (line for line, _ in self._backend.logs(self._last)))
+            return render(self._last, self._lines())
+
+    def _lines(self) -> Iterator[LogLine]:
+        return (line for line, _ in self._backend.logs(self._last))
 
     def _read(self) -> Record:
         self._last = self._backend.load(self.id)

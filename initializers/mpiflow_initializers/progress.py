@@ -8,10 +8,19 @@ from importlib.util import find_spec
 from typing import Self
 
 LINE_SECONDS = 10.0
+_suffix = ""
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    sys.stderr.write(f"{text}{_suffix}\n")  # One write, so that two threads never share a line.
+    sys.stderr.flush()
+
+
+def set_suffix(suffix: str) -> bool:
+    """Ends each later line with this. True if that is a change."""
+    global _suffix
+    changed, _suffix = suffix != _suffix, suffix
+    return changed
 
 
 def size_text(size: float) -> str:

@@ -49,8 +49,9 @@ def test_a_changed_job_is_refused_by_field_and_the_run_goes_on(client):
     job = python_job(SLEEPER, env={"LR": "1"})
     ranks = rank_processes(client.submit(job, key="k"))
 
-    with pytest.raises(KeyConflict, match=r"workers, env"):
+    with pytest.raises(KeyConflict, match=r"workers, env") as caught:
         client.submit(job.merged({"workers": 3, "env.LR": "2"}), key="k")
+    assert [problem.field for problem in caught.value.problems] == ["workers", "env.LR"]
     with pytest.raises(KeyConflict, match=r"resources\.memory.*only after a run has failed"):
         client.submit(job.merged({"resources.memory": "1Gi"}), key="k")
     assert all(map(alive, ranks))

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
+from mpiflow.diagnosis.text import shorten
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import Fact, LogLine, WorkerState
+from mpiflow_initializers.tasks import checkpoint_list
+from mpiflow_initializers.tasks.checkpoint_list import Listed
 from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 MAKING_ROOM = "MakingRoom"
@@ -55,6 +58,13 @@ class TaskState:
     detail: str = ""
     lost: bool = False
     """It was killed before it could report."""
+    checkpoints: tuple[Listed, ...] | None = None
+    """What a running uploader lists."""
+
+    @classmethod
+    def running(cls, last_line: str) -> "TaskState":
+        text, listed = checkpoint_list.split(last_line)
+        return cls(detail=shorten(text, 1000), checkpoints=listed)
 
     @classmethod
     def failed(cls, error: str) -> "TaskState":

@@ -80,7 +80,7 @@ class Detached:
 
     def last_line(self) -> str:
         with suppress(FileNotFoundError), (self.folder / "output").open("rb") as output:
-            output.seek(max(os.fstat(output.fileno()).st_size - 2000, 0))
+            output.seek(max(os.fstat(output.fileno()).st_size - 4000, 0))
             return output.read().decode(errors="replace").strip().rpartition("\n")[2]
         return ""
 
@@ -109,12 +109,12 @@ class ProcessTasks:
         except FileNotFoundError:  # Dropped by another process just now.
             return TaskState()
         if process.alive:
-            return TaskState(detail=process.last_line()[:400])
+            return TaskState.running(process.last_line())
         with suppress(FileNotFoundError, ValueError):
             return TaskState(TaskResult(**json.loads(result.read_text())))
         if not process.started:
             return TaskState()
-        line = process.last_line()
+        line = TaskState.running(process.last_line()).detail
         error = f"Its process was killed{f'. Its last line was: {line}' if line else '.'}"
         return TaskState(TaskResult(error=error), lost=True)
 

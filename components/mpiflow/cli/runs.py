@@ -26,11 +26,12 @@ from mpiflow.cli.common import (
     table,
 )
 from mpiflow.cli.waiting import progress, show_status, wait_and_show, watch_status
-from mpiflow.errors import BadInput, MpiflowError, RunNotFound
+from mpiflow.errors import BadInput, LaterRelease, MpiflowError, RunNotFound
 
 if TYPE_CHECKING:
     from mpiflow.client import Client
     from mpiflow.job import MPIJob
+    from mpiflow.model.record import Record
     from mpiflow.run import Run
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it.")]
@@ -145,17 +146,28 @@ def status(
     form = Format.TEXT if output == StatusFormat.TEXT else Format.JSON
     latest = watch_status(found, progress(form)) if watch else found.status()
     if output == StatusFormat.YAML:
-        print(found.record().job.to_yaml(), end="")
+        _print_job(found.record())
     else:
         show_status(latest, form)
     if watch and latest.diagnosis:
         raise typer.Exit(1)
 
 
+def _print_job(record: "Record") -> None:
+    """The job as it is stored, with its `env`, so that it can be run again."""
+    try:
+        record.require_whole_job("see them")
+    except LaterRelease as error:
+        note(str(error))
+    print(record.job.to_yaml(), end="")
+
+
 def logs(
     name: RunName,
     worker: Annotated[int | None, typer.Option(metavar="N", help="Only this worker's ranks.")] = None,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    attempt: Annotated[int | None, typer.Option(metavar="N", help="Only this attempt. The first is 1.")] = None,
+    tail: Annotated[int | None, typer.Option(metavar="N", min=0, help="Start with the last N lines.")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only from this time: 10m (ago), 14:30 or 2026-12-01T14:30Z.")
     ] = None,
@@ -167,21 +179,21 @@ def logs(
     output: Output = Format.TEXT,
 ) -> None:
     """Print a run's log. Ctrl-C does not cancel the run."""
-    limits = {"since": _parse_time("--since", since), "until": _parse_time("--until", until)}
-    if limits["since"] and limits["until"] and limits["since"] > limits["until"]:
+    first, last = _parse_time("--since", since), _parse_time("--until", until)
+    if first and last and first > last:
         raise BadInput(f"--since {since} is later than --until {until}. Swap them.")
     found = _find(name, local, namespace)
     if (worker, rank) != (None, None) and found.record().job.manifest:
         note("A manifest's lines have a rank only if it starts `mpirun --tag-output`.")
-    lines = found.logs(worker, rank, follow, **limits)
+    lines = found.logs(worker, rank, follow, since=first, until=last, attempt=attempt, tail=tail)
     if output == Format.JSON:
         show(output, [line._asdict() for line in lines], "")
         return
-    attempt = 1
+    current = attempt or 1
     for line in lines:
-        if line.attempt != attempt:
-            attempt = line.attempt
-            print(f"--- attempt {attempt} ---")
+        if line.attempt != current:
+            current = line.attempt
+            print(f"--- attempt {current} ---")
         when = f"{datetime.fromtimestamp(line.time).astimezone().isoformat(timespec='milliseconds')} " * timestamps
         print(f"{when}{line}", flush=follow)
 

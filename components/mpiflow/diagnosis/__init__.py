@@ -3,6 +3,7 @@
 from mpiflow.diagnosis.cluster import is_unrecoverable
 from mpiflow.diagnosis.log_sampling import sample
 from mpiflow.diagnosis.metric_lines import last_metrics
+from mpiflow.diagnosis.rank_states import with_ranks
 from mpiflow.diagnosis.recovery import costs_restart, should_restart, with_checkpoint
 from mpiflow.diagnosis.root_cause import diagnose
 
@@ -14,4 +15,5 @@ __all__ = [
     "sample",
     "should_restart",
     "with_checkpoint",
+    "with_ranks",
 ]

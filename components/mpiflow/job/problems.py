@@ -75,6 +75,12 @@ def dotted(path: FieldPath) -> str:
     return "".join(steps).removeprefix(".")
 
 
+def problem_in(text: str) -> Problem:
+    """The problem in a message that may start with its field, as `volumes[0]: There is no claim` does."""
+    found = re.match(r"([a-z_]+(?:\.\w+|\[\d+\])*): ", text)
+    return Problem(found[1], text[found.end() :]) if found else Problem("", text)
+
+
 def invalid_job(mistakes: Iterable[Mistake]) -> InvalidJob:
     problems = {str(mistake): mistake.problem() for mistake in sorted(mistakes, key=lambda mistake: mistake.position)}
     lines = list(problems)[:_MAX_SHOWN]

@@ -22,7 +22,7 @@ from mpiflow.launch.events import Event, parse_event
 from mpiflow.lifecycle import completion, tasks, transitions, upload_status
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import with_recollection
-from mpiflow.model.status import LogLine, Phase
+from mpiflow.model.status import LogLine, Phase, WorkerState
 from mpiflow_initializers.retries import Backoff
 from mpiflow_initializers.tasks.spec import Task
 
@@ -46,6 +46,7 @@ class Reconciler:
         self._runner = runner
         self._run = run
         self._log_cursor = ""
+        self._workers: dict[int, tuple[WorkerState, ...]] = {}
         self._log_due = self._uploader_due = 0.0
         self._uploader_backoff = Backoff(1, 60)
         self._uploader_failed = 0.0
@@ -57,7 +58,7 @@ class Reconciler:
         while not record.idle:
             try:
                 advanced = self._advance(record)
-                if advanced == record:
+                if advanced == record or advanced.to_json() == record.to_json():  # Not all that is seen is stored.
                     break
                 before, record = record, self._runner.save(advanced)
             except Conflict:
@@ -150,6 +151,7 @@ class Reconciler:
     def _train(self, record: Record) -> Record:
         seen = self._runner.observe(record)
         record = transitions.apply_observation(record, seen, now())
+        self._workers = {record.attempt.number: record.attempt.workers}
         if record.attempt.step != "training":
             return record
         if time.monotonic() >= self._log_due:
@@ -184,6 +186,7 @@ class Reconciler:
             return record
         state = self._task(record, UPLOADER_NAME, tasks.upload(record))
         if state.result is None or state.result.error is None:
+            record = upload_status.with_checkpoints(record, state.checkpoints, self._runner.locate)
             return upload_status.with_upload_state(record, state.detail, now())
         if self._drop(record, UPLOADER_NAME):
             if time.monotonic() - self._uploader_failed > 300:
@@ -199,6 +202,8 @@ class Reconciler:
         self._log_cursor = ""
         record = self._read_log(record)
         number = record.attempt.number
+        if record.attempt.worker_states and number in self._workers:  # The record has no room for their nodes.
+            record = record.with_attempt(workers=self._workers[number])
         lines = sample((line for line, _ in self._runner.logs(record) if line.attempt == number), EVIDENCE_BYTES)
         return completion.restart_or_collect(record, lines, now())
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mpiflow.backends.base import Backend
-from mpiflow.errors import BadInput, Conflict, KeyConflict
+from mpiflow.errors import BadInput, Conflict, KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.lifecycle.reconcile import now
 from mpiflow.model import requests
@@ -83,5 +83,6 @@ def _check_retry(record: Record, job: MPIJob) -> None:
         resume = f", with `resume_from: {record.id}` to go on from this one" if record.collection.checkpoint else ""
         raise KeyConflict(
             f"A retry cannot change {', '.join(fixed)}, only: {', '.join(MAY_CHANGE)}. "
-            f"Submit the changed job as a new run{resume}."
+            f"Submit the changed job as a new run{resume}.",
+            problems=[Problem(field, requests.FIXED) for field in fixed],
         )

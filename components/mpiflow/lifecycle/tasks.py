@@ -58,7 +58,10 @@ def with_collection(record: Record, backend: Base, value: dict[str, Any]) -> Rec
 
     metrics = {**record.metrics, **(value.get("metrics") or {})}
     places = {name: located(value.get(name)) for name in ("checkpoint", "model", "logs")}
-    checkpoints = [{**saved, "uri": located(saved["uri"])} for saved in value.get("checkpoints", ())]
+    checkpoints = [
+        {**saved, "uri": (uri := located(saved["uri"])), "in_store": uri == saved["uri"]}
+        for saved in value.get("checkpoints", ())
+    ]
     collection = Collection.from_known({**value, **places, "checkpoints": checkpoints, "metrics": metrics})
     warnings = [*value.get("warnings", ())]
     if not collection.checkpoint:
@@ -69,7 +72,7 @@ def with_collection(record: Record, backend: Base, value: dict[str, Any]) -> Rec
         warnings.append(f"The run left no model: nothing in $MPIFLOW_OUTPUT, and none beside its checkpoints.{newest}")
     standing = tuple(warning for warning in record.warnings if not warning.startswith(NOT_COLLECTED))
     record = record.changed(collection=collection, metrics=collection.metrics, collect_error=None, warnings=standing)
-    record = record.with_warning(*warnings)
+    record = record.changed(live_checkpoints=()).with_warning(*warnings)
     if (note := value.get("note")) and note not in (each.text for each in record.notes):
         record = record.with_note(note, datetime.now(UTC))
     return completion.collection_incomplete(record, value["unsaved"]) if value.get("unsaved") else record

@@ -24,6 +24,7 @@ from mpiflow.model.status import (
     LogLine,
     Phase,
     RunStatus,
+    SavedCheckpoint,
     StagedInput,
     Stored,
     WorkerState,
@@ -210,6 +211,8 @@ class Record(Stored, frozen=True):
     provisional: bool = Field(default=False, exclude=True)
     """True in a client's preview of a submission that the controller has yet to see."""
 
+    live_checkpoints: tuple[SavedCheckpoint, ...] = ()
+    """What the uploader last reported, until a collection replaces it."""
     earlier_attempts: EarlierAttempts | None = None
     later_job_fields: dict[FieldPath, Any] = Field(default={}, exclude=True)
     """What a later release stored in the job. `job` lacks it, and `to_json` puts it back."""
@@ -292,6 +295,12 @@ class Record(Stored, frozen=True):
             return self.collect_error or self.diagnosis.summary
         return self.collect_error or next((text for text in self.warnings if text.startswith(NOT_COLLECTED)), None)
 
+    @property
+    def checkpoints(self) -> tuple[SavedCheckpoint, ...]:
+        likely = {"in_store": bool(self.job.checkpoints.to) and not self.uncollected}
+        saves = self.live_checkpoints or self.collection.checkpoints
+        return tuple(saved.model_copy(update=likely) if saved.in_store is None else saved for saved in saves)
+
     def command(self, verb: str) -> str:
         """A command line for this run, as messages quote it."""
         namespace = self.context.get("namespace")
@@ -337,6 +346,8 @@ class Record(Stored, frozen=True):
             detail=self.detail,
             since=self.history[-1].time,
             created=self.created,
+            submitted_by=self.submitted_by,
+            cancelled_by=self.cancelled_by,
             queue=self.job.queue,
             attempt=self.attempt.number,
             restarts=self.restarts,
@@ -344,6 +355,7 @@ class Record(Stored, frozen=True):
             inputs=self.inputs,
             metrics=self.metrics,
             checkpoint=self.collection.checkpoint,
+            checkpoints=self.checkpoints,
             model=self.collection.model,
             diagnosis=self.diagnosis,
             warnings=(*self.warnings, *refused, *([UPLOADS_FAIL + failing] if failing else [])),

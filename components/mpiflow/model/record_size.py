@@ -19,7 +19,7 @@ Document = dict[str, Any]
 _STATES = {"p": "pending", "r": "running", "e": "ended", "l": "lost"}
 _NO_WORKER = "-"
 _MAX_PACKED = 100_000
-_TEXTS = ("detail", "message", "reason", "text", "summary", "next_step", "evidence", "upload_error")
+_TEXTS = ("detail", "message", "reason", "text", "summary", "next_step", "evidence", "upload_error", "error")
 
 
 def shrink(record: Document, totals: Callable[[int], Document]) -> None:
@@ -106,10 +106,14 @@ def _clip(record: Document, items: int) -> None:
         (collection, "checkpoints"),
     ):
         holder[name] = holder[name][:items]
+    if refusal := record["refusal"]:
+        refusal["problems"] = [[text[: 10 * items] for text in problem] for problem in refusal["problems"][:items]]
+    record["live_checkpoints"] = record["live_checkpoints"][:items]
     for holder, name in ((record, "metrics"), (collection, "metrics"), (record, "origin")):
         holder[name] = dict(islice(holder[name].items(), items))
 
     parts = [record, *record["history"], *record["notes"], *record["attempts"]]
+    parts += filter(None, (record["refusal"], record["recollection"]))
     parts += [part for attempt in record["attempts"] for part in (*attempt["facts"], *attempt["workers"])]
     parts += [part["diagnosis"] for part in (record, *record["attempts"]) if part["diagnosis"]]
     texts = [(part, name) for part in parts for name in _TEXTS if name in part]

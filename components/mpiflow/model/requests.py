@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from mpiflow.errors import KeyConflict
+from mpiflow.errors import KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.model.record import Attempt, Change, Recollection, Record
 from mpiflow.model.status import Phase
 
 MAY_CHANGE = ("resources", "launcher", "scheduling", "max_restarts", "timeout", "stall_timeout", "grace_period")
+FIXED = "This differs from the run's job, and only a new run can change it."
 
 
 @dataclass(frozen=True)
@@ -130,9 +131,15 @@ def check_changes(record: Record, job: MPIJob) -> None:
     if fixed:
         has_none = job.manifest or (record.phase.final and not record.collection.checkpoint and not record.uncollected)
         resume = "" if has_none else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
-        raise KeyConflict(f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job{resume}.")
+        raise KeyConflict(
+            f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job{resume}.",
+            problems=[Problem(field, FIXED) for field in fixed],
+        )
     if changes and not may_retry(record) and not is_stopping(record):
         advice = "Use a new key" if record.phase.final else "Cancel the run and submit again, or use a new key"
         raise KeyConflict(
-            f"{taken}: {', '.join(changes)}. These can change only after a run has failed or been cancelled. {advice}."
+            f"{taken}: {', '.join(changes)}. These can change only after a run has failed or been cancelled. {advice}.",
+            problems=[
+                Problem(field, "This can change only after the run has failed or been cancelled.") for field in changes
+            ],
         )

@@ -100,6 +100,8 @@ class SavedCheckpoint(Stored, frozen=True):
     name: str
     step: int | None = None
     uri: str
+    in_store: bool | None = None
+    """False if `uri` is in the workspace. None only in a record from before this field."""
 
 
 class Collection(Stored, frozen=True):
@@ -123,6 +125,8 @@ class RunStatus(Data, frozen=True):
     detail: str = ""
     since: datetime
     created: datetime
+    submitted_by: str = ""
+    cancelled_by: str = ""
     queue: str | None = None
     attempt: int
     restarts: int = 0
@@ -130,6 +134,8 @@ class RunStatus(Data, frozen=True):
     inputs: dict[str, StagedInput] = {}
     metrics: dict[str, float | None] = {}
     checkpoint: str | None = None
+    checkpoints: tuple[SavedCheckpoint, ...] = ()
+    """The newest few, starting with the one to resume from. A live run has them too."""
     model: str | None = None
     diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from mpiflow.diagnosis.text import count, one_line
 from mpiflow.model.status import Phase, RunStatus
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
+_CHECKPOINTS = 3
 
 
 def age(since: datetime) -> str:
@@ -41,10 +42,25 @@ def status_text(status: RunStatus) -> str:
         rows += [("Model", status.model or ""), ("Checkpoint", status.checkpoint or "")]
     else:
         head = headline(status)
-        rows += [("Queue", status.queue or "")]
-    rows += [("Restarts", str(status.restarts or "")), *(("Warning", warning) for warning in status.warnings)]
+        rows += [("Queue", status.queue or ""), *_checkpoint_rows(status)]
+    users = {"submitted": status.submitted_by, "cancelled": status.cancelled_by}
+    rows += [
+        ("Restarts", str(status.restarts or "")),
+        ("User", one_line(", ".join(f"{verb} by {user}" for verb, user in users.items() if user))),
+        *(("Warning", warning) for warning in status.warnings),
+    ]
     width = 9 if status.diagnosis else 11
-    return "\n".join([head, *(f"  {name + ':':<{width}} {value}" for name, value in rows if value)])
+    return "\n".join([head, *(f"  {name and name + ':':<{width}} {value}" for name, value in rows if value)])
+
+
+def _checkpoint_rows(status: RunStatus) -> list[tuple[str, str]]:
+    texts = [
+        one_line(saved.uri if saved.in_store else f"{saved.uri} (only in the workspace)", 2000)
+        for saved in status.checkpoints[:_CHECKPOINTS]
+    ]
+    if len(status.checkpoints) > _CHECKPOINTS:
+        texts.append("and older ones, which `-o json` lists")
+    return [("" if index else "Checkpoint", text) for index, text in enumerate(texts)]
 
 
 def failure_text(status: RunStatus) -> str:

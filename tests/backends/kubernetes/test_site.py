@@ -51,7 +51,7 @@ def test_pull_secrets_may_be_listed_in_any_usual_way(text):
         ({"helper_image": "helper:1"}, {"dataset": "s3://data/"}, "dataset must be on a volume"),
         ({"workspace": "pvc://shared"}, {"checkpoints": "s3://models/"}, "name the image as helper_image"),
         (FULL, {"workspace": "/mnt/shared"}, "workspace must be on a volume"),
-        (FULL, {"code": "/home/me/code"}, "code is a path"),
+        (FULL, {"code": "/home/me/code"}, "code: This is a path"),
         ({}, {"rdma": True}, "names no device resource"),
         ({}, {"scheduling": {"gang": "kueue"}}, "there is no queue"),
         ({}, {"scheduling": {"gang": "coscheduling", "queue": "q"}}, "Coscheduling has no queues"),
@@ -59,8 +59,11 @@ def test_pull_secrets_may_be_listed_in_any_usual_way(text):
     ],
 )
 def test_a_job_that_cannot_run_here_is_refused_before_anything_starts(config, fields, message):
-    with pytest.raises(InvalidJob, match=message):
+    with pytest.raises(InvalidJob, match=message) as caught:
         applied(config, **fields)
+
+    [problem] = caught.value.problems
+    assert problem.field in (*fields, "workspace")
 
 
 @pytest.mark.parametrize(

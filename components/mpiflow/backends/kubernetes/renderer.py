@@ -14,6 +14,7 @@ from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
+from mpiflow.job.problems import problem_in
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow_initializers.tasks.spec import Task
@@ -81,7 +82,7 @@ class Renderer:
     def _base_runtime(self, job: MPIJob) -> Object | None:
         base, check = find_base_runtime(self.reader.recent(MAX_AGE_SECONDS), job)
         if check.state == "failed":
-            raise InvalidJob(str(check))
+            raise InvalidJob(str(check), problems=[problem_in(str(check))])
         return base
 
     def _namespace_policies(self) -> list[Object]:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job import field_types as v
+from mpiflow.job.problems import problem_in
 from mpiflow.job.sections import Rdma, Scheduling
 from mpiflow_initializers.mirrors.config import Mirrors
 
@@ -72,20 +73,20 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         """The job with this site's defaults. Raises `InvalidJob` if it cannot run here."""
         job, problems = self.fill_in(job)
         if problems:
-            raise InvalidJob("\n".join(problems))
+            raise InvalidJob("\n".join(problems), problems=map(problem_in, problems))
         return job
 
     def fill_in(self, job: MPIJob) -> tuple[MPIJob, list[str]]:
         """The job with the defaults that apply, and the problems that keep it from running here."""
         if job.manifest:
             return job, self._webhook_problems(job)
-        no_image = "A job on a cluster needs an image. Set image to one that has sh, an MPI and OpenSSH."
+        no_image = "image: A job on a cluster needs an image. Name one that has sh, an MPI and OpenSSH."
         problems = [*([] if job.image else [no_image]), *_local_paths(job), *self._webhook_problems(job)]
         for field, fill in (("workspace", self._workspace), ("scheduling", self._scheduling), ("rdma", self._rdma)):
             try:
                 job = job.model_copy(update={field: fill(job)})
             except InvalidJob as error:
-                problems.append(str(error))
+                problems.append(f"{field}: {error}")
         return job, problems
 
     def require_helper_image(self) -> str:
@@ -130,7 +131,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         if scheduling.gang in (None, "kueue"):
             scheduling = scheduling.model_copy(update={"queue": scheduling.queue or self.queue})
         if scheduling.gang == "kueue" and not scheduling.queue:
-            raise InvalidJob("scheduling.gang is kueue, but there is no queue. Set scheduling.queue to a LocalQueue.")
+            raise InvalidJob("Its gang is kueue, but there is no queue. Set scheduling.queue to a LocalQueue.")
         if scheduling.gang == "coscheduling" and scheduling.queue:
             raise InvalidJob("Coscheduling has no queues. Remove scheduling.queue, or set scheduling.gang to kueue.")
         if scheduling.topology and not uses_kueue(scheduling):
@@ -161,7 +162,7 @@ def _local_paths(job: MPIJob) -> list[str]:
     if job.resume_from and "/" in job.resume_from:
         places["resume_from"] = job.resume_from
     return [
-        f"{field} is a path ({uri}), which pods cannot see. Use an s3:// or pvc:// URI, or run the job locally."
+        f"{field}: This is a path ({uri}), which pods cannot see. Use an s3:// or pvc:// URI, or run the job locally."
         for field, uri in places.items()
         if uri and ("://" not in uri or uri.startswith("file://"))
     ]

@@ -87,7 +87,7 @@ class TaskJobs:
         if running := next((pod for pod in pods if dig(pod, "status", "phase") == "Running"), None):
             if unreachable := pod_facts.unreachable(running, self._api.now()):
                 return _failure(name, [unreachable])
-            return TaskState(detail=self._last_line(running) if with_progress else "")
+            return TaskState.running(self._last_line(running) if with_progress else "")
         return self._waiting(job, pods, max(scheduling.start_timeout, START_TIMEOUT))
 
     def close(self) -> None:
@@ -172,7 +172,7 @@ class TaskJobs:
             asked = time.monotonic()
             try:
                 stream = self._api.open(self._api.path(POD, name_of(pod), "log", tailLines="1"))
-                line = pod_facts.truncate(b"".join(stream.lines()).decode(errors="replace"))
+                line = b"".join(stream.lines()).decode(errors="replace")
             except ApiError:
                 line = ""
         self._progress[uid_of(pod)] = (asked, line)

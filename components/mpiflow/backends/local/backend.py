@@ -13,6 +13,7 @@ import dataclasses
 import getpass
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -31,7 +32,7 @@ from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.orphans import kill_orphans
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.processes import Detached, ProcessTasks
-from mpiflow.errors import Conflict
+from mpiflow.errors import BadInput, Conflict
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
 from mpiflow.model import requests
@@ -213,6 +214,8 @@ class LocalBackend:
         return (supervisor.folder / "outcome").exists() or kill_orphans(supervisor.folder)
 
     def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        if after and not re.fullmatch(r"[1-9]\d{0,8}:\d{1,9}:\d{1,15}", after):
+            raise BadInput(f"{after!r} is not a log cursor. Pass one that this run gave, or none to read it all.")
         first, *position = map(int, (after or "1:0:0").split(":"))
         for number in range(first, record.attempt.number + 1):
             lines = read_log(self._attempt(record, number), *(position if number == first else ()))

@@ -42,7 +42,10 @@ class Uploader:
         self._needs_refresh = True
 
     def stored(self) -> list[Series]:
-        return series_of(self._store.parts())
+        return series_of(self.stored_parts())
+
+    def stored_parts(self) -> list[Part]:
+        return self._store.parts()
 
     def upload(
         self,

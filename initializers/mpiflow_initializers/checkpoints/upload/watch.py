@@ -10,14 +10,15 @@ from mpiflow_initializers.checkpoints.checkpoint_store import CHECKPOINTS, run_s
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.saves import selection
 from mpiflow_initializers.checkpoints.saves.retention import Retention
-from mpiflow_initializers.checkpoints.saves.save import FileStats, Part
+from mpiflow_initializers.checkpoints.saves.save import FileStats, Part, Save
 from mpiflow_initializers.checkpoints.saves.series import series_of
 from mpiflow_initializers.checkpoints.upload import outages
 from mpiflow_initializers.checkpoints.upload.uploader import Uploader
 from mpiflow_initializers.checkpoints.volume import Contents, Volume, on_volume, recorded_facts
 from mpiflow_initializers.errors import MpiflowError
-from mpiflow_initializers.progress import note
+from mpiflow_initializers.progress import note, set_suffix
 from mpiflow_initializers.retries import Backoff
+from mpiflow_initializers.tasks.checkpoint_list import Listed, to_suffix
 from mpiflow_initializers.tasks.spec import UPLOADS_WORK, Task
 
 _BUSY = "it is still being written"
@@ -44,6 +45,7 @@ def watch(task: Task, volume: Volume) -> Task:
             outages.report(error)
             pause = 10
         due = time.monotonic() + pause
+    set_suffix("")
     return replace(task, succeeded=succeeded)
 
 
@@ -53,6 +55,15 @@ def _has_succeeded(outcome_file: Path) -> bool | None:
         return {b"succeeded": True, b"failed": False}.get(outcome_file.read_bytes().strip())
     except OSError:
         return None
+
+
+def _is_done(entry: Entry | None) -> bool:
+    return entry is not None and bool(entry.published or entry.given_up)
+
+
+def _listed(save: Save) -> Listed:
+    stored = save.head.stored if all(part.stored for part in save.parts) else None
+    return Listed(save.head.path, save.step, stored.revision if stored else 0)
 
 
 class _Watcher:
@@ -70,6 +81,8 @@ class _Watcher:
         contents, now = self._volume.scan(), time.monotonic()
         contents = self._debouncer.observe(contents, now)
         if (state := self._settled_state(contents)) != self._uploaded_state:
+            if self._list_checkpoints(contents) and not self._retry_at:  # In an outage its report stays the last line.
+                note("Found a checkpoint.")
             if self._upload(contents):
                 changed = (path for path in state if state[path] != self._uploaded_state.get(path))
                 self._debouncer.mark_sent(path for path in changed if path in contents.listing.side_files)
@@ -90,6 +103,13 @@ class _Watcher:
                 state[path] = value
         return state | contents.listing.links
 
+    def _list_checkpoints(self, contents: Contents) -> bool:
+        """Adds the newest checkpoints to each later line. True if they have changed."""
+        now = replace(contents, entries=self._volume.journal.entries())
+        parts = [part for part in now.parts if not part.gone and not _is_done(now.entry_of(part))]
+        saves = selection.resumable(series_of([*parts, *(self._uploader.stored_parts() if self._uploader else ())]))
+        return bool(saves) and set_suffix(to_suffix(map(_listed, saves)))
+
     def _upload(self, contents: Contents) -> bool:
         """False while the store fails."""
         if self._uploader is None:
@@ -101,15 +121,17 @@ class _Watcher:
                 done = self._uploader.upload(contents, settled=self._debouncer.is_settled)
         except (MpiflowError, OSError) as error:
             self._retry_at = time.monotonic() + self._backoff.delay()
+            self._list_checkpoints(contents)
             outages.report(error)
             return False
+        self._list_checkpoints(contents)
         for reason in done.skipped:
             if reason not in self._logged and not reason.endswith(_BUSY):
                 self._logged.add(reason)
                 note(f"Skipped {reason}")
         if done.unsaved:
             outages.report(done.unsaved[0])
-        elif self._retry_at or not done.uploaded:  # As the last log line, this clears the run's warning.
+        else:  # As the last log line, this clears the run's warning.
             note(UPLOADS_WORK)
         self._retry_at = 0.0
         self._backoff.reset()

@@ -13,6 +13,7 @@ from mpiflow.backends.kubernetes.renderer import Renderer, read_site
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob
+from mpiflow.job.problems import problem_in
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared
@@ -71,7 +72,8 @@ def user(reader: Reader) -> str:
 def _prepared(context: CheckContext, found: list[Check], submitted_by: str) -> Prepared:
     if failures := [str(check) for check in found if check.state == "failed"]:
         heading = f"Checked as {context.user}, the job has {len(failures)} problems:"
-        raise InvalidJob(failures[0] if len(failures) == 1 else "\n  ".join([heading, *failures]))
+        message = failures[0] if len(failures) == 1 else "\n  ".join([heading, *failures])
+        raise InvalidJob(message, problems=map(problem_in, failures))
     notes = {"backend": "kubernetes", "namespace": context.namespace, "checks": _summary(context.user, found)}
     warnings = tuple(str(check) for check in found if check.state == "warning")
     return Prepared(context.job, notes, submitted_by, warnings)
