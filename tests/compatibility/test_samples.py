@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mpiflow import Client, MPIJob
-from mpiflow.backends.kubernetes.logs.attempt_log import _decode
+from mpiflow.backends.kubernetes.logs import saved_log
 from mpiflow.model.record import Record
 from mpiflow_initializers.__main__ import parse_task
 from mpiflow_initializers.checkpoints.journal import Journal
@@ -48,8 +48,8 @@ def test_a_record_and_a_log_in_the_cluster(samples):
     assert_holds(
         Record.parse(record["data"]["record"], run, "").model_dump(mode="json"), json.loads(record["data"]["record"])
     )
-    [(lines, _)] = _decode({"data": log["binaryData"]["log.json.gz"]}, 2).values()
-    assert (0, "weights 2") in [(line.rank, line.text) for line in lines]
+    [start] = saved_log.decode(log["binaryData"]["log.json.gz"], 2).starts.values()
+    assert (0, "weights 2") in [(rank, text) for block in start.blocks for _, rank, text in block.rows()]
 
 
 def test_a_local_run(samples):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from mpiflow.diagnosis import error_patterns
-from mpiflow.diagnosis.metric_lines import parse_metrics
 from mpiflow.diagnosis.text import printable
 from mpiflow.model.status import LogLine
+from mpiflow_initializers.metric_lines import parse_metrics
 
 _PREFIX = re.compile(r"^\[rank\d+\]: ?|^  [|+] ")  # From torch.distributed, and around an exception group.
 _HEADER = re.compile(r"Traceback \(most recent call last\)")

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from mpiflow.diagnosis.metric_lines import parse_metrics
 from mpiflow.diagnosis.text import shorten
 from mpiflow.launch.events import parse_event
 from mpiflow.model.status import LogLine
+from mpiflow_initializers.metric_lines import parse_metrics
 
 LINE_OVERHEAD = 40
 """The assumed size of a line's time, attempt and rank, in bytes."""

@@ -1,56 +1,12 @@
-"""Parses metrics from the lines that ranks print: one JSON object per line."""
+"""The latest value of each metric that the ranks print."""
 
-import json
-import math
-import re
 from collections.abc import Iterable, Mapping
 
-from mpiflow.diagnosis.text import printable
 from mpiflow.launch.events import parse_event
 from mpiflow.model.status import LogLine
+from mpiflow_initializers.metric_lines import parse_metrics as parse_metrics
 
 MAX_METRICS = 100
-_MAX_NAME = 80
-_MAX_LINE = 16_384
-_BOOKKEEPING = frozenset({"rank", "local_rank", "world_size", "pid", "lineno", "timestamp", "ts"})
-_PYTHON_PAIR = re.compile(r"[{ ]'([^']+)': '?(-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf|nan))'?(?=[,}])")
-_PROGRESS_BAR = re.compile(r"(?=[^{]*?(?:\d%|\d/[\d?]|it/s|s/it|\dit \[))(?:.*?\](?=\s*\{)|[^{]*)\s*(?=\{)")
-"""A progress bar ends with no newline, so what is printed next shares its line."""
-_BRACKET = re.compile(r"""'[^']*'|"[^"]*"|[][{}()]""")
-
-
-def _top_level(text: str) -> str:
-    """A printed dict without what is nested in it."""
-    kept, depth, start = [], 0, 0
-    for found in _BRACKET.finditer(text):
-        if found[0] in ("{", "[", "(") and (depth := depth + 1) == 2:
-            kept.append(text[start : found.start()])
-        elif found[0] in ("}", "]", ")") and (depth := depth - 1) == 1:
-            start = found.end()
-    return "?".join([*kept, text[start:]] if depth < 2 else kept)
-
-
-def parse_metrics(text: str) -> dict[str, float | None]:
-    """The numbers in one line. A Python dict counts too, since that is what Hugging Face Trainer prints."""
-    if "}" not in text[-8:]:
-        return {}
-    text = printable(text[-_MAX_LINE:]).strip()
-    if not text.startswith("{") and (bar := _PROGRESS_BAR.match(text)):
-        text = text[bar.end() :]
-    if text.startswith("{'"):
-        values = {name: float(value) for name, value in _PYTHON_PAIR.findall(_top_level(text))}
-    elif text.startswith("{"):
-        try:
-            values = json.loads(text, parse_int=float)
-        except (ValueError, RecursionError):
-            return {}
-    else:
-        return {}
-    return {
-        name: value if math.isfinite(value) else None
-        for name, value in values.items()
-        if isinstance(value, float) and 0 < len(name) <= _MAX_NAME and name.isprintable() and name not in _BOOKKEEPING
-    }
 
 
 def last_metrics(

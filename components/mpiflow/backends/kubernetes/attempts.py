@@ -24,15 +24,18 @@ from mpiflow.backends.kubernetes.api.objects import (
     name_of,
     parse_time,
 )
-from mpiflow.backends.kubernetes.logs.attempt_log import AttemptLog, Position
+from mpiflow.backends.kubernetes.logs import saved_log
+from mpiflow.backends.kubernetes.logs.attempt_log import CLIENT_MEMORY, AttemptLog, Position
 from mpiflow.backends.kubernetes.observe.attempt import Snapshot, is_over, is_suspended, observe
 from mpiflow.backends.kubernetes.observe.informers import Informers
 from mpiflow.backends.kubernetes.observe.pod_facts import is_running, role
 from mpiflow.backends.kubernetes.render.common import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
 from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
+from mpiflow.diagnosis.metric_history import MetricHistory, join_series
 from mpiflow.errors import Unavailable
 from mpiflow.model.record import Record
+from mpiflow.model.series import Series
 from mpiflow.model.status import LogLine
 
 FINISH_TIMEOUT = timedelta(seconds=30)
@@ -40,7 +43,10 @@ FINISH_TIMEOUT = timedelta(seconds=30)
 
 
 class Attempts:
-    def __init__(self, api: Api, informers: Informers, renderer: Renderer, record: Record) -> None:
+    def __init__(
+        self, api: Api, informers: Informers, renderer: Renderer, record: Record, *, memory: int = CLIENT_MEMORY
+    ) -> None:
+        self._memory = memory
         self._run = record.id
         self._kind = kind_of(record.job)
         self._informers = informers
@@ -85,20 +91,18 @@ class Attempts:
 
     def logs(self, record: Record, after: Position) -> Iterator[tuple[LogLine, str]]:
         for attempt in record.attempts:
-            over = attempt is not record.attempt or attempt.step in ("collecting", "over")
-            if attempt.number < after.attempt or (attempt.step == "staging" and not over):
-                continue
-            known = attempt.number in self._logs
-            log = self._log(record, attempt.number)
-            if not over:
-                pods = self._members_of(attempt.number)[1].items()
-                log.read(self._log_pods(self._of_attempt(pods, attempt.number)))
-            elif not log.sealed:
-                if known:
-                    log.load()  # Another process may have seen an end that this one missed.
-                log.read(self._log_pods(self._api.find(POD, self._selector(attempt.number))))
-                log.sealed = log.complete
-            yield from log.lines(after)
+            if attempt.number >= after.attempt and (attempt is not record.attempt or attempt.step != "staging"):
+                yield from self._log_so_far(record, attempt.number).lines(after)
+
+    def series(self, record: Record) -> list[Series]:
+        def histories() -> Iterator[MetricHistory]:
+            for attempt in record.attempts:
+                if _is_over(record, attempt.number):
+                    yield saved_log.fetch(self._api, record, attempt.number).history
+                elif attempt.step != "staging":
+                    yield self._log_so_far(record, attempt.number).history()
+
+        return join_series(histories(), record.created.timestamp())
 
     def close(self) -> None:
         for log in list(self._logs.values()):
@@ -171,10 +175,28 @@ class Attempts:
         return next((item for item in named if is_owned_by(item, record.uid)), None)
 
     def _log(self, record: Record, attempt: int) -> AttemptLog:
+        """The controller holds one attempt's log at a time."""
         with self._lock:
-            if attempt not in self._logs:
-                self._logs[attempt] = AttemptLog(self._api, record, attempt)
-            return self._logs[attempt]
+            log = self._logs.get(attempt) or AttemptLog(self._api, record, attempt, self._memory)
+            if log.frugal and attempt < max(self._logs, default=0):
+                return log
+            if log.frugal and attempt not in self._logs:
+                self.close()
+                self._logs.clear()
+            return self._logs.setdefault(attempt, log)
+
+    def _log_so_far(self, record: Record, attempt: int) -> AttemptLog:
+        log = self._log(record, attempt)
+        if not log.sealed and _is_over(record, attempt):
+            log.seal(self._log_pods(self._api.find(POD, self._selector(attempt))))
+        elif not log.sealed:
+            log.follow(self._log_pods(self._of_attempt(self._members_of(attempt)[1].items(), attempt)))
+        return log
+
+
+def _is_over(record: Record, attempt: int) -> bool:
+    """The controller saves an attempt's last lines before it records this."""
+    return attempt < record.attempt.number or record.attempt.step in ("collecting", "over")
 
 
 def remove_attempt(api: Api, kind: Kind, attempt: Object, run_uid: str) -> None:

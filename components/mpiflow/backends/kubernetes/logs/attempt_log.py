@@ -1,49 +1,41 @@
-"""An attempt's log: read from its launcher pods, and saved in a ConfigMap for when they are gone.
+"""An attempt's log and metrics: read from its launcher pods, and saved by the controller for when they are gone.
 
 Each start of an attempt (there is another after each preemption) has a launcher pod, identified by its creation time.
 A line's position is its attempt, its start and its timestamp, so a cursor means the same in every process.
 """
 
-import base64
-import bisect
-import gzip
-import json
+import copy
 import re
 import threading
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from mpiflow.backends.kubernetes.api.client import Api, Refused
-from mpiflow.backends.kubernetes.api.objects import (
-    RUN_LOG,
-    Object,
-    created,
-    deletion_deadline,
-    has_ended,
-    is_owned_by,
-    name_of,
-)
+from mpiflow.backends.kubernetes.api.objects import RUN_LOG, Object, created, deletion_deadline, has_ended, name_of
+from mpiflow.backends.kubernetes.logs import saved_log
+from mpiflow.backends.kubernetes.logs.launcher_log import LauncherLog
+from mpiflow.backends.kubernetes.logs.saved_log import EARLIER_STARTS, UNPACKING, SavedLog
 from mpiflow.backends.kubernetes.logs.tail import MICROSECONDS, Tail
 from mpiflow.backends.kubernetes.observe.pod_facts import has_started, main_name
-from mpiflow.backends.kubernetes.render.common import new_object, run_labels
-from mpiflow.diagnosis import sample
+from mpiflow.diagnosis.metric_history import MetricHistory
 from mpiflow.errors import BadInput
-from mpiflow.launch.events import parse_event
+from mpiflow.launch.events import read_event
 from mpiflow.model.record import Record
 from mpiflow.model.status import LogLine
+from mpiflow_initializers.metric_lines import RANK_TAG
 
-VERSION = 1
+CLIENT_MEMORY = 16 << 20
+"""How many bytes a start's newest lines take, compressed. A reader that falls further behind gets a sample."""
+CONTROLLER_MEMORY = 256 << 10
 SAVE_SECONDS = 60
-MEMORY_BYTES = 16 << 20
-"""How much of a start's newest output is held in full. A reader that falls further behind gets a sample."""
-SAVED_BYTES = 512 << 10
-EARLIER_START_BYTES = 32 << 10
-EARLIER_STARTS = 8
-"""With the two limits above, this keeps a ConfigMap under its 1 MiB even if the text does not compress."""
-_LINE_OVERHEAD = 150
-_SAMPLED = "... some lines are left out below; a job with a workspace keeps them all there and in its checkpoint store"
-_RANK_TAG = re.compile(r"\[rank (\d{1,9})\] ?")
+LONGEST_SAVE_SECONDS = 300
+SAVE_SHARE = 0.001
+"""A large log is saved less often, so that saving it takes about this share of a core."""
+RELOAD_SECONDS = 1
+PATIENCE_SECONDS = 30
+"""How long a client holds back a start's lines, for the controller to save the last lines of the start before."""
 _MPIRUN_TAG = re.compile(r"\[[^\s,\]]+,(\d{1,9})\]<std(?:out|err)>: ?")
 """Open MPI's --tag-output, the only sign of a rank in the log of a user manifest."""
 
@@ -63,92 +55,26 @@ class Position(NamedTuple):
         return f"{self.attempt}.{self.start}.{self.stamp}"
 
 
-def _stamp(line: LogLine) -> int:
-    return round(line.time * MICROSECONDS)
-
-
-class _LauncherLog:
-    """One launcher pod's lines: a sample of all of them, and the newest in full."""
-
-    def __init__(self, attempt: int, *, wrapped: bool) -> None:
-        self._wrapped = wrapped
-        self.tail: Tail | None = None
-        self.last_output: float | None = time.time()
-        """Until the launch or a rank's line is read, it is when reading began: the node may have rotated them away."""
-        self.sampled = False
-        self._attempt = attempt
-        self._lock = threading.Lock()
-        self._sample: list[LogLine] = []
-        self._recent: list[LogLine] = []
-        self._size = 0
-
-    def add(self, stamp: int, text: str) -> None:
-        tag = (_RANK_TAG if self._wrapped else _MPIRUN_TAG).match(text)
-        rank, text = (int(tag[1]), text[tag.end() :]) if tag else (None, text)
-        line = LogLine(stamp / MICROSECONDS, self._attempt, rank, text)
-        with self._lock:
-            if tag or not self._wrapped:
-                self.last_output = line.time
-            elif (event := parse_event(line)) and event.name == "launch":
-                self.last_output = None
-            self._recent.append(line)
-            self._size += len(text) + _LINE_OVERHEAD
-            if self._size > 2 * MEMORY_BYTES:
-                self._update_sample()
-                self._recent = self._recent[len(self._recent) // 2 :]
-                self._size = sum(len(line.text) + _LINE_OVERHEAD for line in self._recent)
-
-    def merge(self, saved: list[LogLine], sampled: bool) -> None:
-        with self._lock:
-            if saved and (not self._sample or saved[-1].time > self._sample[-1].time):
-                self._sample, self.sampled = saved, sampled
-
-    def sampled_lines(self) -> list[LogLine]:
-        with self._lock:
-            self._update_sample()
-            return self._sample
-
-    def last_stamp(self) -> int:
-        with self._lock:
-            return max((_stamp(lines[-1]) for lines in (self._sample, self._recent) if lines), default=0)
-
-    def after(self, stamp: int) -> list[LogLine]:
-        with self._lock:
-            kept, recent = self._sample, self._recent
-            lines = kept[bisect.bisect_right(kept, stamp, key=_stamp) :]
-            if not recent:
-                return self._with_notice(lines)
-            whole = recent[bisect.bisect_right(recent, stamp, key=_stamp) :]
-            # Saved lines newer than ours are only a sample, and an open stream will deliver them in full.
-            later = [line for line in lines if line.time > recent[-1].time and self.tail and self.tail.done]
-            earlier = [line for line in lines if line.time < recent[0].time]
-            return [*self._with_notice(earlier), *whole, *self._with_notice(later)]
-
-    def _with_notice(self, lines: list[LogLine]) -> list[LogLine]:
-        if not lines or not self.sampled:
-            return lines
-        return [LogLine((_stamp(lines[0]) - 1) / MICROSECONDS, self._attempt, None, _SAMPLED), *lines]
-
-    def _update_sample(self) -> None:
-        sampled_until = _stamp(self._sample[-1]) if self._sample else 0
-        if new := self._recent[bisect.bisect_right(self._recent, sampled_until, key=_stamp) :]:
-            lines = [*self._sample, *new]
-            self._sample = sample(lines, SAVED_BYTES)
-            self.sampled |= len(self._sample) < len(lines)
-
-
 class AttemptLog:
-    def __init__(self, api: Api, record: Record, attempt: int) -> None:
-        self._api, self._record, self._attempt = api, record, attempt
-        self._name = f"{record.id}-{attempt}-log"
-        self._lock = threading.RLock()
-        self._starts: dict[int, _LauncherLog] = {}
-        self._revision: str | None = None
-        self._saved_until: dict[int, int] = {}
-        self._saved_at = float("-inf")
+    """The controller calls `read` and `save`. A client calls `follow`, and `seal` once the attempt is over."""
+
+    def __init__(self, api: Api, record: Record, attempt: int, memory: int = CLIENT_MEMORY) -> None:
+        self.frugal = memory <= CONTROLLER_MEMORY
+        """It shares its process with many runs: it reads at a bounded pace, and only what the saved log lacks."""
         self.sealed = False
-        """Set by `Attempts` once the attempt is over and all of its lines have been read."""
-        self.load()
+        self._api, self._record, self._attempt, self._memory = api, record, attempt, memory
+        self._untagged_rank = saved_log.untagged_rank(record)
+        self._lock = threading.RLock()
+        self._starts: dict[int, LauncherLog] = {}
+        self._launchers: set[int] | None = None
+        self._last_output: float | None = None
+        self._history_lock = threading.Lock()
+        self._history, self._history_until = MetricHistory(attempt), (0, 0)
+        self._revision: str | None = None
+        self._saved: dict[int, tuple[int, bool]] = {}
+        self._save_due = self._reload_due = 0.0
+        self._awaited: dict[int, float] = {}
+        """The starts whose last lines only the controller can have, and since when."""
 
     @property
     def complete(self) -> bool:
@@ -157,72 +83,142 @@ class AttemptLog:
 
     @property
     def last_output(self) -> float | None:
-        with self._lock:
-            start = self._starts[max(self._starts)] if self._starts else None
-        if start and start.tail and start.tail.disconnected and not start.tail.done:
-            return time.time()
-        return start.last_output if start else None
+        """When a rank's line was last read.
+
+        Until one is, or the launch, it is when reading began: the node may have rotated them away.
+        """
+        return time.time() if any(tail.behind for tail in self._tails()) else self._last_output
 
     def read(self, launchers: list[Object]) -> None:
         """Follow these launcher pods, and finish with those that have ended or gone."""
         with self._lock:
-            present = {int(created(pod).timestamp()): pod for pod in launchers}
-            for key in sorted(present.keys() | self._starts.keys()):
-                pod = present.get(key)
-                start = self._start(key)
-                if pod and not start.tail and has_started(pod):
-                    start.tail = Tail(self._api, name_of(pod), main_name(pod), start.add)
-                if not start.tail:
-                    continue
-                if pod is None or has_ended(pod) or self._overdue(pod):
-                    start.tail.finish()
-                else:
-                    start.tail.follow()
-                if not start.tail.done:
-                    break  # Starts are read in order, or a cursor would skip this one's last lines.
+            if self._launchers is None:
+                self._load()
+            self._read(_by_start(launchers), patient=False)
+
+    def follow(self, launchers: list[Object]) -> None:
+        """As `read`, and take from the saved log what a pod printed that went before it was read to its end."""
+        with self._lock:
+            pods = _by_start(launchers)
+            if pods.keys() != self._launchers or (self._awaited and time.monotonic() > self._reload_due):
+                self._load()
+            self._read(pods, patient=True)
+
+    def seal(self, launchers: list[Object]) -> None:
+        """Read what is left of an attempt that is over. Its pods, while they last, have more than the saved sample."""
+        with self._lock:
+            self._load()
+            self._read(_by_start(launchers), patient=False)
+            self.close()
+            for start in self._starts.values():
+                start.ended = True
+            self.sealed = True
 
     def lines(self, after: Position) -> Iterator[tuple[LogLine, str]]:
         with self._lock:
-            starts = sorted(self._starts.items())
-        for key, start in starts:
-            if (self._attempt, key) >= after[:2]:
-                for line in start.after(after.stamp if (self._attempt, key) == after[:2] else 0):
-                    yield line, str(Position(self._attempt, key, _stamp(line)))
+            starts = [(key, start, start.ended and not start.reading) for key, start in sorted(self._starts.items())]
+        for key, start, ended in starts:
+            if (self._attempt, key) < after[:2]:
+                continue
+            for stamp, rank, text in start.after(after.stamp if (self._attempt, key) == after[:2] else 0):
+                yield LogLine(stamp / MICROSECONDS, self._attempt, rank, text), str(Position(self._attempt, key, stamp))
+            if not ended and (start.tail or start.until):
+                return  # A cursor in a later start would skip this one's last lines.
 
-    def load(self) -> None:
-        item = self._api.get(RUN_LOG, self._name)
-        with self._lock:
-            self._revision = item["metadata"]["resourceVersion"] if item else None
-            if item and is_owned_by(item, self._record.uid):
-                for key, (lines, sampled) in _decode(item, self._attempt).items():
-                    self._start(key).merge(lines, sampled)
-                    self._saved_until[key] = _stamp(lines[-1]) if lines else 0
+    def history(self) -> MetricHistory:
+        with self._history_lock:
+            return copy.deepcopy(self._history)
 
     def save(self, *, now: bool) -> None:
-        """Save any new lines: at once with `now`, or else at most every `SAVE_SECONDS`."""
+        """Save any new lines: at once with `now` or if a start has begun or ended, and else from time to time."""
         with self._lock:
-            if not now and time.monotonic() - self._saved_at < SAVE_SECONDS:
-                return
             for _ in range(3):
-                until = {key: start.last_stamp() for key, start in self._starts.items()}
-                if all(stamp <= self._saved_until.get(key, 0) for key, stamp in until.items()):
+                state = {key: (start.until, start.ended) for key, start in self._starts.items() if start.until}
+                turned = any(key not in self._saved or self._saved[key][1] < ended for key, (_, ended) in state.items())
+                due = now or turned or (time.monotonic() >= self._save_due and not UNPACKING.locked())
+                if not due or not (turned or any(until > self._saved[key][0] for key, (until, _) in state.items())):
                     return
-                self._saved_at = time.monotonic()
-                if self._write():
-                    self._saved_until = until
+                if self._write(self._encode(sorted(state))):
+                    self._saved = state
                     return
-                self.load()
+                self._load()
 
     def close(self) -> None:
         for tail in self._tails():
             tail.close()
 
-    def _write(self) -> bool:
-        """False if another process wrote first."""
-        labels = run_labels(self._record)
-        body = new_object(
-            RUN_LOG, self._name, self._api.namespace, labels, self._record, data=self._encode()["log.json.gz"]
-        )
+    def _read(self, pods: dict[int, Object], *, patient: bool) -> None:
+        self._launchers = set(pods)
+        known = (key for key, start in self._starts.items() if start.until or start.reading)
+        keys = sorted({*pods, *known})[-EARLIER_STARTS - 1 :]
+        for key in self._starts.keys() - keys:
+            if tail := self._starts.pop(key).tail:
+                tail.close()
+        awaited, self._awaited = self._awaited, {}
+        for key in keys:
+            pod, start = pods.get(key), self._start(key)
+            if pod and not start.tail and has_started(pod) and not (self.frugal and start.ended):
+                self._last_output = time.time()
+                after, deliver = start.until if self.frugal else 0, partial(self._add, key, start)
+                start.tail = Tail(self._api, name_of(pod), main_name(pod), deliver, after=after, paced=self.frugal)
+            if start.tail and (pod is None or has_ended(pod) or self._overdue(pod)):
+                start.tail.finish()
+            elif start.tail:
+                start.tail.follow()
+            elif pod:
+                continue
+            if start.reading:
+                return
+            start.ended |= not patient or bool(start.tail and start.tail.reached_end)
+            if not start.ended and start.until:
+                # With no tail, this process came after the pod went, which was about when the next was created.
+                since = awaited.get(key, self._api.now().timestamp())
+                later = [other for other in pods if other > key]
+                if not later or self._api.now().timestamp() - (since if start.tail else min(later)) < PATIENCE_SECONDS:
+                    self._awaited = {key: since}
+                    return
+                start.ended = True
+
+    def _add(self, key: int, start: LauncherLog, stamp: int, text: str) -> None:
+        wrapped = self._untagged_rank is None
+        tag = (RANK_TAG if wrapped else _MPIRUN_TAG).match(text)
+        rank, text = (int(tag[1]), text[tag.end() :]) if tag else (None, text)
+        if tag or not wrapped:
+            self._last_output = time.time()
+            with self._history_lock:  # Before the line, so that a saved history is never behind the saved lines.
+                source = self._untagged_rank if rank is None else rank
+                if (key, stamp) > self._history_until and self._history.add(stamp / MICROSECONDS, source, text):
+                    self._history_until = key, stamp
+        elif (event := read_event(text)) and event.name == "launch":
+            self._last_output = None
+        start.add((stamp, rank, text))
+
+    def _load(self) -> None:
+        saved = saved_log.fetch(self._api, self._record, self._attempt)
+        self._revision, self._reload_due = saved.revision, time.monotonic() + RELOAD_SECONDS
+        self._saved = {key: (start.until, start.ended) for key, start in saved.starts.items()}
+        for key, start in saved.starts.items():
+            self._start(key).merge(start)
+        for key, known in self._starts.items():
+            known.ended |= key < max(saved.starts, default=0)  # The controller reads starts in order.
+        with self._history_lock:
+            if saved.history_until >= self._history_until:
+                self._history, self._history_until = saved.history, saved.history_until
+
+    def _encode(self, keys: list[int]) -> str:
+        with UNPACKING:
+            began = time.thread_time()
+            starts = {key: self._starts[key].to_save(newest=key == keys[-1]) for key in keys[-EARLIER_STARTS - 1 :]}
+            with self._history_lock:
+                data = saved_log.encode(SavedLog(starts, self._history, self._history_until))
+            pause = min(max(SAVE_SECONDS, (time.thread_time() - began) / SAVE_SHARE), LONGEST_SAVE_SECONDS)
+        self._save_due = time.monotonic() + pause
+        return data
+
+    def _write(self, data: str) -> bool:
+        """False if another process wrote first, as a controller that is being replaced may."""
+        name = saved_log.name_for(self._record, self._attempt)
+        body = saved_log.render(self._record, name, self._api.namespace, data)
         try:
             if self._revision is None:
                 stored = self._api.create(RUN_LOG, body)
@@ -230,42 +226,22 @@ class AttemptLog:
                 body["metadata"]["resourceVersion"] = self._revision
                 stored = self._api.replace(RUN_LOG, body)
         except Refused as error:
-            return error.status not in (404, 409)  # A quota on ConfigMaps must not keep the run from ending.
+            return error.status not in (404, 409)  # A quota on objects must not keep the run from ending.
         self._revision = stored["metadata"]["resourceVersion"]
         return True
 
-    def _encode(self) -> dict[str, str]:
-        starts: dict[int, Object] = {}
-        for key, start in sorted(self._starts.items(), reverse=True):
-            if (sampled_lines := start.sampled_lines()) and len(starts) <= EARLIER_STARTS:
-                lines = sample(sampled_lines, EARLIER_START_BYTES) if starts else sampled_lines
-                rows = [(_stamp(line), line.rank, line.text) for line in lines]
-                starts[key] = {"lines": rows, "thinned": start.sampled or len(lines) < len(sampled_lines)}
-        text = json.dumps({"version": VERSION, "starts": starts}, separators=(",", ":"), ensure_ascii=False)
-        return {"log.json.gz": base64.b64encode(gzip.compress(text.encode(), 6)).decode()}
-
-    def _start(self, key: int) -> _LauncherLog:
-        return self._starts.setdefault(key, _LauncherLog(self._attempt, wrapped=not self._record.job.manifest))
+    def _start(self, key: int) -> LauncherLog:
+        if key not in self._starts:
+            self._starts[key] = LauncherLog(self._memory)
+        return self._starts[key]
 
     def _tails(self) -> list[Tail]:
-        with self._lock:
-            return [start.tail for start in self._starts.values() if start.tail]
+        return [start.tail for start in list(self._starts.values()) if start.tail]
 
     def _overdue(self, pod: Object) -> bool:
         deadline = deletion_deadline(pod)
         return deadline is not None and (self._api.now() - deadline).total_seconds() > 10
 
 
-def _decode(item: Object, attempt: int) -> dict[int, tuple[list[LogLine], bool]]:
-    try:
-        document = json.loads(gzip.decompress(base64.b64decode(item["data"])))
-        return {
-            int(key): (
-                [LogLine(at / MICROSECONDS, attempt, rank, text) for at, rank, text in start["lines"]],
-                start["thinned"],
-            )
-            for key, start in document["starts"].items()
-            if document["version"] <= VERSION
-        }
-    except (KeyError, ValueError, TypeError, OSError, EOFError):  # A damaged log must not stop the run.
-        return {}
+def _by_start(launchers: list[Object]) -> dict[int, Object]:
+    return {int(created(pod).timestamp()): pod for pod in launchers}

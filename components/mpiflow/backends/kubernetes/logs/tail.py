@@ -9,6 +9,7 @@ from functools import lru_cache
 from mpiflow.backends.kubernetes.api.client import Api, ApiError, Stream
 from mpiflow.backends.kubernetes.api.informer import IDLE_SECONDS
 from mpiflow.backends.kubernetes.api.objects import POD
+from mpiflow.backends.kubernetes.logs.pace import Pace
 from mpiflow_initializers.retries import Backoff
 
 SILENCE_SECONDS = 60
@@ -41,20 +42,38 @@ def _epoch(second: bytes) -> int:
 
 
 class Tail:
-    """Passes each line of a container's log to `deliver`, once and in order."""
+    """Passes each line of a container's log to `deliver`, once and in order, from the stamp `after` on."""
 
-    def __init__(self, api: Api, pod: str, container: str, deliver: Callable[[int, str], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        pod: str,
+        container: str,
+        deliver: Callable[[int, str], None],
+        *,
+        after: int = 0,
+        paced: bool = False,
+    ) -> None:
         self.done = False
-        self.disconnected = True
-        """True while no stream is open, so a lack of lines does not mean that the container is quiet."""
+        self.reached_end = False
+        """False for a tail that is `done` because its pod went, and so may have missed the last lines."""
+        self._disconnected = True
+        self._busy = False
+        self._paced = paced
         self._api, self._pod, self._container, self._deliver = api, pod, container, deliver
         self._lock = threading.Lock()
-        self._last = 0
+        self._last = after
         self._last_wanted = 0.0
         self._deadline: float | None = None
         self._closed = threading.Event()
+        self._abandoned = threading.Event()
         self._thread: threading.Thread | None = None
         self._stream: Stream | None = None
+
+    @property
+    def behind(self) -> bool:
+        """True while lines may be waiting to be read, so a lack of them does not mean that the container is quiet."""
+        return not self.done and (self._disconnected or self._busy)
 
     def follow(self) -> None:
         """Catch up, then keep reading in the background for as long as this is called regularly."""
@@ -72,8 +91,13 @@ class Tail:
         self._deadline = self._deadline or time.monotonic() + LAST_READ_SECONDS
         self._closed.set()
         if self._thread:
+            last = self._last
             self._thread.join(3)  # Only the open stream can still reach a rotated file, or a pod that has gone.
+            flowing = self._thread.is_alive() and (self._busy or self._last > last)
+            if self._paced and flowing and time.monotonic() < self._deadline:
+                return
         error = self._catch_up()
+        self.reached_end = error is None
         if error and error.status not in (400, 403, 404) and time.monotonic() < self._deadline:
             return
         if error and error.status != 404:
@@ -84,6 +108,7 @@ class Tail:
     def close(self) -> None:
         self.done = True
         self._closed.set()
+        self._abandoned.set()
         if stream := self._stream:
             stream.interrupt()
 
@@ -92,20 +117,20 @@ class Tail:
             self._read(follow=False)
         except ApiError as error:
             return error
-        self.disconnected = False
+        self._disconnected = False
         return None
 
     def _follow(self) -> None:
         backoff = Backoff(0.1, 15)
         while not self._closed.is_set() and time.monotonic() - self._last_wanted < IDLE_SECONDS:
             began = time.monotonic()
-            if not self.disconnected or not self._catch_up():
+            if not self._disconnected or not self._catch_up():
                 try:
                     self._read(follow=True)
                 except ApiError:
                     pass
                 finally:
-                    self.disconnected = True
+                    self._disconnected = True
             if time.monotonic() - began > 5:
                 backoff.reset()
             self._closed.wait(backoff.delay())
@@ -120,10 +145,17 @@ class Tail:
             self._stream = stream
             if self.done:
                 stream.interrupt()
+        pace = Pace() if self._paced else None
         for index, (stamp, text) in enumerate(stamped(stream.lines())):
+            if self.done:
+                return
+            self._busy = True
             if index == 0 and stamp > resumed_at > 0:
                 self._accept(stamp - 1, _GAP)
             self._accept(stamp, text)
+            if pace and (pause := pace.pause_after(text)):
+                self._abandoned.wait(pause)
+            self._busy = False
 
     def _accept(self, stamp: int, text: str) -> None:
         with self._lock:

@@ -1,6 +1,6 @@
 import pytest
 
-from mpiflow.diagnosis.metric_lines import parse_metrics
+from mpiflow_initializers.metric_lines import parse_metrics
 
 
 @pytest.mark.parametrize(
