@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from typing import overload
 
 from mpiflow import report
 from mpiflow.backends.base import Backend
@@ -28,6 +29,7 @@ from mpiflow.lifecycle.submission import ask
 from mpiflow.lifecycle.updates import LINES_PER_UPDATE, Update, next_update
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import Request
+from mpiflow.model.series import Series
 from mpiflow.model.status import Collection, LogLine, Phase, RunStatus
 from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
@@ -176,6 +178,23 @@ class Run:
         reader = LogReader(self._backend, LogFilter(attempt, worker, rank), cursor)
         with self._backend.hold(self.id):
             return reader.page(self._read(), limit, tail)
+
+    @overload
+    def series(self, metric: None = None) -> list[Series]: ...
+
+    @overload
+    def series(self, metric: str) -> Series: ...
+
+    def series(self, metric: str | None = None) -> list[Series] | Series:
+        """The history so far of one metric, or a list of them all, over all attempts."""
+        with self._backend.hold(self.id):
+            found = {series.name: series for series in self._backend.series(self._read())}
+        if metric is None:
+            return list(found.values())
+        if metric not in found:
+            advice = f"Choose one of: {', '.join(found)}." if found else 'Print lines like {"step": 1, "loss": 0.5}.'
+            raise BadInput(f"Run {self.id} has printed no metric named {metric!r}. {advice}")
+        return found[metric]
 
     def cancel(
         self, reason: str = "Cancelled on request.", *, owner: str | None = None, wait: bool = True

@@ -75,13 +75,16 @@ def read_span(descriptor: int, start: int, end: int) -> Iterator[bytes]:
         yield chunk
 
 
-def write_atomic(path: Path, data: bytes) -> None:
+def write_atomic(path: Path, data: bytes | Iterator[bytes]) -> None:
     """Readers see the old content or the new, never a part."""
     make_folder(path.parent)
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
     try:
         with opened(temporary, os.O_EXCL) as descriptor:
-            write_at(descriptor, data, 0)
+            offset = 0
+            for piece in data if isinstance(data, Iterator) else [data]:
+                write_at(descriptor, piece, offset)
+                offset += len(piece)
             os.fsync(descriptor)
         temporary.replace(path)
     except BaseException:

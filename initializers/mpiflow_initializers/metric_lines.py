@@ -28,9 +28,14 @@ def _top_level(text: str) -> str:
     return "?".join([*kept, text[start:]] if depth < 2 else kept)
 
 
+def may_hold_metrics(text: str) -> bool:
+    """A quick test, which most other lines fail."""
+    return "}" in text[-8:]
+
+
 def parse_metrics(text: str) -> dict[str, float | None]:
     """The numbers in one line. A Python dict counts too, since that is what Hugging Face Trainer prints."""
-    if "}" not in text[-8:]:
+    if not may_hold_metrics(text):
         return {}
     text = printable(text[-_MAX_LINE:]).strip()
     if not text.startswith("{") and (bar := _PROGRESS_BAR.match(text)):

@@ -15,6 +15,7 @@ from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
+from mpiflow.model.series import Series
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers.tasks import checkpoint_list
 from mpiflow_initializers.tasks.checkpoint_list import Listed
@@ -77,12 +78,6 @@ class Base(Protocol):
     def load(self, run: str, *, fresh: bool = False) -> Record:
         """Raises `RunNotFound`. Unless `fresh`, it may lag behind other processes' writes, never behind our own."""
 
-    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
-        """The lines so far, of all attempts, that follow a cursor; each comes with the cursor that follows it.
-
-        A cursor is short text that works in another process.
-        """
-
     def locate(self, workspace: str | None, path: str) -> str:
         """The URI by which users know a path that is relative to a workspace."""
 
@@ -130,6 +125,15 @@ class Backend(Base, Protocol):
 
     def drop_standalone_task(self, name: str) -> None: ...
 
+    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        """The lines so far, of all attempts, that follow a cursor; each comes with the cursor that follows it.
+
+        A cursor is short text that works in another process.
+        """
+
+    def series(self, record: Record) -> list[Series]:
+        """Each metric so far, over all attempts."""
+
     def hold(self, run: str) -> AbstractContextManager[None]:
         """Keep the run's watches open while this lasts, and release them when the last holder leaves."""
 
@@ -153,7 +157,10 @@ class Runner(Base, Protocol):
         """Start the newest attempt, unless it exists. Raises `BadInput` if it is refused permanently."""
 
     def observe(self, record: Record) -> Observation:
-        """Look at the newest attempt, and keep its logs so that `logs` finds them once it is gone."""
+        """Look at the newest attempt, and keep its logs so that `Backend.logs` finds them once it is gone."""
+
+    def attempt_logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        """As `Backend.logs`, of the newest attempt alone."""
 
     def stop(self, record: Record) -> bool:
         """End the newest attempt, giving its ranks the grace period. True once no rank of it can write any more."""

@@ -164,7 +164,7 @@ class Reconciler:
         events: list[Event] = []
 
         def new_lines() -> Iterator[LogLine]:
-            for line, cursor in self._runner.logs(record, self._log_cursor):
+            for line, cursor in self._runner.attempt_logs(record, self._log_cursor):
                 self._log_cursor = cursor
                 if (event := parse_event(line)) and event.name in ("skipped", "resume"):
                     events.append(event)
@@ -204,7 +204,7 @@ class Reconciler:
         number = record.attempt.number
         if record.attempt.worker_states and number in self._workers:  # The record has no room for their nodes.
             record = record.with_attempt(workers=self._workers[number])
-        lines = sample((line for line, _ in self._runner.logs(record) if line.attempt == number), EVIDENCE_BYTES)
+        lines = sample((line for line, _ in self._runner.attempt_logs(record)), EVIDENCE_BYTES)
         return completion.restart_or_collect(record, lines, now())
 
     def _collect(self, record: Record) -> Record:

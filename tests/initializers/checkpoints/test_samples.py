@@ -36,7 +36,8 @@ def test_a_stored_run_resumes_from_its_volume_and_from_its_store_and_goes_on(tmp
 
     assert do("resume") == {"checkpoint": newest}
     assert do("collect")["checkpoints"][0]["name"] == newest
-    assert {name for name in files_in(root / "store") - stored if "/checkpoints/.mpiflow/" not in name} == set()
+    added = {name for name in files_in(root / "store") - stored if "/checkpoints/.mpiflow/" not in name}
+    assert added <= {f"{folder.parent.name}/logs/metrics-v1.jsonl"}
 
     shutil.rmtree(folder.parent)
     assert (do("restore"), do("resume"), files_in(folder)) == (*[{"checkpoint": newest}] * 2, restored)

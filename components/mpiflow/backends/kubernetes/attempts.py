@@ -90,19 +90,17 @@ class Attempts:
         return True
 
     def logs(self, record: Record, after: Position) -> Iterator[tuple[LogLine, str]]:
-        for attempt in record.attempts:
-            if attempt.number >= after.attempt and (attempt is not record.attempt or attempt.step != "staging"):
-                yield from self._log_so_far(record, attempt.number).lines(after)
+        for attempt in _launched(record):
+            if attempt >= after.attempt:
+                yield from self._log_so_far(record, attempt).lines(after)
 
     def series(self, record: Record) -> list[Series]:
-        def histories() -> Iterator[MetricHistory]:
-            for attempt in record.attempts:
-                if _is_over(record, attempt.number):
-                    yield saved_log.fetch(self._api, record, attempt.number).history
-                elif attempt.step != "staging":
-                    yield self._log_so_far(record, attempt.number).history()
+        def history(attempt: int) -> MetricHistory:
+            if _is_over(record, attempt):
+                return saved_log.fetch(self._api, record, attempt).history
+            return self._log_so_far(record, attempt).history()
 
-        return join_series(histories(), record.created.timestamp())
+        return join_series(map(history, _launched(record)), record.created.timestamp())
 
     def close(self) -> None:
         for log in list(self._logs.values()):
@@ -177,13 +175,13 @@ class Attempts:
     def _log(self, record: Record, attempt: int) -> AttemptLog:
         """The controller holds one attempt's log at a time."""
         with self._lock:
-            log = self._logs.get(attempt) or AttemptLog(self._api, record, attempt, self._memory)
-            if log.frugal and attempt < max(self._logs, default=0):
-                return log
-            if log.frugal and attempt not in self._logs:
-                self.close()
-                self._logs.clear()
-            return self._logs.setdefault(attempt, log)
+            if attempt not in self._logs:
+                log = AttemptLog(self._api, record, attempt, self._memory)
+                if log.frugal:
+                    self.close()
+                    self._logs.clear()
+                self._logs[attempt] = log
+            return self._logs[attempt]
 
     def _log_so_far(self, record: Record, attempt: int) -> AttemptLog:
         log = self._log(record, attempt)
@@ -192,6 +190,11 @@ class Attempts:
         elif not log.sealed:
             log.follow(self._log_pods(self._of_attempt(self._members_of(attempt)[1].items(), attempt)))
         return log
+
+
+def _launched(record: Record) -> range:
+    """The attempts that may have a log, also those that the record no longer lists."""
+    return range(1, record.attempt.number + (record.attempt.step != "staging"))
 
 
 def _is_over(record: Record, attempt: int) -> bool:

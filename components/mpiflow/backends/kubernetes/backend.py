@@ -35,6 +35,7 @@ from mpiflow.job.sections import Scheduling
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
+from mpiflow.model.series import Series
 from mpiflow.model.status import LogLine
 from mpiflow_initializers.tasks.spec import Task
 
@@ -172,6 +173,9 @@ class KubernetesBackend:
 
     def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
         return self._attempts(record).logs(record, Position.parse(after))
+
+    def series(self, record: Record) -> list[Series]:
+        return self._attempts(record).series(record)
 
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:

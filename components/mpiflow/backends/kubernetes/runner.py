@@ -20,7 +20,7 @@ from mpiflow.backends.kubernetes.api.objects import (
     version_of,
 )
 from mpiflow.backends.kubernetes.attempts import Attempts
-from mpiflow.backends.kubernetes.logs.attempt_log import Position
+from mpiflow.backends.kubernetes.logs.attempt_log import CONTROLLER_MEMORY, Position
 from mpiflow.backends.kubernetes.observe.informers import Informers, SharedWatches
 from mpiflow.backends.kubernetes.preflight import preflight
 from mpiflow.backends.kubernetes.render.common import RUN_LABEL
@@ -148,8 +148,8 @@ class KubernetesRunner:
     def stop(self, record: Record) -> bool:
         return self._of(record)[1].stop(record)
 
-    def logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
-        return self._of(record)[1].logs(record, Position.parse(after))
+    def attempt_logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        return self._of(record)[1].logs(record, max(Position.parse(after), Position(record.attempt.number)))
 
     def close(self) -> None:
         if self._parts:
@@ -188,7 +188,8 @@ class KubernetesRunner:
         if self._parts is None:
             api, namespace = self._api, self._namespace
             informers = Informers(api, RUN_LABEL, record.id, kind_of(record.job), namespace.watches, self._on_change)
-            attempts = (UserManifestAttempts if record.job.manifest else Attempts)(api, informers, namespace, record)
+            kind = UserManifestAttempts if record.job.manifest else Attempts
+            attempts = kind(api, informers, namespace, record, memory=CONTROLLER_MEMORY)
             self._parts = informers, attempts, TaskJobs(api, informers, record.uid)
         return self._parts
 

@@ -32,6 +32,7 @@ from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.orphans import kill_orphans
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.processes import Detached, ProcessTasks
+from mpiflow.diagnosis.metric_history import MetricHistory, join_series
 from mpiflow.errors import BadInput, Conflict
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
@@ -39,6 +40,7 @@ from mpiflow.model import requests
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
+from mpiflow.model.series import Series
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
@@ -221,6 +223,19 @@ class LocalBackend:
             lines = read_log(self._attempt(record, number), *(position if number == first else ()))
             for when, rank, text, segment, offset in lines:
                 yield LogLine(when, number, rank, text), f"{number}:{segment}:{offset}"
+
+    def attempt_logs(self, record: Record, after: str = "") -> Iterator[tuple[LogLine, str]]:
+        attempt = f"{record.attempt.number}:"
+        return self.logs(record, after if after.startswith(attempt) else f"{attempt}0:0")
+
+    def series(self, record: Record) -> list[Series]:
+        def history(number: int) -> MetricHistory:
+            found = MetricHistory(number)
+            for when, rank, text, _, _ in read_log(self._attempt(record, number), all_metrics=True):
+                found.add(when, rank, text)
+            return found
+
+        return join_series(map(history, range(1, record.attempt.number + 1)), record.created.timestamp())
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         return nullcontext()

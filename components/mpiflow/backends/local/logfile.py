@@ -1,19 +1,24 @@
 """An attempt's log on disk, bounded whatever the ranks print.
 
 Each line is `TIME<tab>RANK<tab>TEXT`, with no rank for mpirun's and the wrappers' lines. The log is cut into numbered
-segments, of which the first and the last few are kept.
+segments, of which the first and the last few are kept. Of any other, `metrics.N` keeps the lines of metrics.
 """
 
 import errno
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from mpiflow.backends.local.disk_reserve import is_full
+from mpiflow_initializers.files import write_atomic
+from mpiflow_initializers.metric_lines import may_hold_metrics
 
 SEGMENT_BYTES = 8 << 20
 LAST_SEGMENTS = 3
+METRICS_BYTES = 1 << 30
+"""The most that an attempt's `metrics.N` files take together."""
 LONGEST_LINE = 1 << 20
 REDRAW_SECONDS = 10.0
 MAX_BUFFERED = 128 << 10
@@ -55,6 +60,7 @@ class LogWriter:
         self._segment = 0
         self._file = (folder / "log.0").open("ab", buffering=0)
         self._buffer = b""
+        self._metrics_bytes = 0
 
     def write(self, rank: int | None, lines: Iterable[bytes]) -> None:
         head = f"{time.time():.3f}\t{'' if rank is None else rank}\t".encode()
@@ -75,7 +81,7 @@ class LogWriter:
             self._file.close()
             self._file, self._segment = following, self._segment + 1
             if self._segment > LAST_SEGMENTS:
-                (self._folder / f"log.{self._segment - LAST_SEGMENTS}").unlink()
+                self._drop(self._segment - LAST_SEGMENTS)
         while self._buffer:
             written = self._file.write(self._buffer)
             whole = self._buffer.rfind(b"\n", 0, written) + 1
@@ -85,20 +91,38 @@ class LogWriter:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._buffer = self._buffer[whole:]
 
+    def _drop(self, segment: int) -> None:
+        path, metrics = self._folder / f"log.{segment}", self._folder / f"metrics.{segment}"
+        with path.open("rb") as file:
+            kept = b"".join(
+                [raw for raw in file if b"}" in raw and may_hold_metrics(raw[:-1].decode(errors="replace"))]
+            )
+        self._metrics_bytes += len(kept)
+        if kept and self._metrics_bytes <= METRICS_BYTES:
+            with suppress(OSError):  # On a full disk the room matters more.
+                write_atomic(metrics, kept)
+        path.unlink()
 
-def read_log(folder: Path, segment: int = 0, offset: int = 0) -> Iterator[tuple[float, int | None, str, int, int]]:
-    """Time, rank and text of each line from a position on, with the segment and offset that follow it."""
-    for number in sorted(int(path.suffix[1:]) for path in folder.glob("log.*")):
-        if number < segment:
-            continue
+
+def read_log(
+    folder: Path, segment: int = 0, offset: int = 0, *, all_metrics: bool = False
+) -> Iterator[tuple[float, int | None, str, int, int]]:
+    """Time, rank and text of each line from a position on, with the segment and offset that follow it.
+
+    With `all_metrics`, what is kept of the dropped segments comes too.
+    """
+    skipped = noted = False
+    last = max((int(path.suffix[1:]) for path in folder.glob("log.*")), default=-1)
+    for number in range(segment, last + 1):
         try:
-            file = (folder / f"log.{number}").open("rb")
+            file, noted = (folder / f"log.{number}").open("rb"), False
         except FileNotFoundError:
-            continue
+            skipped, noted = skipped or not noted, True
+            if not (all_metrics and (folder / f"metrics.{number}").exists()):
+                continue
+            file = (folder / f"metrics.{number}").open("rb")
         with file:
-            skipped = number > segment + 1 or (number > segment and not (folder / f"log.{segment}").exists())
-            segment, offset = number, offset if number == segment else 0
-            file.seek(offset)
+            file.seek(offset := offset if number == segment else 0)
             for raw in file:
                 if not raw.endswith(b"\n"):
                     return

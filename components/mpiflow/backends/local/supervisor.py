@@ -224,7 +224,7 @@ class Supervisor:
     def _export_log(self, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
         with path.open("w") as file:
-            for _, rank, text, _, _ in read_log(self._folder):
+            for _, rank, text, _, _ in read_log(self._folder, all_metrics=True):
                 file.write(f"{text}\n" if rank is None else f"[rank {rank}] {text}\n")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mpiflow_initializers import files, manifest, workspace
 from mpiflow_initializers.checkpoints import checkpoint_store, task_result
-from mpiflow_initializers.checkpoints.collect import final_model, output
+from mpiflow_initializers.checkpoints.collect import final_model, metrics_file, output
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
@@ -110,7 +110,7 @@ def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:
     result["checkpoints"] = [checkpoint_store.summary(save) for save in selection.resumable(uploader.stored())]
     try:
         with volume.journal.locked():
-            result["logs"] = _publish_logs(Path(task.workspace, workspace.logs(task.run)), run.child("logs"))
+            result["logs"] = _publish_logs(Path(task.workspace, workspace.logs(task.run)), run.child("logs"), result)
     except MpiflowError as error:
         result["skipped"].append(f"logs: {error}")
     if failure:
@@ -145,15 +145,19 @@ def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, fl
     return {"model": target.uri, "model_digest": published.digest}
 
 
-def _publish_logs(logs: Path, target: Store) -> str | None:
+def _publish_logs(logs: Path, target: Store, result: dict[str, Any]) -> str | None:
     """Logs grow with each attempt, so they are overwritten. A launcher may still be writing its last lines."""
     if not manifest.paths_in(logs):
         return None
     before = publish.published(target)
     for entry in before.files if before else ():  # Get back the logs of a lost workspace.
-        if not (logs / entry.path).exists() and (blob := target.read(entry.path)):
+        if entry.path != metrics_file.NAME and not (logs / entry.path).exists() and (blob := target.read(entry.path)):
             with suppress(OSError):
                 files.write_atomic(logs / entry.path, blob.data)
+    try:
+        metrics_file.write(logs)
+    except OSError as error:
+        result["skipped"].append(f"logs/{metrics_file.NAME}: {files.explain(error)}")
     for _ in range(3):
         with suppress(SourceChanged):
             publish.publish(logs, target, replace=True)
