@@ -1,17 +1,20 @@
-"""A client behind a proxy that breaks its requests in the ways that a busy or restarting API server does."""
+"""The controller and its clients behind proxies that break requests in the ways that a busy or restarting API server does."""
 
 import json
 import re
+import threading
 import time
+from datetime import timedelta
 
 import pytest
 
 from mpiflow import Client, Phase
-from mpiflow.errors import BadInput, Conflict
+from mpiflow.errors import BadInput
 from support.api_proxy import EXPIRED, ApiProxy
 from support.cluster_runs import (
     FOR_EVER,
     NO_NODE,
+    NO_WORKSPACE,
     PATIENCE,
     drive_until,
     drive_until_printed,
@@ -19,6 +22,7 @@ from support.cluster_runs import (
     objects_of,
     pods_of,
     shell_job,
+    success_of,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -27,70 +31,102 @@ ALWAYS = float("inf")
 DENIED = 'forbidden: User "someone" cannot list resource'
 
 
+@pytest.fixture(scope="module")
+def theirs(cluster, tmp_path_factory):
+    """The controller's proxy. Tests share it, so their faults name their own namespace."""
+    controller = cluster.controller
+    with (
+        controller.stopped(),
+        ApiProxy(controller.kubeconfig, tmp_path_factory.mktemp("controller")) as proxy,
+        controller.as_process(proxy.kubeconfig),
+    ):
+        yield proxy
+
+
 @pytest.mark.thorough
 @side_by_side
-def test_a_quiet_job_costs_under_twenty_requests_a_minute_and_changes_still_arrive(bare, tmp_path):
-    with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
-        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "quiet", FOR_EVER, workers=3, max_restarts=0))
+def test_a_quiet_job_costs_under_twenty_requests_a_minute_and_changes_still_arrive(cluster, theirs, tmp_path):
+    space = cluster.new_space(config=NO_WORKSPACE)
+    with ApiProxy(space.kubeconfig, tmp_path) as proxy:
+        run = space.client(proxy.kubeconfig).submit(shell_job(space, "quiet", FOR_EVER, workers=3, max_restarts=0))
         drive_until_printed(run, "ready", times=3)
         updates = run.follow()
         next(updates)
 
-        before, end = len(proxy.requests), time.monotonic() + 65
+        before, theirs_before, end = len(proxy.requests), len(theirs.requests), time.monotonic() + 65
         while time.monotonic() < end:
             assert next(updates).status.phase == Phase.RUNNING
         assert 0 < len(proxy.requests) - before < 20, proxy.requests[before:]
+        assert 0 < len(ours := [r for r in theirs.requests[theirs_before:] if space.namespace in r]) < 20, ours
 
-        bare.kubectl("delete", "pod", run.status().workers[2].name, "--wait=false")
+        space.kubectl("delete", "pod", run.status().workers[2].name, "--wait=false")
         diagnosis = failure_of(run)
         assert (diagnosis.kind, diagnosis.worker) == ("worker-lost", 2), diagnosis
 
 
 @side_by_side
-def test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_attempt(bare, tmp_path):
-    with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
+def test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_attempt(cluster, theirs, tmp_path):
+    space = cluster.new_space(config=NO_WORKSPACE)
+    here, not_cached = f".*/{space.namespace}", "specified trainingRuntime must be created before the TrainJob"
+    with ApiProxy(space.kubeconfig, tmp_path) as proxy:
         faults = [
-            proxy.inject(r"POST .*/configmaps", lose_reply=True),
-            proxy.inject(r"PUT .*/configmaps", 2, lose_reply=True),
-            proxy.inject(r"POST .*/trainingruntimes", lose_reply=True),
-            proxy.inject(
-                r"POST .*/trainjobs",
-                6,
-                status=403,
-                message="specified trainingRuntime must be created before the TrainJob",
-            ),
-            proxy.inject(r"POST .*/trainjobs", status=403, message="denied the request: runtime 'x-1' not found"),
-            proxy.inject(r"POST .*/trainjobs", lose_reply=True),
+            proxy.inject(r"POST .*/trainingruns", lose_reply=True),
+            proxy.inject(r"PUT .*/trainingruns", lose_reply=True),
             proxy.inject(r"GET .*/configmaps", 2, status=429),
-            proxy.inject(r"GET .*/pods\?", 7, status=503),
-            proxy.inject(r"PUT ", 2, status=500),
-            proxy.inject(r"GET .*/jobs\?", 1, status=401),
+            proxy.inject(r"GET .*/leases", status=401),
+            theirs.inject(rf"PUT {here}/trainingruns/.*/status", 2, lose_reply=True),
+            theirs.inject(rf"POST {here}/trainingruntimes", lose_reply=True),
+            theirs.inject(rf"POST {here}/trainjobs", 6, status=403, message=not_cached),
+            theirs.inject(rf"POST {here}/trainjobs", status=403, message="denied the request: runtime 'x-1' not found"),
+            theirs.inject(rf"POST {here}/trainjobs", lose_reply=True),
+            theirs.inject(rf"GET {here}/pods\?", 7, status=503),
+            theirs.inject(rf"PUT {here}/", 2, status=500),
+            theirs.inject(rf"GET {here}/jobs\?", 1, status=401),
         ]
-        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "battered", "echo once"))
+        job = shell_job(space, "battered", "echo once")
+        run = space.client(proxy.kubeconfig).submit(job, lease=timedelta(hours=1))
 
         status = run.wait(timeout=PATIENCE)
 
         assert (status.phase, status.attempt) == (Phase.SUCCEEDED, 1)
         assert [line.text for line in run.logs(rank=0)] == ["once"]
         assert [fault.hits for fault in faults] == [fault.times for fault in faults]
-    assert [name for name in objects_of(bare, "battered") if name.startswith("TrainJob/")] == [f"TrainJob/{run.id}-1"]
+    assert [name for name in objects_of(space, "battered") if name.startswith("TrainJob/")] == [f"TrainJob/{run.id}-1"]
 
 
 @side_by_side
-def test_the_denials_of_a_server_that_is_still_loading_its_roles_are_waited_out(bare, tmp_path):
-    with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
-        faults = [
-            proxy.inject("", 2, status=403, message=DENIED),
-            proxy.inject(
-                r"POST .*/trainjobs", status=403, message="trainjobs is forbidden: not yet ready to handle request"
-            ),
-            proxy.inject(r"POST .*/trainjobs", 6, status=403, message=DENIED),
-        ]
-        faults[-1].before = lambda: proxy.inject("/readyz", status=500)
-        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "early", "true"))
+def test_a_right_that_the_controller_lacks_or_a_typo_in_the_site_only_makes_a_run_wait(cluster, theirs):
+    space = cluster.new_space(config=NO_WORKSPACE)
+    creating = f"POST .*/{space.namespace}/trainjobs"
+    starting = theirs.inject(creating, status=403, message="trainjobs is forbidden: not yet ready to handle request")
+    denial = theirs.inject(creating, ALWAYS, status=403, message=DENIED)
+    run = space.client().submit(shell_job(space, "early", "true"))
+    until(lambda: denial.hits, "the first denial")
+    space.kubectl("patch", "configmap", "mpiflow-config", "--patch", '{"data": {"qeue": "training"}}')
 
-        assert run.wait(timeout=PATIENCE).attempt == 1
-        assert [fault.hits for fault in faults] == [fault.times for fault in faults]
+    drive_until(run, lambda status: "The controller lacks a right" in status.detail, "the reason")
+    denial.times = 0
+
+    assert (success_of(run).attempt, starting.hits) == (1, 1)
+
+
+@side_by_side
+def test_one_runs_hanging_call_delays_no_other(cluster, theirs):
+    space = cluster.new_space(config=NO_WORKSPACE)
+    answer = threading.Event()
+    hang = theirs.inject(f"POST .*/{space.namespace}/trainjobs", before=answer.wait)
+    stuck = space.client().submit(shell_job(space, "stuck", "true", scheduling=NO_NODE))
+    until(lambda: hang.hits, "the call to hang")
+
+    try:
+        other = space.client().submit(shell_job(space, "other", "true", scheduling=NO_NODE))
+        until(lambda: f"TrainJob/{other.id}-1" in objects_of(space, other.id), "the other's TrainJob")
+        assert f"TrainJob/{stuck.id}-1" not in objects_of(space, stuck.id)
+        space.kubectl("delete", "trainingruns", "--all")
+    finally:
+        answer.set()
+
+    until(lambda: not objects_of(space, stuck.id), "what the late call made to go")
 
 
 @side_by_side
@@ -109,7 +145,7 @@ def test_cut_streams_expired_watches_and_a_new_client_lose_and_repeat_no_line(ba
         run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "chatty", script))
         until(lambda: read_on(run), "the first lines", PATIENCE)
         for _ in range(3):
-            gone = proxy.inject(r"/(pods|trainjobs)\?.*watch=true", 2, status=200, body=EXPIRED)
+            gone = proxy.inject(r"/(pods|trainingruns)\?.*watch=true", 2, status=200, body=EXPIRED)
             reopened = sum("follow=true" in request for request in proxy.requests) + 1
             proxy.cut_streams()
             until(lambda: read_on(run) and gone.hits == 2, "lines after the cut")  # noqa: B023
@@ -131,12 +167,11 @@ def test_cut_streams_expired_watches_and_a_new_client_lose_and_repeat_no_line(ba
 
 
 @side_by_side
-def test_with_no_access_to_workloads_the_queues_reason_comes_from_events(bare, tmp_path):
-    with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
-        denial = proxy.inject(r"/(workloads|jobsets)\b", ALWAYS, status=403, message=DENIED)
-        run = bare.client(proxy.kubeconfig).submit(shell_job(bare, "blind", "true", workers=3, resources={"gpus": 8}))
+def test_with_no_access_to_workloads_the_queues_reason_comes_from_events(cluster, theirs):
+    space = cluster.new_space(config=NO_WORKSPACE)
+    denial = theirs.inject(rf"/{space.namespace}/(workloads|jobsets)\b", ALWAYS, status=403, message=DENIED)
 
-        diagnosis = failure_of(run)
+    diagnosis = failure_of(space.client().submit(shell_job(space, "blind", "true", workers=3, resources={"gpus": 8})))
 
     assert diagnosis.kind == "never-admitted"
     assert 0 < denial.hits <= 4
@@ -157,22 +192,24 @@ def test_a_base_runtime_that_may_not_be_read_is_reported(bare, tmp_path):
 
 
 @side_by_side
-def test_a_dry_run_changes_nothing_and_shows_what_is_then_sent(bare, tmp_path):
+def test_a_dry_run_changes_nothing_and_shows_what_is_then_sent(bare, theirs, tmp_path):
     job = shell_job(bare, "rehearsed", "echo '$(HOME)'", scheduling=NO_NODE)
     with ApiProxy(bare.kubeconfig, tmp_path) as proxy:
         client = bare.client(proxy.kubeconfig)
         shown = client.dry_run(job, key="k")
         assert [r for r in proxy.requests if not re.match(r"GET |POST \S+/selfsubject", r)] == []
 
-        client.submit(job, key="k").delete()
+        run = client.submit(job, key="k")
+        until(lambda: f"TrainJob/{run.id}-1" in objects_of(bare, run.id), "the TrainJob")
+        run.delete()
 
     # A request that a webhook was not ready for is sent again.
-    sent = list(
-        {body["kind"]: body for body in proxy.created if not re.match("SelfSubject|Event", body["kind"])}.values()
-    )
+    ours = (body for body in (*proxy.created, *theirs.created) if run.id in body.get("metadata", {}).get("name", ""))
+    sent = list({body["kind"]: body for body in ours if body["kind"] != "Event"}.values())
     assert [body["kind"] for body in sent] == [body["kind"] for body in shown]
     for body in sent[1:]:
-        del body["metadata"]["ownerReferences"]  # They hold the UID that the server gave to the record.
+        del body["metadata"]["ownerReferences"]  # They hold the UID that the server gave to the run.
+    assert sent[0]["spec"] == shown[0]["spec"]
     assert timeless(sent[1:]) == timeless(shown[1:])
 
 
@@ -184,16 +221,5 @@ def timeless(bodies):
 def test_an_account_with_no_role_is_told_what_to_ask_for(bare):
     client = Client.kubernetes("kube-public", kubeconfig=bare.kubeconfig)
 
-    with pytest.raises(BadInput, match=r"may not create trainjobs.*kube-public.*mpiflow-user"):
+    with pytest.raises(BadInput, match=r"may not create trainingruns.*kube-public.*mpiflow-user"):
         client.submit(shell_job(bare, "stranger", "true"))
-
-
-def test_of_two_writers_of_a_record_only_the_first_succeeds(bare):
-    run = bare.client().submit(shell_job(bare, "contested", "true", scheduling=NO_NODE))
-    record, first, second = run.record(), bare.client().backend, bare.client().backend
-
-    first.save(record.changed(owner="same"))
-
-    with pytest.raises(Conflict):
-        second.save(record.changed(owner="same"))
-    run.delete()

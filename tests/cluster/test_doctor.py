@@ -161,7 +161,7 @@ def test_a_viewer_follows_a_run_and_can_change_nothing_and_a_neighbour_sees_noth
 
         assert "[rank 0] ready" in mpiflow(bare, "logs", run.id, kubeconfig=viewer).stdout
         assert "1/1 workers running" in mpiflow(bare, "list", kubeconfig=viewer).stdout
-        with pytest.raises(BadInput, match="may not create trainjobs, delete trainjobs, create configmaps"):
+        with pytest.raises(BadInput, match="may not create trainingruns"):
             bare.client(viewer).submit(job)
         for command in ("cancel", "delete"):
             assert "may not change the run" in mpiflow(bare, command, run.id, kubeconfig=viewer, code=2).stderr
@@ -182,6 +182,10 @@ def test_a_viewer_follows_a_run_and_can_change_nothing_and_a_neighbour_sees_noth
         watching.kill()
     assert "was cancelled" in watching.stdout.read()
 
-    events = until(lambda: bare.get("events", selector=f"mpiflow.dev/run={run.id}"), "events")
+    def all_events():
+        found = bare.get("events", selector=f"mpiflow.dev/run={run.id}")
+        return found[-1]["reason"] == "Cancelled" and found
+
+    events = until(all_events, "the last event")
     assert [event["reason"] for event in events] == [change.phase for change in run.record().history]
     assert {event["involvedObject"]["name"] for event in events} == {run.id}

@@ -59,7 +59,6 @@ def test_a_pages_samples_work_as_printed(cluster, page, tmp_path):
 
     for status in client.list():
         client.get(status.run).wait()
-    space.kubectl("delete", "deployments", "--all", "--wait=false")
 
 
 @side_by_side

@@ -31,7 +31,7 @@ DENY_ALL = {
 
 def egress_of(space, job):
     run = space.client().submit(job)
-    [policy] = space.get("networkpolicies", selector=f"mpiflow.dev/run={run.id}")
+    [policy] = until(lambda: space.get("networkpolicies", selector=f"mpiflow.dev/run={run.id}"), "the policy")
     run.delete()
     return policy["spec"].get("egress") if "Egress" in policy["spec"]["policyTypes"] else "left alone"
 

@@ -112,7 +112,6 @@ def test_settings_reach_the_workers_and_the_launcher_holds_no_gpu(space):
     run = start(space, job)
     wait_for_line(space, run, "note")
     [worker], [launcher] = pods_of(space, run, "node"), pods_of(space, run, "launcher")
-    run.step()
     run.cancel()
 
     [rank] = reports(run)

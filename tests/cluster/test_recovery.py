@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mpiflow import Phase
-from support.cluster_runs import PATIENCE, demo_job, drive_until, drive_until_printed, pods_of, shell_job
+from support.cluster_runs import PATIENCE, demo_job, drive_until, drive_until_printed, pods_of, shell_job, success_of
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
@@ -41,7 +41,7 @@ def saved_checkpoints(space, run):
 
 
 def weights(space, run):
-    key = run.wait(timeout=PATIENCE).model.removeprefix(f"s3://{space.bucket}/").rstrip("/")
+    key = success_of(run).model.removeprefix(f"s3://{space.bucket}/").rstrip("/")
     with np.load(io.BytesIO(space.s3.get_object(Bucket=space.bucket, Key=f"{key}/model.npz")["Body"].read())) as model:
         return {name: model[name].tobytes() for name in model.files}
 

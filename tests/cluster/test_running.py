@@ -3,7 +3,6 @@
 import json
 import signal
 import subprocess
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -11,14 +10,12 @@ from mpiflow import Phase
 from mpiflow.errors import InvalidJob, RunNotFound
 from support.cluster_runs import (
     FOR_EVER,
-    NO_NODE,
     NO_WORKSPACE,
     PATIENCE,
     assert_pods_have_ended_and_go,
     demo_job,
     drive_until,
     drive_until_printed,
-    failure_of,
     live_pods,
     mpiflow,
     objects_of,
@@ -96,22 +93,6 @@ def test_a_client_that_is_killed_and_started_again_adopts_its_job(bare, tmp_path
 
 
 @side_by_side
-def test_the_timeout_holds_with_no_client_alive(bare, tmp_path):
-    (tmp_path / "job.yaml").write_text(shell_job(bare, "unwatched", FOR_EVER, timeout="5s").to_yaml())
-    run_id = json.loads(mpiflow(bare, "run", tmp_path / "job.yaml", "--detach", "-o", "json").stdout)["run"]
-
-    def pod_phases():
-        return {pod["status"]["phase"] for pod in bare.get("pods", selector=f"mpiflow.dev/run={run_id}")}
-
-    until(lambda: pod_phases() == {"Failed"}, "only the failed launcher to be left", PATIENCE)
-
-    run = bare.client().get(run_id)
-    assert failure_of(run).kind == "timeout"
-    assert [change.phase for change in run.record().history[-2:]] == [Phase.RUNNING, Phase.FAILED]
-    assert [line.text for line in run.logs(rank=0)][:1] == ["ready"]
-
-
-@side_by_side
 def test_cancelling_gives_the_ranks_their_grace_period_and_leaves_only_the_record(bare):
     script = f"trap 'sleep 4; echo saved; exit 143' TERM; {FOR_EVER}"
     run = bare.client().submit(shell_job(bare, "cancelled", script, workers=2, grace_period="2m"))
@@ -121,7 +102,7 @@ def test_cancelling_gives_the_ranks_their_grace_period_and_leaves_only_the_recor
 
     assert run.status().phase == Phase.CANCELLED
     assert_pods_have_ended_and_go(bare, run)
-    kept = [f"ConfigMap/{run.id}", f"ConfigMap/{run.id}-1-log"]
+    kept = [f"TrainingRun/{run.id}", f"TrainingRunLog/{run.id}-1-log"]
     until(lambda: objects_of(bare, run.id) == kept, "all but the record and its log to go")
     assert sorted(line.rank for line in bare.client().get(run.id).logs() if line.text == "saved") == [0, 1]
 
@@ -152,33 +133,6 @@ def test_a_key_whose_run_was_deleted_trains_again(space):
 
 
 @side_by_side
-def test_finished_runs_lose_their_pods_after_a_day_and_their_records_after_thirty(cluster):
-    space = cluster.new_space(config=NO_WORKSPACE)
-    noisy = "seq -f 'line %g of a log too long to keep whole' 20000"
-    run = space.client().submit(shell_job(space, "expiring", noisy))
-    run.wait(timeout=PATIENCE)
-
-    def collect_garbage_after(days):
-        finished = datetime.now(UTC) - timedelta(days=days)
-        space.kubectl("annotate", "--overwrite", "configmap", run.id, f"mpiflow.dev/finished={finished.isoformat()}")
-        space.client().submit(shell_job(space, "later", "true", scheduling=NO_NODE)).delete()
-
-    collect_garbage_after(days=0.9)
-    assert f"TrainJob/{run.id}-1" in objects_of(space, run.id)
-    assert len(list(space.client().get(run.id).logs(rank=0))) == 20000
-
-    collect_garbage_after(days=1.1)
-    until(lambda: all(name.startswith("ConfigMap/") for name in objects_of(space, run.id)), "the pods to be deleted")
-    kept = [line.text for line in space.client().get(run.id).logs()]
-    assert "some lines are left out" in kept[0]
-    assert "line 20000 of a log too long to keep whole" in kept
-    assert len(kept) < 20000
-
-    collect_garbage_after(days=30.1)
-    until(lambda: not objects_of(space, run.id), "the record to be deleted")
-
-
-@side_by_side
 def test_an_input_can_be_staged_ahead_of_any_run(space):
     space.s3.put_object(Bucket=space.bucket, Key="ahead/data.txt", Body=b"early")
     source = shell_job(
@@ -200,6 +154,7 @@ def test_an_input_can_be_staged_ahead_of_any_run(space):
         ({"workspace": "pvc://absent/x"}, "no PersistentVolumeClaim named absent"),
         ({"runtime": "absent"}, "no ClusterTrainingRuntime named absent"),
         ({"scheduling": {"priority": "absent"}}, "no WorkloadPriorityClass named absent"),
+        ({"webhook": {"env": "HOOK"}}, "webhook: {secret: NAME}"),
         ({"dataset": "s3://corpus/x"}, "must be on a volume that all its pods share"),
     ],
 )

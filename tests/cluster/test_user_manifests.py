@@ -88,7 +88,9 @@ def test_cancel_leaves_only_the_record_and_the_log(lax, kind):
 
     assert running_pods(lax, run.id) == []
     until(
-        lambda: objects_of(lax, run.id) == [f"ConfigMap/{run.id}", f"ConfigMap/{run.id}-1-log"], "a clean-up", PATIENCE
+        lambda: objects_of(lax, run.id) == [f"TrainingRun/{run.id}", f"TrainingRunLog/{run.id}-1-log"],
+        "a clean-up",
+        PATIENCE,
     )
     assert "ready" in [line.text for line in lax.client().get(run.id).logs()]
 

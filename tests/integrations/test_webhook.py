@@ -1,11 +1,8 @@
 """The webhook, against a server on loopback."""
 
 import base64
-import json
 import socket
-import threading
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -15,27 +12,13 @@ from mpiflow.integrations.webhook import task
 from mpiflow.model.record import Attempt, Change, Record
 from mpiflow.model.status import Diagnosis, Phase
 from mpiflow_initializers.tasks.webhook import run_task
-
-
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.posts.append((self.path, self.headers, body))
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
+from support.webhooks import receiver
 
 
 @pytest.fixture
 def server():
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.posts, server.statuses, server.url = [], [], f"http://127.0.0.1:{server.server_port}/hook/hunter2"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with receiver() as server:
         yield server
-        server.shutdown()
 
 
 def ended(webhook, phase=Phase.SUCCEEDED, **fields):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from cluster.harness.spaces import SPACES
 from mpiflow import JobFailed, MPIJob
 from mpiflow.demo import write_demo
 from support.waiting import until
@@ -17,7 +18,10 @@ NO_WORKSPACE = {"workspace": ""}
 NO_NODE = {"node_selector": {"pool": "none"}}
 """Scheduling for a job whose pods need never start."""
 
-_KINDS = "trainjobs,mpijobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,networkpolicies,configmaps"
+_KINDS = (
+    "trainingruns,trainingrunlogs,trainjobs,mpijobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,"
+    "networkpolicies,configmaps"
+)
 
 
 def shell_job(space, name, script, **fields):
@@ -53,24 +57,38 @@ def mpiflow(space, *arguments, code=0, kubeconfig=None):
     return subprocess.CompletedProcess(process.args, code, stdout, stderr)
 
 
+def as_viewer(run):
+    """The same run through an account that may only read, and so cannot help it along."""
+    return SPACES[run.record().context["namespace"]].viewer().get(run.id)
+
+
 def drive_until(run, condition, what):
-    """Steps a live run until its status meets the condition."""
+    """Watches a live run, as a viewer, until its status meets the condition."""
+    watched = as_viewer(run)
 
     def met():
-        status = run.status()
+        status = watched.status()
         assert condition(status) or not status.phase.final, f"Ended before {what}: {status.diagnosis}"
         return condition(status) and status
 
-    return until(met, what, PATIENCE)
+    with watched._backend.hold(run.id):
+        return until(met, what, PATIENCE)
 
 
 def drive_until_printed(run, text, times=1):
-    return drive_until(run, lambda _: sum(text in line.text for line in run.logs()) >= times, f"{text!r} in the log")
+    watched = as_viewer(run)
+    return drive_until(
+        run, lambda _: sum(text in line.text for line in watched.logs()) >= times, f"{text!r} in the log"
+    )
+
+
+def success_of(run):
+    return as_viewer(run).wait(timeout=PATIENCE)
 
 
 def failure_of(run):
     with pytest.raises(JobFailed) as raised:
-        run.wait(timeout=PATIENCE)
+        as_viewer(run).wait(timeout=PATIENCE)
     return raised.value.diagnosis
 
 

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from cluster.test_api_faults import (  # noqa: F401
     test_cut_streams_expired_watches_and_a_new_client_lose_and_repeat_no_line,
     test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_attempt,
+    theirs,
 )
 from cluster.test_running import (  # noqa: F401
     test_a_client_that_is_killed_and_started_again_adopts_its_job,

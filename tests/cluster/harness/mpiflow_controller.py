@@ -3,6 +3,8 @@
 import json
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -99,6 +101,21 @@ class Controller:
             yield
         finally:
             self.scale(replicas)
+
+    @contextmanager
+    def as_process(self, kubeconfig, *arguments):
+        """In place of the Deployment, which must be stopped. It leads by the time that the block begins."""
+        identity = f"process-{secrets.token_hex(3)}"
+        command = [sys.executable, "-m", "mpiflow", "controller", "--port=0", *arguments]
+        with subprocess.Popen(
+            command, env=os.environ | {"KUBECONFIG": str(kubeconfig), "POD_NAME": identity}
+        ) as process:
+            try:
+                until(lambda: self.leader() == identity or process.poll() is not None, "it to lead", PATIENCE)
+                assert process.poll() is None
+                yield process
+            finally:
+                process.terminate()
 
     @cached_property
     def kubeconfig(self):

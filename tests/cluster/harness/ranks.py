@@ -1,4 +1,4 @@
-"""Jobs whose ranks report what they see, and ways to look at a run with no client driving it."""
+"""Jobs whose ranks report what they see, and ways to look at a run with no client."""
 
 import json
 import textwrap
@@ -25,7 +25,7 @@ def reports(run):
 
 
 def start(space, job):
-    """Submits the job, and drives it only until its TrainJob exists."""
+    """Submits the job, and waits until its TrainJob exists."""
     run = space.client().submit(job)
     until(lambda: space.get("trainjobs", selector=f"mpiflow.dev/run={run.id}"), "the TrainJob")
     return run

@@ -25,6 +25,8 @@ RUNTIME_IMAGES = {
     "mpiflow-mpich": "mpich",
     "mpiflow-intel": "intel",
 }
+SPACES = {}
+"""By namespace."""
 
 
 class Admin:
@@ -107,6 +109,7 @@ class Cluster(Admin):
         """`config` changes keys of mpiflow-config, and None removes one. With `topology`, Kueue places pods by RACK."""
         space = Space(self)
         self.spaces.append(space)
+        SPACES[space.namespace] = space
         space.create(gpus, config or {}, topology)
         return space
 

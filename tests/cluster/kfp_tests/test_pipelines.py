@@ -11,6 +11,7 @@ import yaml
 
 from mpiflow.demo import write_demo
 from mpiflow.kfp import collect_checkpoints, initialize_dataset, run_mpi_job
+from support.cluster_runs import failure_of
 from support.kfp_runs import REPOSITORY, task_command
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.user_manifests import ALL_REDUCE, train_job
@@ -181,7 +182,7 @@ def test_each_platforms_account_may_start_jobs(space, platform, account):
     space.kubectl("apply", "-k", REPOSITORY / "runtimes/kfp" / platform)
 
     user = f"--as=system:serviceaccount:{account.format(space.namespace)}"
-    assert space.kubectl("auth", "can-i", "create", "trainjobs.trainer.kubeflow.org", user).strip() == "yes"
+    assert space.kubectl("auth", "can-i", "create", "trainingruns.mpiflow.dev", user).strip() == "yes"
 
 
 @side_by_side
@@ -231,6 +232,7 @@ def test_steps_in_pods_adopt_the_job_after_an_eviction_and_free_its_gpus_after_a
     wait_for_log(space, "third-try", "[rank 0] training")
     space.kubectl("patch", "workflow", "pipeline", "--type=merge", '--patch={"spec": {"activeDeadlineSeconds": 0}}')
     until(lambda: not space.get("trainjobs", selector=f"mpiflow.dev/run={status.run}"), "the GPUs to be free", 120)
+    assert failure_of(space.client().get(status.run)).kind == "cancelled"
 
     step_pod(space, "exit-hook", collect_checkpoints, run=status.run, clean_up=True)
     wait_for_log(space, "exit-hook", f"Collected {status.run}")

@@ -105,7 +105,7 @@ def test_the_namespace_is_the_callers_or_else_the_contexts(tmp_path, refusing_se
 
     with pytest.raises(BadInput, match=f"no run named some-run in the namespace {namespace}"):
         client.get("some-run").status()
-    assert refusing_server.seen[0][0] == f"/api/v1/namespaces/{namespace}/configmaps/some-run"
+    assert refusing_server.seen[0][0] == f"/apis/mpiflow.dev/v1alpha1/namespaces/{namespace}/trainingruns/some-run"
 
 
 def test_a_cluster_without_trainer_says_so(tmp_path, refusing_server):
