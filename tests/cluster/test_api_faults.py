@@ -1,4 +1,4 @@
-"""The controller and its clients behind proxies that break requests in the ways that a busy or restarting API server does."""
+"""The controller and its clients behind proxies that break requests as a busy or restarting API server does."""
 
 import json
 import re

@@ -40,7 +40,7 @@ def seen(space, name):
 
 @side_by_side
 def test_a_bad_job_gets_the_command_lines_messages_and_runs_once_it_is_corrected(bare):
-    good = {"name": "typed", "image": bare.image, "command": "echo loss=0.25"}
+    good = {"name": "typed", "image": bare.image, "command": ["echo", '{"loss": 0.25}']}
     bad = good | {"wokers": 2, "resources": {"gpus": "many"}}
     with pytest.raises(InvalidJob) as locally:
         MPIJob.from_dict(bad)

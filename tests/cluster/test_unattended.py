@@ -37,7 +37,7 @@ if [ -z "$MPIFLOW_RESUME_FROM" ]; then
   sleep 600
 fi
 [ "$RANK" != 0 ] || echo $(($(cat "$MPIFLOW_RESUME_FROM/weights") + 1)) > "$MPIFLOW_OUTPUT/model"
-echo "loss=0.5"
+echo '{"loss": 0.5}'
 """
 
 

@@ -14,6 +14,7 @@ import prometheus_client as prometheus
 
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.connection import connect
+from mpiflow.controller.deletions import ForegroundDeletions
 from mpiflow.controller.dispatcher import Dispatcher
 from mpiflow.controller.election import Election
 from mpiflow.errors import BadInput
@@ -32,8 +33,10 @@ def run(namespaces: Sequence[str], host: str, port: int, lease_seconds: int) -> 
     # A container that restarts has its pod's name again, and so need not wait for its own Lease to expire.
     election = Election(api, os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}", lease_seconds)
     registry = prometheus.CollectorRegistry()
-    dispatcher = Dispatcher(api, namespaces, election, [])
+    deletions = ForegroundDeletions(api)
+    dispatcher = Dispatcher(api, namespaces, election, [deletions])
     duties = [partial(dispatcher.watch, scope) for scope in dispatcher.scopes]
+    duties.append(partial(deletions.run, dispatcher.scopes))
     threads = [threading.Thread(target=_once_elected, args=[election, duty], daemon=True) for duty in duties]
 
     def is_healthy() -> bool:
