@@ -282,10 +282,9 @@ class Run:
     def report_markdown(self) -> str:
         return self._report(report.render_markdown)
 
-    def _report(self, render: Callable[[Record, Iterator[LogLine]], str]) -> str:
+    def _report(self, render: Callable[[RunView, Iterator[LogLine], list[Series]], str]) -> str:
         with self._backend.hold(self.id):
-            self.status()
-            return render(self._last, self._lines())
+            return render(self.view(), self._lines(), self._backend.series(self._last))
 
     def _lines(self) -> Iterator[LogLine]:
         return (line for line, _ in self._backend.logs(self._last))

@@ -65,6 +65,7 @@ def test_a_live_run_lists_the_checkpoints_that_its_store_keeps(client, tmp_path)
 
     assert Path(live[0].uri, "weights").read_text() == "weights 3\n"
     assert f"Checkpoint: {live[0].uri}\n" in mpiflow("status", run.id, "--local").stdout
+    assert live[1].uri in run.report_markdown()
     ended = run.cancel()
     assert ended.checkpoints == live
     assert f"submitted by {ended.submitted_by}, cancelled by {ended.submitted_by}" in mpiflow("status", run.id).stdout

@@ -9,12 +9,12 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from mpiflow import MPIJob
+from mpiflow import MPIJob, report
 from mpiflow.diagnosis import diagnose, with_checkpoint
-from mpiflow.model.record import Change
+from mpiflow.diagnosis.metric_history import MetricHistory, join_series
+from mpiflow.model.record import Change, EarlierAttempts
 from mpiflow.model.status import Collection, LogLine, Phase, SavedCheckpoint, StagedInput
-from mpiflow.report.html import render_html
-from mpiflow.report.markdown import render_markdown
+from mpiflow.model.views import run_view
 
 HOSTILE = '</pre>"><script>alert(1)</script><img src=x> ``` | [a](http://b) ![c](http://d) *e* {{ 1 }}'
 
@@ -33,6 +33,22 @@ class Page(HTMLParser):
 
     def all(self, name):
         return [attributes for tag, attributes in self.elements if tag == name]
+
+
+def sources(record, lines):
+    lines, history = list(lines), MetricHistory(1)
+    for line in lines:
+        history.add(line.time, line.rank, line.text)
+    series = join_series([history], record.created.timestamp())
+    return run_view(record, record.created + timedelta(hours=1)), iter(lines), series
+
+
+def render_html(record, lines):
+    return report.render_html(*sources(record, lines))
+
+
+def render_markdown(record, lines):
+    return report.render_markdown(*sources(record, lines))
 
 
 def as_html(record, lines):
@@ -58,6 +74,7 @@ def failed(record, lines, text="plain"):
         warnings=(text,),
         origin={"dag": text},
         submitted_by=text,
+        cancelled_by=text,
     )
     found = with_checkpoint(diagnose(record, lines), record)
     ended = record.with_attempt(gpus=16, started=record.created, ended=end, outcome="failed", diagnosis=found)
@@ -100,6 +117,23 @@ def test_users_text_stays_text(record, log, render):
 @both
 def test_the_jobs_environment_is_left_out(record, log, render):
     assert "hunter2" not in render(record(env={"TOKEN": "hunter2"}), log()).text
+
+
+@both
+def test_attempts_that_the_record_has_no_room_for_still_count(record, log, render):
+    earlier = EarlierAttempts(count=700, seconds=3600, gpu_seconds=100 * 3600, failures={"preempted": 700})
+    lines = training(log)
+
+    text = render(failed(record(), lines).changed(earlier_attempts=earlier), lines).text
+
+    assert all(words in text for words in ("124.00", "1-700", "preempted (700)"))
+
+
+def test_a_live_runs_latest_metrics_are_its_series_and_not_its_older_status(record, log):
+    text = render_markdown(record().changed(metrics={"step": 2, "loss": 0.5}), training(log))
+
+    assert "| loss | 0.125 | 1 |" in text
+    assert "| step | 8 |" in text
 
 
 def test_the_page_fetches_nothing_and_its_links_lead_somewhere(record, log):

@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from mpiflow.diagnosis.text import count
-from mpiflow.report.view_model import Curve, number
+from mpiflow.model.series import Series
+from mpiflow.report.content import number
 
 PLOT = {"width": 440, "height": 210, "left": 62, "right": 420, "top": 12, "bottom": 170}
 _LARGEST = 1e300
@@ -16,7 +17,7 @@ Ticks = list[tuple[str, float]]
 
 
 class Chart(NamedTuple):
-    curve: Curve
+    series: Series
     summary: str
     x_ticks: Ticks
     y_ticks: Ticks
@@ -24,21 +25,25 @@ class Chart(NamedTuple):
     """Each attempt's number and its points' coordinates."""
 
 
-def lay_out(curve: Curve) -> Chart | None:
+def lay_out(series: Series) -> Chart | None:
     """None if fewer than two points can be drawn."""
-    points = [point for point in curve.points if point.y is not None and max(abs(point.x), abs(point.y)) < _LARGEST]
+    points = [
+        (attempt, step, value)
+        for attempt, (step, value) in zip(series.attempts, series.points, strict=True)
+        if value is not None and max(abs(step), abs(value)) < _LARGEST
+    ]
     if len(points) < 2:
         return None
-    x_ticks, x = _axis([point.x for point in points], PLOT["left"], PLOT["right"])
-    y_ticks, y = _axis([point.y or 0 for point in points], PLOT["bottom"], PLOT["top"])
-    summary = f"from {number(curve.points[0].y)} to {number(curve.points[-1].y)}"
-    if missing := len(curve.points) - len(points):
-        summary += f"; {count(missing, 'value')} not finite"
+    x_ticks, x = _axis([step for _, step, _ in points], PLOT["left"], PLOT["right"])
+    y_ticks, y = _axis([value for _, _, value in points], PLOT["bottom"], PLOT["top"])
+    summary = f"from {number(series.points[0][1])} to {number(series.points[-1][1])}"
+    if missing := len(series.points) - len(points):
+        summary += f"; {'at least ' * (series.printed > len(series.points))}{count(missing, 'value')} not finite"
     lines = [
-        (attempt, [(x(point.x), y(point.y or 0)) for point in group])
-        for attempt, group in groupby(points, key=lambda point: point.attempt)
+        (attempt, [(x(step), y(value)) for _, step, value in group])
+        for attempt, group in groupby(points, key=lambda point: point[0])
     ]
-    return Chart(curve, summary, x_ticks, y_ticks, lines)
+    return Chart(series, summary, x_ticks, y_ticks, lines)
 
 
 def _axis(values: list[float], start: float, end: float) -> tuple[Ticks, Callable[[float], float]]:

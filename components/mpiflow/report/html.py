@@ -8,10 +8,11 @@ from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from mpiflow.diagnosis.text import count, duration, printable
-from mpiflow.model.record import Record
+from mpiflow.model.series import Series
 from mpiflow.model.status import LogLine
+from mpiflow.model.views import RunView
 from mpiflow.report import charts
-from mpiflow.report.view_model import ViewModel
+from mpiflow.report.content import Content, rank_state, worker_place, worker_state
 
 if TYPE_CHECKING:
     import jinja2
@@ -28,10 +29,11 @@ class Log(NamedTuple):
     is_open: bool
 
 
-def render_html(record: Record, lines: Iterable[LogLine]) -> str:
-    view = ViewModel(record, lines, _LOG_BYTES)
-    drawn = [chart for curve in view.curves if (chart := charts.lay_out(curve))][:_MAX_CHARTS]
-    return _template().render(view=view, record=record, diagnosis=view.diagnosis, charts=drawn, logs=list(_logs(view)))
+def render_html(run: RunView, lines: Iterable[LogLine], series: Iterable[Series]) -> str:
+    content = Content(run, lines, series, _LOG_BYTES)
+    drawn = [chart for each in content.series.values() if (chart := charts.lay_out(each))][:_MAX_CHARTS]
+    logs = list(_logs(content))
+    return _template().render(content=content, run=content.run, diagnosis=content.diagnosis, charts=drawn, logs=logs)
 
 
 @cache
@@ -48,6 +50,7 @@ def _template() -> "jinja2.Template":
         keep_trailing_newline=True,
     )
     environment.filters.update(duration=duration, printable=printable)
+    environment.filters.update(rank_state=rank_state, worker_place=worker_place, worker_state=worker_state)
     environment.globals["plot"] = charts.PLOT
     return environment.get_template("report.html.jinja")
 
@@ -57,19 +60,19 @@ def _strip_control_characters(value: object) -> object:
     return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
-def _logs(view: ViewModel) -> Iterator[Log]:
+def _logs(content: Content) -> Iterator[Log]:
     """One for each rank, starting with the blamed one, and then the launcher's."""
-    if not view.lines:
+    if not content.lines:
         return
     by_rank: dict[int | None, list[LogLine]] = defaultdict(list)
-    for line in view.lines:
+    for line in content.lines:
         by_rank[line.rank].append(line)
-    first = view.diagnosis.rank if view.diagnosis else 0
-    for rank in sorted(view.line_counts, key=lambda rank: (rank != first, rank is None, rank)):
-        lines, total = by_rank[rank], view.line_counts[rank]
-        name = "Launcher" if rank is None else f"Rank {rank}, worker {rank // view.record.job.slots_per_worker}"
+    first = content.diagnosis.rank if content.diagnosis else 0
+    for rank in sorted(content.line_counts, key=lambda rank: (rank != first, rank is None, rank)):
+        lines, total = by_rank[rank], content.line_counts[rank]
+        name = "Launcher" if rank is None else f"Rank {rank}, worker {rank // content.run.job.slots_per_worker}"
         amount = count(total, "line") if len(lines) == total else f"{len(lines):,} of {count(total, 'line')}"
-        yield Log(rank, name, amount, list(_format_lines(lines, len(view.record.attempts) > 1)), rank == first)
+        yield Log(rank, name, amount, list(_format_lines(lines, content.run.attempt > 1)), rank == first)
 
 
 def _format_lines(lines: list[LogLine], by_attempt: bool) -> Iterator[str]:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from mpiflow.diagnosis.text import count, printable
-from mpiflow.model.record import Record
+from mpiflow.model.series import Series
 from mpiflow.model.status import LogLine
-from mpiflow.report.view_model import Table, ViewModel
+from mpiflow.model.views import RunView
+from mpiflow.report.content import Content, Table, rank_state, worker_place, worker_state
 
 _LOG_BYTES = 256 * 1024
 _LINES_PER_RANK = 25
@@ -17,51 +18,51 @@ _SPARKS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 24
 
 
-def render_markdown(record: Record, lines: Iterable[LogLine]) -> str:
-    view = ViewModel(record, lines, _LOG_BYTES)
-    skipped = [f"- Skipped: {_escape(text)}" for text in record.collection.skipped]
+def render_markdown(run: RunView, lines: Iterable[LogLine], series: Iterable[Series]) -> str:
+    content = Content(run, lines, series, _LOG_BYTES)
+    skipped = [f"- Skipped: {_escape(text)}" for text in run.skipped]
     sections = {
-        "Timeline": [_table(view.attempts), _table(view.phases)],
-        "Workers": [_workers(view)],
-        "Metrics": [_metrics(view)],
-        "Checkpoints": [_table(view.checkpoints), "\n".join(skipped)],
-        "Inputs": [_table(view.inputs)],
-        "Logs": list(_logs(view)),
-        "Job": [_list(view.job)],
+        "Timeline": [_table(content.attempts), _table(content.phases)],
+        "Workers": [_workers(content)],
+        "Metrics": [_metrics(content)],
+        "Checkpoints": [_table(content.checkpoints), "\n".join(skipped)],
+        "Inputs": [_table(content.inputs)],
+        "Logs": list(_logs(content)),
+        "Job": [_list(content.job)],
     }
-    blocks = list(_result(view))
+    blocks = list(_result(content))
     for title, parts in sections.items():
         blocks += [f"## {title}", *parts] if any(parts) else []
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _result(view: ViewModel) -> Iterator[str]:
-    yield f"# {_escape(view.record.id)}: {view.record.phase}"
-    yield f"**{_escape(view.headline)}**"
-    if diagnosis := view.diagnosis:
+def _result(content: Content) -> Iterator[str]:
+    yield f"# {_escape(content.run.run)}: {content.run.phase}"
+    yield f"**{_escape(content.headline)}**"
+    if diagnosis := content.diagnosis:
         yield _code_block(diagnosis.evidence)
         yield f"**Next:** {_with_code(diagnosis.next_step)}" if diagnosis.next_step else ""
-    yield _list([*view.result, *(("Warning", text) for text in view.record.warnings)])
+    yield _list([*content.result, *(("Warning", text) for text in content.run.warnings)])
 
 
-def _workers(view: ViewModel) -> str:
-    workers = sorted(view.workers(view.record.attempt), key=lambda worker: not worker.at_fault)
+def _workers(content: Content) -> str:
+    workers = sorted(content.run.attempts[-1].workers, key=lambda worker: not worker.at_fault)
     rows = [
         (
-            f"{worker.number}{' (failed first)' if worker.at_fault else ''}",
-            worker.state,
-            worker.place,
-            ", ".join(f"{rank}: {outcome}" for rank, outcome in worker.ranks.items()),
+            f"{worker.index}{' (failed first)' if worker.at_fault else ''}",
+            worker_state(worker),
+            worker_place(worker),
+            ", ".join(f"{rank.rank}: {rank_state(rank)}" for rank in worker.ranks),
         )
-        for worker in sorted(workers[:_WORKERS])
+        for worker in sorted(workers[:_WORKERS], key=lambda worker: worker.index)
     ]
     more = f"\n\nAnd {count(len(workers) - _WORKERS, 'other worker')}." if len(workers) > _WORKERS else ""
     return _table(Table(("Worker", "State", "Where", "Ranks"), rows)) + more
 
 
-def _metrics(view: ViewModel) -> str:
-    sparks = {curve.name: _sparkline(curve.values) for curve in view.curves}
-    columns, rows = view.metrics
+def _metrics(content: Content) -> str:
+    sparks = {name: _sparkline([y for _, y in each.points if y is not None]) for name, each in content.series.items()}
+    columns, rows = content.metrics
     return _table(Table((*columns, "Trend"), [(*row, sparks.get(row[0], "")) for row in rows]))
 
 
@@ -74,16 +75,16 @@ def _sparkline(values: list[float]) -> str:
     return "".join(_SPARKS[round((value - low) / span * (len(_SPARKS) - 1))] for value in halves)
 
 
-def _logs(view: ViewModel) -> Iterator[str]:
-    blamed = view.diagnosis.rank if view.diagnosis else None
-    ranks = sorted((rank for rank in view.line_counts if rank is not None), key=lambda rank: (rank != blamed, rank))
-    for rank in [*ranks[:_RANKS], *([None] if view.diagnosis else [])]:
-        texts = [line.text for line in view.lines if line.rank == rank and line.attempt == view.record.attempt.number]
+def _logs(content: Content) -> Iterator[str]:
+    blamed = content.diagnosis.rank if content.diagnosis else None
+    ranks = sorted((rank for rank in content.line_counts if rank is not None), key=lambda rank: (rank != blamed, rank))
+    for rank in [*ranks[:_RANKS], *([None] if content.diagnosis else [])]:
+        texts = [line.text for line in content.lines if line.rank == rank and line.attempt == content.run.attempt]
         if texts:
             yield f"### {'Launcher' if rank is None else f'Rank {rank}'}, last lines"
             yield _code_block(texts[-_LINES_PER_RANK:])
-    if view.line_counts:
-        yield f"All the logs: `mpiflow logs {view.record.id}`"
+    if content.line_counts:
+        yield f"All the logs: `mpiflow logs {content.run.run}`"
 
 
 def _escape(text: str) -> str:
