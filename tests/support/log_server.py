@@ -11,6 +11,7 @@ from kubernetes import client
 
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.connection import connect
+from mpiflow.backends.kubernetes.render.common import LAUNCHER, ROLE_LABEL
 
 
 class Launcher:
@@ -29,7 +30,11 @@ class Launcher:
         running, ended = {"startedAt": self.created.isoformat()}, {"containerID": "c", "exitCode": 0}
         state = {"running": running} if self.phase == "Running" else {"terminated": ended}
         return {
-            "metadata": {"name": self.name, "creationTimestamp": self.created.isoformat()},
+            "metadata": {
+                "name": self.name,
+                "creationTimestamp": self.created.isoformat(),
+                "labels": {ROLE_LABEL: LAUNCHER},
+            },
             "spec": {"containers": [{"name": "node"}]},
             "status": {"phase": self.phase, "containerStatuses": [{"name": "node", "state": state}]},
         }
@@ -67,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         if name == "log" and owner in self.server.launchers:
             with suppress(OSError):
                 self._log(self.server.launchers[owner], parse_qs(url.query))
+        elif name == "pods":
+            self._reply(200, {"metadata": {}, "items": self.server.pods()})
         else:
             self._reply(200 if name in self.server.saved else 404, self.server.saved.get(name, {}))
 

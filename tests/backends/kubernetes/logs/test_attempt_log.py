@@ -1,12 +1,14 @@
 """The controller and a client read one launcher's log, and only the controller saves it."""
 
 import base64
+import gc
 import json
 import random
 from pathlib import Path
 
 import pytest
 
+from mpiflow.backends.kubernetes.attempts import Attempts
 from mpiflow.backends.kubernetes.logs import saved_log
 from mpiflow.backends.kubernetes.logs.attempt_log import CLIENT_MEMORY, CONTROLLER_MEMORY, AttemptLog, Position
 from mpiflow.diagnosis.metric_history import join_series
@@ -14,6 +16,7 @@ from support.log_server import log_server
 from support.records import record  # noqa: F401
 from support.waiting import until
 
+VERSION_2 = Path(__file__).parent / "samples/saved-log-v2.json"
 RELEASED = Path(__file__).parents[3] / "compatibility/samples/0.1.0/configmaps/sample-kbet5dp3-1-log.json"
 
 
@@ -161,6 +164,29 @@ def test_a_migrated_log_opens_and_its_series_come_from_its_lines(server, open_lo
 
     assert "[mpiflow] launch" in reader.poll(over=True)
     assert loss_of(reader.log).points == ((1, 0.3), (2, 0.2))
+
+
+def test_the_sample_of_version_2_opens(server, open_log):
+    server.saved["sft-abc-1-log"] = json.loads(VERSION_2.read_text())
+
+    reader = Reader(open_log(), server)
+
+    assert reader.poll(over=True)[-2:] == ['{"step": 2, "loss": NaN}', "done"]
+    assert loss_of(reader.log).points == ((0, 1), (1, 99), (2, None))
+
+
+def test_the_controller_holds_the_log_of_one_attempt(server, run):
+    attempts = Attempts(server.api(), None, None, run, memory=CONTROLLER_MEMORY)
+    launcher = server.launch()
+    launcher.print("[rank 0] one")
+    launcher.phase = "Failed"
+
+    for number in range(1, 4):
+        [(line, _)] = attempts.logs(run.with_attempt(number=number, step="collecting"), Position(number))
+        assert line.attempt == number
+
+    gc.collect()
+    assert [log._attempt for log in gc.get_objects() if type(log) is AttemptLog and log._api is attempts._api] == [3]
 
 
 def test_a_damaged_log_is_replaced(server, open_log, run):

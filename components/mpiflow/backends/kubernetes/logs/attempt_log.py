@@ -16,7 +16,7 @@ from mpiflow.backends.kubernetes.api.client import Api, Refused
 from mpiflow.backends.kubernetes.api.objects import RUN_LOG, Object, created, deletion_deadline, has_ended, name_of
 from mpiflow.backends.kubernetes.logs import saved_log
 from mpiflow.backends.kubernetes.logs.launcher_log import LauncherLog
-from mpiflow.backends.kubernetes.logs.saved_log import EARLIER_STARTS, UNPACKING, SavedLog
+from mpiflow.backends.kubernetes.logs.saved_log import EARLIER_STARTS, SavedLog
 from mpiflow.backends.kubernetes.logs.tail import MICROSECONDS, Tail
 from mpiflow.backends.kubernetes.observe.pod_facts import has_started, main_name
 from mpiflow.diagnosis.metric_history import MetricHistory
@@ -135,10 +135,15 @@ class AttemptLog:
             for _ in range(3):
                 state = {key: (start.until, start.ended) for key, start in self._starts.items() if start.until}
                 turned = any(key not in self._saved or self._saved[key][1] < ended for key, (_, ended) in state.items())
-                due = now or turned or (time.monotonic() >= self._save_due and not UNPACKING.locked())
-                if not due or not (turned or any(until > self._saved[key][0] for key, (until, _) in state.items())):
+                grown = not turned and any(until > self._saved[key][0] for key, (until, _) in state.items())
+                if not (turned or (grown and (now or time.monotonic() >= self._save_due))):
                     return
-                if self._write(self._encode(sorted(state))):
+                size = sum(start.size for start in self._starts.values())
+                with saved_log.turn_to_unpack(size, wait=now or turned) as granted:
+                    if not granted:
+                        return
+                    data = self._encode(sorted(state))
+                if self._write(data):
                     self._saved = state
                     return
                 self._load()
@@ -206,12 +211,11 @@ class AttemptLog:
                 self._history, self._history_until = saved.history, saved.history_until
 
     def _encode(self, keys: list[int]) -> str:
-        with UNPACKING:
-            began = time.thread_time()
-            starts = {key: self._starts[key].to_save(newest=key == keys[-1]) for key in keys[-EARLIER_STARTS - 1 :]}
-            with self._history_lock:
-                data = saved_log.encode(SavedLog(starts, self._history, self._history_until))
-            pause = min(max(SAVE_SECONDS, (time.thread_time() - began) / SAVE_SHARE), LONGEST_SAVE_SECONDS)
+        began = time.thread_time()
+        starts = {key: self._starts[key].to_save(newest=key == keys[-1]) for key in keys[-EARLIER_STARTS - 1 :]}
+        with self._history_lock:
+            data = saved_log.encode(SavedLog(starts, self._history, self._history_until))
+        pause = min(max(SAVE_SECONDS, (time.thread_time() - began) / SAVE_SHARE), LONGEST_SAVE_SECONDS)
         self._save_due = time.monotonic() + pause
         return data
 

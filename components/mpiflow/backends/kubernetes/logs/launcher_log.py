@@ -35,6 +35,10 @@ class LauncherLog:
         return max(self._sample.until, self._last_added)
 
     @property
+    def size(self) -> int:
+        return self._recent_bytes + sum(block.size for block in self._sample.blocks)
+
+    @property
     def reading(self) -> bool:
         return self.tail is not None and not self.tail.done
 

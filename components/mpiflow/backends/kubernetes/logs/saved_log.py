@@ -15,7 +15,8 @@ import gzip
 import json
 import threading
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from mpiflow.backends.kubernetes.api.client import Api
@@ -31,8 +32,8 @@ SAVED_BYTES = 512 << 10
 EARLIER_START_BYTES = 32 << 10
 EARLIER_STARTS = 8
 """With the two limits above and that on metrics, this keeps the object under etcd's 1.5 MiB whatever the text."""
-UNPACKING = threading.Lock()
-"""Held while a whole log is unpacked to be saved or loaded. That takes megabytes, so runs take turns."""
+_SMALL_BYTES = 32 << 10
+_UNPACKING = threading.Lock()
 
 
 class SavedStart(NamedTuple):
@@ -49,6 +50,20 @@ class SavedLog(NamedTuple):
     history_until: tuple[int, int] = (0, 0)
     """The start and stamp of the last line that is in `history`."""
     revision: str | None = None
+
+
+@contextmanager
+def turn_to_unpack(packed_bytes: int, *, wait: bool = True) -> Iterator[bool]:
+    """Saving or loading a large log takes megabytes, so runs take turns. Without `wait`, False if it is another's."""
+    if packed_bytes < _SMALL_BYTES:
+        yield True
+    elif not _UNPACKING.acquire(blocking=wait):
+        yield False
+    else:
+        try:
+            yield True
+        finally:
+            _UNPACKING.release()
 
 
 def name_for(record: Record, attempt: int) -> str:
@@ -92,7 +107,7 @@ def decode(data: str, attempt: int, *, untagged_rank: int | None = None) -> Save
     """A log that is damaged, or of a later version, is empty: it must not stop the run."""
     if data:
         try:
-            with UNPACKING:
+            with turn_to_unpack(len(data)):
                 return _parse(json.loads(gzip.decompress(base64.b64decode(data))), attempt, untagged_rank)
         except (LookupError, ValueError, TypeError, AttributeError, OSError, EOFError, zlib.error):
             pass
