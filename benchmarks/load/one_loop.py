@@ -1,13 +1,17 @@
 """Follows runs in one event loop, as Airflow's triggerer does, and prints what it saw as JSON lines.
 
 It is a process of its own, so that its memory is the client's alone: one_loop.py KUBECONFIG NAMESPACE RUN...
+Its last line, once the runs have ended or on SIGTERM, is about itself.
 """
 
 import asyncio
 import json
-import resource
+import re
+import signal
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from mpiflow import Client
 
@@ -28,12 +32,16 @@ async def follow(client, name):
 async def main(kubeconfig, namespace, *names):
     client, longest = Client.kubernetes(namespace, kubeconfig=kubeconfig), 0
     following = asyncio.gather(*(follow(client, name) for name in names))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, following.cancel)
     while not following.done():
         began = time.perf_counter()
         await asyncio.sleep(TICK)
         longest = max(longest, time.perf_counter() - began - TICK)
-    await following
-    say(longest_block=longest, peak_mib=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    with suppress(asyncio.CancelledError):
+        await following
+    # getrusage would count the parent's memory from before the exec.
+    peak = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]
+    say(longest_block=longest, peak_mib=int(peak) / 1024)
 
 
 asyncio.run(main(*sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Each case is a module whose `measure(cluster, options)` prints its tables."""
