@@ -28,7 +28,7 @@ test-cluster: setup
 
 # FAULTS and SEED are optional.
 soak: .venvs/kfp/ready
-	@MPIFLOW_SOAK_FAULTS=$(or $(FAULTS),200) MPIFLOW_SOAK_SEED=$(or $(SEED),$$$$) tests/cluster/cluster test tests/soak/soak.py
+	@MPIFLOW_SOAK_FAULTS=$(or $(FAULTS),500) MPIFLOW_SOAK_SEED=$(or $(SEED),$$$$) tests/cluster/cluster test tests/soak/soak.py
 
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready

@@ -6,6 +6,7 @@ import json
 from support.folders import contents
 
 MANIFEST = "/.mpiflow/manifest.json"
+LEFTOVERS = "/.mpiflow/leftovers/"
 SIDE_FILES = "/.mpiflow/side-files.json"
 
 
@@ -37,7 +38,7 @@ class Store:
 
     def verified(self, meant):
         """The published folders, by name. One that `meant` names must hold just those files."""
-        keys, found = self._keys(), {}
+        keys, found = [key for key in self._keys() if LEFTOVERS not in key], {}
         for folder in (key.removesuffix(MANIFEST) for key in keys if key.endswith(MANIFEST)):
             manifest, name = self._read(folder + MANIFEST), folder.rpartition("/")[2]
             inside = [key for key in self._keys(f"{folder}/") if "/.mpiflow/" not in key]
@@ -49,7 +50,7 @@ class Store:
 
     def strays(self):
         """Objects outside any published folder, and uploads that were begun and never ended."""
-        keys = self._keys()
+        keys = [key for key in self._keys() if LEFTOVERS not in key]
         folders = tuple(key.removesuffix(MANIFEST[1:]) for key in keys if key.endswith(MANIFEST))
         uploads = [upload["Key"] for upload in self._s3.list_multipart_uploads(Bucket=self._bucket).get("Uploads", ())]
         return [key for key in keys if not key.startswith(folders) and not key.endswith(SIDE_FILES)] + [

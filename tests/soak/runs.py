@@ -1,254 +1,260 @@
-"""One run on the cluster, under a set of faults. Its clients are `mpiflow run` processes behind a proxy."""
+"""One run on the cluster under a set of faults. Once it is submitted, only a viewer and the admin look at it."""
 
 import json
-import re
-import subprocess
+import random
 import threading
 import time
-from contextlib import suppress
-from types import SimpleNamespace
-
-import psutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import NamedTuple
 
 from cluster.harness.machine import restart
+from cluster.harness.spaces import Space
+from mpiflow import MPIJob, NoController
+from mpiflow.errors import Unavailable
 from mpiflow.model.record import run_name
-from soak.published import Store, verified_inputs
-from support.api_proxy import EXPIRED, ApiProxy
-from support.cluster_runs import PATIENCE, objects_of, shell_job, start_mpiflow
-from support.folders import MIB
+from soak import processes, submitters, webhooks
+from soak.admin import Admin
+from soak.faults import ENDING, REQUESTS, RESTARTING
+from soak.promises import Promises
+from soak.replicas import Replicas
+from support.api_proxy import EXPIRED
+from support.cluster_runs import PATIENCE
 from support.waiting import until
 
-STEPS, KEEP = 4, 2
-TRAINING = f"""
-echo started >> "$MPIFLOW_OUTPUT/rank-$RANK"
-for step in $(seq {STEPS}); do
-  saved=$MPIFLOW_CHECKPOINTS/step-$step
-  if [ $RANK = 0 ]; then
-    mkdir $saved && cp $MPIFLOW_DATASET/shard-$step $saved/weights && touch $saved/_SUCCESS || exit
-  fi
-  sleep 1
-done
-"""
-
-# Requests that a fault may meet, and about how many of each a run makes.
-WRITES = (r"^(POST|PUT|DELETE) (?!\S+/selfsubject)", 36)
-READS = (r"^GET (?!.*watch=true)", 50)
-WATCHES = ("watch=true", 5)
-CREATES = {"configmaps": 1, "networkpolicies": 1, "jobs": 3, "trainingruntimes": 1, "trainjobs": 1}
-UPDATES = (r"^(PUT|DELETE) \S+/(configmaps|jobs)/", 10)
+_KILLS = {"kill-leader": ["leader"], "kill-standby": ["standby"], "kill-both-replicas": ["leader", "standby"]}
+_DAEMONS = {"restart-api-server": "kube-apiserver", "restart-trainer": "trainer-controller-manager"}
+_TASKS = {"kill-stager-pod": ["stage", "restore"], "kill-collector-pod": ["collect"], "kill-webhook-pod": ["call"]}
+_SUBMITTERS = {"kill-submitter": submitters.kill_submitter, "race-submitters": submitters.race_submitters}
 
 _restarting = threading.Lock()
 
 
+class Setting(NamedTuple):
+    """What all runs share."""
+
+    space: Space
+    admin: Admin
+    replicas: Replicas
+    failed: threading.Event
+
+
+class Abandoned(Exception):
+    """Another trial has failed."""
+
+
 class RunTrial:
-    WEIGHTS = {
-        "kill-client": 5,
-        "kill-stager-pod": 2,
-        "kill-collector-pod": 2,
-        "race-submitters": 2,
-        "restart-api-server": 1,
-        "restart-trainer": 1,
-        "api-401": 3,
-        "api-410": 3,
-        "api-429": 3,
-        "api-5xx": 4,
-        "api-hang": 1,
-        "lose-reply-to-create": 3,
-        "lose-reply-to-update": 3,
-    }
-    _MOST = {"race-submitters": 1, "kill-stager-pod": 2, "kill-collector-pod": 2}
-    """A run is created once, and gives up on a task that keeps dying."""
-
-    @classmethod
-    def hand(cls, pile):
-        return [kind for at, kind in enumerate(pile) if pile[:at].count(kind) < cls._MOST.get(kind, 3)][:14]
-
-    def __init__(self, space, name, folder, chance):
-        self.space, self.name, self.folder, self.chance = space, name, folder, chance
-        self.id = run_name(name, "the key")
-        self.workspace = space.volume / name
-        self.data, self.results = Store(space, f"{name}/data"), Store(space, f"{name}/results")
-        self.dataset = {f"shard-{step}": chance.randbytes(MIB) for step in range(1, STEPS + 1)}
-        self.meant = {
-            f"step-{step}": {"weights": self.dataset[f"shard-{step}"], "_SUCCESS": b""} for step in range(1, STEPS + 1)
-        } | {"model": {"rank-0": b"started\n", "rank-1": b"started\n"}}
-        self.proxy = ApiProxy(space.kubeconfig, folder)
-        self.clients, self.started, self.hunts, self.threads = {}, 0, [], []
-        self.over = threading.Event()
+    def __init__(self, setting, name, folder, chance):
+        self.space, self.admin, self.replicas, self.failed = setting
+        self.name, self.folder, self.chance = name, folder, chance
+        self.id = run_name(name, submitters.KEY)
+        self.promises = Promises(self.space, self.admin, name, self.id, chance)
+        self.struck, self.injected, self.background = [], [], []
+        self.checked, self.on_first_post = 0, None
+        self.pool = ThreadPoolExecutor(32)
+        self.submitted, self.ended, self.over = threading.Event(), threading.Event(), threading.Event()
 
     def play(self, hand):
         """Gives the faults that struck."""
-        self.data.put(self.dataset)
-        places = {"dataset": {"uri": f"{self.data.uri}/"}, "checkpoints": {"to": self.results.uri, "keep": KEEP}}
-        places = {name: place | {"secret": self.space.secret} for name, place in places.items()}
-        job = shell_job(self.space, self.name, TRAINING, workers=2, labels={"soak": self.name}, **places)
-        job = job.merged({"workspace": f"{self.space.workspace}/{self.name}"})
-        (self.folder / "job.json").write_text(json.dumps(job.to_dict()))
-        armed = [(kind, self._arm(kind)) for kind in sorted(hand, key=lambda kind: kind != "race-submitters")]
-        self._in_background(self._hunt)
+        with webhooks.receiving(self._on_post) as url, self.pool, ExitStack() as stack:
+            stack.callback(self._disarm)
+            for fault in hand:
+                if fault.moment in REQUESTS:
+                    self._arm(fault, random.Random(self.chance.random()))
+            stager = [self._hunt(fault, self._has_trained) for fault in hand if fault.kind == "kill-stager-pod"]
+            self._submit(MPIJob.from_dict(self.promises.job() | {"webhook": url}), hand)
+            self._wait(lambda: all(hunt.done() for hunt in stager) or self.ended.is_set(), "its staging")
+            if not any(fault.kind in ENDING and fault.moment in REQUESTS for fault in hand):
+                self._train(hand)
+            self._see_the_end(hand)
+        self._check()
+        return self._struck()
 
-        def struck():
-            return [kind for kind, has_struck in armed if has_struck()]
+    def _submit(self, job, hand):
+        """Whatever became of a submitter, an orchestrator would submit again."""
+        (job_file := self.folder / "job.json").write_text(json.dumps(job.to_dict()))
+        for fault in sorted(hand, reverse=True):
+            if fault.kind in _SUBMITTERS:
+                self._note(fault, _SUBMITTERS[fault.kind](self.space, job_file, self.chance))
+        assert _patiently(lambda: self.space.client().submit(job, key=submitters.KEY)).id == self.id
+        self.submitted.set()
 
-        try:
-            with self.proxy:
-                for _ in range(1 + ("race-submitters" in hand)):
-                    self._start_client()
-                checked, deadline = [], time.monotonic() + 2 * PATIENCE
-                while self._waiting():
-                    assert time.monotonic() < deadline, f"The run is stuck after {struck()}."
-                    if struck() != checked:
-                        checked = struck()
-                        self._check()
-                    time.sleep(0.2)
-        finally:
-            self.over.set()
-            for client in list(self.clients):
-                client.kill()
-                client.wait()
-            for thread in self.threads:
-                thread.join()
-            (self.folder / "requests").write_text("\n".join([*self.proxy.requests, *map(str, self.proxy.faults)]))
-        self._check_the_end()
-        return struck()
+    def _train(self, hand):
+        """The ranks go on until they are told to finish, so each of these faults finds them running."""
+        starts = 1
+        for fault in hand:
+            if fault.kind in ("kill-rank", "delete-worker-pod", "kill-uploader-pod"):
+                self._wait_for_ranks(starts)
+                time.sleep(self.chance.uniform(0, 3))
+                self._wait(partial(self._hit_training, fault.kind, self.chance.randrange(2)), f"a target for {fault}")
+                self._note(fault, True)
+                starts += fault.kind in RESTARTING
+        self._wait_for_ranks(starts)
+        for fault in hand:
+            if fault.kind == "kill-webhook-pod" and self.chance.random() < 0.5:
+                self.on_first_post = fault
+            elif fault.moment == "collecting":
+                self._hunt(fault, lambda: self.promises.posts)
+        if end := next((fault for fault in hand if fault.kind in ENDING), None):
+            time.sleep(self.chance.uniform(0, 3))
+            self._end(end)
+        else:
+            self.promises.let_finish()
 
-    def _arm(self, kind):
-        """Gives a function that says whether the fault has struck."""
-        chance, done = self.chance, threading.Event()
+    def _hit_training(self, kind, index):
+        if kind == "kill-rank":
+            return processes.kill_rank(self.id, index)
+        if kind == "kill-uploader-pod":
+            return processes.kill_task(self.id, ["upload"])
+        return self.admin.delete("pods", self.promises.live_workers()[index])
 
-        def at(*moments, **what):
-            pattern, count = chance.choice(moments)
-            return self.proxy.inject(pattern, skip=chance.randrange(count), **what)
+    def _end(self, fault):
+        self.submitted.wait(PATIENCE)  # A later submit would start it again.
+        if fault.kind == "cancel":
+            _patiently(lambda: self.space.client().get(self.id).cancel(wait=False))
+        else:
+            self.admin.delete("trainingruns", self.id)
+        self._note(fault, True)
+        self.ended.set()
 
-        match kind:
-            case "kill-client":
-                at(WRITES, WRITES, READS, before=lambda: self._kill_clients(done))
-            case "kill-stager-pod" | "kill-collector-pod":
-                tasks = ["stage", "stage", "restore"] if kind == "kill-stager-pod" else ["upload", "collect"]
-                self.hunts.append((chance.choice(tasks), chance.uniform(0, 0.5), done))
-            case "race-submitters":
-                at((r"^POST \S+/configmaps", 1), times=2, before=_meeting(done))
-            case "restart-api-server" | "restart-trainer":
-                daemon = "kube-apiserver" if kind == "restart-api-server" else "trainer-controller-manager"
-                at(WRITES, before=lambda: self._in_background(self._restart, daemon, done))
-            case "lose-reply-to-create" | "lose-reply-to-update":
-                creates = [(rf"^POST \S+/{plural}", count) for plural, count in CREATES.items()]
-                fault = at(*(creates if kind.endswith("create") else [UPDATES]), lose_reply=True)
-                return lambda: fault.hits
-            case _:
-                if kind == "api-410":
-                    fault = at(WATCHES, status=200, body=EXPIRED)
-                elif kind == "api-hang":
-                    fault = at(WRITES, READS, hang=True)
-                else:
-                    status = chance.choice((500, 502, 503, 504)) if kind == "api-5xx" else int(kind[-3:])
-                    fault = at(WRITES, READS, times=chance.choice((1, 2, 6)), status=status)
-                return lambda: fault.hits
-        return done.is_set
+    def _see_the_end(self, hand):
+        if any(fault.kind in ENDING for fault in hand):
+            self._wait(self.ended.is_set, "the moment to end it")
+        if not any(fault.kind == "delete" for fault in hand):
+            record = self._wait(lambda: (record := self._record()).phase.final and record, "its end")
+            self.promises.check_no_ranks_are_left()
+            self._wait(self.promises.is_settled, "the controller to be done with it")
+            self._wait(lambda: all(work.done() for work in self.background if not work.is_hunt), "its last faults")
+            self.promises.check_the_end(record, [fault.kind for fault in self.struck], self.replicas.freezes)
+            self.admin.delete("trainingruns", self.id)
+        self.promises.check_nothing_is_left()
 
-    def _in_background(self, work, *arguments):
-        self.threads.append(thread := threading.Thread(target=work, args=arguments))
-        thread.start()
+    def _arm(self, fault, chance):
+        """At the first request of the controller that suits the fault's moment."""
+        pattern, sending = (text.replace("RUN", self.id) for text in REQUESTS[fault.moment])
+        skip = chance.randrange(10) if fault.moment == "read" else 0
 
-    def _restart(self, daemon, done):
+        def inject(**what):
+            injected = self.replicas.proxy.inject(pattern, sending=sending, skip=skip, **what)
+            self.injected.append((fault if fault.kind.startswith("api") and "before" not in what else None, injected))
+
+        def kill_leader():
+            self._note(fault, self.replicas.kill("leader"))
+
+        def beside(work, *arguments):
+            inject(before=lambda: self._in_background(lambda: self._note(fault, work(*arguments))))
+
+        match fault.kind:
+            case "kill-leader-before-write":
+                inject(before=kill_leader, hang=True)
+            case "kill-leader-after-write":
+                inject(after=kill_leader, lose_reply=True)
+            case "freeze-leader":  # Its write is held meanwhile, and so arrives after the new leader's.
+                freeze = partial(self.replicas.freeze_leader, chance.uniform(0, 6))
+                inject(before=lambda: self._in_background(lambda: self._note(fault, freeze())).result())
+            case kind if kind in _KILLS:
+                beside(self._kill_replicas, _KILLS[kind], chance.uniform(0, 1.5))
+            case kind if kind in _DAEMONS:
+                beside(self._restart, _DAEMONS[kind])
+            case "cancel" | "delete":
+                inject(before=lambda: self._in_background(partial(self._end, fault)).result())
+            case "api-410":
+                beside(self._expire_watches, chance.randint(1, 4))
+            case "api-hang":
+                inject(hang=True)
+            case "api-lost-reply":
+                inject(lose_reply=True)
+            case kind:
+                status = chance.choice((500, 502, 503, 504)) if kind == "api-5xx" else int(kind[-3:])
+                inject(status=status, times=chance.choice((1, 2, 6)))
+
+    def _disarm(self):
+        self.over.set()
+        for _, injected in self.injected:
+            self.replicas.proxy.withdraw(injected)
+
+    def _kill_replicas(self, roles, delay):
+        time.sleep(delay)
+        return until(lambda: self.over.is_set() or (self.replicas.kill(*roles) and "hit"), roles, PATIENCE) == "hit"
+
+    def _restart(self, daemon):
         with _restarting:
-            if not self.over.is_set():
-                restart(daemon)
-                done.set()
-                self._as_admin(self.space.cluster.kubectl, "get", "--raw=/readyz")
+            restart(daemon)
+            self.admin.objects("pods", self.id)
+        return True
 
-    def _hunt(self):
-        """Kills a task's process once it has used some processor time, which is as far on any machine."""
-        while self.hunts and not self.over.wait(0.1):
-            for process in psutil.process_iter():
-                with suppress(psutil.Error):
-                    words = process.cmdline() if process.name().startswith("python") else []
-                    task = json.loads(words[4]) if words[2:4] == ["mpiflow_initializers", "task"] else {}
-                    for hunt in self.hunts if task.get("run") == self.id else ():
-                        kind, seconds, done = hunt
-                        if task["kind"] == kind and sum(process.cpu_times()[:2]) >= seconds:
-                            process.kill()
-                            done.set()
-                            self.hunts.remove(hunt)
-                            break
+    def _expire_watches(self, times):
+        proxy = self.replicas.proxy
+        self.injected.append((None, expiry := proxy.inject("watch=true", times, status=200, body=EXPIRED)))
+        proxy.cut_streams()
+        until(lambda: expiry.hits or self.over.is_set(), "a new watch", PATIENCE)
+        return expiry.hits
 
-    def _start_client(self):
-        self.started += 1
-        log = self.folder / f"client-{self.started}"
-        behind = SimpleNamespace(namespace=self.space.namespace, kubeconfig=self.proxy.kubeconfig)
-        with log.open("w") as file:
-            arguments = ("run", self.folder / "job.json", "--key", "the key")
-            self.clients[start_mpiflow(behind, *arguments, stdout=file, stderr=subprocess.STDOUT)] = log
+    def _hunt(self, fault, too_late):
+        kinds, seconds = _TASKS[fault.kind], self.chance.uniform(0, 0.2)
 
-    def _kill_clients(self, done):
-        """The request that was on its way still reaches the server."""
-        for client in list(self.clients):
-            if client.poll() is None:
-                client.kill()
-                done.set()
+        def hunt():
+            while not (self.over.wait(0.05) or too_late() or fault in self.struck):
+                self._note(fault, processes.kill_task(self.id, kinds, seconds))
 
-    def _waiting(self):
-        """Starts a client again, as an orchestrator would, if it was killed or could not submit."""
-        for client, log in list(self.clients.items()):
-            if (code := client.poll()) is None:
-                continue
-            del self.clients[client]
-            said = log.read_text()
-            assert "Traceback" not in said, said
-            waited = re.search(rf"^{self.id}: [A-Z]", said, re.MULTILINE)
-            assert code <= 0 or (code == 1 and not waited), f"A client gave up:\n{said}"
-            if code:
-                self._start_client()
-        return self.clients
+        return self._in_background(hunt, is_hunt=True)
 
-    def _as_admin(self, ask, *arguments):
-        """Sits out a restart of the API server."""
+    def _on_post(self, when, document):
+        self.promises.posts.append((when, document))
+        if fault := len(self.promises.posts) == 1 and self.on_first_post:
+            self._note(fault, processes.kill_task(self.id, _TASKS[fault.kind]))
 
-        def answer():
-            try:
-                return [ask(*arguments)]
-            except RuntimeError as error:
-                (self.folder / "last-kubectl-error").write_text(str(error))
-                time.sleep(1)
-                return []
+    def _in_background(self, work, is_hunt=False):
+        (future := self.pool.submit(work)).is_hunt = is_hunt
+        self.background.append(future)
+        return future
 
-        return until(answer, "the API server", PATIENCE)[0]
+    def _note(self, fault, hit):
+        if hit:
+            self.struck.append(fault)
 
-    def _objects(self, kinds):
-        return self._as_admin(self.space.get, kinds, None, f"soak={self.name}")
+    def _struck(self):
+        return [*self.struck, *(fault for fault, injected in self.injected if fault and injected.hits)]
+
+    def _has_trained(self):
+        return self.promises.starts() > 0
+
+    def _record(self):
+        return _patiently(lambda: self.space.viewer().get(self.id).record())
+
+    def _wait_for_ranks(self, starts):
+        def started():
+            record = self._record()
+            assert not record.phase.final, f"It is {record.phase} too early: {record.diagnosis}"
+            return self.promises.starts() >= starts
+
+        self._wait(started, f"start {starts} of its ranks")
+
+    def _wait(self, condition, what):
+        deadline = time.monotonic() + PATIENCE
+        while not (value := condition()):
+            assert time.monotonic() < deadline, f"{self.id} is stuck, waiting for {what}."
+            if self.failed.wait(0.5):
+                raise Abandoned
+            if self.checked != len(self._struck()):
+                self._check()
+        return value
 
     def _check(self):
-        """What must hold at every moment. Gives what is published."""
-        found = self._objects("configmaps,trainjobs")
-        records = [item for item in found if item["metadata"]["labels"].get("mpiflow.dev/holds") == "record"]
-        trainjobs = [item["metadata"]["name"] for item in found if item["kind"] == "TrainJob"]
-        assert len(records) <= 1, "The key has several runs."
-        assert len(trainjobs) <= 1, f"The key has several jobs: {trainjobs}"
-        return verified_inputs(self.workspace, [self.dataset]), self.results.verified(self.meant)
-
-    def _check_the_end(self):
-        inputs, published = self._check()
-        assert len(inputs) == 1
-        assert sorted(published) == ["logs", "model", *(f"step-{STEPS - age}" for age in reversed(range(KEEP)))]
-        assert self.results.strays() == []
-
-        def live_pods():
-            return [pod for pod in self._objects("pods") if pod["status"]["phase"] not in ("Succeeded", "Failed")]
-
-        until(lambda: not live_pods(), f"the pods of {self.id} to end")
-        self._as_admin(self.space.kubectl, "delete", "configmap", self.id, "--ignore-not-found")
-        deadline = time.monotonic() + PATIENCE
-        while left := self._as_admin(objects_of, self.space, self.id):
-            assert time.monotonic() < deadline, f"Left behind: {left}"
-            time.sleep(1)
+        self.checked = len(self._struck())
+        for work in self.background:
+            if work.done():
+                work.result()
+        self.replicas.check()
+        self.promises.check()
 
 
-def _meeting(done):
-    """Holds one submitter's request until the other's has come, for less time than a client waits."""
-    barrier = threading.Barrier(2, action=done.set, timeout=30)
+def _patiently(ask):
+    """Sits out an outage of the API server, or of the controller."""
 
-    def meet():
-        with suppress(threading.BrokenBarrierError):
-            barrier.wait()
+    def answer():
+        with suppress(Unavailable, NoController):
+            return ask()
 
-    return meet
+    return until(answer, "the API server and the controller", PATIENCE)

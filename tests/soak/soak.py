@@ -1,7 +1,8 @@
 """The soak: faults strike real runs and transfers at random moments, and what mpiflow promises must hold after each.
 
 Every kind strikes at least once, and MPIFLOW_SOAK_FAULTS in all. MPIFLOW_SOAK_SEED fixes the faults and their moments,
-though not the machine's timing. It restarts the API server, so no other test may use the cluster meanwhile.
+though not the machine's timing. It stops the installed controller and restarts the API server, so no other test may
+use the cluster meanwhile.
 """
 
 import os
@@ -9,69 +10,101 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
 from cluster.conftest import cluster, space  # noqa: F401
 from cluster.harness.host import side_by_side
-from soak.runs import RunTrial
-from soak.transfers import TransferTrial
+from soak import faults, transfers
+from soak.admin import Admin
+from soak.replicas import Replicas
+from soak.runs import Abandoned, RunTrial, Setting
+from support.cluster_runs import PATIENCE
 from support.needs import missing
+from support.waiting import until
 
 FAULTS = int(os.environ.get("MPIFLOW_SOAK_FAULTS") or 0)
 SEED = os.environ.get("MPIFLOW_SOAK_SEED") or "1"
-LANES = (RunTrial, RunTrial, TransferTrial)
-"""These go on side by side. Each plays hands of faults, one trial for each hand."""
-MISSES = 6
+RUNS_AT_ONCE = 5
+MISSES = 4
 """A fault whose moment never comes is dealt again, this often."""
-
-
-def deal(chance):
-    """Each lane's faults."""
-    weights = {kind: weight for trial in LANES for kind, weight in trial.WEIGHTS.items()}
-    kinds = [*weights, *chance.choices(list(weights), list(weights.values()), k=max(FAULTS - len(weights), 0))]
-    chance.shuffle(kinds)
-    piles = [[] for _ in LANES]
-    for kind in kinds:
-        min((pile for pile, trial in zip(piles, LANES, strict=True) if kind in trial.WEIGHTS), key=len).append(kind)
-    return piles
+WEIGHTS = {kind: weight for kind, (weight, _) in faults.KINDS.items()} | transfers.WEIGHTS
 
 
 class Soak:
-    def __init__(self, space, folder):  # noqa: F811
-        self.space, self.folder = space, folder
-        self.struck = []
-        self._began, self._failed = time.monotonic(), threading.Event()
+    def __init__(self, folder, failed):
+        self.struck, self.trials = [], Counter()
+        self._folder, self._failed = folder, failed
+        self._began, self._lock, self._misses = time.monotonic(), threading.Lock(), Counter()
 
-    def play(self, lane, pile):
-        misses, number = 0, 0
-        while pile and not self._failed.is_set():
-            name, trial = f"soak-{lane}-{(number := number + 1)}", LANES[lane]
-            hand = trial.hand(pile)
-            (folder := self.folder / name).mkdir()
+    def play(self, sort, new_trial, choose_hand, pile):
+        """One lane: it plays hands of faults from a pile that it may share, one trial for each hand."""
+        while not self._failed.is_set():
+            with self._lock:
+                if not (hand := choose_hand(pile)):
+                    return
+                for fault in hand:
+                    with suppress(ValueError):  # It was added to bring about another's moment.
+                        pile.remove(fault)
+                self.trials[sort] += 1
+                name = f"{sort}-{self.trials[sort]}"
+            (folder := self._folder / name).mkdir()
             try:
-                struck = trial(self.space, name, folder, random.Random(f"{SEED}/{name}")).play(hand)
+                struck = new_trial(name, folder, random.Random(f"{SEED}/{name}")).play(hand)
+                self._account(name, struck, list((Counter(hand) - Counter(struck)).elements()), pile)
+            except Abandoned:
+                return
             except BaseException as error:
                 self._failed.set()
-                error.add_note(f"Seed {SEED}, {FAULTS} faults, trial {name} with {hand}. Its files are in {folder}.")
+                dealt = ", ".join(map(str, hand))
+                error.add_note(f"Seed {SEED}, {FAULTS} faults, {name} with {dealt}. The logs are in {self._folder}.")
                 raise
-            for kind in struck:
-                pile.remove(kind)
+
+    def _account(self, name, struck, missed, pile):
+        with self._lock:
             self.struck += struck
-            print(f"{time.monotonic() - self._began:5.0f} s  {name:<10} {', '.join(struck) or '-'}\n", end="")
-            misses = 0 if struck else misses + 1
-            assert misses < MISSES, f"These never strike: {hand}"
+            pile += missed
+            self._misses.update(missed)
+            told = ", ".join([*map(str, struck), *(f"(missed: {fault})" for fault in missed)])
+            print(f"{time.monotonic() - self._began:5.0f} s {len(self.struck):4}  {name:<12} {told}", flush=True)
+            for fault in struck:
+                del self._misses[fault]
+            assert all(self._misses[fault] < MISSES for fault in missed), f"Some of these never strike: {missed}"
+
+    def report(self):
+        for kind, count in sorted(Counter(fault.kind for fault in self.struck).items()):
+            print(f"{count:5}  {kind}")
+        for when in ("before", "after"):
+            hit = {fault.moment for fault in self.struck if fault.kind == f"kill-leader-{when}-write"}
+            print(f"The leader was killed just {when} {len(hit)} of a run's {len(faults.WRITES)} kinds of write.")
+        seconds = time.monotonic() - self._began
+        print(f"{len(self.struck):5}  faults struck in {seconds:.0f} s, with {self.trials['run']} runs and seed {SEED}")
 
 
-@pytest.mark.timeout(900 + 30 * FAULTS)
+@pytest.mark.timeout(900 + 15 * FAULTS)
 def test_every_promise_holds_after_every_fault(space, tmp_path, capsys):  # noqa: F811
     if not os.environ.get("MPIFLOW_TEST_DAEMONS"):
         missing("The soak restarts daemons and mounts a disk, so it needs the test cluster.")
-    piles, soak = deal(random.Random(SEED)), Soak(space, tmp_path)
-    with capsys.disabled():
-        print(f"\nSoak: {sum(map(len, piles))} faults, seed {SEED}")
-        side_by_side(*(partial(soak.play, lane, pile) for lane, pile in enumerate(piles)))
-        for kind, count in sorted(Counter(soak.struck).items()):
-            print(f"{count:5}  {kind}")
-        print(f"{len(soak.struck):5}  faults struck, seed {SEED}")
+    dealt, failed = faults.deal(WEIGHTS, FAULTS, random.Random(SEED)), threading.Event()
+    of_runs, of_transfers = (
+        [fault for fault in dealt if fault.kind in kinds] for kinds in (faults.KINDS, transfers.WEIGHTS)
+    )
+    with (
+        space.cluster.controller.stopped(),
+        Admin(space) as admin,
+        Replicas(space, tmp_path / "controller") as replicas,
+        capsys.disabled(),
+    ):
+        until(lambda: replicas.check() or replicas.having("leader"), "a leader", PATIENCE)
+        print(f"\nSoak: {len(dealt)} faults, seed {SEED}")
+        soak, run_trial = Soak(tmp_path, failed), partial(RunTrial, Setting(space, admin, replicas, failed))
+        runs = partial(soak.play, "run", run_trial, partial(faults.choose_hand, lanes=RUNS_AT_ONCE), of_runs)
+        transfer_trial = partial(transfers.TransferTrial, space)
+        side_by_side(
+            *[runs] * RUNS_AT_ONCE, partial(soak.play, "transfer", transfer_trial, transfers.choose_hand, of_transfers)
+        )
+        replicas.check()
+        soak.report()
+    assert len(soak.struck) >= len(dealt)

@@ -21,16 +21,15 @@ from support.minio import Minio
 KEEP = 2
 SIZES = {"config.json": 600, "tokens/a": 40_000, "tokens/b": 300_000, "shard": 2 * MIB, "weights": 17 * MIB}
 """Some of each way to be sent: in a batch, whole, and in parts."""
+WEIGHTS = {"kill-stager": 11, "kill-collector": 11, "cut-download": 10, "cut-upload": 8, "fill-disk": 10}
+
+
+def choose_hand(pile):
+    return pile[:10]
 
 
 class TransferTrial:
     """Each fault meets what the one before left behind. At the end, each transfer must finish with no help."""
-
-    WEIGHTS = {"kill-stager": 5, "kill-collector": 5, "cut-download": 4, "cut-upload": 3, "fill-disk": 4}
-
-    @classmethod
-    def hand(cls, pile):
-        return pile[:10]
 
     def __init__(self, space, name, folder, chance):
         self.space, self.folder, self.chance = space, folder, chance
@@ -46,7 +45,7 @@ class TransferTrial:
         self.disk.mkdir()
         run("mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", self.disk)
         try:
-            struck = [kind for kind in hand if self._strike(kind)]
+            struck = [fault for fault in hand if self._strike(fault.kind)]
             for transfer in [transfer for transfer, finished in self.finished.items() if not finished]:
                 code, said = transfer(None)
                 assert code == 0, said

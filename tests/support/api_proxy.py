@@ -35,6 +35,10 @@ class Fault:
     """Say nothing until the client gives up."""
     before: Callable[[], object] | None = None
     """Called while the request waits."""
+    after: Callable[[], object] | None = None
+    """Called just before the reply is lost."""
+    sending: str = ""
+    """A pattern for the request's body."""
     skip: int = 0
     hits: int = 0
 
@@ -51,7 +55,7 @@ class ApiProxy:
         self.faults = []
         self.streams = set()
         self.lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.proxy = self
         self._config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self._server.server_port}"}
         self.kubeconfig = Path(folder) / "kubeconfig"
@@ -70,6 +74,10 @@ class ApiProxy:
         self.faults.append(fault := Fault(pattern, times, **what))
         return fault
 
+    def withdraw(self, fault):
+        with self.lock:
+            self.faults[:] = [other for other in self.faults if other is not fault]
+
     def cut_streams(self):
         """Break every open watch and log stream in mid-reply. Says how many there were."""
         streams = list(self.streams)
@@ -78,11 +86,13 @@ class ApiProxy:
                 stream.shutdown(socket.SHUT_RDWR)
         return len(streams)
 
-    def fault_for(self, request):
+    def fault_for(self, request, body=""):
         with self.lock:
             self.requests.append(request)
             for fault in self.faults:
                 if fault.hits >= fault.times or not re.search(fault.pattern, request):
+                    continue
+                if not re.search(fault.sending, body):
                     continue
                 if fault.skip:
                     fault.skip -= 1
@@ -92,13 +102,20 @@ class ApiProxy:
         return None
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def handle_request(self):
         proxy = self.server.proxy
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = proxy.fault_for(f"{self.command} {unquote(self.path)}")
+        body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(body) < length:
+            raise ConnectionAbortedError
+        fault = proxy.fault_for(f"{self.command} {unquote(self.path)}", body.decode())
         if self.command == "POST":
             proxy.created.append(json.loads(body))
         if fault and fault.before:
@@ -118,6 +135,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = upstream.getresponse()
             if to_lose and reply.status < 300:
                 self.close_connection, to_lose = True, False
+                if fault.after:
+                    fault.after()
             else:
                 self.relay(reply)
         except (OSError, http.client.HTTPException):

@@ -1,0 +1,169 @@
+"""The job of one run of the soak, and what mpiflow promises of it."""
+
+import time
+from pathlib import Path
+
+from mpiflow import Phase
+from soak.admin import KINDS, is_live, trainjob_of
+from soak.faults import RESTARTING
+from soak.published import Store, verified_inputs
+from support.folders import contents
+
+SHARD_BYTES = 200_000
+CLEAN_UP_SECONDS = 180
+"""For Kubernetes' own controllers, which back off for a while after a restart of the API server."""
+
+
+class Promises:
+    def __init__(self, space, admin, name, run, chance):
+        self._space, self._admin, self._name, self._run = space, admin, name, run
+        self._workspace = space.volume / name
+        self._folder = self._workspace / "runs" / run
+        self._data, self._results = Store(space, f"{name}/data"), Store(space, f"{name}/results")
+        self._keep = chance.choice((None, None, 2))
+        self._shard = chance.randbytes(SHARD_BYTES)
+        self._dataset = {"shard": self._shard, "train.sh": Path(__file__).with_name("train.sh").read_bytes()}
+        self._data.put(self._dataset)
+        self._stored = set()
+        self.posts = []
+        """The time and the document of each call of the webhook."""
+
+    def job(self):
+        space = self._space
+        return {
+            "name": self._name,
+            "image": space.image,
+            "command": ["sh", "-c", f'exec sh "$MPIFLOW_DATASET/train.sh" {self._run}'],
+            "workers": 2,
+            "resources": {"gpus": 1},
+            "grace_period": "5s",
+            "workspace": f"{space.workspace}/{self._name}",
+            "dataset": {"uri": f"{self._data.uri}/", "secret": space.secret},
+            "checkpoints": {"to": self._results.uri, "keep": self._keep, "secret": space.secret},
+        }
+
+    def let_finish(self):
+        (self._folder / "finish").touch()
+
+    def starts(self):
+        """How often both ranks have started."""
+        return min(len(self._steps("start-0")), len(self._steps("start-1")))
+
+    def live_workers(self):
+        names = (pod["metadata"]["name"] for pod in self._admin.objects("pods", self._run) if is_live(pod))
+        return sorted(name for name in names if "-node-" in name)
+
+    def is_settled(self):
+        [run] = self._admin.objects("trainingruns", self._run)
+        return run["status"].get("settled")
+
+    def check(self):
+        """What must hold at every moment. Gives what is published."""
+        assert not (jobs := self._admin.duplicates.get(self._run)), f"These had live pods at once: {jobs}"
+        assert len(self._admin.objects("trainingruns", f"{self._name}-")) <= 1, "The key has several runs."
+        verified_inputs(self._workspace, [self._dataset])
+        self._check_resumes()
+        finished = self._steps("finished")
+        steps = range(1, 100)
+        meant = {f"step-{step}": self._save(step) for step in steps} | {"model": {"weights": self._weights("model")}}
+        published = self._results.verified(meant)
+        if not self._keep:
+            assert self._stored <= set(published), f"The store has lost {self._stored - set(published)}."
+            self._stored = {name for name in published if name.startswith("step-")}
+        for step in finished[-1:] if self._keep is None else ():
+            on_the_volume = contents(self._folder / f"checkpoints/step-{step}") == self._save(step)
+            assert on_the_volume or f"step-{step}" in published, f"step-{step} is lost."
+        return published
+
+    def check_no_ranks_are_left(self):
+        pods = [pod for pod in self._admin.objects("pods", self._run) if trainjob_of(pod) and is_live(pod)]
+        assert not pods, f"The run has ended, and these live on: {[pod['metadata']['name'] for pod in pods]}"
+
+    def check_the_end(self, record, struck, freezes):
+        """`struck` has the kinds of the faults."""
+        cancelled, published = "cancel" in struck, self.check()
+        assert record.phase == (Phase.CANCELLED if cancelled else Phase.SUCCEEDED), record.diagnosis
+        restarts = [kind for kind in struck if kind in RESTARTING]
+        causes = [attempt.diagnosis and attempt.diagnosis.summary for attempt in record.attempts]
+        assert (len(record.attempts), record.restarts) == (1 + len(restarts), len(restarts)), f"{restarts}: {causes}"
+        starts = 1 + len(restarts) - restarts.count("kill-stager-pod")
+        for rank in (0, 1):
+            seen = len(self._steps(f"start-{rank}"))
+            assert seen == starts or (cancelled and (seen, starts) == (0, 1)), f"Rank {rank} started {seen} times."
+        self._check_the_store(published, cancelled)
+
+        assert self.posts, f"The webhook was not called: {record.warnings}"
+        assert {(post["run"], post["phase"]) for _, post in self.posts} == {(self._run, record.phase)}
+        # A leader that is frozen as it creates a task, and thaws after the run's end, creates it once more.
+        stale = any(record.attempt.ended.timestamp() < began < self.posts[0][0] < ended for began, ended in freezes)
+        most = 1 + struck.count("kill-webhook-pod") + stale
+        assert len(self.posts) <= most, f"The webhook was called {len(self.posts)} times."
+        self._wait_until_none(lambda: self._in_use(helpers=not stale), "The run has ended, and still has")
+
+    def check_nothing_is_left(self):
+        def left():
+            return [_title(kind, item) for kind in KINDS for item in self._admin.objects(kind, self._run)]
+
+        self._wait_until_none(left, "The run is deleted, and has left")
+
+    def _check_resumes(self):
+        """A rank that dies as it finishes a save may or may not have finished it."""
+        newest = {0}
+        at_start, starts = [], {"start-0": 0, "start-1": 0}
+        for word, step in self._ledger():
+            if word in starts:
+                starts[word] += 1
+                if starts[word] > len(at_start):
+                    at_start.append(newest)
+                    newest = {step}
+                assert step in at_start[-1], f"A rank resumed from step {step}, not from {at_start[-1]}."
+            else:
+                newest = {step} if word == "finished" else newest | {step}
+
+    def _check_the_store(self, published, cancelled):
+        stored = sorted(int(name.removeprefix("step-")) for name in published if name.startswith("step-"))
+        last = max((*self._steps("finished"), *self._steps("start-0"), 0))
+        last += last + 1 in self._steps("finishing") and last + 1 in stored
+        wanted = list(range(1, last + 1))[-(self._keep or last) :]
+        assert stored == wanted, f"The ranks finished {last} checkpoints, and the store has {stored}."
+        assert cancelled or {"model", "logs"} <= set(published), f"The store has only {sorted(published)}."
+        assert self._results.strays() == []
+
+    def _in_use(self, helpers):
+        """Quota, live pods and, with `helpers`, what only a live run needs."""
+
+        def holds_quota(workload):
+            met = {
+                each["type"] for each in workload.get("status", {}).get("conditions", ()) if each["status"] == "True"
+            }
+            return "Finished" not in met
+
+        tests = {"workloads": holds_quota, "pods": is_live}
+        if helpers:
+            tests |= {"networkpolicies": bool, "jobs": lambda job: "mpiflow.dev/task" in job["metadata"]["labels"]}
+        found = ((kind, item) for kind in tests for item in self._admin.objects(kind, self._run))
+        return [_title(kind, item) for kind, item in found if tests[kind](item)]
+
+    def _wait_until_none(self, find, complaint):
+        deadline = time.monotonic() + CLEAN_UP_SECONDS
+        while found := find():
+            assert time.monotonic() < deadline, f"{complaint}: {found}"
+            time.sleep(1.5)
+
+    def _weights(self, step):
+        return self._shard + f"{step}\n".encode()
+
+    def _save(self, step):
+        return {"weights": self._weights(step), "_SUCCESS": b""}
+
+    def _ledger(self):
+        file = self._folder / "ledger"
+        lines = file.read_text().splitlines() if file.exists() else ()
+        return [(word, int(step)) for word, step in map(str.split, lines)]
+
+    def _steps(self, word):
+        return [step for noted, step in self._ledger() if noted == word]
+
+
+def _title(kind, item):
+    return f"{kind}/{item['metadata']['name']}"
