@@ -1,5 +1,6 @@
 """The commands that start, show and end runs."""
 
+import gc
 import os
 import re
 import shlex
@@ -119,10 +120,14 @@ def _wait_or_detach(started: "Run", detach: bool, output: Format) -> None:
 
 def list_runs(local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
     """List runs, newest first: the cluster's, or with --local or no cluster, this machine's."""
-    from mpiflow.report.status import activity, age
+    gc.disable()  # Nothing here becomes garbage, and the search for it slows a long list.
+    try:
+        from mpiflow.report.status import activity, age
 
-    chosen = client(local, namespace) if local else _cluster(namespace) or client(True, None)
-    runs = chosen.list()
+        chosen = client(local, namespace) if local else _cluster(namespace) or client(True, None)
+        runs = chosen.list()
+    finally:
+        gc.enable()
     rows = [
         (s.run, s.phase, age(s.since), s.queue or "-", str(s.restarts), age(s.created), activity(s, 100)) for s in runs
     ]

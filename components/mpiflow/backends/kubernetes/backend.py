@@ -16,6 +16,7 @@ from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.backends.kubernetes.api.informer import Informer
 from mpiflow.backends.kubernetes.api.objects import NAMESPACE, TRAINING_RUN, Object
+from mpiflow.backends.kubernetes.api.read_ahead import read_ahead
 from mpiflow.backends.kubernetes.attempts import Attempts
 from mpiflow.backends.kubernetes.heartbeat import INSTALL, Heartbeat
 from mpiflow.backends.kubernetes.logs.attempt_log import Position
@@ -114,7 +115,7 @@ class KubernetesBackend:
     def records(self) -> list[Record]:
         found: list[Record] = []
         try:
-            for page in self._api.pages(TRAINING_RUN):
+            for page in read_ahead(self._api.pages(TRAINING_RUN)):
                 found += filter(None, map(self._readable, page["items"]))
         except ApiError as error:
             if error.status != 404:
