@@ -12,6 +12,7 @@ from cases import controller, latency, listing, quiet, start, submit  # noqa: E4
 from stand_in import NAME, stand_in_node  # noqa: E402
 from tables import machine  # noqa: E402
 
+from cluster.harness.host import announced  # noqa: E402
 from cluster.harness.spaces import Cluster  # noqa: E402
 
 # The last two leave thousands of runs in the API server.
@@ -50,7 +51,8 @@ def main():
     try:
         with stand_in_node(options.backlog):
             for name in options.cases or CASES:
-                CASES[name].measure(cluster, options)
+                with announced(f"\nThe case {name}"):
+                    CASES[name].measure(cluster, options)
     finally:
         cluster.close()
         cluster.kubectl("delete", "node", NAME, "--ignore-not-found")
