@@ -49,8 +49,9 @@ def on_the_cluster(space, job, into):
         return status.phase.final
 
     drive_until(training, over, "the end")
-    for item in space.get("configmaps", selector="mpiflow.dev/holds"):
-        save(into / "configmaps" / f"{item['metadata']['name']}.json", item)
+    for kind in ("trainingruns", "trainingrunlogs"):
+        for item in space.get(kind):
+            save(into / kind / f"{item['metadata']['name']}.json", item)
     for kind, task in tasks.items():
         save(into / "tasks" / f"{kind}.json", task)
     shutil.copytree(space.volume, into / "workspace", ignore=shutil.ignore_patterns("*.lock", ".staging"))

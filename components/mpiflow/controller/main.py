@@ -17,6 +17,7 @@ from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.controller.deletions import ForegroundDeletions
 from mpiflow.controller.dispatcher import Dispatcher
 from mpiflow.controller.election import Election
+from mpiflow.controller.migration_sweep import MigrationSweep
 from mpiflow.errors import BadInput
 
 STUCK_SECONDS = 180
@@ -37,6 +38,7 @@ def run(namespaces: Sequence[str], host: str, port: int, lease_seconds: int) -> 
     dispatcher = Dispatcher(api, namespaces, election, [deletions])
     duties = [partial(dispatcher.watch, scope) for scope in dispatcher.scopes]
     duties.append(partial(deletions.run, dispatcher.scopes))
+    duties.append(partial(MigrationSweep(api, dispatcher.scopes, election).run))
     threads = [threading.Thread(target=_once_elected, args=[election, duty], daemon=True) for duty in duties]
 
     def is_healthy() -> bool:

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from mpiflow.backends.base import Observation, TaskState
-from mpiflow.backends.kubernetes import events
+from mpiflow.backends.kubernetes import events, migration
 from mpiflow.backends.kubernetes.api import actions
 from mpiflow.backends.kubernetes.api.client import Api, Forbidden
 from mpiflow.backends.kubernetes.api.objects import (
@@ -32,7 +33,7 @@ from mpiflow.backends.kubernetes.training_runs import intake, store
 from mpiflow.backends.kubernetes.training_runs.status import is_settled, render_status, stored_record
 from mpiflow.backends.kubernetes.user_manifests.attempts import UserManifestAttempts
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
-from mpiflow.errors import BadInput, Conflict, Unavailable
+from mpiflow.errors import BadInput, Conflict, MpiflowError, Unavailable
 from mpiflow.job import MPIJob
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared
@@ -132,8 +133,10 @@ class KubernetesRunner:
             yield self._namespace.task(name, task, workspace, record, job, queue=queue, whole_claims=needs.whole_claims)
 
         prints_progress = task.kind != "upload" or bool(task.to)
+        patient = task.kind in ("stage", "restore", "collect") and record.cancel is None and not record.phase.final
         with _waiting_for_rights():
-            return self._of(record)[2].state(name, render, job.scheduling, with_progress=prints_progress)
+            tasks = self._of(record)[2]
+            return tasks.state(name, render, job.scheduling, with_progress=prints_progress, patient=patient)
 
     def drop_task(self, record: Record, name: str) -> bool:
         return self._of(record)[2].drop(name)
@@ -162,10 +165,24 @@ class KubernetesRunner:
         recheck = bool(stored and self.may_yet_be_accepted(stored))
         if stored and not recheck and item["status"].get("observedGeneration") == item["metadata"]["generation"]:
             return stored
-        record = intake.take_in(item, stored, self._prepare, datetime.now(UTC), recheck=recheck)
+        prepare: intake.Prepare = self._prepare
+        if not (stored and stored.accepted):
+            try:
+                old = migration.take_over(self._api, item, prepare)
+            except BadInput as error:
+                old, prepare = None, partial(_refuse, error)
+            if old:
+                return self._save_migrated(item, old)
+        record = intake.take_in(item, stored, prepare, datetime.now(UTC), recheck=recheck)
         waits = item["spec"].get("submission", 1) > record.submission
         seen = stored and (waits or item["status"].get("observedGeneration") == item["metadata"]["generation"])
         return record if seen and record == stored else self._write(item, record)
+
+    def _save_migrated(self, item: Object, old: Record) -> Record:
+        saved = self._write(item, intake.take_in(item, old, self._prepare, datetime.now(UTC)))
+        with suppress(MpiflowError):  # The sweep tries again.
+            migration.finish(self._api, saved)
+        return saved
 
     def _prepare(self, job: MPIJob) -> Prepared:
         if "preflight" not in self.item["spec"]:
@@ -192,6 +209,10 @@ class KubernetesRunner:
             attempts = kind(api, informers, namespace, record, memory=CONTROLLER_MEMORY)
             self._parts = informers, attempts, TaskJobs(api, informers, record.uid)
         return self._parts
+
+
+def _refuse(error: BadInput, _: MPIJob) -> Prepared:
+    raise error
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from mpiflow.backends.kubernetes.api.objects import (
     Object,
     condition,
     containers,
+    created,
     dig,
     has_ended,
     is_owned_by,
@@ -29,7 +30,7 @@ from mpiflow.backends.kubernetes.observe.informers import Informers
 from mpiflow.backends.kubernetes.observe.queue import observe_queue, suspended_since
 from mpiflow.backends.kubernetes.render.common import TASK_LABEL
 from mpiflow.backends.kubernetes.render.task_job import restore_uris
-from mpiflow.backends.kubernetes.site import uses_kueue
+from mpiflow.backends.kubernetes.site import SITE_CONFIG, uses_kueue
 from mpiflow.errors import BadInput
 from mpiflow.job.sections import Scheduling
 from mpiflow.job.units import format_duration
@@ -42,6 +43,8 @@ START_TIMEOUT = timedelta(minutes=5)
 """The minimum time that a task may go without progress, whatever its job's `start_timeout`."""
 QUEUE_TIMEOUT = timedelta(hours=1)
 """For a task that Kueue holds, unless its job has a `queue_timeout`."""
+NEW_HELPER_INTERVAL = timedelta(seconds=30)
+_HELPER_TOO_OLD = "Cannot read the task (version "
 _OUTSIDE_ITS_MOUNTS = re.compile(r"pvc://\S+ is not mounted here|/pvc/.* is a broken link")
 _WHOLE_CLAIMS = "mpiflow.dev/whole-claims"
 
@@ -66,7 +69,10 @@ class TaskJobs:
         self._progress: dict[str, tuple[float, str]] = {}
         self._needs: dict[str, TaskNeeds] = {}
 
-    def state(self, name: str, render: Render, scheduling: Scheduling, *, with_progress: bool = True) -> TaskState:
+    def state(
+        self, name: str, render: Render, scheduling: Scheduling, *, with_progress: bool = True, patient: bool = False
+    ) -> TaskState:
+        """A `patient` task outlasts a helper image that is too old for it, as in the middle of an upgrade."""
         job = self._job(name, fresh=False)
         if job is None:
             return self._start(name, render)
@@ -79,6 +85,8 @@ class TaskJobs:
         if result := _reported_result(pods):
             if _OUTSIDE_ITS_MOUNTS.search(result.error or "") and not _needs_of(job).whole_claims:
                 return self._recreate(job, render, _needs_of(job)._replace(whole_claims=True))
+            if patient and (result.error or "").startswith(_HELPER_TOO_OLD):
+                return self._await_new_helper(job)
             return TaskState(result)
         if over:
             return self._ended(job, pods)
@@ -124,6 +132,11 @@ class TaskJobs:
         self._needs[name_of(job)] = needs
         actions.delete_exactly(self._api, JOB, job)
         return self._start(name_of(job), render)
+
+    def _await_new_helper(self, job: Object) -> TaskState:
+        if self._api.now() - created(job) > NEW_HELPER_INTERVAL:
+            actions.delete_exactly(self._api, JOB, job)
+        return TaskState(detail=f"waiting for a helper_image in {SITE_CONFIG} that is as new as the controller")
 
     def _queued(self, job: Object, render: Render, scheduling: Scheduling) -> TaskState:
         """Kueue suspends a Job that names no queue if there is a LocalQueue `default`, or if it manages all Jobs."""

@@ -150,6 +150,10 @@ class Api:
     def replace(self, kind: Kind, body: Object, subresource: str = "", *, tries: int = TRIES) -> Object:
         return self._json("PUT", self.path(kind, body["metadata"]["name"], subresource), body, tries=tries)
 
+    def patch(self, kind: Kind, name: str, changes: Object) -> Object:
+        """A JSON merge patch."""
+        return self._json("PATCH", self.path(kind, name), changes)
+
     def delete(self, kind: Kind, name: str, **options: Any) -> bool:
         """False if not found. Propagates in the background: in the foreground, Trainer recreates the dependents."""
         body = {"propagationPolicy": "Background", **options}
@@ -212,7 +216,8 @@ class Api:
 
     def _send(self, method: str, path: str, body: Object | None, accept: str, stream_timeout: float | None) -> Any:
         client = self._connection.client()
-        headers = {**client.default_headers, "Accept": accept, "Content-Type": "application/json"}
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {**client.default_headers, "Accept": accept, "Content-Type": content_type}
         headers["User-Agent"] = "mpiflow"  # Also the field manager's name on what we write.
         for setting in client.configuration.auth_settings().values():
             if setting["value"]:
