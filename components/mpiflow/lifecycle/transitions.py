@@ -42,6 +42,8 @@ def apply_observation(record: Record, seen: Observation, now: datetime) -> Recor
 
     if seen.state == "queued" and not attempt.started and any(fact.reason == WAITING_FOR_GANG for fact in seen.facts):
         record = record.with_attempt(admitted=None)  # Until its pods exist, a queued gang looks like a starting one.
+    elif seen.state == "queued" and not attempt.started and not seen.facts:
+        record = record.with_attempt(admitted=None)  # Trainer may report the first suspension after the admission.
     elif seen.state == "queued" and attempt.admitted:
         record = record.with_attempt(
             admitted=None, started=None, seconds_run=attempt.seconds(now), preemptions=attempt.preemptions + 1

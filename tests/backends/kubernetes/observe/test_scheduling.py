@@ -104,6 +104,16 @@ def test_a_gang_that_waits_its_turn_is_queued_and_only_its_queue_timeout_ends_th
     assert endings(impatient) == ["queue-timeout"]
 
 
+@pytest.mark.parametrize(("workload", "preemptions"), [("Admitted", 0), ("Evicted", 1)])
+def test_a_suspension_that_trainer_reports_after_the_admission_is_no_preemption(workload, preemptions):
+    owner = thing("job", spec={"suspend": False}, status=conditions("Suspended", 1))
+    observation = seen(trainjob=owner, workloads=[thing("w", status=conditions(workload, 2, reason=workload))])
+
+    record = apply_observation(admitted(), observation, NOW)
+
+    assert (record.phase, record.attempt.preemptions) == (Phase.QUEUED, preemptions)
+
+
 def test_a_gang_that_fits_no_node_is_not_waiting_its_turn():
     assert endings(apply_observation(admitted(VOLCANO), seen(VOLCANO, pods=[unplaced(MISFIT)]), NOW)) == [
         "start-timeout"
