@@ -72,12 +72,12 @@ KINDS = {
     "api-429": (26, _API_MOMENTS),
     "api-5xx": (34, _API_MOMENTS),
     "api-hang": (6, [*USUAL_WRITES, *["read"] * 10]),
-    "api-lost-reply": (46, USUAL_WRITES),
+    "api-lost-reply": (51, USUAL_WRITES),
     "restart-api-server": (3, USUAL_WRITES),
     "restart-trainer": (4, list(BEFORE_TRAINING)),
-    "delete-worker-pod": (25, ["training"]),
-    "kill-rank": (25, ["training"]),
-    "kill-stager-pod": (8, ["training"]),
+    "delete-worker-pod": (24, ["training"]),
+    "kill-rank": (24, ["training"]),
+    "kill-stager-pod": (5, ["training"]),
     "kill-uploader-pod": (18, ["training"]),
     "kill-collector-pod": (12, ["collecting"]),
     "kill-webhook-pod": (12, ["collecting"]),
@@ -114,11 +114,13 @@ def deal(weights, total, chance):
 
 
 def choose_hand(pile, lanes):
-    """The faults for one run. A small pile is spread over the lanes, since each restart waits longer than the last."""
-    size, restarts = (13, 2) if len(pile) > 10 * lanes else (9, 1)
+    """The faults for one run. A small pile is spread over the lanes, so that it is done sooner."""
+    size = 16 if len(pile) > 10 * lanes else 9
+    restarts = 2 if sum(fault.kind in RESTARTING for fault in pile) > lanes else 1
     hand = []
     needs = {"save-restart": RESTARTING} | dict.fromkeys(ON_A_CANCEL, frozenset({"cancel"}))
-    for fault in sorted(pile, key=lambda fault: fault.moment not in needs):
+    hardest_first = sorted(pile[1:], key=lambda fault: (fault.moment not in needs, fault.kind not in RESTARTING))
+    for fault in pile[:1] + hardest_first:
         # What brings its moment about, unless the hand has that.
         kinds = needs.get(fault.moment, ())
         causes = [[]] if not kinds or any(held.kind in kinds for held in hand) else _causes(pile, kinds)

@@ -33,7 +33,7 @@ def kill_task(run, kinds, seconds=0):
 
 def _having(*texts):
     for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace")
-            if all(text in words for text in texts):
+        with suppress(psutil.Error, OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            words = file.read(1 << 16)
+            if all(text.encode() in words for text in texts):
                 yield psutil.Process(pid)

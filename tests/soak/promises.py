@@ -64,7 +64,7 @@ class Promises:
         verified_inputs(self._workspace, [self._dataset])
         self._check_resumes()
         finished = self._steps("finished")
-        steps = range(1, 100)
+        steps = range(1, len(self._steps("finishing")) + 4)  # The ranks go on saving meanwhile.
         meant = {f"step-{step}": self._save(step) for step in steps} | {"model": {"weights": self._weights("model")}}
         published = self._results.verified(meant)
         if not self._keep:
@@ -86,6 +86,7 @@ class Promises:
         restarts = [kind for kind in struck if kind in RESTARTING]
         causes = [attempt.diagnosis and attempt.diagnosis.summary for attempt in record.attempts]
         assert (len(record.attempts), record.restarts) == (1 + len(restarts), len(restarts)), f"{restarts}: {causes}"
+        assert not any(attempt.preemptions for attempt in record.attempts), "It counts a preemption, and had none."
         starts = 1 + len(restarts) - restarts.count("kill-stager-pod")
         for rank in (0, 1):
             seen = len(self._steps(f"start-{rank}"))

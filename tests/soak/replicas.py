@@ -13,7 +13,7 @@ from support.api_proxy import ApiProxy
 from support.cluster_runs import PATIENCE
 from support.waiting import until
 
-LEASE_SECONDS = 2
+LEASE_SECONDS = 3
 
 
 class _Replica:

@@ -195,7 +195,7 @@ class RunTrial:
         kinds, seconds = _TASKS[fault.kind], self.chance.uniform(0, 0.2)
 
         def hunt():
-            while not (self.over.wait(0.05) or too_late() or fault in self.struck):
+            while not (self.over.wait(0.1) or too_late() or fault in self.struck):
                 self._note(fault, processes.kill_task(self.id, kinds, seconds))
 
         return self._in_background(hunt, is_hunt=True)
@@ -235,7 +235,7 @@ class RunTrial:
         deadline = time.monotonic() + PATIENCE
         while not (value := condition()):
             assert time.monotonic() < deadline, f"{self.id} is stuck, waiting for {what}."
-            if self.failed.wait(0.5):
+            if self.failed.wait(1):
                 raise Abandoned
             if self.checked != len(self._struck()):
                 self._check()

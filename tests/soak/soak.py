@@ -27,7 +27,7 @@ from support.waiting import until
 
 FAULTS = int(os.environ.get("MPIFLOW_SOAK_FAULTS") or 0)
 SEED = os.environ.get("MPIFLOW_SOAK_SEED") or "1"
-RUNS_AT_ONCE = 5
+RUNS_AT_ONCE = 6
 MISSES = 4
 """A fault whose moment never comes is dealt again, this often."""
 WEIGHTS = {kind: weight for kind, (weight, _) in faults.KINDS.items()} | transfers.WEIGHTS
