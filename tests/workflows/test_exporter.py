@@ -8,10 +8,10 @@ from prometheus_client import CollectorRegistry
 
 from mpiflow import Client, MPIJob, Phase
 from mpiflow.errors import Unavailable
-from mpiflow.model.record import Attempt, Change, Record
+from mpiflow.model.record import Attempt, Change, EarlierAttempts, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.status import Diagnosis
-from mpiflow.workflows.exporter import Exporter
+from mpiflow.workflows.exporter import KEEP_TOTALS, Exporter, Tally
 from support.local_runs import mpiflow
 from support.user_manifests import train_job
 
@@ -94,6 +94,33 @@ def test_a_run_that_is_submitted_again_ends_twice_and_has_not_restarted(backend,
     assert value("run_duration_seconds_sum", phase="Succeeded") == 30
     assert (value("restarts_total"), value("preemptions_total")) == (1, 2)
     assert value("gpu_seconds_total") == 8 * (60 + 70 + 15)
+
+
+@pytest.mark.parametrize("seen_before", [False, True])
+def test_attempts_that_a_record_has_no_room_for_count_once(backend, value, seen_before):
+    stored = backend.create(RESTARTED, Request())
+    if seen_before:
+        assert value("gpu_seconds_total") == 8 * (60 + 70)
+
+    unseen, last = attempt(3, 1000, 1010, 1020, "node-lost", preemptions=2), attempt(4, 1030, 1040, 1045)
+    earlier = EarlierAttempts().plus([*stored.attempts, unseen])
+    backend.save(stored.changed(attempts=(last,), earlier_attempts=earlier).in_phase(Phase.SUCCEEDED, at(1050)))
+
+    assert value("gpu_seconds_total") == 8 * (60 + 70 + 10 + 5)
+    assert (value("failures_total", kind="node-lost"), value("preemptions_total")) == (2, 2)
+
+
+def test_a_queues_series_go_a_day_after_its_last_run():
+    tally, now = Tally(), datetime.now(UTC)
+    tally.update("ml", "uid", RESTARTED)
+
+    def has_series(days):
+        families = tally.metrics({"ml": True}, now + days * KEEP_TOTALS)
+        return any("queue" in sample.labels for family in families for sample in family.samples)
+
+    assert has_series(5)
+    tally.forget("ml", "uid")
+    assert (has_series(5.9), has_series(6.1), tally.namespaces()) == (True, False, [])
 
 
 def test_a_failed_read_is_down_and_not_zero_and_counts_nothing_twice(backend, value, errors, monkeypatch):

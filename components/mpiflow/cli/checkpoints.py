@@ -121,7 +121,6 @@ def prune(
 
     from mpiflow.job.units import parse_duration
     from mpiflow.workflows import pruning
-    from mpiflow_initializers.progress import size_text
 
     try:
         age = parse_duration(older_than)
@@ -137,12 +136,6 @@ def prune(
         note(line)
     for run in done.runs:
         note(f"Expired: {run}")
-    counts = {
-        "expired run": max(len(done.runs), done.run_folders),
-        "checkpoint": done.checkpoints,
-        "input": done.inputs,
-    }
-    what = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
-    show(output, asdict(done), f"{'Would remove' if dry_run else 'Removed'} {what}: {size_text(done.bytes)}.")
+    show(output, asdict(done), f"{'Would remove' if dry_run else 'Removed'} {done.summary()}.")
     if done.failed:
         raise MpiflowError("\n".join(done.failed))

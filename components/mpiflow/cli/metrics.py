@@ -22,14 +22,16 @@ def metrics(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")] = 9464,
     once: Annotated[bool, typer.Option("--once", help="Print the metrics and exit.")] = False,
 ) -> None:
-    """Serve Prometheus metrics about runs, by namespace and queue. It is read-only."""
+    """Serve Prometheus metrics about runs, by namespace and queue. It is read-only.
+
+    A cluster's controller serves the same for all its namespaces. Scrape only one of the two.
+    """
     import prometheus_client as prometheus
 
     from mpiflow.workflows.exporter import Exporter
 
     chosen = [client(local, namespace) for namespace in namespaces or ()] or [client(local, None)]
     clients = {getattr(each.backend, "namespace", "local"): each for each in chosen}
-    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = prometheus.CollectorRegistry()
     if once:
         errors: list[str] = []

@@ -13,6 +13,7 @@ from mpiflow.backends.kubernetes.heartbeat import EVERYWHERE
 from mpiflow.backends.kubernetes.runner import Namespace
 from mpiflow.backends.kubernetes.training_runs.status import is_settled
 from mpiflow.controller.election import Election
+from mpiflow.controller.metrics import WORKERS
 from mpiflow.controller.worker import Worker
 from mpiflow.errors import MpiflowError
 from mpiflow_initializers.retries import Backoff
@@ -37,10 +38,15 @@ class Dispatcher:
         self._lock = threading.Lock()
         self._namespaces: dict[str, Namespace] = {}
         self._workers: dict[str, Worker] = {}
+        self._watches = {scope: Watch(api.in_namespace(scope), TRAINING_RUN) for scope in self.scopes}
 
     def served(self) -> Iterator[str]:
         """The scopes whose runs the API server lets us list, as the Lease names them."""
         return (scope or EVERYWHERE for scope in self.scopes if scope not in self._refused)
+
+    def watching(self) -> dict[str, bool]:
+        """Whether each scope's changes are arriving."""
+        return {scope: watch.covers(watch.since) for scope, watch in self._watches.items()}
 
     def namespace(self, name: str) -> Namespace:
         if name not in self._namespaces:
@@ -50,7 +56,7 @@ class Dispatcher:
     def watch(self, scope: str) -> None:
         """Never returns."""
         api, backoff, listed = self._api.in_namespace(scope), Backoff(0.5, 10), -1
-        watch = Watch(api, TRAINING_RUN)
+        watch = self._watches[scope]
         watch.subscribers.add(self._on_event)
         while True:
             try:
@@ -100,7 +106,8 @@ class Dispatcher:
 
     def _work(self, worker: Worker) -> None:
         while True:
-            worker.drive()
+            with WORKERS.track_inprogress():
+                worker.drive()
             with self._lock:  # A request may have come just as the run settled.
                 if worker.gone or is_settled(worker.runner.item):
                     del self._workers[uid_of(worker.runner.item)]

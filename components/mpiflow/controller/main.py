@@ -17,7 +17,10 @@ from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.controller.deletions import ForegroundDeletions
 from mpiflow.controller.dispatcher import Dispatcher
 from mpiflow.controller.election import Election
+from mpiflow.controller.housekeeping import Housekeeping
+from mpiflow.controller.metrics import new_registry
 from mpiflow.controller.migration_sweep import MigrationSweep
+from mpiflow.controller.run_metrics import RunMetrics
 from mpiflow.errors import BadInput
 
 STUCK_SECONDS = 180
@@ -33,9 +36,12 @@ def run(namespaces: Sequence[str], host: str, port: int, lease_seconds: int) -> 
     api = Api(connect())
     # A container that restarts has its pod's name again, and so need not wait for its own Lease to expire.
     election = Election(api, os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}", lease_seconds)
-    registry = prometheus.CollectorRegistry()
     deletions = ForegroundDeletions(api)
-    dispatcher = Dispatcher(api, namespaces, election, [deletions])
+    run_metrics = RunMetrics(lambda: dispatcher.watching() if election.leading else {})
+    housekeeping = Housekeeping(api, lambda: election.leading)
+    dispatcher: Dispatcher = Dispatcher(api, namespaces, election, [deletions, run_metrics, housekeeping])
+    registry = new_registry(lambda: election.leading)
+    registry.register(run_metrics)
     duties = [partial(dispatcher.watch, scope) for scope in dispatcher.scopes]
     duties.append(partial(deletions.run, dispatcher.scopes))
     duties.append(partial(MigrationSweep(api, dispatcher.scopes, election).run))

@@ -10,6 +10,7 @@ from mpiflow.backends.kubernetes.api.objects import Object, name_of
 from mpiflow.backends.kubernetes.runner import KubernetesRunner, Namespace
 from mpiflow.backends.kubernetes.training_runs.status import is_settled
 from mpiflow.controller.election import Election
+from mpiflow.controller.metrics import RECONCILE_ERRORS, RECONCILE_SECONDS
 from mpiflow.errors import Conflict, MpiflowError, RunNotFound
 from mpiflow.lifecycle.reconcile import Reconciler, now
 from mpiflow.model.record import MAX_MESSAGE, Record
@@ -56,13 +57,15 @@ class Worker:
     def _step(self) -> float:
         """The seconds until the next step, unless something changes."""
         try:
-            pause = self._reconcile()
+            with RECONCILE_SECONDS.time():
+                pause = self._reconcile()
         except Conflict:
             return 0
         except RunNotFound:
             self.gone = True
             return 0
         except Exception as error:
+            RECONCILE_ERRORS.inc()
             self._report(error)
             return self._backoff.delay()
         self._backoff.reset()

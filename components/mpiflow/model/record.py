@@ -208,6 +208,8 @@ class Record(Stored, frozen=True):
     """The backend's identity for the stored record, which a run made again under the same name does not share."""
     stored_until: datetime | None = Field(default=None, exclude=True)
     """The time of the last change of phase when it was loaded, so that a backend can emit Events for later ones."""
+    permanent: bool = Field(default=False, exclude=True)
+    """True for a hand-written TrainingRun, which pruning never deletes."""
     provisional: bool = Field(default=False, exclude=True)
     """True in a client's preview of a submission that the controller has yet to see."""
 

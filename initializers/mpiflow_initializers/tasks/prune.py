@@ -26,7 +26,9 @@ from mpiflow_initializers.tasks.spec import Task
 
 DAY = 24 * 3600
 
-RUN_NAME = re.compile(r"[a-z][a-z0-9-]*-[a-z2-7]{8}\b")
+HASHED_NAME = re.compile(r"[a-z][a-z0-9-]*-[a-z2-7]{8}\b")
+"""How a client names a run. A hand-written TrainingRun may have any name."""
+_INCARNATION = re.compile(r"\d{8}T\d{6}\.\d{6}")
 _INPUT_NAME = re.compile(r"sha256-[0-9a-f]{64}")
 _MAX_NOTES = 8
 _NOTE_BYTES = 220
@@ -108,9 +110,8 @@ class _Pruner:
                 self._remove(volume.folder / path, "checkpoints")
 
     def _is_orphaned(self, folder: Path) -> bool:
-        """The folder of a run whose record was deleted. A workspace may hold other people's folders too."""
-        ours = RUN_NAME.fullmatch(folder.name) and any((folder / name).is_dir() for name in ("attempts", "inputs"))
-        if not (ours and self._request.shared_too):
+        """The folder of a run whose record was deleted."""
+        if not (self._request.shared_too and _is_a_runs(folder)):
             return False
         idle = min(_idle_seconds(path) for path in _children(folder) if path.name != "state")  # Our own lock is there.
         return idle > max(self._request.older_than, DAY)
@@ -157,6 +158,15 @@ class _Pruner:
                 continue
             except OSError as error:
                 self._notes.append(f"Cannot delete all of {path}: {files.explain(error)}")
+
+
+def _is_a_runs(folder: Path) -> bool:
+    """A workspace may hold other people's folders too, so the name or the content must be such as only we make."""
+    attempts, inputs = folder / "attempts", folder / "inputs"
+    if HASHED_NAME.fullmatch(folder.name):
+        return attempts.is_dir() or inputs.is_dir()
+    launched = any(_INCARNATION.fullmatch(path.name) for path in _children(attempts))
+    return launched or any(_INPUT_NAME.fullmatch(mark.name) and mark.is_file() for mark in _children(inputs))
 
 
 def _shorten(note: str) -> str:

@@ -9,6 +9,10 @@ components:
 images:
   - {name: mpiflow-initializer, newName: registry.example/mpiflow-initializer}
 patches:
+  # The controller prunes once a day, as `mpiflow prune --older-than 14d` does. Without this key it never prunes.
+  - target: {kind: ConfigMap, name: mpiflow-config}
+    patch: |
+      - {op: add, path: /data/prune_after, value: 14d}
   - target: {kind: RoleBinding, name: mpiflow-users}
     patch: |
       - {op: replace, path: /subjects/0/name, value: vision-team}

@@ -3,9 +3,9 @@ kind: ServiceMonitor
 metadata:
   name: mpiflow
 spec:
-  namespaceSelector: {any: true}
+  namespaceSelector: {matchNames: [mpiflow-system]}
   selector:
     matchLabels: {app.kubernetes.io/name: mpiflow-metrics}
   endpoints:
-    # `namespace` and `pod` must stay the run's, and not become the exporter's.
-    - {port: metrics, honorLabels: true, interval: 60s, scrapeTimeout: 50s}
+    # `namespace` and `pod` must stay the run's, and not become the controller's.
+    - {port: metrics, honorLabels: true, interval: 30s, scrapeTimeout: 25s}

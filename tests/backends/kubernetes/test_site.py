@@ -73,6 +73,7 @@ def test_a_job_that_cannot_run_here_is_refused_before_anything_starts(config, fi
         ({"rdma": "{network: ib}"}, "rdma.network is not a setting. Did you mean networks"),
         ({"rdma": "{resource: ["}, "rdma: This is not YAML"),
         ({"keep_pods": "soon"}, "keep_pods: 'soon' is not a duration"),
+        ({"prune_after": "14"}, "prune_after: 14 has no unit. Write it like 14d"),
         ({"run_as_user": "0"}, "run_as_user: "),
         ({"mirrors": "mirrors: 3"}, "mirrors: "),
     ],

@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -169,17 +168,21 @@ def test_prune_removes_the_folder_of_a_forgotten_run_only_once_it_is_long_unchan
     runs = tmp_path / "volume" / "runs"
     for name in (
         "old-aaaaaaaa/attempts/first/1/resume",
-        "new-aaaaaaaa/attempts/first/1/resume",
+        "by-hand/attempts/20260301T030000.000000/1/resume",
+        f"only-staged/inputs/sha256-{'0' * 64}",
         "tensorboard/events",
+        "experiment/inputs/table.csv",
+        "experiment/attempts/1/notes.txt",
     ):
         write(runs / name)
     long_ago = time.time() - 2 * 24 * 3600
-    for path in (*Path(runs, "old-aaaaaaaa").rglob("*"), *Path(runs, "tensorboard").rglob("*")):
+    for path in runs.rglob("*"):
         os.utime(path, (long_ago, long_ago))
+    write(runs / "new-aaaaaaaa/attempts/first/1/resume")
 
     mpiflow("prune", "--local", "--workspace", "volume", "--older-than", "0")
 
-    assert sorted(os.listdir(runs)) == ["new-aaaaaaaa", "tensorboard"]
+    assert sorted(os.listdir(runs)) == ["experiment", "new-aaaaaaaa", "tensorboard"]
 
 
 def test_prune_leaves_a_run_that_was_started_again_after_the_records_were_read(tmp_path):

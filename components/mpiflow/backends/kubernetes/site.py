@@ -37,6 +37,13 @@ def _checked_mirrors(text: str) -> str:
     return text
 
 
+def _with_unit(text: object) -> object:
+    """A bare number is seconds, and someone who meant days would lose every ended run."""
+    if isinstance(text, str) and (number := text.strip()).replace(".", "").isdecimal() and number.strip("0."):
+        raise ValueError(f"{number} has no unit. Write it like {number}d or {number}h.")
+    return text
+
+
 _YAML = BeforeValidator(_from_yaml)
 
 
@@ -59,6 +66,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     launcher_timeout: v.Limit = timedelta(minutes=30)
     keep_pods: v.Duration = timedelta(days=1)
     keep_records: v.Duration = timedelta(days=30)
+    prune_after: Annotated[v.Duration, BeforeValidator(_with_unit)] | None = None
 
     @classmethod
     def from_config(cls, data: Mapping[str, str]) -> Self:

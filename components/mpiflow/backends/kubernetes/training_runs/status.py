@@ -23,7 +23,12 @@ def stored_record(item: Object) -> Record | None:
 
 
 def with_identity(record: Record, item: Object) -> Record:
-    return record.changed(revision=item["metadata"]["resourceVersion"], uid=uid_of(item))
+    return record.changed(revision=item["metadata"]["resourceVersion"], uid=uid_of(item), permanent=is_permanent(item))
+
+
+def is_permanent(item: Object) -> bool:
+    """A run with no key is never deleted automatically: a GitOps tool would make it again, and so train it again."""
+    return not dig(item, "spec", "key")
 
 
 def is_settled(item: Object) -> bool:
