@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from mpiflow.launch.events import parse_event
 from mpiflow.model.status import LogLine
-from mpiflow_initializers.metric_lines import parse_metrics as parse_metrics
+from mpiflow_initializers.metric_lines import parse_metrics
 
 MAX_METRICS = 100
 

@@ -80,7 +80,8 @@ class Tail:
         self._last_wanted = time.monotonic()
         if self._closed.is_set() or (self._thread and self._thread.is_alive()):
             return
-        self._catch_up()
+        if not (self._paced and self._last):  # A new controller's backlog must not hold up the run's reconcile.
+            self._catch_up()
         self._thread = threading.Thread(target=self._follow, name="mpiflow-log", daemon=True)
         self._thread.start()
 
