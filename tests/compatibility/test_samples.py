@@ -2,19 +2,26 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from mpiflow import Client, MPIJob
+from mpiflow.backends.kubernetes import migration
 from mpiflow.backends.kubernetes.logs import saved_log
-from mpiflow.model.record import Record
+from mpiflow.backends.kubernetes.training_runs import intake
+from mpiflow.backends.kubernetes.training_runs.status import is_settled, render_status
 from mpiflow_initializers.__main__ import parse_task
 from mpiflow_initializers.checkpoints.journal import Journal
 from mpiflow_initializers.models.pointer import Pointer
 from support.local_runs import mpiflow_json
 
 RELEASES = sorted(Path(__file__).with_name("samples").iterdir())
+TRAINING_RUNS = [
+    Path(__file__).parents[1] / "backends/kubernetes/samples/training-run-v1alpha1.json",
+    *(path for release in RELEASES for path in release.glob("trainingruns/*.json")),
+]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -41,13 +48,24 @@ def test_a_job_file(samples):
     assert (job.workers, job.env, job.checkpoints.keep, job.dataset.include) == (2, {"EPOCHS": "2"}, 3, ("*.txt",))
 
 
-def test_a_record_and_a_log_in_the_cluster(samples):
-    [run] = (folder.name for folder in samples.glob("store/*"))
-    record, log = (json.loads((samples / f"configmaps/{run}{end}.json").read_text()) for end in ("", "-2-log"))
+@pytest.mark.parametrize("path", TRAINING_RUNS, ids=lambda path: path.stem)
+def test_a_training_run(path):
+    item = json.loads(path.read_text())
 
-    assert_holds(
-        Record.parse(record["data"]["record"], run, "").model_dump(mode="json"), json.loads(record["data"]["record"])
-    )
+    record = intake.preview(item, datetime.now(UTC))
+
+    assert_holds(record.model_dump(mode="json"), json.loads(item["status"]["record"]))
+    assert MPIJob.from_dict(item["spec"]["job"]) == record.job
+    assert is_settled(item)
+    summary = {key: value for key, value in item["status"].items() if key != "record"}
+    assert_holds(render_status(item, record, datetime.now(UTC), settled=True), summary)
+
+
+def test_a_record_and_a_log_as_config_maps():
+    folder = Path(__file__).with_name("samples") / "0.1.0/configmaps"
+    record, log = (json.loads((folder / f"sample-kbet5dp3{end}.json").read_text()) for end in ("", "-2-log"))
+
+    assert_holds(migration.parse(record).model_dump(mode="json"), json.loads(record["data"]["record"]))
     [start] = saved_log.decode(log["binaryData"]["log.json.gz"], 2).starts.values()
     assert (0, "weights 2") in [(rank, text) for block in start.blocks for _, rank, text in block.rows()]
 
