@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from importlib.metadata import version
 
@@ -19,8 +20,11 @@ FIRST_RUN = "guides/first-run"
 
 
 def copy_the_kit(cluster, folder):
-    """As `make images` leaves it, naming the images under test."""
+    """As `make images` leaves it, naming the images under test. Applying it does not scale the shared controller."""
     shutil.copytree(REPOSITORY / "runtimes", folder)
+    deployment = folder / "controller/deployment.yaml"
+    replicas = cluster.controller.kubectl("get", "deployment/mpiflow-controller", "-ojsonpath={.spec.replicas}")
+    deployment.write_text(re.sub(r"replicas: \d+", f"replicas: {replicas}", deployment.read_text()))
     images = RUNTIME_IMAGES | {"mpiflow-initializer": "initializer", "mpiflow-kfp": "kfp"}
     for path in folder.rglob("*.yaml"):
         for name, image in images.items():

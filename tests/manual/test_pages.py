@@ -13,7 +13,7 @@ from mpiflow.backends.kubernetes.site import Site
 from mpiflow_initializers.mirrors.config import Mirrors
 
 ON_THE_CLUSTER = ("patches", "spec")
-"""An overlay and a TrainJob, which tests/cluster/test_manual.py gives to kubectl."""
+"""An overlay, a TrainJob and a TrainingRun, which tests/cluster/test_manual.py gives to kubectl."""
 
 
 def prose(path):
@@ -57,6 +57,23 @@ def test_yaml_is_a_valid_job_or_site_or_mirrors_file(text):
     elif not data.keys() & set(ON_THE_CLUSTER):
         required = "" if "name" in data else "name: sample\ncommand: train\n"
         assert MPIJob.from_text(required + text).to_dict().keys() >= data.keys()
+
+
+def test_the_sample_training_run_is_the_shipped_one_and_its_job_is_valid():
+    [sample] = map(yaml.safe_load, blocks("training-runs", "yaml"))
+
+    assert sample == yaml.safe_load((REPOSITORY / "runtimes/examples/trainingrun.yaml").read_text())
+    assert MPIJob.from_dict(sample["spec"]["job"]).workers == 2
+
+
+def test_every_error_code_is_listed():
+    sources = [path for folder in ("components", "initializers") for path in (REPOSITORY / folder).rglob("*.py")]
+    codes = {
+        code for path in sources for code in re.findall(r'^    code\b.* = "(.+)"$', path.read_text(), re.MULTILINE)
+    }
+
+    assert "invalid-job" in codes
+    assert {code for code in codes if f"`{code}`" not in prose(PAGES["python"])} == set()
 
 
 def test_every_target_of_make_exists():

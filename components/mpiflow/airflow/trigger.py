@@ -34,7 +34,7 @@ def load_cursor(stored: object, try_id: str) -> str:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MPIJobTrigger(BaseTrigger):
-    """Drives a run to its end, copying its output to the task's log.
+    """Follows a run to its end, copying its output to the task's log.
 
     :param connection: `MPIFlowHook.arguments()`.
     :param mpi_run: The run's name.

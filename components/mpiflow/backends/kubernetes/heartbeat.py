@@ -65,7 +65,7 @@ class Heartbeat:
         if not self._is_served():
             return (
                 f"mpiflow's controller does not serve the namespace {self._namespace}. Choose another with -n, or ask "
-                "an admin to add it to the controller's namespaces; docs/cluster.md has the steps."
+                "an admin to add it to the controller's namespaces; docs/controller.md has the steps."
             )
         return None
 
