@@ -1,7 +1,10 @@
 """What clients say, and what still holds, while no controller is alive."""
 
+from functools import partial
+
 import pytest
 
+from cluster.harness.ranks import once_trainer_sees_the_runtime
 from mpiflow import NoController, Phase
 from support.cluster_runs import (
     FOR_EVER,
@@ -34,7 +37,7 @@ def test_clients_say_so_the_timeout_holds_and_all_goes_on_once_it_is_back(cluste
             assert NOT_RUNNING in (said := mpiflow(bare, "doctor", file, code=1).stdout)
             assert "kubectl apply -k runtimes" in said
             assert NOT_RUNNING in mpiflow(bare, "run", file, code=1).stderr
-            assert len(bare.get("trainingruns")) == 3
+            assert len([status for status in bare.viewer().list() if status.name == "idle"]) == 2
             assert any(NOT_RUNNING in line for line in waiter.stdout)
             assert NOT_RUNNING in bare.viewer().get(timed.id).status().warnings[-1]
             with pytest.raises(NoController, match="will be cancelled once a controller is alive"):
@@ -50,3 +53,23 @@ def test_clients_say_so_the_timeout_holds_and_all_goes_on_once_it_is_back(cluste
     assert "was cancelled" in waiter.communicate(timeout=PATIENCE)[0]
     assert failure_of(timed).kind == "timeout"
     assert [change.phase for change in timed.record().history[-2:]] == [Phase.RUNNING, Phase.FAILED]
+
+
+def test_a_trainjob_that_a_deposed_leader_made_after_a_cancel_is_removed(cluster, bare):
+    job = shell_job(bare, "overtaken", "true", scheduling=NO_NODE | {"start_timeout": "1h"})
+    run, live = bare.client().submit(job), bare.client().submit(job)
+    until(lambda: pods_of(bare, run) and pods_of(bare, live), "their pods")
+    made = [bare.get(kind, f"{run.id}-1") for kind in ("trainingruntime", "trainjob")]
+    made[1]["spec"] = {key: made[1]["spec"][key] for key in ("runtimeRef", "trainer")}
+    run.cancel()
+    until(lambda: not bare.get("trainingruntimes", selector=f"mpiflow.dev/run={run.id}"), "the runtime to go")
+
+    with cluster.controller.stopped():
+        for item in made:
+            metadata = {key: item["metadata"][key] for key in ("name", "labels", "ownerReferences")}
+            once_trainer_sees_the_runtime(partial(bare.apply, item | {"metadata": metadata}))
+        until(lambda: pods_of(bare, run), "the stray pods")
+
+    until(lambda: not pods_of(bare, run), "them to go", PATIENCE)
+    assert pods_of(bare, live)
+    live.delete()

@@ -14,6 +14,7 @@ import prometheus_client as prometheus
 
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.connection import connect
+from mpiflow.controller import strays
 from mpiflow.controller.deletions import ForegroundDeletions
 from mpiflow.controller.dispatcher import Dispatcher
 from mpiflow.controller.election import Election
@@ -44,6 +45,7 @@ def run(namespaces: Sequence[str], host: str, port: int, lease_seconds: int) -> 
     registry.register(run_metrics)
     duties = [partial(dispatcher.watch, scope) for scope in dispatcher.scopes]
     duties.append(partial(deletions.run, dispatcher.scopes))
+    duties.append(partial(strays.sweep, api, dispatcher.scopes))
     duties.append(partial(MigrationSweep(api, dispatcher.scopes, election).run))
     threads = [threading.Thread(target=_once_elected, args=[election, duty], daemon=True) for duty in duties]
 
