@@ -12,6 +12,7 @@ from mpiflow.backends.kubernetes import migration
 from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.backends.kubernetes.training_runs.spec import render_run
+from mpiflow.controller.migration_sweep import BATCH
 from mpiflow.lifecycle import completion, submission, tasks, transitions
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Request
@@ -224,7 +225,7 @@ def test_a_live_run_goes_on_though_the_controller_is_killed_as_it_migrates(clust
     }
     run = space.viewer().get(space.client().submit(shell_job(space, "live", TRAINS_UNTIL_TOLD, workers=2, **places)).id)
     drive_until_printed(run, "started", 2)
-    finished = [sample_record(id=f"finished-{number}") for number in range(48)]
+    finished = [sample_record(id=f"finished-{number}") for number in range(2 * BATCH)]
 
     def uids():
         return {item["metadata"]["uid"] for item in space.get(OWNED, selector=f"mpiflow.dev/run={run.id}")}
@@ -238,8 +239,13 @@ def test_a_live_run_goes_on_though_the_controller_is_killed_as_it_migrates(clust
                 space.kubectl("patch", item["kind"], item["metadata"]["name"], "--type=merge", f"--patch={owners}")
         space.kubectl("delete", "trun", run.id)
         store_with_logs(space, *finished)
-    until(lambda: space.get("trun"), "the migration to begin")
+        # Each finished run has two logs, so this holds their migration halfway.
+        space.kubectl("create", "quota", "halfway", "--hard=count/trainingrunlogs.mpiflow.dev=1")
+        until(lambda: space.get("quota", "halfway")["status"], "the quota to apply")
+    until(lambda: len(space.get("trun")) > BATCH, "the live run and the first batch")
     cluster.controller.kill()
+    assert len(space.get("trun")) == 1 + BATCH
+    space.kubectl("delete", "quota", "halfway")
     cluster.controller.wait()
     until(lambda: not space.get("cm", selector="mpiflow.dev/holds"), "the migration to end", PATIENCE)
 
