@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from mpiflow import Phase
-from support.cluster_runs import PATIENCE, demo_job, drive_until, drive_until_printed, pods_of, shell_job, success_of
+from support.cluster_runs import (
+    NO_NODE,
+    PATIENCE,
+    demo_job,
+    drive_until,
+    drive_until_printed,
+    pods_of,
+    shell_job,
+    success_of,
+)
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
@@ -114,7 +123,7 @@ def test_a_cancelled_training_goes_on_from_the_store_when_its_volume_is_empty(sp
 
 @pytest.mark.thorough
 @side_by_side
-def test_a_save_that_a_preemption_tears_comes_back_from_the_store_with_no_client(space):
+def test_a_save_that_a_preemption_tears_comes_back_from_the_store(cluster):
     """The store is then made to fail, which the status shows."""
     script = """
         cd "$MPIFLOW_CHECKPOINTS"
@@ -122,18 +131,20 @@ def test_a_save_that_a_preemption_tears_comes_back_from_the_store_with_no_client
         trap ': > last.pt; exit 143' TERM
         while :; do [ ! -e ../more ] || date > "step-$(date +%s).pt"; sleep 2; done
     """
+    space = cluster.new_space(gpus=1)
     space.s3.create_bucket(Bucket=(bucket := f"{space.bucket}-torn"))
     store = {"to": f"s3://{bucket}", "secret": space.secret}
-    run = space.client().submit(shell_job(space, "torn", script, checkpoints=store))
+    job = shell_job(space, "torn", script, checkpoints=store, resources={"gpus": 1}, scheduling={"priority": "low"})
+    run = space.client().submit(job)
 
     def keys():
         return [item["Key"] for item in space.s3.list_objects_v2(Bucket=bucket).get("Contents", ())]
 
     drive_until(run, lambda _: any(key.endswith("manifest.json") for key in keys()), "the upload")
-    [workload] = (each["metadata"]["name"] for each in space.get("workloads") if run.id in each["metadata"]["name"])
-    for active in ("false", "true"):
-        space.kubectl("patch", "workload", workload, "--type=merge", "-p", f'{{"spec": {{"active": {active}}}}}')
-        until(lambda: bool(pods_of(space, run, "node")) == (active == "true"), "the workers to go or come")  # noqa: B023
+    high = NO_NODE | {"priority": "high"}
+    urgent = space.client().submit(shell_job(space, "urgent", "true", resources={"gpus": 1}, scheduling=high))
+    until(lambda: not pods_of(space, run, "node"), "the workers to go")
+    urgent.delete()
     drive_until_printed(run, "found weights")
     assert run.status().attempt == 1
 

@@ -1,4 +1,4 @@
-"""The timeouts and the lease, which the supervisor enforces with no driver, as the launcher does on a cluster."""
+"""The timeouts and the lease, which the supervisor enforces with no driver."""
 
 import json
 import time
