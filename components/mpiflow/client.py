@@ -1,6 +1,7 @@
 """The client: submits, finds and lists runs on one backend."""
 
 import builtins
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,7 +9,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from mpiflow.backends.base import Backend
-from mpiflow.errors import BadInput, MpiflowError, RunNotFound
+from mpiflow.errors import BadInput, MpiflowError, NoController, RunNotFound
 from mpiflow.job import MPIJob, Source
 from mpiflow.lifecycle import submission, tasks
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
@@ -104,6 +105,13 @@ class Client:
     def list(self) -> builtins.list[RunStatus]:
         """Every run, newest first."""
         records = sorted(self.backend.records(), key=lambda record: record.created, reverse=True)
+        try:
+            if live := next((record for record in records if not record.idle), None):
+                self.backend.ensure_driven(live)
+        except NoController as error:
+            logging.getLogger("mpiflow").warning("The live runs are as they were last seen. %s", error)
+        except MpiflowError:
+            pass  # That run's status says so.
         return [status_of(self.backend, record) for record in records]
 
     def stage(

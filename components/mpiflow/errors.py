@@ -20,6 +20,12 @@ class InvalidJob(BadInput):
         super().__init__(message, problems=tuple(problems) or [Problem("", message)])
 
 
+class NotPermitted(InvalidJob):
+    """This account may not submit the job."""
+
+    code = "forbidden"
+
+
 class KeyConflict(BadInput):
     """The key already belongs to a run of a different job."""
 

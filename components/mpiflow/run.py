@@ -1,6 +1,7 @@
 """A handle on one run. It reads and asks, and holds no state, so another process can get the same run."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -35,6 +36,9 @@ from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
 
 REMINDER_SECONDS = 60
+_STILL_WAITING = "warning: still waiting: "
+
+log = logging.getLogger("mpiflow")
 
 OnLog = Callable[[str], object]
 
@@ -73,7 +77,7 @@ class Run:
     def poll(self, cursor: str = "") -> Update:
         """The status, and the lines since `cursor`. An outage is a line, not an error."""
         try:
-            warnings = self._warn_if_undriven(record := self._read())
+            undriven = self._undriven(record := self._read())
             update = next_update(self._backend, record, cursor or self._first_cursor)
         except Unavailable as error:
             self._outage_delay = self._backoff.delay()
@@ -83,7 +87,9 @@ class Run:
         self._backoff.reset()
         if update.status.phase.final:
             self._backend.release(self.id)
-        return update._replace(lines=[*update.lines, *warnings])
+        if not undriven:
+            return update
+        return Update(record.with_warning(undriven).status(), [*update.lines, *self._remind(undriven)], update.cursor)
 
     def follow(self, cursor: str = "") -> Iterator[Update]:
         """Updates until the run is over. Leaving the loop leaves the run going."""
@@ -157,6 +163,8 @@ class Run:
             while True:
                 with suppress(*([Unavailable] if follow else [])):
                     self.status()
+                    if follow and (undriven := self._undriven(self._last)) and (reminder := self._remind(undriven)):
+                        log.warning("%s", *reminder)
                     over = not follow or wanted.is_past(self._last, datetime.now(UTC))
                     lines, tail = reader.lines(self._last, tail), None
                     yield from lines
@@ -247,8 +255,10 @@ class Run:
             return record.collection
         asked = Recollection(id=secrets.token_hex(8), to=store.to, keep=store.keep, secret=store.secret)
         if (answer := self._recollect(asked, on_log)).error:
+            stored = record.job.checkpoints.to and not record.uncollected
+            what = "copied, and stay in its store" if stored else "collected, and stay in its workspace"
             raise (BadInput if answer.bad_input else MpiflowError)(
-                f"The results of {self.id} could not be collected, and stay in its workspace. {answer.error}"
+                f"The results of {self.id} could not be {what}. {answer.error}"
             )
         return self._last.collection
 
@@ -313,15 +323,20 @@ class Run:
                     self._backoff.reset()
         return self._last
 
-    def _warn_if_undriven(self, record: Record) -> list[str]:
+    def _undriven(self, record: Record) -> str | None:
         try:
             if not record.idle:
                 self._backend.ensure_driven(record)
         except NoController as error:
-            if time.monotonic() >= self._reminder_due:
-                self._reminder_due = time.monotonic() + REMINDER_SECONDS
-                return [f"{self.id}: warning: still waiting: {error}"]
-        return []
+            return str(error)
+        return None
+
+    def _remind(self, undriven: str) -> list[str]:
+        """A line, once a minute."""
+        if time.monotonic() < self._reminder_due:
+            return []
+        self._reminder_due = time.monotonic() + REMINDER_SECONDS
+        return [f"{self.id}: {_STILL_WAITING}{undriven}"]
 
     def _pause(self, update: Update) -> float:
         if self._outage_delay:
@@ -329,9 +344,11 @@ class Run:
         return 0 if len(update.lines) > LINES_PER_UPDATE / 2 else self._backend.poll_interval
 
     def _show(self, update: Update, on_log: OnLog | None, began: float, timeout: float | None) -> None:
-        if on_log:
-            for line in update.lines:
+        for line in update.lines:
+            if on_log:
                 on_log(line)
+            elif line.startswith(f"{self.id}: {_STILL_WAITING}"):
+                log.warning("%s", line)
         if timeout is not None and not update.status.phase.final and time.monotonic() - began > timeout:
             raise WaitTimeout(
                 f"Run {self.id} is still {update.status.phase} after {timeout:g} s of waiting, and goes on. "

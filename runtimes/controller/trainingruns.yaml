@@ -176,7 +176,7 @@ spec:
                   type: object
                   additionalProperties: {type: number}
                 checkpoint:
-                  description: The URI of the newest checkpoint.
+                  description: The URI of the newest checkpoint, once the run has ended.
                   type: string
                 model:
                   description: The URI of the final model.

@@ -161,8 +161,9 @@ def test_a_viewer_follows_a_run_and_can_change_nothing_and_a_neighbour_sees_noth
 
         assert "[rank 0] ready" in mpiflow(bare, "logs", run.id, kubeconfig=viewer).stdout
         assert "1/1 workers running" in mpiflow(bare, "list", kubeconfig=viewer).stdout
-        with pytest.raises(BadInput, match="may not create trainingruns"):
+        with pytest.raises(BadInput, match="may not create trainingruns") as refused:
             bare.client(viewer).submit(job)
+        assert refused.value.code == "forbidden"
         for command in ("cancel", "delete"):
             assert "may not change the run" in mpiflow(bare, command, run.id, kubeconfig=viewer, code=2).stderr
         for outsider in (space.kubeconfig, space.account("mpiflow-viewer")):

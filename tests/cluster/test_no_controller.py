@@ -40,6 +40,13 @@ def test_clients_say_so_the_timeout_holds_and_all_goes_on_once_it_is_back(cluste
             assert len([status for status in bare.viewer().list() if status.name == "idle"]) == 2
             assert any(NOT_RUNNING in line for line in waiter.stdout)
             assert NOT_RUNNING in bare.viewer().get(timed.id).status().warnings[-1]
+            assert NOT_RUNNING in mpiflow(bare, "list").stderr
+            for command in (("status", "--watch"), ("logs", "-f")):
+                with start_mpiflow(bare, *command, timed.id, stdout=-1, stderr=-2) as follower:
+                    try:
+                        assert any(NOT_RUNNING in line for line in follower.stdout)
+                    finally:
+                        follower.kill()
             with pytest.raises(NoController, match="will be cancelled once a controller is alive"):
                 cancelled.cancel()
             deleted.delete(force=True)

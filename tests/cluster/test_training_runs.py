@@ -55,6 +55,8 @@ def test_a_bad_job_gets_the_command_lines_messages_and_runs_once_it_is_corrected
     )
     assert sorted(status["Accepted"]["message"].splitlines()) == sorted(str(locally.value).splitlines())
     assert {problem["field"] for problem in status["problems"]} == {"wokers", "resources.gpus"}
+    events = until(lambda: bare.get("events", selector="mpiflow.dev/run=typed"), "its event")
+    assert [(event["type"], event["reason"]) for event in events] == [("Warning", "Failed")]
     assert "Did you mean workers?" in mpiflow(bare, "status", "typed").stdout
     assert "never accepted" in mpiflow(bare, "retry", "typed", code=2).stderr
 

@@ -32,8 +32,12 @@ def watch_status(run: "Run", say: Callable[[str], None]) -> "RunStatus":
     """Prints a line for each change, and at least one a minute. Returns the last status."""
     from mpiflow.report.status import activity, headline
 
-    shown, due = None, 0.0
+    shown, due, warned = None, 0.0, set[str]()
     for update in run.follow():
+        for warning in update.status.warnings:
+            if warning not in warned and not update.status.phase.final:
+                say(f"{time.strftime('%H:%M:%S')} warning: {warning}")
+        warned = set(update.status.warnings)
         state = (update.status.phase, update.status.attempt, activity(update.status))
         if not update.status.phase.final and (state != shown or time.monotonic() > due):
             say(f"{time.strftime('%H:%M:%S')} {headline(update.status)}")

@@ -62,6 +62,8 @@ def clean(manifest: Object) -> Object:
     kind = (manifest.get("apiVersion"), manifest.get("kind"))
     if kind[1] == MPI_JOB[1] and kind != MPI_JOB:
         raise ValueError(f"Only an MPIJob of {MPI_JOB[0]} runs as it is. `mpiflow convert` makes a job file of this.")
+    if kind[1] == "TrainingRun":
+        raise ValueError("Apply a TrainingRun with kubectl. To check or run its job here, give only its spec.job.")
     if kind not in (TRAIN_JOB, MPI_JOB):
         raise ValueError(
             f"This is a Kubernetes manifest of a {kind[1]} ({kind[0]}). mpiflow runs a TrainJob ({TRAIN_JOB[0]}), an "

@@ -60,7 +60,7 @@ class Heartbeat:
             return (
                 f"mpiflow's controller is not running: it was last alive at {spec['renewTime'][:19].replace('T', ' ')} "
                 f"UTC. Ask an admin to look at `kubectl get pods -n {NAMESPACE}`, or to install it again with "
-                "`kubectl apply -k runtimes`."
+                "`kubectl apply -k runtimes` or the site's overlay of that."
             )
         if not self._is_served():
             return (

@@ -30,7 +30,7 @@ from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.site import Site, uses_kueue
 from mpiflow.backends.kubernetes.task_jobs import TaskJobs, TaskNeeds
 from mpiflow.backends.kubernetes.training_runs import intake, store
-from mpiflow.backends.kubernetes.training_runs.status import is_settled, render_status, stored_record
+from mpiflow.backends.kubernetes.training_runs.status import has_pending_retry, is_settled, render_status, stored_record
 from mpiflow.backends.kubernetes.user_manifests.attempts import UserManifestAttempts
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.errors import BadInput, Conflict, MpiflowError, Unavailable
@@ -174,7 +174,7 @@ class KubernetesRunner:
             if old:
                 return self._save_migrated(item, old)
         record = intake.take_in(item, stored, prepare, datetime.now(UTC), recheck=recheck)
-        waits = item["spec"].get("submission", 1) > record.submission
+        waits = has_pending_retry(item, record)
         seen = stored and (waits or item["status"].get("observedGeneration") == item["metadata"]["generation"])
         return record if seen and record == stored else self._write(item, record)
 

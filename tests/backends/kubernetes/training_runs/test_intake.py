@@ -84,3 +84,27 @@ def test_a_lease_counts_from_when_the_controller_sees_each_renewal_and_ends_with
     assert run.reconcile(now=later).lease_until == later + minute
     run.ask(claim=Claim(None, {}))
     assert (run.reconcile().owner, run.seen().lease_until) == (None, None)
+
+
+def test_a_retry_that_leaves_the_cancel_in_place_says_so_and_starts_once_that_is_removed():
+    run = Stored()
+    run.ask(cancel="Stop.")
+    run.reconcile(failed)
+    run.item["spec"]["submission"] = run.item["metadata"]["generation"] = 3
+
+    for record in (run.seen(), run.reconcile(settled=True)):
+        assert (record.phase.final, record.attempt.number) == (True, 1)
+    assert "spec.cancel is set" in record.status().warnings[-1]
+    assert is_settled(run.item)
+    del run.item["spec"]["cancel"]
+    run.item["metadata"]["generation"] = 4
+    assert (run.reconcile().attempt.number, run.seen().refusal) == (2, None)
+
+
+def test_values_that_kubectl_may_have_changed_are_named():
+    run = Stored()
+    run.item["spec"]["job"]["env"] = {"MODE": 493, "FAST": False, "QUOTED": "0755"}
+
+    [warning] = run.reconcile().warnings
+
+    assert "env.MODE is 493, env.FAST is false." in warning

@@ -263,8 +263,8 @@ class Api:
             return ApiUnavailable(f"The Kubernetes API at {self._host} seems to be starting: {message}.", *details)
         if denied:
             return Forbidden(
-                f"Kubernetes refused (403): {message}. Check the namespace ({self.namespace}), or ask an admin to bind "
-                "the role mpiflow-user, or to read only mpiflow-viewer, to this account there.",
+                f"Kubernetes refused (403): {message}. Check the namespace ({self.namespace}), and that this account "
+                "has the role mpiflow-user there. For reading, mpiflow-viewer is enough.",
                 *details,
             )
         text = f"Kubernetes answered {_describe(method, path)} with {status} {reason}: {message}"

@@ -11,7 +11,7 @@ from mpiflow.backends.kubernetes.preflight.context import CheckContext, forbidde
 from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.renderer import Renderer, read_site
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
-from mpiflow.errors import BadInput, InvalidJob
+from mpiflow.errors import BadInput, InvalidJob, NotPermitted
 from mpiflow.job import MPIJob
 from mpiflow.job.problems import problem_in
 from mpiflow.model.check import Check
@@ -61,7 +61,7 @@ def prepare(renderer: Renderer, job: MPIJob) -> Prepared:
 
 
 def prepare_in_controller(renderer: Renderer, job: MPIJob) -> Prepared:
-    return _prepared(*_run_cheap(renderer.reader.recent(1), job, FOR_THE_CONTROLLER, "the controller"), "")
+    return _prepared(*_run_cheap(renderer.reader.recent(1), job, FOR_THE_CONTROLLER, "mpiflow's own account"), "")
 
 
 def user(reader: Reader) -> str:
@@ -73,7 +73,8 @@ def _prepared(context: CheckContext, found: list[Check], submitted_by: str) -> P
     if failures := [str(check) for check in found if check.state == "failed"]:
         heading = f"Checked as {context.user}, the job has {len(failures)} problems:"
         message = failures[0] if len(failures) == 1 else "\n  ".join([heading, *failures])
-        raise InvalidJob(message, problems=map(problem_in, failures))
+        denied = any(check.name == "rights" and check.state == "failed" for check in found)
+        raise (NotPermitted if denied else InvalidJob)(message, problems=map(problem_in, failures))
     notes = {"backend": "kubernetes", "namespace": context.namespace, "checks": _summary(context.user, found)}
     warnings = tuple(str(check) for check in found if check.state == "warning")
     return Prepared(context.job, notes, submitted_by, warnings)

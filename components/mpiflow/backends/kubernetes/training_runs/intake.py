@@ -1,16 +1,17 @@
 """Takes what a TrainingRun's spec asks into its record. The controller saves the result; a client only previews it."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from mpiflow.backends.kubernetes.api.objects import Object, created, dig, name_of
 from mpiflow.backends.kubernetes.training_runs.spec import job_digest
-from mpiflow.backends.kubernetes.training_runs.status import stored_record, with_identity
+from mpiflow.backends.kubernetes.training_runs.status import has_pending_retry, stored_record, with_identity
 from mpiflow.errors import BadInput, KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.model import requests
-from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Recollection, Record, Refusal
+from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Change, Recollection, Record, Refusal
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import Diagnosis, Phase
 
@@ -18,7 +19,10 @@ Prepare = Callable[[MPIJob], Prepared]
 """Fills in the site's defaults and checks the job. It raises `BadInput` for a job that cannot run."""
 
 _LONGEST_LEASE = timedelta(days=3650)
-_NOT_SEEN = "waiting for the controller"
+_NOT_SEEN = "submitted"
+_STILL_CANCELLED = Refusal(
+    code="still-cancelled", message="spec.submission was raised, but spec.cancel is set. Remove it to start the retry."
+)
 
 
 def take_in(item: Object, record: Record | None, prepare: Prepare, now: datetime, *, recheck: bool = False) -> Record:
@@ -32,6 +36,8 @@ def take_in(item: Object, record: Record | None, prepare: Prepare, now: datetime
         if changed or recheck:
             again = _first(item, prepare, now)
             record = again if changed or again.refusal != record.refusal else record
+    elif submission > record.submission and "cancel" in spec:
+        record = record.changed(refusal=_STILL_CANCELLED)
     elif submission > record.submission and not requests.is_stopping(record):
         record = _resubmitted(spec, record, prepare, now).changed(submission=submission, job_digest=digest)
     elif digest != record.job_digest:
@@ -46,7 +52,7 @@ def preview(item: Object, now: datetime) -> Record:
         return stored
     spec = item["spec"]
     if stored:
-        retried = spec.get("submission", 1) > stored.submission and not requests.is_stopping(stored)
+        retried = has_pending_retry(item, stored) and not requests.is_stopping(stored)
         if not retried and (stored.accepted or job_digest(spec) == stored.job_digest):
             return _with_requests(spec, stored, now)
     prepared = _as_submitted(item, _job_or_placeholder(item))
@@ -83,7 +89,8 @@ def _refused(record: Record, refusal: Refusal, now: datetime) -> Record:
         next_step="Correct spec.job and apply it again, or raise spec.submission to have it checked again.",
     )
     record = record.with_attempt(step="over", outcome="failed", diagnosis=diagnosis, gpus=0)
-    return record.changed(accepted=False, refusal=refusal, diagnosis=diagnosis).in_phase(Phase.FAILED, now)
+    history = (Change(time=now, attempt=1, phase=Phase.FAILED),)
+    return record.changed(accepted=False, refusal=refusal, diagnosis=diagnosis, history=history)
 
 
 def _resubmitted(spec: Object, record: Record, prepare: Prepare, now: datetime) -> Record:
@@ -135,8 +142,20 @@ def _with_requests(spec: Object, record: Record, now: datetime) -> Record:
 def _prepared(spec: Object, job: MPIJob, prepare: Prepare) -> Prepared:
     prepared, checked = prepare(job), spec.get("preflight", {})
     context = prepared.context | ({"checks": checked["summary"][:MAX_MESSAGE]} if checked.get("summary") else {})
-    warnings = [text[:MAX_MESSAGE] for text in (*checked.get("warnings", ()), *prepared.warnings)]
+    warnings = [
+        text[:MAX_MESSAGE] for text in (*checked.get("warnings", ()), *prepared.warnings, *_retyped(spec["job"]))
+    ]
     return Prepared(prepared.job, context, spec.get("submittedBy", ""), tuple(dict.fromkeys(warnings))[:MAX_WARNINGS])
+
+
+def _retyped(job: Object) -> list[str]:
+    """kubectl reads YAML before we do, so `no` arrives as false and `0755` as 493. What was typed is lost."""
+    env, command = job.get("env"), job.get("command")
+    values = {f"env.{name}": value for name, value in env.items()} if isinstance(env, dict) else {}
+    values |= {f"command[{at}]": word for at, word in enumerate(command)} if isinstance(command, list) else {}
+    found = [f"{field} is {json.dumps(value)}" for field, value in values.items() if isinstance(value, int | float)]
+    advice = "kubectl changes unquoted values such as no, 0755 and 3.10; put them in quotes to keep them as typed."
+    return [f"In spec.job, {', '.join(found[:20])}. {advice}"] if found else []
 
 
 def _as_submitted(item: Object, job: MPIJob) -> Prepared:

@@ -37,11 +37,16 @@ def is_settled(item: Object) -> bool:
     return bool(status.get("settled")) and status.get("observedGeneration") == item["metadata"]["generation"]
 
 
+def has_pending_retry(item: Object, record: Record) -> bool:
+    """The spec asks for a new attempt, which the record has yet to get. A cancel holds it back."""
+    return item["spec"].get("submission", 1) > record.submission and "cancel" not in item["spec"]
+
+
 def render_status(item: Object, record: Record, now: datetime, *, settled: bool = False) -> Object:
     """`record` has taken in `item`'s spec. Fields and conditions of a later release stay."""
     run, why, generation = record.status(), record.diagnosis, item["metadata"]["generation"]
     refusal = record.refusal
-    detail = f"{why.summary} ({why.kind})" if why else run.detail
+    detail = run.detail if not why else why.summary if why.kind == "cancelled" else f"{why.summary} ({why.kind})"
     detail = refusal.message if refusal and not record.accepted else detail
     summary = {
         "phase": run.phase.value,
@@ -66,7 +71,7 @@ def render_status(item: Object, record: Record, now: datetime, *, settled: bool 
     ours = [_condition(item, *each, now) for each in _conditions(record, detail)]
     types = {each["type"] for each in ours}
     others = [each for each in dig(item, "status", "conditions") or () if each["type"] not in types]
-    waits = item["spec"].get("submission", 1) > record.submission
+    waits = has_pending_retry(item, record)
     return {
         **{key: value for key, value in item.get("status", {}).items() if key not in _FIELDS},
         **{key: value for key, value in summary.items() if value not in (None, "", [], {})},
