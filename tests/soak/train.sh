@@ -13,7 +13,7 @@ if [ "$RANK" = 0 ]; then
   for step in $(seq $((step + 1)) $((step + 3))); do
     save=$MPIFLOW_CHECKPOINTS/step-$step
     # Until one save has a marker, nothing shows that another lacks it. So the first appears whole.
-    if [ "$step" = 1 ]; then folder=first; else folder=$save; fi
+    if [ "$step" = 1 ]; then rm -rf first && folder=first; else folder=$save; fi
     mkdir "$folder"
     weights "$step" >"$folder/weights"
     sleep 0.7
