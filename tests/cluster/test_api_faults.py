@@ -16,13 +16,13 @@ from support.cluster_runs import (
     NO_NODE,
     NO_WORKSPACE,
     PATIENCE,
-    drive_until,
-    drive_until_printed,
     failure_of,
     objects_of,
     pods_of,
     shell_job,
     success_of,
+    watch_until,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -49,7 +49,7 @@ def test_a_quiet_job_costs_under_twenty_requests_a_minute_and_changes_still_arri
     space = cluster.new_space(config=NO_WORKSPACE)
     with ApiProxy(space.kubeconfig, tmp_path) as proxy:
         run = space.client(proxy.kubeconfig).submit(shell_job(space, "quiet", FOR_EVER, workers=3, max_restarts=0))
-        drive_until_printed(run, "ready", times=3)
+        watch_until_printed(run, "ready", times=3)
         updates = run.follow()
         next(updates)
 
@@ -104,7 +104,7 @@ def test_a_right_that_the_controller_lacks_or_a_typo_in_the_site_only_makes_a_ru
     until(lambda: denial.hits, "the first denial")
     space.kubectl("patch", "configmap", "mpiflow-config", "--patch", '{"data": {"qeue": "training"}}')
 
-    drive_until(run, lambda status: "The controller lacks a right" in status.detail, "the reason")
+    watch_until(run, lambda status: "The controller lacks a right" in status.detail, "the reason")
     denial.times = 0
 
     assert (success_of(run).attempt, starting.hits) == (1, 1)
@@ -187,7 +187,7 @@ def test_a_base_runtime_that_may_not_be_read_is_reported(bare, tmp_path):
 
         run = client.submit(shell_job(bare, "unnamed", "true", scheduling=NO_NODE))
 
-        assert "may not read the ClusterTrainingRuntime" in drive_until(run, bool, "a status").warnings[0]
+        assert "may not read the ClusterTrainingRuntime" in watch_until(run, bool, "a status").warnings[0]
         run.delete()
 
 

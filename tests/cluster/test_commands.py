@@ -1,7 +1,7 @@
 """A command and its variables mean on a cluster what they mean locally."""
 
 from mpiflow import Phase
-from support.cluster_runs import drive_until_printed, failure_of, shell_job
+from support.cluster_runs import failure_of, shell_job, watch_until_printed
 
 SAVER = """sh -c 'trap "sleep 1; echo saved; exit" TERM; echo ready; while :; do sleep 0.1; done'"""
 
@@ -20,7 +20,7 @@ def test_a_crash_in_a_pipeline_fails_with_the_images_path_extended(space):
 def test_a_program_behind_tee_gets_sigterm_and_its_time_to_save(space):
     job = shell_job(space, "saver", f"cd /tmp && {SAVER} 2>&1 | tee log; true", workers=2, grace_period="2m")
     run = space.client().submit(job)
-    drive_until_printed(run, "ready", 2)
+    watch_until_printed(run, "ready", 2)
 
     assert run.cancel().phase == Phase.CANCELLED
     assert sorted(line.rank for line in run.logs() if line.text == "saved") == [0, 1]

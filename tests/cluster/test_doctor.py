@@ -8,10 +8,10 @@ from mpiflow import BadInput, InvalidJob, MPIJob
 from support.cluster_runs import (
     FOR_EVER,
     PATIENCE,
-    drive_until_printed,
     mpiflow,
     shell_job,
     start_mpiflow,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.user_manifests import mpi_job
@@ -154,7 +154,7 @@ def test_a_viewer_follows_a_run_and_can_change_nothing_and_a_neighbour_sees_noth
     viewer, lines = bare.account("mpiflow-viewer"), []
     watching = start_mpiflow(bare, "status", run.id, "--watch", kubeconfig=viewer, stdout=-1)
     try:
-        drive_until_printed(run, "ready")
+        watch_until_printed(run, "ready")
         while "1/1 workers running\n" not in "".join(lines):
             lines.append(watching.stdout.readline())
             assert lines[-1], lines

@@ -8,13 +8,13 @@ from support.cluster_runs import (
     FOR_EVER,
     NO_WORKSPACE,
     assert_pods_have_ended_and_go,
-    drive_until,
-    drive_until_printed,
     failure_of,
     live_pods,
     mpiflow,
     pods_of,
     shell_job,
+    watch_until,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -52,7 +52,7 @@ def test_a_worker_on_a_node_that_stops_answering_is_fenced_off(cluster, bare):
             "tolerations": [{"key": "test/silent", "operator": "Exists"}],
         }
         run = bare.client().submit(shell_job(bare, "cut-off", FOR_EVER, scheduling=scheduling, max_restarts=0))
-        placed = drive_until(run, lambda status: any(worker.node for worker in status.workers), "a placed worker")
+        placed = watch_until(run, lambda status: any(worker.node for worker in status.workers), "a placed worker")
         conditions = [{"type": "ContainersReady", "status": "True"}]
         conditions.append({"type": "Ready", "status": "False", "lastTransitionTime": "2020-01-01T00:00:00Z"})
         silent = json.dumps({"status": {"phase": "Running", "conditions": conditions}})
@@ -155,7 +155,7 @@ def deactivate_workload(space, run):
 @side_by_side
 def test_a_disruption_from_outside_is_not_blamed_on_the_ranks(bare, kind, disrupt, worth_retrying):
     run = bare.client().submit(shell_job(bare, kind, FOR_EVER, max_restarts=0))
-    drive_until_printed(run, "ready")
+    watch_until_printed(run, "ready")
 
     disrupt(bare, run)
 

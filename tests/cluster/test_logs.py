@@ -14,10 +14,10 @@ from support.cluster_runs import (
     PATIENCE,
     as_viewer,
     assert_pods_have_ended_and_go,
-    drive_until_printed,
     failure_of,
     pods_of,
     shell_job,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -27,9 +27,9 @@ from support.waiting import until
 def test_a_new_controller_does_not_take_a_rotated_log_for_a_stall(cluster, bare):
     script = "until [ -e /tmp/quiet ]; do echo busy; sleep 1; done; echo quiet; sleep 600"
     run = bare.client().submit(shell_job(bare, "rotated", script, stall_timeout="20s", max_restarts=0))
-    drive_until_printed(run, "busy", times=22)
+    watch_until_printed(run, "busy", times=22)
     bare.kubectl("exec", pods_of(bare, run, "node")[0]["metadata"]["name"], "-c", "node", "--", "touch", "/tmp/quiet")
-    drive_until_printed(run, "quiet")
+    watch_until_printed(run, "quiet")
     uid = pods_of(bare, run, "launcher")[0]["metadata"]["uid"]
     files = list(Path("/var/log/pods").glob(f"*_{uid}/*/*.log"))
     assert files

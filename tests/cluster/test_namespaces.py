@@ -11,12 +11,12 @@ from support.cluster_runs import (
     FOR_EVER,
     NO_NODE,
     NO_WORKSPACE,
-    drive_until,
-    drive_until_printed,
     failure_of,
     mpiflow,
     pods_of,
     shell_job,
+    watch_until,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -92,7 +92,7 @@ def test_a_job_waits_for_the_node_that_an_autoscaler_promises_until_it_gives_up(
         space.apply({"apiVersion": "v1", "kind": "Event", "metadata": {"name": reason.lower()}, **fields})
 
     announce("TriggeredScaleUp", pod["metadata"]["creationTimestamp"])
-    drive_until(
+    watch_until(
         run,
         lambda _: (datetime.now(UTC) - (run.record().attempt.admitted or datetime.now(UTC))).seconds > 4,
         "twice its start_timeout",
@@ -124,12 +124,12 @@ def test_a_job_waits_out_the_grace_period_of_the_one_that_it_preempted(cluster, 
     resources = {"extended": {device: 1}}
     slow = shell_job(first, "holder", f"trap '' TERM; {FOR_EVER}", grace_period="40s", resources=resources)
     holder = first.client().submit(slow)
-    drive_until_printed(holder, "ready")
+    watch_until_printed(holder, "ready")
     urgent = {"queue": "shared", "priority": "high", "start_timeout": "10s"}
 
     run = second.client().submit(shell_job(second, "urgent", "true", scheduling=urgent, resources=resources))
 
-    drive_until(run, lambda status: f"waiting for {words}" in status.detail, "the wait to be explained")
+    watch_until(run, lambda status: f"waiting for {words}" in status.detail, "the wait to be explained")
     assert run.wait().phase == "Succeeded"
     holder.delete()
 

@@ -10,7 +10,6 @@ from support.cluster_runs import (
     FOR_EVER,
     NO_NODE,
     PATIENCE,
-    drive_until_printed,
     failure_of,
     live_pods,
     mpiflow,
@@ -18,6 +17,7 @@ from support.cluster_runs import (
     pods_of,
     shell_job,
     start_mpiflow,
+    watch_until_printed,
 )
 from support.waiting import until
 
@@ -29,7 +29,7 @@ def test_clients_say_so_the_timeout_holds_and_all_goes_on_once_it_is_back(cluste
     (file := tmp_path / "job.yaml").write_text(idle.to_yaml())
     cancelled, deleted = (bare.client().submit(idle, key) for key in ("cancelled", "deleted"))
     timed = bare.client().submit(shell_job(bare, "timed", FOR_EVER, timeout="20s"))
-    drive_until_printed(timed, "ready")
+    watch_until_printed(timed, "ready")
 
     with cluster.controller.stopped():
         waiter = start_mpiflow(bare, "run", file, "--key", "cancelled", stdout=-1, stderr=-2)

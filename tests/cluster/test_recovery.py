@@ -11,11 +11,11 @@ from support.cluster_runs import (
     NO_NODE,
     PATIENCE,
     demo_job,
-    drive_until,
-    drive_until_printed,
     pods_of,
     shell_job,
     success_of,
+    watch_until,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -40,7 +40,7 @@ def undisturbed(space, training):
 def start_slowly(space, training, name, **changes):
     command = ["sh", "-c", HELD, "sh", *training.command]
     run = space.client().submit(training.merged({"name": name, "command": command, **changes}))
-    drive_until(run, lambda _: saved_checkpoints(space, run), "a checkpoint in the store")
+    watch_until(run, lambda _: saved_checkpoints(space, run), "a checkpoint in the store")
     return run
 
 
@@ -73,7 +73,7 @@ def test_a_preempted_training_saves_waits_and_finishes_at_no_cost_in_restarts(sp
 
     urgent_run = space.client().submit(urgent)
 
-    waiting = drive_until(run, lambda status: status.phase == Phase.QUEUED, "the preemption")
+    waiting = watch_until(run, lambda status: status.phase == Phase.QUEUED, "the preemption")
     assert "preempted" in waiting.detail
     assert_resumed_to_the_same_weights(space, run, undisturbed)
     assert (run.status().attempt, run.status().restarts) == (1, 0)
@@ -117,7 +117,7 @@ def test_a_cancelled_training_goes_on_from_the_store_when_its_volume_is_empty(sp
 
     again = space.client().submit(run.record().job, key=run.record().key)
 
-    drive_until_printed(again, f"resume checkpoint={cancelled.checkpoint.rstrip('/').rpartition('/')[2]}")
+    watch_until_printed(again, f"resume checkpoint={cancelled.checkpoint.rstrip('/').rpartition('/')[2]}")
     assert_resumed_to_the_same_weights(space, again, undisturbed)
 
 
@@ -140,19 +140,19 @@ def test_a_save_that_a_preemption_tears_comes_back_from_the_store(cluster):
     def keys():
         return [item["Key"] for item in space.s3.list_objects_v2(Bucket=bucket).get("Contents", ())]
 
-    drive_until(run, lambda _: any(key.endswith("manifest.json") for key in keys()), "the upload")
+    watch_until(run, lambda _: any(key.endswith("manifest.json") for key in keys()), "the upload")
     high = NO_NODE | {"priority": "high"}
     urgent = space.client().submit(shell_job(space, "urgent", "true", resources={"gpus": 1}, scheduling=high))
     until(lambda: not pods_of(space, run, "node"), "the workers to go")
     urgent.delete()
-    drive_until_printed(run, "found weights")
+    watch_until_printed(run, "found weights")
     assert run.status().attempt == 1
 
     for key in keys():
         space.s3.delete_object(Bucket=bucket, Key=key)
     space.s3.delete_bucket(Bucket=bucket)
     (space.volume / "runs" / run.id / "more").touch()
-    [warning] = drive_until(run, lambda status: status.warnings, "a warning").warnings
+    [warning] = watch_until(run, lambda status: status.warnings, "a warning").warnings
     assert warning.startswith("Uploads to the store are failing")
     assert bucket in warning
     run.delete(force=True)

@@ -14,14 +14,14 @@ from support.cluster_runs import (
     PATIENCE,
     assert_pods_have_ended_and_go,
     demo_job,
-    drive_until,
-    drive_until_printed,
     live_pods,
     mpiflow,
     objects_of,
     pods_of,
     shell_job,
     start_mpiflow,
+    watch_until,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -59,10 +59,10 @@ def test_two_gangs_that_do_not_fit_together_run_one_after_the_other(cluster):
     gang = {"workers": 2, "slots_per_worker": 1, "resources": {"gpus": 2}}
     script = "echo ready; until [ -e /tmp/go ]; do sleep 0.5; done"
     first = space.client().submit(shell_job(space, "first", script, **gang))
-    drive_until_printed(first, "ready", times=2)
+    watch_until_printed(first, "ready", times=2)
 
     second = space.client().submit(shell_job(space, "second", "true", **gang))
-    waiting = drive_until(second, lambda status: "insufficient unused quota" in status.detail, "the queue's reason")
+    waiting = watch_until(second, lambda status: "insufficient unused quota" in status.detail, "the queue's reason")
 
     assert waiting.phase == Phase.QUEUED
     assert pods_of(space, second) == []  # Although one of its workers would fit.
@@ -96,7 +96,7 @@ def test_a_client_that_is_killed_and_started_again_adopts_its_job(bare, tmp_path
 def test_cancelling_gives_the_ranks_their_grace_period_and_leaves_only_the_record(bare):
     script = f"trap 'sleep 4; echo saved; exit 143' TERM; {FOR_EVER}"
     run = bare.client().submit(shell_job(bare, "cancelled", script, workers=2, grace_period="2m"))
-    drive_until_printed(run, "ready", times=2)
+    watch_until_printed(run, "ready", times=2)
 
     mpiflow(bare, "cancel", run.id)
 
@@ -110,7 +110,7 @@ def test_cancelling_gives_the_ranks_their_grace_period_and_leaves_only_the_recor
 @side_by_side
 def test_deleting_a_live_run_whose_ranks_ignore_sigterm_leaves_nothing(bare):
     run = bare.client().submit(shell_job(bare, "stubborn", f"trap '' TERM; {FOR_EVER}"))
-    drive_until_printed(run, "ready")
+    watch_until_printed(run, "ready")
 
     run.delete()
 

@@ -10,11 +10,11 @@ from support.cluster_runs import (
     NO_NODE,
     NO_WORKSPACE,
     PATIENCE,
-    drive_until_printed,
     failure_of,
     mpiflow,
     objects_of,
     shell_job,
+    watch_until_printed,
 )
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
@@ -114,7 +114,7 @@ def test_an_edit_changes_nothing_until_the_run_is_cancelled_and_submitted_again(
 def test_deleting_a_live_run_frees_everything(bare, cascade):
     name = f"deleted-{cascade}"
     run = apply(bare, name, shell_job(bare, "deleted", FOR_EVER, resources={"gpus": 1}))
-    drive_until_printed(run, "ready")
+    watch_until_printed(run, "ready")
 
     bare.kubectl("delete", "trainingrun", name, f"--cascade={cascade}", "--timeout=120s")
 

@@ -20,11 +20,11 @@ from support.cluster_runs import (
     FOR_EVER,
     NO_WORKSPACE,
     PATIENCE,
-    drive_until,
-    drive_until_printed,
     objects_of,
     pods_of,
     shell_job,
+    watch_until,
+    watch_until_printed,
 )
 from support.waiting import until
 
@@ -182,7 +182,7 @@ def test_a_different_job_that_comes_first_is_refused_and_gives_way(bare, old):
 
 
 def test_a_cancel_is_carried_out(bare, old):
-    status = drive_until(migrated(bare, old["cancelled"].id), lambda status: status.phase.final, "the end")
+    status = watch_until(migrated(bare, old["cancelled"].id), lambda status: status.phase.final, "the end")
 
     assert status.phase == "Cancelled"
     assert not objects_of(bare, status.run)
@@ -203,7 +203,7 @@ def test_a_config_map_that_a_dead_controller_left_is_deleted(bare, old):
 def test_a_run_whose_config_map_was_deleted_halfway_is_not_trained_again(bare, old):
     run = bare.viewer().get("deleted")
 
-    drive_until(run, lambda status: status.phase.final, "the refusal")
+    watch_until(run, lambda status: status.phase.final, "the refusal")
 
     assert "deleted before it could be migrated" in run.record().refusal.message
 
@@ -224,7 +224,7 @@ def test_a_live_run_goes_on_though_the_controller_is_killed_as_it_migrates(clust
         "checkpoints": {"to": f"s3://{space.bucket}/store", "secret": space.secret},
     }
     run = space.viewer().get(space.client().submit(shell_job(space, "live", TRAINS_UNTIL_TOLD, workers=2, **places)).id)
-    drive_until_printed(run, "started", 2)
+    watch_until_printed(run, "started", 2)
     finished = [sample_record(id=f"finished-{number}") for number in range(2 * BATCH)]
 
     def uids():
@@ -288,7 +288,7 @@ def test_a_rolling_upgrade_of_the_controller_restarts_no_rank(cluster, bare):
     run = bare.viewer().get(bare.client().submit(shell_job(bare, "rolling", FOR_EVER, workers=2)).id)
     try:
         controller.scale(2)
-        drive_until_printed(run, "ready", 2)
+        watch_until_printed(run, "ready", 2)
         leader, workers = controller.leader(), worker_pods(bare, run)
 
         controller.kubectl("rollout", "restart", "deployment/mpiflow-controller")

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from mpiflow import InvalidJob, MPIJob, Phase
-from support.cluster_runs import NO_WORKSPACE, PATIENCE, drive_until_printed, failure_of, mpiflow, objects_of
+from support.cluster_runs import NO_WORKSPACE, PATIENCE, failure_of, mpiflow, objects_of, watch_until_printed
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.user_manifests import ALL_REDUCE, mpi_job, train_job
 from support.waiting import until
@@ -82,7 +82,7 @@ def test_the_rank_that_raised_is_named_with_its_error(lax, kind):
 @side_by_side
 def test_cancel_leaves_only_the_record_and_the_log(lax, kind):
     run = lax.client().submit(MPIJob.from_dict(manifest_of(kind, lax, FOR_EVER, f"cut-{kind.lower()}", workers=1)))
-    drive_until_printed(run, "ready")
+    watch_until_printed(run, "ready")
 
     assert run.cancel().phase == Phase.CANCELLED
 

@@ -17,7 +17,7 @@ from cluster.harness.spaces import Cluster
 from mpiflow import Client, MPIJob
 from mpiflow_initializers.models.pointer import Pointer
 from mpiflow_initializers.models.promotion import Candidate
-from support.cluster_runs import drive_until
+from support.cluster_runs import watch_until
 from support.folders import write
 
 SCRATCH = Path("/run/sample")
@@ -48,7 +48,7 @@ def on_the_cluster(space, job, into):
             tasks[task["kind"]] = task
         return status.phase.final
 
-    drive_until(training, over, "the end")
+    watch_until(training, over, "the end")
     for kind in ("trainingruns", "trainingrunlogs"):
         for item in space.get(kind):
             save(into / kind / f"{item['metadata']['name']}.json", item)

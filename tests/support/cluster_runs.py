@@ -62,7 +62,7 @@ def as_viewer(run):
     return SPACES[run.record().context["namespace"]].viewer().get(run.id)
 
 
-def drive_until(run, condition, what):
+def watch_until(run, condition, what):
     """Watches a live run, as a viewer, until its status meets the condition."""
     watched = as_viewer(run)
 
@@ -75,9 +75,9 @@ def drive_until(run, condition, what):
         return until(met, what, PATIENCE)
 
 
-def drive_until_printed(run, text, times=1):
+def watch_until_printed(run, text, times=1):
     watched = as_viewer(run)
-    return drive_until(
+    return watch_until(
         run, lambda _: sum(text in line.text for line in watched.logs()) >= times, f"{text!r} in the log"
     )
 
