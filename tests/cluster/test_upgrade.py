@@ -153,7 +153,8 @@ def test_a_finished_run_is_migrated_whole(bare, old):
     assert (item["spec"]["key"], item["spec"]["submittedBy"]) == (was.key, was.submitted_by)
     assert MPIJob.from_dict(item["spec"]["job"]) == was.job
     assert item["status"]["finished"] == "2026-12-25T12:39:39Z"
-    until(lambda: not objects_of(bare, SAMPLE), "its logs' ConfigMaps to go")
+    kept = [f"TrainingRun/{SAMPLE}", f"TrainingRunLog/{SAMPLE}-1-log", f"TrainingRunLog/{SAMPLE}-2-log"]
+    until(lambda: objects_of(bare, SAMPLE) == kept, "its logs' ConfigMaps to go")
     assert not bare.get("events", selector=f"mpiflow.dev/run={SAMPLE}")
 
 
@@ -185,7 +186,7 @@ def test_a_cancel_is_carried_out(bare, old):
     status = watch_until(migrated(bare, old["cancelled"].id), lambda status: status.phase.final, "the end")
 
     assert status.phase == "Cancelled"
-    assert not objects_of(bare, status.run)
+    assert objects_of(bare, status.run) == [f"TrainingRun/{status.run}"]
 
 
 def test_a_run_goes_on_without_its_clients_lease_and_webhook(bare, old):
