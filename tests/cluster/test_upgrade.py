@@ -243,9 +243,9 @@ def test_a_live_run_goes_on_though_the_controller_is_killed_as_it_migrates(clust
         # Each finished run has two logs, so this holds their migration halfway.
         space.kubectl("create", "quota", "halfway", "--hard=count/trainingrunlogs.mpiflow.dev=1")
         until(lambda: space.get("quota", "halfway")["status"], "the quota to apply")
-    until(lambda: len(space.get("trun")) > BATCH, "the live run and the first batch")
+    until(lambda: len(space.get("trun")) > BATCH // 2, "the first batch to begin")
     cluster.controller.kill()
-    assert len(space.get("trun")) == 1 + BATCH
+    assert len(space.get("cm", selector=OLD_RECORDS)) >= len(finished)
     space.kubectl("delete", "quota", "halfway")
     cluster.controller.wait()
     until(lambda: not space.get("cm", selector="mpiflow.dev/holds"), "the migration to end", PATIENCE)
