@@ -111,6 +111,15 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle_request(self):
+        """A stream can be cut from the moment that it is among the requests."""
+        if "watch=true" in self.path or "follow=true" in self.path:
+            self.server.proxy.streams.add(self.connection)
+        try:
+            self.forward()
+        finally:
+            self.server.proxy.streams.discard(self.connection)
+
+    def forward(self):
         proxy = self.server.proxy
         body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
         if len(body) < length:
@@ -145,7 +154,6 @@ class _Handler(BaseHTTPRequestHandler):
             if to_lose:
                 with proxy.lock:
                     fault.hits -= 1
-            proxy.streams.discard(self.connection)
             upstream.close()
 
     do_GET = do_POST = do_PUT = do_DELETE = handle_request
@@ -161,8 +169,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def relay(self, reply):
-        if "watch=true" in self.path or "follow=true" in self.path:
-            self.server.proxy.streams.add(self.connection)
         self.send_response(reply.status)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
