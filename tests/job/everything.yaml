@@ -56,5 +56,6 @@ run_as_user: 1234
 max_restarts: 5
 timeout: 24h
 stall_timeout: 30m
+hang_timeout: off
 grace_period: 5m
 webhook: {secret: team-chat}

@@ -96,6 +96,18 @@ def _positive(duration: timedelta) -> timedelta:
     return duration
 
 
+def _limit_or_off(value: object) -> timedelta | None:
+    if switch(value) is None:
+        return None
+    try:
+        limit = units.parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f"{error} To turn it off, write `off`.") from None
+    if not limit:
+        raise ValueError("A limit of 0 would end the job at once. Give a duration such as 30m, or `off`.")
+    return limit
+
+
 def _digest(digest: str) -> str:
     match = re.fullmatch(r"(?:sha256[:-])?([0-9a-f]{64})", digest.lower())
     if not match:
@@ -186,3 +198,10 @@ Duration = Annotated[
     _schema("number", "string", minimum=0),
 ]
 Limit = Annotated[Duration, AfterValidator(_positive)]
+LimitOrOff = Annotated[
+    timedelta | None,
+    BeforeValidator(_limit_or_off),
+    # None in data means unset, which gives the default, so off has to be written as a word.
+    PlainSerializer(lambda limit: units.format_duration(limit) if limit else "off"),
+    _schema("number", "string", "boolean", minimum=0, **{"not": {"const": True}}),
+]

@@ -115,6 +115,8 @@ class MPIJob(Section, frozen=True):
     """The longest running time, summed over automatic restarts."""
     stall_timeout: v.Limit | None = None
     """Ends an attempt that shows no progress for this long."""
+    hang_timeout: v.LimitOrOff = timedelta(minutes=10)
+    """Restarts the ranks when they have all only waited, with no output and no new file, for this long. Or `off`."""
     grace_period: v.Duration = timedelta(seconds=30)
     """The time that ranks get to save after SIGTERM."""
     webhook: Webhook | None = None

@@ -12,7 +12,10 @@ from mpiflow.job import MPIJob
 from mpiflow.model.record import Attempt, Change, Recollection, Record
 from mpiflow.model.status import Phase
 
-MAY_CHANGE = ("resources", "launcher", "scheduling", "max_restarts", "timeout", "stall_timeout", "grace_period")
+MAY_CHANGE = (
+    *("resources", "launcher", "scheduling", "max_restarts"),
+    *("timeout", "stall_timeout", "hang_timeout", "grace_period"),
+)
 FIXED = "This differs from the run's job, and only a new run can change it."
 
 
