@@ -68,6 +68,12 @@ class LaterRelease(MpiflowError):
     code = "later-release"
 
 
+class NotRunning(MpiflowError):
+    """The run has no ranks to look into just now."""
+
+    code = "not-running"
+
+
 class WaitTimeout(MpiflowError, TimeoutError):
     """The caller's time to wait ran out. The run goes on."""
 

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from subprocess import CompletedProcess
 from typing import overload
 
 from mpiflow import report
@@ -23,7 +24,7 @@ from mpiflow.errors import (
     Unavailable,
     WaitTimeout,
 )
-from mpiflow.lifecycle import tasks, upload_status
+from mpiflow.lifecycle import debugging, tasks, upload_status
 from mpiflow.lifecycle.log_reading import LogFilter, LogReader
 from mpiflow.lifecycle.standalone_tasks import OUTAGE_LIMIT
 from mpiflow.lifecycle.submission import ask
@@ -203,6 +204,15 @@ class Run:
             advice = f"Choose one of: {', '.join(found)}." if found else 'Print lines like {"step": 1, "loss": 0.5}.'
             raise BadInput(f"Run {self.id} has printed no metric named {metric!r}. {advice}")
         return found[metric]
+
+    def exec(
+        self, command: Sequence[str] = (), *, worker: int = 0, input: bytes | None = None, attach: bool = False
+    ) -> CompletedProcess[bytes]:
+        """Run a command in a worker, with the ranks' environment, and give its exit code and output.
+
+        With `attach` it has this process's stdin, stdout and stderr instead. With no command it is a shell.
+        """
+        return debugging.run_command(self._backend, self.record(), command, worker, input, attach=attach)
 
     def cancel(
         self, reason: str = "Cancelled on request.", *, owner: str | None = None, wait: bool = True

@@ -1,4 +1,4 @@
-# Bind the viewer and user roles in each namespace with a RoleBinding, as runtimes/namespace does.
+# Bind the viewer, user and debugger roles in each namespace with a RoleBinding, as runtimes/namespace does.
 
 # Reads runs, their logs and their reports.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -42,6 +42,16 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [get, list]}
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get]}
+---
+# Adds `mpiflow exec` and `mpiflow stacks` to a viewer or a user. No other role includes it, because it opens every pod
+# of the namespace, and so every Secret and token that those pods hold.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mpiflow-debugger
+rules:
+  # A websocket is opened with a GET, and newer API servers check `create` as well.
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
 ---
 # A user in every namespace, who also keeps the runtimes and queues. Bind it with a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1

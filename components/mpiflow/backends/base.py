@@ -4,12 +4,13 @@ Every method may be repeated, run by two processes at once, or killed at any lin
 A transient fault raises `Unavailable`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
+from mpiflow.backends.debugging import Streams
 from mpiflow.diagnosis.text import shorten
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
@@ -133,6 +134,9 @@ class Backend(Base, Protocol):
 
     def series(self, record: Record) -> list[Series]:
         """Each metric so far, over all attempts."""
+
+    def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
+        """Run a command, or a shell, beside a worker's ranks, and wait for its exit code. Raises `NotRunning`."""
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         """Keep the run's watches open while this lasts, and release them when the last holder leaves."""

@@ -1,12 +1,12 @@
 """The command line. Commands import the core only when they run, so that `--help` is quick."""
 
 import sys
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, common, controller, convert, doctor, metrics, models, runs, storage
+from mpiflow.cli import checkpoints, common, controller, convert, debugging, doctor, metrics, models, runs, storage
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -41,6 +41,7 @@ def build() -> typer.Typer:
     app.command("list")(runs.list_runs)
     for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
         app.command()(command)
+    app.command("exec")(debugging.exec_command)
     app.command()(doctor.doctor)
     app.command()(storage.stage)
     app.command()(storage.mirror)
@@ -68,7 +69,7 @@ def main() -> None:
 
 def _show_error(error: MpiflowError) -> None:
     """Reads the arguments itself, because the error may be that they could not be parsed."""
-    words = sys.argv[1:]
+    words = list(takewhile(lambda word: word != "--", sys.argv[1:]))
     asked = {("-o", "json"), ("--output", "json")} & set(pairwise(words)) or {"-ojson", "--output=json"} & set(words)
     if asked and not common.documents_shown:
         common.show(common.Format.JSON, {"error": error.to_dict()}, "")

@@ -147,7 +147,7 @@ def status(
     ] = StatusFormat.TEXT,
 ) -> None:
     """Show a run's status. With --watch, exit 1 unless it succeeds."""
-    found = _find(name, local, namespace)
+    found = find_run(name, local, namespace)
     form = Format.TEXT if output == StatusFormat.TEXT else Format.JSON
     latest = watch_status(found, progress(form)) if watch else found.status()
     if output == StatusFormat.YAML:
@@ -187,7 +187,7 @@ def logs(
     first, last = _parse_time("--since", since), _parse_time("--until", until)
     if first and last and first > last:
         raise BadInput(f"--since {since} is later than --until {until}. Swap them.")
-    found = _find(name, local, namespace)
+    found = find_run(name, local, namespace)
     if (worker, rank) != (None, None) and found.record().job.manifest:
         note("A manifest's lines have a rank only if it starts `mpirun --tag-output`.")
     lines = found.logs(worker, rank, follow, since=first, until=last, attempt=attempt, tail=tail)
@@ -216,7 +216,7 @@ def report(
     output: Output = Format.TEXT,
 ) -> None:
     """Write a run's report: one self-contained HTML page, and Markdown."""
-    found = _find(name, local, namespace)
+    found = find_run(name, local, namespace)
     if str(to) == "-":
         text = found.report_markdown()
         show(output, {"run": found.id, "markdown": text}, text)
@@ -235,7 +235,7 @@ def report(
 
 def cancel(name: RunName, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
     """Stop a run. Its ranks get the grace period to save, and its checkpoints are collected."""
-    found = _find(name, local, namespace)
+    found = find_run(name, local, namespace)
     note(f"{found.id} has already ended." if found.record().phase.final else f"Cancelling {found.id} ...")
     show_status(found.cancel(), output)
 
@@ -249,7 +249,7 @@ def collect(
     output: Output = Format.TEXT,
 ) -> None:
     """Upload the results that a finished run has only in its workspace, for example after a store outage."""
-    found = _find(name, local, namespace)
+    found = find_run(name, local, namespace)
     if not (to or found.record().job.checkpoints.to):
         raise BadInput(f"The job of {found.id} has no `checkpoints.to`. Give a store with --to.")
     if not found.record().phase.final:
@@ -268,7 +268,7 @@ def delete(
     output: Output = Format.TEXT,
 ) -> None:
     """Cancel a run if it is live, and remove it. What was collected to its store stays."""
-    found = _find(name, local, namespace)
+    found = find_run(name, local, namespace)
     found.delete(force=force)
     show(output, {"run": found.id, "deleted": True}, f"Deleted {found.id}.")
 
@@ -310,7 +310,7 @@ def _client_of(name: str, local: bool, namespace: str | None) -> "Client":
     return _cluster(None) or client(True, None)
 
 
-def _find(name: str, local: bool, namespace: str | None) -> "Run":
+def find_run(name: str, local: bool, namespace: str | None) -> "Run":
     return _client_of(name, local, namespace).get(name)
 
 

@@ -102,6 +102,10 @@ class Attempts:
 
         return join_series(map(history, _launched(record)), record.created.timestamp())
 
+    def pods(self, record: Record) -> list[Object]:
+        """The newest attempt's, read now."""
+        return self._of_attempt(self._api.find(POD, self._selector(record.attempt.number)), record.attempt.number)
+
     def close(self) -> None:
         for log in list(self._logs.values()):
             log.close()

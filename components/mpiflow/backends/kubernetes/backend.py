@@ -5,13 +5,15 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpiflow.backends.base import TaskState
+from mpiflow.backends.debugging import Streams
+from mpiflow.backends.kubernetes import debugging
 from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.backends.kubernetes.api.informer import Informer
@@ -178,6 +180,9 @@ class KubernetesBackend:
     def series(self, record: Record) -> list[Series]:
         return self._attempts(record).series(record)
 
+    def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
+        return debugging.run_command(self._api, record, self._pods(record), worker, command, streams)
+
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:
         self._holders.append(run)  # No lock: a generator's cleanup can run at any line of any thread.
@@ -233,6 +238,10 @@ class KubernetesBackend:
                 kind = UserManifestAttempts if record.job.manifest else Attempts
                 self._logs[record.id] = _Logs(record.uid, informers, kind(self._api, informers, self._renderer, record))
             return self._logs[record.id].attempts
+
+    def _pods(self, record: Record) -> list[Object]:
+        with self.hold(record.id):
+            return self._attempts(record).pods(record)
 
     def _runs_locally(self, task: Task, workspace: str | None, job: MPIJob | None) -> bool:
         """A task needs no pod if its workspace is a local path, or if it uses no volume, Secret or service account."""

@@ -17,14 +17,15 @@ import re
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from mpiflow.backends.base import Observation, TaskState
-from mpiflow.backends.local import preflight
+from mpiflow.backends.debugging import Streams
+from mpiflow.backends.local import debugging, preflight
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.local.driver_process import Driver
 from mpiflow.backends.local.environment import check_runnable, find_mpirun, rank_environment
@@ -236,6 +237,11 @@ class LocalBackend:
             return found
 
         return join_series(map(history, range(1, record.attempt.number + 1)), record.created.timestamp())
+
+    def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
+        submitted = self._driver(record).submitters_environment()
+        env = rank_environment(record, self._root(record.job.workspace), self._secrets, submitted)
+        return debugging.run_command(record, self._attempt(record), env, worker, command, streams)
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         return nullcontext()

@@ -32,6 +32,14 @@ class Driver(Detached):
         with open(self.environment_file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump({"version": ENVIRONMENT_VERSION, "variables": _current(task_env)}, file)
 
+    def submitters_environment(self) -> dict[str, str]:
+        """This process's own, if that was not kept."""
+        try:
+            kept: dict[str, str] = json.loads(self.environment_file.read_bytes())["variables"]
+        except FileNotFoundError:
+            return dict(os.environ)
+        return {name: value for name, value in kept.items() if name != TASK_ENV}
+
     def launch(self, home: Path, record: Record, task_env: Mapping[str, str]) -> None:
         """If the previous driver failed, raise its error once instead."""
         kept = self.environment_file

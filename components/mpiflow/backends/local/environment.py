@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from mpiflow.errors import InvalidJob
@@ -24,9 +25,9 @@ MAX_RANKS = 1024
 _FOR_MPIRUN = ("OMPI_", "PRTE_", "PMIX_", "HYDRA_", "I_MPI_")
 
 
-def search_path(python: str) -> str:
+def search_path(python: str, inherited: Mapping[str, str] = os.environ) -> str:
     """The interpreter's own folder comes first, so `python` and `mpirun` belong together with no activation."""
-    return os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])
+    return os.pathsep.join([os.path.dirname(python), inherited.get("PATH", os.defpath)])
 
 
 def find_mpirun() -> str:
@@ -52,7 +53,9 @@ def check_runnable(job: MPIJob) -> None:
         )
 
 
-def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str]:
+def rank_environment(
+    record: Record, root: Path, secrets: Path, inherited: Mapping[str, str] = os.environ
+) -> dict[str, str]:
     job = record.job
     inputs = {name: str(root / staged.path) for name, staged in record.inputs.items()}
     values = {
@@ -65,11 +68,11 @@ def rank_environment(record: Record, root: Path, secrets: Path) -> dict[str, str
         **MPI_DEFAULTS,
         "OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // job.world_size, 1)),
         "HOME": str(root / workspace.RUNS / record.id),  # Open MPI needs one, and a service may have none.
-        **os.environ,
+        **inherited,
         **{name: value for name, value in plain_env(job).items() if name.startswith(_FOR_MPIRUN)},
         **values,
         **({SECRET_PREFIX + name: value for name, value in values.items()} if refers_to_secrets(job) else {}),
-        "PATH": search_path(record.context["python"]),
+        "PATH": search_path(record.context["python"], inherited),
         "MASTER_ADDR": "127.0.0.1",
         "MPIFLOW_CODE": record.context["cwd"],
         "MPIFLOW_DATASET": inputs.get("dataset", ""),

@@ -93,7 +93,7 @@ class Api:
 
     def __init__(self, connection: Connection) -> None:
         self.namespace = connection.namespace
-        self._connection = connection
+        self.connection = connection
         self._skew = timedelta()
         self._served = False
         """Whether a request has succeeded since the server was last unreachable."""
@@ -163,6 +163,12 @@ class Api:
         """Open a stream, which breaks after `read_timeout` seconds with no data."""
         return Stream(self._request("GET", path, accept="*/*", stream_timeout=read_timeout))
 
+    @staticmethod
+    def headers(client: Any) -> dict[str, str]:
+        """The client's own headers, and its credentials."""
+        settings = client.configuration.auth_settings().values()
+        return {**client.default_headers, **{each["key"]: each["value"] for each in settings if each["value"]}}
+
     def _json_or_none(self, method: str, path: str, body: Object | None = None) -> Object | None:
         try:
             return self._json(method, path, body)
@@ -212,16 +218,13 @@ class Api:
                 raise failure
             # An expired client certificate fails with no status.
             if failure.status == 401 or backoff.failures == TRIES - 1:
-                self._connection.reload()
+                self.connection.reload()
 
     def _send(self, method: str, path: str, body: Object | None, accept: str, stream_timeout: float | None) -> Any:
-        client = self._connection.client()
+        client = self.connection.client()
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {**client.default_headers, "Accept": accept, "Content-Type": content_type}
+        headers = {**self.headers(client), "Accept": accept, "Content-Type": content_type}
         headers["User-Agent"] = "mpiflow"  # Also the field manager's name on what we write.
-        for setting in client.configuration.auth_settings().values():
-            if setting["value"]:
-                headers[setting["key"]] = setting["value"]
         response = client.rest_client.pool_manager.request(
             method,
             client.configuration.host.rstrip("/") + path,
@@ -238,7 +241,7 @@ class Api:
 
     @property
     def _host(self) -> str:
-        return str(self._connection.client().configuration.host)
+        return str(self.connection.client().configuration.host)
 
     def _set_clock(self, date: str) -> None:
         with contextlib.suppress(TypeError, ValueError):

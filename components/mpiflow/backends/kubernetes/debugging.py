@@ -1,0 +1,36 @@
+"""The stacks of an attempt's ranks, and commands in its workers' pods."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from mpiflow.backends.debugging import Streams, not_running
+from mpiflow.backends.kubernetes.api.client import Api
+from mpiflow.backends.kubernetes.api.exec import run_in_pod
+from mpiflow.backends.kubernetes.api.objects import Object, created, has_ended, is_terminating, name_of
+from mpiflow.backends.kubernetes.observe.pod_facts import is_running, main_name, worker_index
+from mpiflow.backends.kubernetes.render.runtimes import POD_FOLDER
+from mpiflow.errors import BadInput
+from mpiflow.launch.exec_command import beside_ranks
+from mpiflow.model.record import Record
+from mpiflow.model.status import Phase
+
+
+def run_command(
+    api: Api, record: Record, pods: Sequence[Object], worker: int, command: Sequence[str], streams: Streams
+) -> int:
+    """`pods` are those of the newest attempt."""
+    indexes = sorted({index for index in map(worker_index, pods) if index is not None})
+    if record.job.manifest and record.phase == Phase.RUNNING and worker not in indexes:
+        advice = f"Choose one of: {', '.join(map(str, indexes))}." if indexes else "Use `kubectl exec` on its launcher."
+        raise BadInput(f"Run {record.id} has no pod for a worker {worker}. {advice}")
+    if not (pod := _live(pod for pod in pods if worker_index(pod) == worker)):
+        raise not_running(record, f"the pod of worker {worker} is stopping or being replaced")
+    size = os.get_terminal_size(streams.stdout) if streams.terminal else None
+    words = beside_ranks(record.job, POD_FOLDER, worker, command, size)
+    return run_in_pod(api, name_of(pod), main_name(pod), words, streams)
+
+
+def _live(pods: Iterable[Object]) -> Object | None:
+    """A pod that was replaced stays for a while, and on a lost node it still seems to run."""
+    running = (pod for pod in pods if is_running(pod) and not is_terminating(pod) and not has_ended(pod))
+    return max(running, key=created, default=None)

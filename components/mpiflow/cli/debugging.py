@@ -1,0 +1,26 @@
+"""`mpiflow stacks` and `mpiflow exec`."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from mpiflow.cli.common import Local, Namespace
+from mpiflow.cli.runs import RunName, find_run
+
+
+def exec_command(
+    name: RunName,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The command's words. Default: a shell.")
+    ] = None,
+    worker: Annotated[int, typer.Option(metavar="N", help="The worker to run it in.")] = 0,
+    local: Local = False,
+    namespace: Namespace = None,
+) -> None:
+    """Run a command or a shell in a worker, with the ranks' environment. Exit with its code."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # Unwind, to restore the terminal and end a local command.
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    raise typer.Exit(find_run(name, local, namespace).exec(command or (), worker=worker, attach=True).returncode)
