@@ -112,8 +112,8 @@ def _open(api: Api, pod: str, path: str) -> ExecSocket:
     headers["sec-websocket-protocol"] = f"{_V5},{_V4}"
     configuration = copy.copy(client.configuration)
     if not hasattr(client.rest_client.pool_manager, "proxy_url"):
-        # Go directly, as the other requests do. The library passes `no_proxy` on only beside another proxy setting.
-        configuration.no_proxy, configuration.proxy_headers = "*", {"connection": "close"}
+        # Go directly, as the other requests do. $https_proxy would apply unless a proxy is named and then bypassed.
+        configuration.proxy, configuration.no_proxy = configuration.host, "*"
     url = configuration.host.rstrip("/").replace("http", "ws", 1) + path
     opened: Future[Any] = Future()
 
