@@ -14,6 +14,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
+import urllib3
+
 from mpiflow.backends.kubernetes.api.client import CONNECT_SECONDS, READ_SECONDS, Api, ApiUnavailable, Forbidden
 from mpiflow.backends.kubernetes.api.objects import POD
 from mpiflow.errors import BadInput, MpiflowError
@@ -111,7 +113,7 @@ def _open(api: Api, pod: str, path: str) -> ExecSocket:
         raise BadInput("The Kubernetes library cannot impersonate in a pod's exec. Use that user's own credentials.")
     headers["sec-websocket-protocol"] = f"{_V5},{_V4}"
     configuration = copy.copy(client.configuration)
-    if not hasattr(client.rest_client.pool_manager, "proxy_url"):
+    if type(client.rest_client.pool_manager) is urllib3.PoolManager:
         # Go directly, as the other requests do. $https_proxy would apply unless a proxy is named and then bypassed.
         configuration.proxy, configuration.no_proxy = configuration.host, "*"
     url = configuration.host.rstrip("/").replace("http", "ws", 1) + path
