@@ -16,6 +16,7 @@ LINE_OVERHEAD = 40
 
 _LINE_LIMIT = 4000
 _SUSPECTS = 4
+_OF_THE_START = ("launch", "resume", "start", "fault", "stopping", "warning", "restart", "end")
 _ALARM = re.compile(r"Traceback \(most recent call last\)|MPI_ABORT was invoked")
 
 
@@ -77,7 +78,8 @@ def _select(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
 
 def _events(entries: list[_Entry]) -> tuple[list[_Entry], list[tuple[int, int | None]]]:
     """The wrappers' events, the most informative first, and the streams that are likely to hold a cause."""
-    ranked: list[tuple[int, int, _Entry]] = []
+    ranked: list[tuple[int, int, bool, _Entry]] = []
+    launches = 0
     failed: dict[int, list[int | None]] = defaultdict(lambda: [None])
     alarmed: dict[int, dict[int | None, None]] = defaultdict(dict)
     seen: Counter[str] = Counter()
@@ -90,17 +92,26 @@ def _events(entries: list[_Entry]) -> tuple[list[_Entry], list[tuple[int, int | 
             continue
         if event.name == "launch":
             seen.clear()
+            launches += 1
             failed.pop(line.attempt, None)
         routine = event.name == "exit" and not event.number("code")
         name = f"{line.attempt} {event.name} {routine}"
         seen[name] += 1
         if event.name == "exit" and not routine and seen[name] <= _SUSPECTS:
             failed[line.attempt].append(event.number("rank"))
-        ranked.append((max(seen[name], _SUSPECTS), -line.attempt, entry))
+        ranked.append((seen[name], launches, event.name in _OF_THE_START and seen[name] == 1, entry))
+    newest = {entry.line.attempt: launch for _, launch, _, entry in ranked}
+
+    def order(number: int, launch: int, outlines: bool, entry: _Entry) -> tuple[int, int, int]:
+        """Of a start that another followed, its outline comes first: the record counts restarts and times by it."""
+        superseded = launch < newest[entry.line.attempt]
+        return max(number, _SUSPECTS) + (superseded and not outlines), -launch, entry.number
+
+    ranked.sort(key=lambda each: order(*each))
     last = entries[-1].line.attempt
     suspects = [(last, rank) for rank in dict.fromkeys([*failed[last], *list(alarmed[last])[:_SUSPECTS]])]
     suspects += [(attempt, rank) for attempt in sorted(failed, reverse=True)[1:3] for rank in failed[attempt][1:2]]
-    return [entry for *_, entry in sorted(ranked)], suspects
+    return [entry for *_, entry in ranked], suspects
 
 
 def _spread(entries: list[_Entry], max_bytes: int) -> Iterator[_Entry]:

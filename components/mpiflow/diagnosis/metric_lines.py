@@ -9,22 +9,29 @@ from mpiflow_initializers.metric_lines import parse_metrics
 MAX_METRICS = 100
 
 
-def last_metrics(
-    lines: Iterable[LogLine], earlier: Mapping[str, float | None] | None = None
-) -> dict[str, float | None]:
+class LastMetrics:
     """Each metric's latest value, from the lowest rank that prints it, so that it does not depend on a race.
 
     A start with no checkpoint discards earlier values, because the training that they describe was lost.
     """
-    values = dict(earlier or {})
-    sources: dict[str, tuple[int, int]] = {}
-    for line in lines:
+
+    def __init__(self, earlier: Mapping[str, float | None] | None = None) -> None:
+        self.values = dict(earlier or {})
+        self._sources: dict[str, tuple[int, int]] = {}
+
+    def add(self, line: LogLine) -> None:
         if line.rank is None:
             if (event := parse_event(line)) and event.name == "resume" and not event.fields.get("checkpoint"):
-                values, sources = {}, {}
-            continue
-        source = (line.attempt, -line.rank)
+                self.values, self._sources = {}, {}
+            return
+        source, sources = (line.attempt, -line.rank), self._sources
         for name, value in parse_metrics(line.text).items():
             if source >= sources[name] if name in sources else len(sources) < MAX_METRICS:
-                values[name], sources[name] = value, source
-    return values
+                self.values[name], sources[name] = value, source
+
+
+def last_metrics(lines: Iterable[LogLine]) -> dict[str, float | None]:
+    metrics = LastMetrics()
+    for line in lines:
+        metrics.add(line)
+    return metrics.values

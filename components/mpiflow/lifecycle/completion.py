@@ -1,11 +1,11 @@
 """Pure decisions once an attempt's ranks are gone: why it ended, whether to restart, and how the run ends."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from mpiflow.diagnosis import costs_restart, diagnose, should_restart, with_checkpoint
-from mpiflow.job.units import format_duration
-from mpiflow.launch.events import parse_event
+from mpiflow.lifecycle.log_events import restart_detail
+from mpiflow.model.ledger import Ledger
 from mpiflow.model.record import NOT_COLLECTED, Attempt, Record
 from mpiflow.model.status import Fact, LogLine, Phase
 
@@ -14,23 +14,24 @@ _FINAL = {"succeeded": Phase.SUCCEEDED, "failed": Phase.FAILED, "cancelled": Pha
 
 def restart_or_collect(record: Record, lines: Sequence[LogLine], now: datetime) -> Record:
     """Diagnose a stopped attempt, and either add the next attempt or go on to collecting."""
-    record = _with_times_from_log(record, lines)
+    record = _with_times_from_log(record)
     if record.attempt.outcome == "succeeded":
-        return to_collecting(record)
+        return to_collecting(_close_ledger(record, now))
     diagnosis = diagnose(record, lines)
     record = record.with_attempt(diagnosis=diagnosis)
     delay = should_restart(record, diagnosis) if record.attempt.outcome == "failed" else None
     if delay is None:
-        return to_collecting(record)
+        return to_collecting(_close_ledger(record, now))
 
     last = record.attempt
     suspects = (*last.avoid_nodes, diagnosis.suspect_node) if diagnosis.suspect_node else last.avoid_nodes
     left = None if last.timeout is None else max(last.timeout - last.seconds(now), 1)
     attempt = Attempt.new(record.job, last.number + 1, now + delay)
-    record = record.with_attempt(step="over")
+    halted = (last.starts.began and last.starts.halted) or last.ended or now
+    record = record.with_attempt(step="over").with_ledger(lambda ledger: _between_attempts(ledger, halted, now))
     record = record.changed(attempts=(*record.attempts, attempt), restarts=record.restarts + costs_restart(diagnosis))
-    wait = f" in {format_duration(timedelta(seconds=round(delay.total_seconds())))}" if delay else ""
-    detail = f"{diagnosis.summary} ({diagnosis.kind}); restart {record.restarts} of {record.job.max_restarts}{wait}"
+    limit, wait = record.job.max_restarts, delay.total_seconds()
+    detail = restart_detail(diagnosis.summary, diagnosis.kind, record.restarts, limit, wait)
     record = record.with_attempt(timeout=left, avoid_nodes=tuple(dict.fromkeys(suspects)))
     return record.in_phase(Phase.RESTARTING, now, detail)
 
@@ -78,16 +79,29 @@ def to_final_phase(record: Record, now: datetime) -> Record:
     return record.in_phase(phase, now)
 
 
-def _with_times_from_log(record: Record, lines: Sequence[LogLine]) -> Record:
+def _with_times_from_log(record: Record) -> Record:
     """The log has the times at which the ranks started and ended, even if no client observed them."""
-    times = {event.name: datetime.fromtimestamp(line.time, UTC) for line in lines if (event := parse_event(line))}
-    started = times.get("launch", record.attempt.started)
-    if record.attempt.preemptions and not record.attempt.admitted:
-        started = record.attempt.started  # That launch is already counted in `seconds_run`.
-    ended = times.get("end", record.attempt.ended)
-    if started and ended and ended < started:
-        ended = max(started, record.attempt.ended or started)
-    unseen = "start" in times and record.phase != Phase.RUNNING
-    if unseen and started and record.history[-1].time < started < (record.attempt.ended or started):
-        record = record.in_phase(Phase.RUNNING, started)
+    attempt = record.attempt
+    if attempt.starts.began is None or (attempt.preemptions and not attempt.admitted):
+        return record  # It has not been launched since it was admitted.
+    started, ended = attempt.starts.began, attempt.starts.ended or attempt.ended
+    if ended and ended < started:
+        ended = max(started, attempt.ended or started)
     return record.with_attempt(started=started, ended=ended)
+
+
+def _between_attempts(ledger: Ledger, halted: datetime, now: datetime) -> Ledger:
+    return ledger.enter("restarting", now if ledger.state in ("idle", "waiting", "queued") else halted)
+
+
+def _close_ledger(record: Record, now: datetime) -> Record:
+    """Of a run that did not succeed, the work after its last checkpoint is lost, as far as that one's time is known."""
+    attempt = record.attempt
+    ended = attempt.ended or now
+    record = record.with_ledger(lambda ledger: ledger if ledger.state == "idle" else ledger.enter("idle", ended))
+    if attempt.outcome == "succeeded":
+        return record
+    last = next((each.starts for each in reversed(record.attempts) if each.starts.read_until), attempt.starts)
+    if last.ended or (last.running and not record.checkpoints):
+        return record.with_ledger(lambda ledger: ledger.keep_until(last.saved, ended))
+    return record

@@ -9,26 +9,25 @@ Each step acts on what the record says and returns the next record, which is sav
 """
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from mpiflow.backends.base import Runner, TaskState
-from mpiflow.diagnosis import last_metrics, sample
+from mpiflow.diagnosis import sample
 from mpiflow.errors import BadInput, Conflict, RunNotFound
 from mpiflow.integrations import webhook
 from mpiflow.job import Webhook
-from mpiflow.launch.events import Event, parse_event
 from mpiflow.lifecycle import completion, tasks, transitions, upload_status
+from mpiflow.lifecycle.log_follower import LogFollower
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import with_recollection
-from mpiflow.model.status import LogLine, Phase, WorkerState
+from mpiflow.model.status import Phase, WorkerState
 from mpiflow_initializers.retries import Backoff
 from mpiflow_initializers.tasks.spec import Task
 
 COLLECT_TRIES = 3
 EVIDENCE_BYTES = 1 << 20
-LOG_INTERVAL = 30.0
+METRICS_INTERVAL = 30.0
 UPLOADER_INTERVAL = 1.0
 WEBHOOK_SECONDS = 300
 UPLOADER_NAME = "follow"
@@ -45,9 +44,9 @@ class Reconciler:
     def __init__(self, runner: Runner, run: str) -> None:
         self._runner = runner
         self._run = run
-        self._log_cursor = ""
+        self._log: LogFollower | None = None
         self._workers: dict[int, tuple[WorkerState, ...]] = {}
-        self._log_due = self._uploader_due = 0.0
+        self._metrics_due = self._uploader_due = 0.0
         self._uploader_backoff = Backoff(1, 60)
         self._uploader_failed = 0.0
         self._webhook_deadlines: dict[int, float] = {}
@@ -150,29 +149,21 @@ class Reconciler:
 
     def _train(self, record: Record) -> Record:
         seen = self._runner.observe(record)
-        record = transitions.apply_observation(record, seen, now())
+        log = self._read_log(record)
+        record = transitions.apply_observation(log.with_events(record, now()), seen, now())
         self._workers = {record.attempt.number: record.attempt.workers}
         if record.attempt.step != "training":
             return record
-        if time.monotonic() >= self._log_due:
-            self._log_due = time.monotonic() + LOG_INTERVAL
-            record = self._read_log(record)
+        if time.monotonic() >= self._metrics_due:
+            self._metrics_due = time.monotonic() + METRICS_INTERVAL
+            record = log.with_metrics(record)
         return self._check_uploader(record) if time.monotonic() >= self._uploader_due else record
 
-    def _read_log(self, record: Record) -> Record:
-        """Take metrics and resume events from the lines that are new since the last call."""
-        events: list[Event] = []
-
-        def new_lines() -> Iterator[LogLine]:
-            for line, cursor in self._runner.attempt_logs(record, self._log_cursor):
-                self._log_cursor = cursor
-                if (event := parse_event(line)) and event.name in ("skipped", "resume"):
-                    events.append(event)
-                yield line._replace(rank=line.rank or 0) if record.job.manifest else line  # Its lines may have no tag.
-
-        return upload_status.warn_of_fresh_starts(
-            record.changed(metrics=last_metrics(new_lines(), record.metrics)), events
-        )
+    def _read_log(self, record: Record) -> LogFollower:
+        if self._log is None or not self._log.follows(record):
+            self._log = LogFollower(self._runner, record)
+        self._log.read(record)
+        return self._log
 
     def _has_uploader(self, record: Record) -> bool:
         """A job with no store has one too, which records its checkpoints' digests."""
@@ -199,8 +190,8 @@ class Reconciler:
     def _stop(self, record: Record) -> Record:
         if not self._runner.stop(record) or not self._drop(record, *tasks.before_launch(record), UPLOADER_NAME):
             return record
-        self._log_cursor = ""
-        record = self._read_log(record)
+        log = self._read_log(record)
+        record = log.with_metrics(log.with_events(record, now()))
         number = record.attempt.number
         if record.attempt.worker_states and number in self._workers:  # The record has no room for their nodes.
             record = record.with_attempt(workers=self._workers[number])

@@ -4,10 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 from mpiflow.backends.base import MAKING_ROOM, WAITING_FOR_GANG, Observation
 from mpiflow.job.units import format_duration
+from mpiflow.model.ledger import Ledger
 from mpiflow.model.record import Outcome, Record
 from mpiflow.model.status import Fact, Phase
 
 WARN_AT = 0.8
+STALL_MARGIN = timedelta(seconds=60)
+"""The agent enforces `stall_timeout`. This much later, the agent itself is taken to be stuck."""
+LAG = timedelta(seconds=10)
+"""How far the pods' states and the log may be behind each other."""
 
 _PHASES = {"queued": Phase.QUEUED, "starting": Phase.STARTING, "running": Phase.RUNNING}
 
@@ -48,11 +53,55 @@ def apply_observation(record: Record, seen: Observation, now: datetime) -> Recor
         record = record.with_attempt(
             admitted=None, started=None, seconds_run=attempt.seconds(now), preemptions=attempt.preemptions + 1
         )
+        record = record.with_starts(preempted=now, began=None, pending=None, detail="", replacing=False, replaced=None)
     elif seen.state != "queued":
-        started = attempt.started or (now if seen.state == "running" else None)
+        began = now if attempt.preemptions else attempt.starts.began or now
+        started = attempt.started or (began if seen.state == "running" or attempt.starts.have_run else None)
         record = record.with_attempt(admitted=attempt.admitted or now, started=started)
-    record = record.in_phase(_PHASES[seen.state], now, seen.detail)
+        record = _note_replacement(record, seen, now)
+    phase, detail = _phase(record, seen)
+    record = record.in_phase(phase, now, detail)
+    record = record.with_ledger(lambda ledger: _observed(ledger, record, seen, now))
     return cancel_or_expire(record, now) or _fail_on_timeout(record, seen, now) or _warn_of_timeout(record, now)
+
+
+def _note_replacement(record: Record, seen: Observation, now: datetime) -> Record:
+    """Once a pod's successor runs, the log has a moment in which to tell of the restart."""
+    starts = record.attempt.starts
+    if seen.state == "starting":
+        if not record.attempt.started or (starts.running and now - starts.running < LAG):
+            return record
+        return record.with_starts(replacing=True, replaced=None, halted=starts.halted or now)
+    if not starts.replacing:
+        return record
+    if record.job.manifest or now - (starts.replaced or now) > LAG:
+        return record.with_starts(replacing=False, replaced=None, halted=starts.halted if starts.detail else None)
+    return record.with_starts(replaced=starts.replaced or now)
+
+
+def _phase(record: Record, seen: Observation) -> tuple[Phase, str]:
+    starts = record.attempt.starts
+    if seen.state != "queued" and (starts.detail or starts.replacing):
+        return Phase.RESTARTING, seen.detail or starts.detail or record.detail
+    if seen.state == "starting" and starts.have_run:
+        return Phase.RUNNING, ""
+    return _PHASES[seen.state], seen.detail
+
+
+def _observed(ledger: Ledger, record: Record, seen: Observation, now: datetime) -> Ledger:
+    """Only the queue is taken from observations, unless the job is a user manifest, which has no events."""
+    attempt, queued = record.attempt, ledger.state in ("waiting", "queued")
+    if seen.state == "queued":
+        if queued:
+            return ledger
+        if attempt.preemptions or attempt.starts.running:
+            return ledger.enter("queued", attempt.starts.ended or now)
+        return ledger.queue(attempt.launched or now)  # It had only seemed to be admitted.
+    if record.job.manifest and seen.state == "running":
+        return ledger if ledger.state == "training" else ledger.enter("training", now)
+    if queued or ledger.state == "idle" or (record.job.manifest and ledger.state == "training"):
+        return ledger.get_ready(now)
+    return ledger
 
 
 def _fail_on_timeout(record: Record, seen: Observation, now: datetime) -> Record | None:
@@ -73,9 +122,11 @@ def _fail_on_timeout(record: Record, seen: Observation, now: datetime) -> Record
         return fail(record, "start-timeout", message, now)
     if job.timeout and attempt.timeout is not None and attempt.seconds(now) > attempt.timeout:
         return fail(record, "timeout", f"It ran for its timeout of {format_duration(job.timeout)}.", now)
-    if job.stall_timeout and attempt.started and seen.state == "running":
-        last_sign = max(attempt.started, datetime.fromtimestamp(seen.last_output or 0, UTC))
-        if past(last_sign, job.stall_timeout):
+    if job.stall_timeout and attempt.started and seen.state == "running" and record.phase != Phase.RESTARTING:
+        stopped = attempt.starts.halted and attempt.starts.halted + job.grace_period
+        printed = datetime.fromtimestamp(seen.last_output or 0, UTC)
+        last_sign = max(filter(None, (attempt.started, attempt.starts.running, stopped, printed)))
+        if past(last_sign, job.stall_timeout if job.manifest else job.stall_timeout + STALL_MARGIN):
             return fail(record, "stall", f"No rank printed anything for {format_duration(job.stall_timeout)}.", now)
     return None
 

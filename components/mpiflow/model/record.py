@@ -4,8 +4,8 @@ import base64
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from functools import reduce
 from operator import getitem
 from typing import Any, Literal, Self
@@ -17,12 +17,14 @@ from mpiflow.errors import BadInput, LaterRelease, MpiflowError, Problem
 from mpiflow.job import MPIJob
 from mpiflow.job.problems import FieldPath, dotted
 from mpiflow.model import record_size
+from mpiflow.model.ledger import Ledger
 from mpiflow.model.status import (
     Collection,
     Diagnosis,
     Fact,
     LogLine,
     Phase,
+    Restart,
     RunStatus,
     SavedCheckpoint,
     StagedInput,
@@ -76,6 +78,39 @@ class Note(Stored, frozen=True):
         return LogLine(self.time.timestamp(), self.attempt, None, f"[mpiflow] note -- {self.text}")
 
 
+class Starts(Stored, frozen=True):
+    """What an attempt's log has told of the starts of its ranks."""
+
+    read_until: float = 0
+    """The time of the last event that was taken in."""
+    restarts: tuple[Restart, ...] = ()
+    """The last few."""
+    failures: dict[str, int] = {}
+    """All of the restarts, by kind."""
+    pending: Restart | None = None
+    """A restart that was announced, and counts once it is launched."""
+    detail: str = ""
+    """The phase's detail, from a restart's announcement until ranks run."""
+    began: datetime | None = None
+    """The first launch since the last preemption."""
+    launching: bool = False
+    running: datetime | None = None
+    halted: datetime | None = None
+    ended: datetime | None = None
+    """These three are when the newest start's ranks began, when they met a fault or a stop, and its `end`."""
+    saved: datetime | None = None
+    """The time of the newest checkpoint at that `end`."""
+    preempted: datetime | None = None
+    replacing: bool = False
+    replaced: datetime | None = None
+    """These three are observed: the last preemption, that a pod is being replaced, and when its successor ran."""
+
+    @property
+    def have_run(self) -> bool:
+        """Whether ranks have started since the last preemption."""
+        return bool(self.began and self.running and self.running >= self.began)
+
+
 class Attempt(Stored, frozen=True):
     """One try at a run. Its steps only go forward, and each is written to the record before it is acted on."""
 
@@ -91,8 +126,9 @@ class Attempt(Stored, frozen=True):
     """When the queue last let the attempt in; a preemption clears it."""
     preemptions: int = 0
     started: datetime | None = None
-    """When the ranks last started; a preemption clears it, and adds the time so far to `seconds_run`."""
+    """When the ranks started. A restart in place keeps it; a preemption clears it, and adds to `seconds_run`."""
     seconds_run: float = 0
+    starts: Starts = Starts()
     ended: datetime | None = None
     outcome: Outcome | None = None
     workers: tuple[WorkerState, ...] = ()
@@ -147,18 +183,21 @@ class EarlierAttempts(Stored, frozen=True):
     gpu_seconds: float = 0
     preemptions: int = 0
     failures: dict[str, int] = {}
-    """By the diagnosis's kind."""
+    """By the diagnosis's kind, with those that were restarted in place."""
+    restarts_in_place: int = 0
 
     def plus(self, attempts: Sequence[Attempt]) -> Self:
         seconds = [attempt.seconds(attempt.started or attempt.not_before) for attempt in attempts]
         kinds = (each.diagnosis.kind for each in attempts if each.diagnosis and each.outcome != "cancelled")
+        in_place = sum((Counter(attempt.starts.failures) for attempt in attempts), Counter[str]())
         sums = {
             "count": self.count + len(attempts),
             "launched": self.launched + sum(bool(attempt.launched) for attempt in attempts),
             "seconds": self.seconds + sum(seconds),
             "gpu_seconds": self.gpu_seconds + sum(each.gpus * ran for each, ran in zip(attempts, seconds, strict=True)),
             "preemptions": self.preemptions + sum(attempt.preemptions for attempt in attempts),
-            "failures": dict(Counter(self.failures) + Counter(kinds)),
+            "failures": dict(Counter(self.failures) + Counter(kinds) + in_place),
+            "restarts_in_place": self.restarts_in_place + in_place.total(),
         }
         return self.model_copy(update=sums)
 
@@ -216,6 +255,8 @@ class Record(Stored, frozen=True):
     live_checkpoints: tuple[SavedCheckpoint, ...] = ()
     """What the uploader last reported, until a collection replaces it."""
     earlier_attempts: EarlierAttempts | None = None
+    ledger: Ledger | None = None
+    """None in a record from before this field."""
     later_job_fields: dict[FieldPath, Any] = Field(default={}, exclude=True)
     """What a later release stored in the job. `job` lacks it, and `to_json` puts it back."""
 
@@ -314,6 +355,12 @@ class Record(Stored, frozen=True):
     def with_attempt(self, **fields: Any) -> Self:
         return self.changed(attempts=(*self.attempts[:-1], self.attempt.model_copy(update=fields)))
 
+    def with_starts(self, **fields: Any) -> Self:
+        return self.with_attempt(starts=self.attempt.starts.model_copy(update=fields))
+
+    def with_ledger(self, change: Callable[[Ledger], Ledger]) -> Self:
+        return self.changed(ledger=self.ledger and change(self.ledger))
+
     def in_phase(self, phase: Phase, now: datetime, detail: str = "") -> Self:
         if phase == self.phase and self.history[-1].attempt == self.attempt.number:
             return self.changed(detail=detail)
@@ -338,7 +385,13 @@ class Record(Stored, frozen=True):
         note = Note(time=now, attempt=self.attempt.number, text=text[:MAX_MESSAGE])
         return self.changed(notes=(*self.notes, note)[-MAX_WARNINGS:])
 
-    def status(self) -> RunStatus:
+    def gpu_seconds(self, now: datetime) -> float:
+        earlier = self.earlier_attempts.gpu_seconds if self.earlier_attempts else 0
+        return earlier + sum(attempt.gpus * max(attempt.seconds(now), 0) for attempt in self.attempts)
+
+    def status(self, now: datetime | None = None) -> RunStatus:
+        """A live run's times count up to `now`, which is the present unless it is given."""
+        now = self.history[-1].time if self.phase.final else now or datetime.now(UTC)
         failing = self.attempt.upload_error if self.attempt.step != "over" else None
         refused = [self.refusal.message] if self.refusal and self.accepted else []
         return RunStatus(
@@ -353,6 +406,10 @@ class Record(Stored, frozen=True):
             queue=self.job.queue,
             attempt=self.attempt.number,
             restarts=self.restarts,
+            recent_restarts=self.attempt.starts.restarts,
+            goodput=self.ledger.goodput(now) if self.ledger else None,
+            gpu_hours=round(self.gpu_seconds(now) / 3600, 6),
+            time_split=self.ledger.split(now) if self.ledger and self.ledger.spans else None,
             workers=self.attempt.workers,
             inputs=self.inputs,
             metrics=self.metrics,

@@ -67,6 +67,7 @@ def _steps(record: Document, totals: Callable[[int], Document]) -> Iterator[floa
     for attempt in attempts[:-1]:
         before = _size(attempt)
         attempt.update(workers=_unhealthy(attempt), facts=[], avoid_nodes=[])
+        attempt["starts"].update(restarts=[], pending=None, detail="")
         yield before - _size(attempt)
     yield from fold(KEPT_ATTEMPTS)
     if not current["worker_states"]:

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from mpiflow.errors import KeyConflict, Problem
 from mpiflow.job import MPIJob
+from mpiflow.model.ledger import Ledger
 from mpiflow.model.record import Attempt, Change, Recollection, Record
 from mpiflow.model.status import Phase
 
@@ -73,6 +74,7 @@ def new_record(run: str, key: str, prepared: Prepared, now: datetime) -> Record:
         warnings=prepared.warnings,
         history=(Change(time=now, attempt=1, phase=Phase.STARTING, detail=inputs and f"staging the {inputs}"),),
         attempts=(Attempt.new(prepared.job, 1, now),),
+        ledger=Ledger(),
     )
 
 

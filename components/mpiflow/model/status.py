@@ -84,6 +84,30 @@ class Diagnosis(Stored, frozen=True):
     worth_retrying: bool = False
 
 
+class Restart(Stored, frozen=True):
+    """A fault after which the ranks started again within their attempt. `kind` is a diagnosis kind."""
+
+    time: datetime
+    kind: str
+    rank: int | None = None
+    worker: int | None = None
+    summary: str = ""
+
+
+class TimeSplit(Data, frozen=True):
+    """Where a run's time went, in seconds."""
+
+    training: float = 0
+    """Work that was kept."""
+    queued: float = 0
+    """With the first wait in the queue, which does not lower goodput."""
+    starting: float = 0
+    restarting: float = 0
+    hung: float = 0
+    redone: float = 0
+    """Work that no checkpoint had when the ranks started again, or when the run failed or was cancelled."""
+
+
 class StagedInput(Stored, frozen=True):
     """An input in a workspace. `uri` is a valid `dataset`, `model` or `code` for a job with that workspace."""
 
@@ -130,6 +154,12 @@ class RunStatus(Data, frozen=True):
     queue: str | None = None
     attempt: int
     restarts: int = 0
+    recent_restarts: tuple[Restart, ...] = ()
+    """The last few within the newest attempt."""
+    goodput: float | None = None
+    """The share of the time since admission that went into work that was kept. None if it was not measured."""
+    gpu_hours: float = 0
+    time_split: TimeSplit | None = None
     workers: tuple[WorkerState, ...] = ()
     inputs: dict[str, StagedInput] = {}
     metrics: dict[str, float | None] = {}

@@ -7,7 +7,7 @@ from pydantic import PlainSerializer
 
 from mpiflow.job import MPIJob
 from mpiflow.model.record import Attempt, EarlierAttempts, Outcome, Record
-from mpiflow.model.status import Data, Diagnosis, LogLine, Phase, RunStatus
+from mpiflow.model.status import Data, Diagnosis, LogLine, Phase, Restart, RunStatus
 
 
 class RankView(Data, frozen=True):
@@ -37,7 +37,7 @@ class AttemptView(Data, frozen=True):
     outcome: Outcome | None = None
     launched: datetime | None = None
     started: datetime | None = None
-    """When the ranks last started."""
+    """When the ranks started, or started again after a preemption."""
     ended: datetime | None = None
     stopped: bool = False
     """Its ranks are gone, and its times will not change any more."""
@@ -48,9 +48,13 @@ class AttemptView(Data, frozen=True):
     gpus: int = 0
     gpu_seconds: float = 0
     preemptions: int = 0
+    restarts: tuple[Restart, ...] = ()
+    """The last few restarts in place."""
+    restarts_by_kind: dict[str, int] = {}
+    """All of them."""
     image_digest: str | None = None
     resumed_from: str | None = None
-    """A checkpoint's name, or empty for a start from the beginning. None unless the log was read and says."""
+    """Of its last start: a checkpoint's name, or empty for the beginning. None unless the log was read and says."""
     diagnosis: Diagnosis | None = None
     workers: tuple[WorkerView, ...] = ()
     """Of an old attempt in a long run, only those that were not healthy."""
@@ -109,7 +113,7 @@ def run_view(record: Record, now: datetime) -> RunView:
     attempts = tuple(_attempt_view(record.id, attempt, now) for attempt in record.attempts)
     starts = [change.time for change in history if change.phase == Phase.RUNNING]
     return RunView(
-        **dict(record.status()),
+        **dict(record.status(now)),
         job=_redacted(record.job),
         backend=record.context.get("backend"),
         namespace=record.context.get("namespace"),
@@ -118,7 +122,7 @@ def run_view(record: Record, now: datetime) -> RunView:
         ended=ended,
         seconds=_seconds(record.created, now),
         gpus=record.attempt.gpus,
-        gpu_seconds=sum(attempt.gpu_seconds for attempt in attempts) + (earlier.gpu_seconds if earlier else 0),
+        gpu_seconds=record.gpu_seconds(now),
         history=tuple(
             PhaseView.from_known(dict(change) | {"seconds": end and _seconds(change.time, end)})
             for change, end in zip(history, ends, strict=True)
@@ -148,6 +152,8 @@ def _attempt_view(run: str, attempt: Attempt, now: datetime) -> AttemptView:
         gpus=attempt.gpus,
         gpu_seconds=attempt.gpus * seconds,
         preemptions=attempt.preemptions,
+        restarts=attempt.starts.restarts,
+        restarts_by_kind=attempt.starts.failures,
         image_digest=attempt.image_digest,
         diagnosis=attempt.diagnosis,
         workers=tuple(

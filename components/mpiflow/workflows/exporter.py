@@ -43,7 +43,9 @@ class _Total(NamedTuple):
 
 _TOTALS = {
     "runs_finished": _Total(CounterMetricFamily, "Runs that ended.", "phase", _ENDS),
-    "failures": _Total(CounterMetricFamily, "Attempts that failed, by diagnosis.", "kind", _KINDS),
+    "failures": _Total(
+        CounterMetricFamily, "Faults that ended an attempt or restarted it in place, by diagnosis.", "kind", _KINDS
+    ),
     "restarts": _Total(CounterMetricFamily, "Automatic restarts."),
     "preemptions": _Total(CounterMetricFamily, "Times that a queue took its quota back."),
     "gpu_seconds": _Total(CounterMetricFamily, "GPUs times running time, of attempts that have ended."),
@@ -72,6 +74,7 @@ class _Run:
     live: Record | None = None
     gpu_seconds: float = 0
     preemptions: int = 0
+    restarts_in_place: int = 0
     failures: tuple[tuple[str, int], ...] = ()
     last_admitted: int = 0
     last_restarted: int = 0
@@ -105,6 +108,11 @@ class _Queue:
         preemptions = earlier.preemptions + sum(each.preemptions for each in attempts)
         failures, counted = Counter(earlier.failures), Counter(dict(run.failures))
         failures.update(each.diagnosis.kind for each in attempts if each.diagnosis and each.outcome != "cancelled")
+        in_place = sum((Counter(each.restarts_by_kind) for each in attempts), Counter[str]())
+        failures.update(in_place)
+        restarts = earlier.restarts_in_place + in_place.total()
+        self.add("restarts", restarts - run.restarts_in_place)
+        run.restarts_in_place = max(run.restarts_in_place, restarts)
         self.add("gpu_seconds", gpu_seconds - run.gpu_seconds)
         self.add("preemptions", preemptions - run.preemptions)
         for kind, count in (failures - counted).items():
@@ -113,13 +121,14 @@ class _Queue:
         run.failures = tuple((sys.intern(kind), count) for kind, count in (failures | counted).items())
 
     def count_history(self, view: RunView, run: _Run) -> None:
-        submitted, over = view.created, False
+        submitted, over, attempt = view.created, False, 1
         for change in view.history:
             if over:
                 submitted = change.time
-            elif change.phase == Phase.RESTARTING and change.attempt > run.last_restarted:
+            elif change.phase == Phase.RESTARTING and change.attempt > max(attempt, run.last_restarted):
                 run.last_restarted = change.attempt
                 self.add("restarts")
+            attempt = change.attempt
             if (over := change.phase.final) and change.attempt > run.last_finished:
                 run.last_finished = change.attempt
                 self.add("runs_finished", label=change.phase.value)
