@@ -450,6 +450,13 @@ STALL = Cause(
     "Check that every rank makes the same collective calls. If the job is only quiet, raise `stall_timeout`.",
     retry=True,
 )
+HANG = Cause(
+    "hang",
+    "{who} hung{place}",
+    "Look at that place, and check that every rank makes the same collective calls; `mpiflow logs {run}` has the "
+    "stacks. If the job is meant to wait so long, raise `hang_timeout`{hang_timeout} or set it to `off`.",
+    retry=True,
+)
 COLLECTIVE_TIMEOUT = Cause(
     "stall",
     "a collective timed out waiting for {who}",
@@ -493,6 +500,7 @@ REPORTED = {
         *(REFUSED, RUNTIME_MISSING, QUEUE_INVALID, NEVER_ADMITTED, PODS_REFUSED, IMAGE_PULL, VOLUME_UNAVAILABLE),
         *(WORKER_LOST, LAUNCHER_LOST, NODE_UNREACHABLE, EVICTED, PREEMPTED, HOST_OOM, DISK_FULL),
         *(WRONG_WORLD_SIZE, RDMA_MISSING, LOCKED_MEMORY, SSH_FAILED, PROGRAM_MISSING, BAD_CHECKPOINT, UNKNOWN),
+        *(HANG, EXITED_BEFORE_PEERS),
     )
 }
 """The kinds that a backend or a wrapper may report by name."""

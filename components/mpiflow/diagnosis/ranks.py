@@ -81,6 +81,26 @@ def hung_after_error(scan: LogScan) -> Finding | None:
     return min(own, key=lambda finding: (finding.time, finding.rank), default=None)
 
 
+def seen_by_agent(scan: LogScan) -> Finding | None:
+    """A hang, a stall or an early exit. The fault's message has a clause for each group of ranks, the odd one first."""
+    if scan.first_fault is None:
+        return None
+    event, time = scan.first_fault
+    clauses, rank = tuple(event.message.split("; ")), event.number("rank")
+    match event.fields.get("kind"):
+        case "hang":
+            doing = re.search(r" (?:is|are) (.+)", clauses[0])
+            values = {"place": f": {doing[1]}" if doing else ""}
+            if rank is None:
+                values = {"who": "the ranks", "place": f": {clauses[0]}" if clauses[0] else ""}
+            return Finding(failure_kinds.HANG, clauses, values, rank=rank, time=time)
+        case "early-exit":
+            return Finding(failure_kinds.EXITED_BEFORE_PEERS, clauses, rank=rank, time=time)
+        case "stall":
+            return Finding(failure_kinds.STALL, (*last_activity(scan), *clauses[1:]), time=time)
+    return None
+
+
 def last_activity(scan: LogScan) -> tuple[str, ...]:
     """What the ranks did last before a stall. No rank is blamed for silence, because most jobs print from only one."""
     notes = [f"rank {done.rank} had already exited with code {done.code}" for done in scan.exits.values()][:2]

@@ -28,6 +28,7 @@ def diagnose(record: Record, lines: Iterable[LogLine]) -> Diagnosis:
     facts = [fact for fact in record.attempt.facts if _is_relevant(fact, scan)]
     finding = (
         _stopped_by_mpiflow(record, facts, scan)
+        or _no_progress(facts, scan)
         or (_user_manifest_failure(facts, scan) if record.job.manifest else _failure(record, facts, scan))
         or _failed_launch(record, facts, scan)
         or (None if scan.hosts else cluster.find_delay(facts))
@@ -80,15 +81,26 @@ def _stopped_by_mpiflow(record: Record, facts: list[Fact], scan: LogScan) -> Fin
             waiting = [cluster.describe(fact) for fact in facts if fact.source == "workload"]
             return cluster.find_fatal(facts) or replace(finding, evidence=(*finding.evidence, *waiting[-1:]))
         case "stall":
-            cause = (
-                ranks.hung_after_error(scan) or cluster.find_disruption(facts) or _reported(facts, ["node-unreachable"])
-            )
-            return cause or replace(finding, evidence=ranks.last_activity(scan))
+            stall = replace(finding, evidence=ranks.last_activity(scan))
+            return _no_progress(facts, scan) or _reason_for_silence(facts, scan) or stall
         case "timeout" if stuck := ranks.hung_after_error(scan):
             return replace(finding, evidence=(f"rank {stuck.rank} hung after {stuck.evidence[0]}",))
         case "timeout":
             return replace(finding, evidence=ranks.last_activity(scan))
     return finding
+
+
+def _no_progress(facts: list[Fact], scan: LogScan) -> Finding | None:
+    """If the agent stopped ranks that hung or stalled: what it saw, or the cause behind that."""
+    finding = ranks.seen_by_agent(scan)
+    if finding is None or any(done.code and done.time < (finding.time or 0) for done in scan.exits.values()):
+        return None
+    before = [fact for fact in facts if fact.time is None or fact.time.timestamp() <= (finding.time or 0)]
+    return _reason_for_silence(before, scan) or finding
+
+
+def _reason_for_silence(facts: list[Fact], scan: LogScan) -> Finding | None:
+    return ranks.hung_after_error(scan) or cluster.find_disruption(facts) or _reported(facts, ["node-unreachable"])
 
 
 def _failure(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
@@ -213,6 +225,7 @@ def _to_diagnosis(finding: Finding, record: Record) -> Diagnosis:
         who=_who(finding.rank, worker, record),
         run=record.id,
         world_size=count(job.world_size, "rank"),
+        hang_timeout=f" (now {duration(job.hang_timeout.total_seconds())})" if job.hang_timeout else "",
         memory=f" (now {job.resources.memory})" if job.resources.memory else "",
         **{name: f" of {duration(limit.total_seconds())}" for name, limit in limits.items() if limit},
     )

@@ -1,8 +1,10 @@
-"""Loaded as `sitecustomize` by a rank that is a Python program. It acts only if the program imports mpi4py.
+"""Loaded as `sitecustomize` by a rank that is a Python program.
 
 mpi4py calls MPI_Finalize on the way out even after an error, and so waits for ever for peers that are themselves
 waiting in a collective. Here a failing rank exits at once. An mpi4py built for another MPI than mpirun's makes every
 rank a singleton (world size 1) and exits 0; here that is a failure.
+
+It also lets the agent see whether a quiet rank works: agent/hangs/signals.py is the other side of that.
 
 This file runs in the training image's Python, so it uses the standard library alone and the syntax of Python 3.6.
 """
@@ -15,6 +17,10 @@ from types import ModuleType
 
 FOLDER = os.path.dirname(__file__)
 _exit_codes: "list[object]" = []
+_RANK_FILES = os.path.join(FOLDER, os.environ.get("RANK", ""))
+_PID = os.getpid()
+_MARK_SIGNAL, _STACK_SIGNAL = 60, 61  # Real-time signals, far from those that libraries take.
+_PR_SET_PTRACER = 0x59616D61
 
 
 def _restore_pythonpath() -> None:
@@ -117,8 +123,62 @@ class _WatchForMpi4py:
         return spec
 
 
+def _write(ending: str, mode: int, data: bytes) -> None:
+    try:
+        file = os.open(_RANK_FILES + ending, os.O_WRONLY | os.O_CREAT | mode, 0o666)
+        try:
+            os.write(file, data)
+        finally:
+            os.close(file)
+    except OSError:
+        pass
+
+
+def _leave_mark(number: int, frame: object) -> None:
+    """Python runs a handler between two instructions, so a mark proves that the last call into C has returned."""
+    _write(".marks", os.O_APPEND, b".")
+
+
+def _note_finished() -> None:
+    if os.getpid() == _PID:
+        _write(".finished", os.O_TRUNC, str(_PID).encode())
+
+
+def _answer_signals() -> None:
+    import faulthandler
+
+    signal = __import__("_signal")  # `signal` would import enum.
+    stack = os.open(_RANK_FILES + ".stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    _write(".finished", os.O_TRUNC, b"")
+    signal.signal(_MARK_SIGNAL, _leave_mark)
+    signal.siginterrupt(_MARK_SIGNAL, False)
+    faulthandler.register(_STACK_SIGNAL, stack, all_threads=False)
+
+
+def _allow_agent_to_trace() -> None:
+    """Under Yama's first level only an ancestor may read a process, and py-spy is a child of the agent."""
+    with open("/proc/sys/kernel/yama/ptrace_scope", "rb") as scope:
+        if scope.read().strip() != b"1":
+            return
+    import ctypes
+
+    with open(os.path.join(FOLDER, "agent.pid"), "rb") as agent:
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (int(agent.read()), 0, 0, 0)))
+
+
+def _let_agent_look() -> None:
+    for step in (_answer_signals, _allow_agent_to_trace):
+        try:  # noqa: SIM105 (contextlib takes time to import)
+            step()
+        except Exception:
+            pass
+
+
 if __name__ == "sitecustomize":
-    atexit.register(_skip_finalize_after_failure)  # The first to be registered runs last.
+    if sys.platform == "linux" and "RANK" in os.environ:
+        _let_agent_look()
+        atexit.register(_note_finished)  # The first to be registered runs last.
+    atexit.register(_skip_finalize_after_failure)
     if sys.version_info < (3, 12):
         sys.exit = _exit  # type: ignore[assignment]
     sys.meta_path.insert(0, _WatchForMpi4py())
