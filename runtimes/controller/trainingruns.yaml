@@ -159,6 +159,12 @@ spec:
                 restarts:
                   description: How many times the run was restarted after a fault.
                   type: integer
+                goodput:
+                  description: Once the run has ended, the share of its time since admission that went into work that was kept.
+                  type: number
+                gpuHours:
+                  description: Once the run has ended, its GPUs times the hours that its ranks ran.
+                  type: number
                 workers:
                   description: How many workers the job asks for.
                   type: integer

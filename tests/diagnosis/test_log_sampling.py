@@ -8,10 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpiflow.diagnosis import diagnose, last_metrics, sample
+from mpiflow.diagnosis import LastMetrics, diagnose, sample
 from mpiflow.model.status import LogLine
 
 RAISED = 'Traceback (most recent call last):\n  File "t.py", line 1, in f\nValueError: bad row'
+
+
+def last_metrics(lines):
+    metrics = LastMetrics()
+    for line in lines:
+        metrics.add(line)
+    return metrics.values
 
 
 def flood(lines, width=200, start=1.8e9):

@@ -12,9 +12,11 @@ from markdown_it import MarkdownIt
 from mpiflow import MPIJob, report
 from mpiflow.diagnosis import diagnose, with_checkpoint
 from mpiflow.diagnosis.metric_history import MetricHistory, join_series
+from mpiflow.model.ledger import Ledger
 from mpiflow.model.record import Change, EarlierAttempts
-from mpiflow.model.status import Collection, LogLine, Phase, SavedCheckpoint, StagedInput
+from mpiflow.model.status import Collection, LogLine, Phase, Restart, SavedCheckpoint, StagedInput
 from mpiflow.model.views import run_view
+from mpiflow.report.status import status_text
 
 HOSTILE = '</pre>"><script>alert(1)</script><img src=x> ``` | [a](http://b) ![c](http://d) *e* {{ 1 }}'
 
@@ -209,3 +211,37 @@ def test_a_real_runs_report_shows_its_restart(client):
     assert len({line["stroke-dasharray"] for line in page.all("polyline")}) == 2
     assert "killed: rank 0 was killed by SIGKILL" in markdown
     assert "| 2 | succeeded | step-2 |" in markdown
+
+
+def restarted_in_place(record, summary):
+    """An hour after its submission it has trained for 30 minutes of the 50 since its admission."""
+    ledger = Ledger()
+    states = {"waiting": 0, "starting": 10, "training": 12, "redone": 22, "hung": 25, "restarting": 35}
+    for state, minute in (*states.items(), ("training", 40)):
+        ledger = ledger.enter(state, record.created + timedelta(minutes=minute))
+    restart = Restart(time=record.created + timedelta(minutes=35), kind="hang", rank=3, worker=1, summary=summary)
+    record = record.with_attempt(gpus=6, started=record.created + timedelta(minutes=10))
+    return record.with_starts(restarts=(restart,), failures={"hang": 1}).changed(ledger=ledger, restarts=1)
+
+
+@both
+def test_a_report_shows_goodput_and_restarts_in_place(record, log, render):
+    page = render(restarted_in_place(record(), HOSTILE), log())
+    text = "".join(page.text.split())
+
+    assert "Goodput60%" in text.replace(":", "")
+    assert all(part in text for part in ("Training30m", "Queued10m", "Hung10m", "Redone3m", "Restarting5m"))
+    assert f"hang: {HOSTILE}" in page.text
+    assert not page.all("script")
+
+
+def test_the_status_shows_goodput_and_restarts_in_place(record):
+    run = restarted_in_place(record(), "rank 3 hung")
+
+    *_, restart, goodput = status_text(run.status(run.created + timedelta(hours=1))).splitlines()
+
+    assert restart.endswith(" ago: rank 3 hung (hang)")
+    assert goodput == (
+        "  Goodput:    60% (training 30m, queued 10m, starting 2m, restarting 5m, hung 10m, redone 3m); 5.00 GPU-hours"
+    )
+    assert "Goodput" not in status_text(record().status())

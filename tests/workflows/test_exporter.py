@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from mpiflow import Client, MPIJob, Phase
 from mpiflow.errors import Unavailable
+from mpiflow.model.ledger import Ledger
 from mpiflow.model.record import Attempt, Change, EarlierAttempts, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.status import Diagnosis
@@ -108,6 +109,28 @@ def test_attempts_that_a_record_has_no_room_for_count_once(backend, value, seen_
 
     assert value("gpu_seconds_total") == 8 * (60 + 70 + 10 + 5)
     assert (value("failures_total", kind="node-lost"), value("preemptions_total")) == (2, 2)
+
+
+def test_restarts_in_place_count_once_each_and_time_counts_at_the_end(backend, value):
+    changes = [(0, 1, Phase.STARTING), (50, 1, Phase.RESTARTING), (60, 1, Phase.RUNNING)]
+    ledger = Ledger().enter("starting", at(0)).enter("training", at(40))
+    live = record("live", [attempt(1, 0, 40, 100)], *changes).changed(ledger=ledger)
+    stored = backend.create(live.with_starts(failures={"killed": 2}), Request())
+    assert (value("restarts_total"), value("failures_total", kind="killed")) == (2, 2)
+    assert (value("run_time_seconds", run="live", part="starting"), value("time_seconds_total", part="starting")) == (
+        40,
+        0,
+    )
+    assert value("run_goodput_ratio", run="live") > 0.9
+
+    earlier = EarlierAttempts().plus(stored.with_starts(failures={"killed": 3}).attempts)
+    ended = stored.changed(attempts=(attempt(2, 110, 130, 200),), earlier_attempts=earlier)
+    ended = ended.in_phase(Phase.RESTARTING, at(100)).in_phase(Phase.SUCCEEDED, at(200))
+    backend.save(ended.changed(ledger=ledger.enter("idle", at(200))))
+
+    for _ in range(2):
+        assert (value("restarts_total"), value("failures_total", kind="killed")) == (4, 3)
+        assert (value("time_seconds_total", part="training"), value("run_goodput_ratio", run="live")) == (160, None)
 
 
 def test_a_queues_series_go_a_day_after_its_last_run():

@@ -47,7 +47,8 @@ class RunOperator(MPIFlowOperator):
             self._store_report(context, run)
             raise
         self._store_report(context, run)
-        result = status.model_dump(mode="json", include={"run", "phase", "restarts", "metrics", "checkpoint", "model"})
+        fields = {"run", "phase", "restarts", "goodput", "gpu_hours", "metrics", "checkpoint", "model"}
+        result = status.model_dump(mode="json", include=fields)
         result["model_digest"] = run.record().collection.model_digest
         result["inputs"] = {name: {"source": it.source, "digest": it.digest} for name, it in status.inputs.items()}
         self._emit_asset_events(context, status.model, result)

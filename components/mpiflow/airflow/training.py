@@ -31,7 +31,7 @@ _DEFERRAL_SLACK = timedelta(minutes=1)
 
 
 class MPIJobOperator(RunOperator):
-    """Runs a job, and returns its `run`, `phase`, `restarts`, `metrics`, `checkpoint`, `model` and `inputs`.
+    """Runs a job, and returns its `run`, `phase`, `restarts`, `goodput`, `metrics`, `checkpoint`, `model` and more.
 
     A retry adopts the run, or resumes it if it failed. Clearing the task after it succeeded trains again.
 

@@ -2,16 +2,16 @@
 
 from mpiflow.diagnosis.cluster import is_unrecoverable
 from mpiflow.diagnosis.log_sampling import sample
-from mpiflow.diagnosis.metric_lines import last_metrics
+from mpiflow.diagnosis.metric_lines import LastMetrics
 from mpiflow.diagnosis.rank_states import with_ranks
 from mpiflow.diagnosis.recovery import costs_restart, should_restart, with_checkpoint
 from mpiflow.diagnosis.root_cause import diagnose
 
 __all__ = [
+    "LastMetrics",
     "costs_restart",
     "diagnose",
     "is_unrecoverable",
-    "last_metrics",
     "sample",
     "should_restart",
     "with_checkpoint",

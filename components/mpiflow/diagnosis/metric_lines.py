@@ -1,6 +1,6 @@
 """The latest value of each metric that the ranks print."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from mpiflow.launch.events import parse_event
 from mpiflow.model.status import LogLine
@@ -28,10 +28,3 @@ class LastMetrics:
         for name, value in parse_metrics(line.text).items():
             if source >= sources[name] if name in sources else len(sources) < MAX_METRICS:
                 self.values[name], sources[name] = value, source
-
-
-def last_metrics(lines: Iterable[LogLine]) -> dict[str, float | None]:
-    metrics = LastMetrics()
-    for line in lines:
-        metrics.add(line)
-    return metrics.values

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from mpiflow.backends.base import Runner
-from mpiflow.diagnosis.metric_lines import LastMetrics
+from mpiflow.diagnosis import LastMetrics
 from mpiflow.launch.events import parse_event
 from mpiflow.lifecycle.log_events import FOLLOWED, Logged, apply_events
 from mpiflow.model.record import Record

@@ -11,8 +11,17 @@ from mpiflow.diagnosis.text import count, duration
 from mpiflow.model.series import Series
 from mpiflow.model.status import LogLine, Phase
 from mpiflow.model.views import AttemptView, RankView, RunView, WorkerView
-from mpiflow.report.status import restarts_text
+from mpiflow.report.status import hours, percent, restarts_text, time_parts
 from mpiflow_initializers.progress import size_text
+
+_MEANINGS = {
+    "training": "Work that was kept",
+    "queued": "Waiting for quota. The first wait does not lower goodput",
+    "starting": "From admission until the ranks ran",
+    "restarting": "From a fault until the ranks ran again",
+    "hung": "The ranks made no progress",
+    "redone": "Work that no checkpoint kept",
+}
 
 
 class Table(NamedTuple):
@@ -59,9 +68,33 @@ class Content:
             ("Model", run.model),
             ("Last checkpoint", run.checkpoints[0].uri if run.checkpoints else run.checkpoint),
             ("Took" if run.ended else "So far", duration(run.seconds)),
-            ("GPU-hours", _format_hours(run.gpu_seconds) if run.gpus or run.gpu_seconds else None),
+            ("Goodput", None if run.goodput is None else percent(run.goodput)),
+            ("GPU-hours", hours(run.gpu_seconds) if run.gpus or run.gpu_seconds else None),
         ]
         return [(label, text) for label, text in rows if text]
+
+    @property
+    def time_parts(self) -> list[tuple[str, float]]:
+        return time_parts(self.run.time_split) if self.run.time_split else []
+
+    @property
+    def time_split(self) -> Table:
+        rows = [(name.title(), duration(seconds), _MEANINGS[name]) for name, seconds in self.time_parts]
+        return Table(("Time spent", "Lasted", "Meaning"), rows)
+
+    @property
+    def restarts(self) -> Table:
+        rows = [
+            (
+                _format_time(each.time),
+                str(attempt.number),
+                *("" if index is None else str(index) for index in (each.rank, each.worker)),
+                f"{each.kind}: {each.summary}",
+            )
+            for attempt in self.run.attempts
+            for each in attempt.restarts
+        ]
+        return Table(("Restarted in place (UTC)", "Attempt", "Rank", "Worker", "Cause"), rows)
 
     @property
     def phases(self) -> Table:
@@ -81,8 +114,8 @@ class Content:
     def attempts(self) -> Table:
         rows = list(map(_attempt_row, self.run.attempts))
         if old := self.run.earlier_attempts:
-            causes = ", ".join(f"{kind} ({times:,})" for kind, times in Counter(old.failures).most_common())
-            rows.insert(0, (f"1-{old.count}", "", "", duration(old.seconds), _format_hours(old.gpu_seconds), causes))
+            causes = _count_kinds(old.failures)
+            rows.insert(0, (f"1-{old.count}", "", "", duration(old.seconds), hours(old.gpu_seconds), causes))
         return Table(("Attempt", "Outcome", "Started from", "Ran for", "GPU-hours", "Cause"), rows)
 
     @property
@@ -143,9 +176,17 @@ def _attempt_row(attempt: AttemptView) -> tuple[str, ...]:
         attempt.outcome or "not ended",
         "" if attempt.resumed_from is None else attempt.resumed_from or "the beginning",
         duration(attempt.seconds),
-        _format_hours(attempt.gpu_seconds),
-        f"{attempt.diagnosis.kind}: {attempt.diagnosis.summary}" if attempt.diagnosis else "",
+        hours(attempt.gpu_seconds),
+        _join(
+            "; ",
+            f"{attempt.diagnosis.kind}: {attempt.diagnosis.summary}" if attempt.diagnosis else "",
+            f"restarted in place after {_count_kinds(attempt.restarts_by_kind)}" if attempt.restarts_by_kind else "",
+        ),
     )
+
+
+def _count_kinds(failures: dict[str, int]) -> str:
+    return ", ".join(f"{kind} ({times:,})" for kind, times in Counter(failures).most_common())
 
 
 def worker_state(worker: WorkerView) -> str:
@@ -176,8 +217,3 @@ def number(value: float | None) -> str:
 
 def _format_size(size: int) -> str:
     return size_text(size).replace(".0 ", " ")
-
-
-def _format_hours(seconds: float) -> str:
-    hours = seconds / 3600
-    return f"{hours:,.2f}" if hours >= 0.1 else f"{hours:.2g}"

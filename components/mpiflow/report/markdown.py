@@ -22,7 +22,8 @@ def render_markdown(run: RunView, lines: Iterable[LogLine], series: Iterable[Ser
     content = Content(run, lines, series, _LOG_BYTES)
     skipped = [f"- Skipped: {_escape(text)}" for text in run.skipped]
     sections = {
-        "Timeline": [_table(content.attempts), _table(content.phases)],
+        "Goodput": [_table(content.time_split)],
+        "Timeline": [_table(content.attempts), _table(content.restarts), _table(content.phases)],
         "Workers": [_workers(content)],
         "Metrics": [_metrics(content)],
         "Checkpoints": [_table(content.checkpoints), "\n".join(skipped)],

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from datetime import UTC, datetime
 
-from mpiflow.diagnosis.text import count, one_line
-from mpiflow.model.status import Phase, RunStatus
+from mpiflow.diagnosis.text import count, duration, one_line
+from mpiflow.model.status import Phase, RunStatus, TimeSplit
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
 _CHECKPOINTS = 3
@@ -46,11 +46,36 @@ def status_text(status: RunStatus) -> str:
     users = {"submitted": status.submitted_by, "cancelled": status.cancelled_by}
     rows += [
         ("Restarts", str(status.restarts or "")),
+        *(("", f"{age(each.time)} ago: {one_line(each.summary)} ({each.kind})") for each in status.recent_restarts),
+        ("Goodput", goodput_text(status)),
         ("User", one_line(", ".join(f"{verb} by {user}" for verb, user in users.items() if user))),
         *(("Warning", warning) for warning in status.warnings),
     ]
     width = 9 if status.diagnosis else 11
     return "\n".join([head, *(f"  {name and name + ':':<{width}} {value}" for name, value in rows if value)])
+
+
+def goodput_text(status: RunStatus) -> str:
+    """Empty before the run's admission."""
+    if status.goodput is None or status.time_split is None:
+        return ""
+    parts = ", ".join(f"{name} {duration(seconds)}" for name, seconds in time_parts(status.time_split))
+    used = f"; {hours(status.gpu_hours * 3600)} GPU-hours" if status.gpu_hours else ""
+    return f"{percent(status.goodput)}{f' ({parts})' if parts else ''}{used}"
+
+
+def time_parts(split: TimeSplit) -> list[tuple[str, float]]:
+    """Those that are long enough to show."""
+    return [(name, seconds) for name, seconds in split if seconds > 0.05]
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+def hours(seconds: float) -> str:
+    amount = seconds / 3600
+    return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
 
 
 def _checkpoint_rows(status: RunStatus) -> list[tuple[str, str]]:

@@ -19,7 +19,7 @@ from mpiflow.client import Client
 from mpiflow.diagnosis import failure_kinds
 from mpiflow.errors import MpiflowError
 from mpiflow.model.record import EarlierAttempts, Record
-from mpiflow.model.status import Phase
+from mpiflow.model.status import Phase, TimeSplit
 from mpiflow.model.views import RunView, run_view
 
 KEEP_TOTALS = timedelta(days=1)
@@ -49,6 +49,7 @@ _TOTALS = {
     "restarts": _Total(CounterMetricFamily, "Automatic restarts."),
     "preemptions": _Total(CounterMetricFamily, "Times that a queue took its quota back."),
     "gpu_seconds": _Total(CounterMetricFamily, "GPUs times running time, of attempts that have ended."),
+    "time_seconds": _Total(CounterMetricFamily, "Where ended runs' time went.", "part", list(TimeSplit.model_fields)),
     "queue_wait_seconds": _Total(HistogramMetricFamily, "From an attempt's launch until it was admitted."),
     "run_duration_seconds": _Total(HistogramMetricFamily, "From a run's submission until its end.", "phase", _ENDS),
 }
@@ -59,6 +60,8 @@ _GAUGES = {
     "run_phase_seconds": ("How long a live run has been in its phase.", "run", "phase"),
     "run_restarts": ("A live run's automatic restarts.", "run"),
     "run_gpu_seconds": ("A live run's GPUs times its running time so far.", "run"),
+    "run_goodput_ratio": ("The share of a live run's time since admission that went into work that was kept.", "run"),
+    "run_time_seconds": ("Where a live run's time has gone so far.", "run", "part"),
     "worker_info": ("1 for each running worker's pod.", "run", "pod", "worker"),
 }
 
@@ -76,6 +79,7 @@ class _Run:
     preemptions: int = 0
     restarts_in_place: int = 0
     failures: tuple[tuple[str, int], ...] = ()
+    time_split: TimeSplit | None = None
     last_admitted: int = 0
     last_restarted: int = 0
     last_finished: int = 0
@@ -119,6 +123,13 @@ class _Queue:
             self.add("failures", count, kind)
         run.gpu_seconds, run.preemptions = max(run.gpu_seconds, gpu_seconds), max(run.preemptions, preemptions)
         run.failures = tuple((sys.intern(kind), count) for kind, count in (failures | counted).items())
+
+    def count_time(self, view: RunView, run: _Run) -> None:
+        """Only at a run's end, since until then training may yet turn out to be redone. A retry adds its own."""
+        if view.phase.final and view.time_split and view.attempt > run.last_finished:
+            for (part, seconds), (_, counted) in zip(view.time_split, run.time_split or TimeSplit(), strict=True):
+                self.add("time_seconds", seconds - counted, part)
+            run.time_split = None if view.phase == Phase.SUCCEEDED else view.time_split
 
     def count_history(self, view: RunView, run: _Run) -> None:
         submitted, over, attempt = view.created, False, 1
@@ -168,6 +179,7 @@ class Tally:
         if run.queue not in self._queues[namespace]:
             self._queues[namespace][run.queue] = _Queue(now)
         self._queues[namespace][run.queue].count_attempts(view, run)
+        self._queues[namespace][run.queue].count_time(view, run)
         self._queues[namespace][run.queue].count_history(view, run)
 
     def forget(self, namespace: str, identity: str) -> None:
@@ -240,6 +252,10 @@ def _live_gauges(view: RunView, now: datetime) -> Iterator[tuple[tuple[str, ...]
     yield ("run_phase_seconds", view.run, view.phase.value), (now - view.since).total_seconds()
     yield ("run_restarts", view.run), view.restarts
     yield ("run_gpu_seconds", view.run), view.gpu_seconds
+    if view.goodput is not None:
+        yield ("run_goodput_ratio", view.run), view.goodput
+    for part, seconds in view.time_split or ():
+        yield ("run_time_seconds", view.run, part), seconds
     attempt = view.attempts[-1]
     for worker in attempt.workers:
         if worker.state == "running":

@@ -9,6 +9,7 @@ from mpiflow.model.status import Phase
 _FIELDS = {
     *("phase", "detail", "since", "finished", "queue", "attempt", "restarts", "workers", "gpus", "submittedBy"),
     *("cancelledBy", "metrics", "checkpoint", "model", "diagnosis", "warnings", "problems", "settled"),
+    *("goodput", "gpuHours"),
 }
 
 
@@ -56,6 +57,8 @@ def render_status(item: Object, record: Record, now: datetime, *, settled: bool 
         "queue": run.queue,
         "attempt": run.attempt,
         "restarts": run.restarts,
+        "goodput": run.goodput if run.phase.final else None,  # A live run's would be stale between writes.
+        "gpuHours": run.gpu_hours if run.phase.final else None,
         "workers": record.job.workers if record.accepted else None,
         "gpus": record.attempt.gpus if record.accepted else None,
         "submittedBy": record.submitted_by,
