@@ -11,6 +11,7 @@ _SOURCE = re.compile(
     rf"(?i:\b\w*(?:{_COLLECTIVES})\w*\()"
     r"|\.(?:Recv|Send|Ssend|Wait(?:all|any|some)?|Reduce|Gatherv?|Scatterv?|Probe|Split|Dup|Init(?:_thread)?)\("
     r"|(?i:(?:comm|world|dist|hvd|mpi)\w*\.(?:recv|s?send|reduce|gather|scatter|probe|broadcast|waitall)\()"
+    r"|\.(?:recv|s?send|reduce|gather|scatter|probe)\(.*\b(?:source|dest|root|tag)=|\.recv\(\)"
     r"|\b(?:req|request|work|handle)\w*(?:\[\w+\])?\.wait\(\)|\bfrom mpi4py import MPI\b"
 )
 _MODULES = re.compile(r"/torch/distributed/(?:distributed_c10d|rendezvous)\.py$|/horovod/.*mpi_ops\.py$|/mpi4py/")

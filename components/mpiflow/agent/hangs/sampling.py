@@ -129,7 +129,7 @@ def _source(pid: int, frames: Sequence[Frame]) -> str:
 def _where(found: dict[str, Any], frames: Sequence[Frame], native: Sequence[str]) -> str:
     """Such as `at train.py:12 in step (clock_nanosleep)`."""
     names = [frame.rpartition(" (")[0] for frame in native if not frame.startswith("? ")]
-    mpi = [name.removeprefix("P") for name in names if re.match("P?MPI_[A-Z][a-z]", name)]
+    mpi = [name.removeprefix("P") for name in names if re.fullmatch("P?MPI_[A-Z][a-z_]+", name)]
     waits = [*reversed(mpi), *names[:1], found["wchan"]]
     own = [frame for frame in frames if frame.is_users] or frames
     place = f"at {own[0]}" if own else f"in {found['program']}"

@@ -67,5 +67,5 @@ async def _dump(py_spy: Sequence[str], pid: int, mode: str, seconds: float) -> l
         threads: list[dict[str, Any]] = json.loads(printed or "[]")
     except ValueError:
         return []
-    # The oldest thread comes last, which finds the main one where py-spy has no thread ids.
-    return sorted(threads[::-1], key=lambda thread: thread["os_thread_id"] != pid)
+    threads.reverse()  # Oldest first, which finds the main one where py-spy has no thread ids.
+    return sorted(threads, key=lambda thread: thread["os_thread_id"] != pid)
