@@ -20,6 +20,7 @@ _BINDINGS = re.compile(r"\((?:MPI\.|libtorch)")
 _RUNTIME = re.compile(r"\((?:libpython|python|libc[.-]|ld-)")
 _GPU_NATIVE = re.compile(r"\((?:libcuda|libamdhip|libhsa)|^(?:cuda|cu|hip)\w+Synchronize")
 _GPU_SOURCE = re.compile(r"\b(?:synchronize|block_until_ready)\(")
+_BACKWARD = re.compile(r"/torch/autograd/(?:graph|__init__)\.py$")
 _FINALIZE = re.compile(r"\bMPI[._]Finalize\b|^PMPI_Finalize|^ompi_mpi_finalize")
 _FLUSH_NATIVE = re.compile(r"^_*(?:libc_)?(?:f?sync|fdatasync|msync|syncfs|close|rename\w*) ")
 _FLUSH_SOURCE = re.compile(r"\b(?:f?sync|fdatasync)\(")
@@ -34,7 +35,7 @@ _CONNECTING = re.compile(r"rendezvous|init_process_group|_store|_new_process_gro
 
 class Call(NamedTuple):
     kind: str = ""
-    """`communication`, `gpu`, `flush`, `finalize`, or empty for any other."""
+    """`communication`, `gpu`, `backward`, `flushing`, `finished`, or empty for any other."""
     sure: bool = False
     """For communication: that the same Python line cannot be computing instead, as within a solver that uses MPI."""
 
@@ -42,7 +43,7 @@ class Call(NamedTuple):
 def recognise(frames: Sequence[Frame], source: str, native: Sequence[str], state: str, wchan: str) -> Call:
     """`source` is the innermost frame's line, and `state` the kernel's letter."""
     if _FINALIZE.search(source) or any(map(_FINALIZE.search, native)):
-        return Call("finalize")
+        return Call("finished")
     if any(map(_GPU_NATIVE.search, native)) or _GPU_SOURCE.search(source):
         return Call("gpu")
     in_module = bool(frames and _MODULES.search(frames[0].file))
@@ -51,10 +52,12 @@ def recognise(frames: Sequence[Frame], source: str, native: Sequence[str], state
         return Call("communication", in_module or bool(called and _BINDINGS.search(called[-1])))
     if in_module or (_SOURCE.search(source) and all(map(_RUNTIME.search, native))):
         return Call("communication", in_module or (source.count("(") <= 1 and "@" not in source))
+    if state == "S" and frames and _BACKWARD.search(frames[0].file):
+        return Call("backward")  # Another thread runs it, and in DDP waits for the other ranks.
     saving = _on_storage(state, wchan) and any(map(_SAVING.search, (source, *(frame.function for frame in frames))))
     if saving or any(map(_FLUSH_NATIVE.search, native[:2])) or _FLUSH_SOURCE.search(source):
-        return Call("flush")
-    return Call("flush" if _FLUSH_KERNEL.search(wchan) else "")
+        return Call("flushing")
+    return Call("flushing" if _FLUSH_KERNEL.search(wchan) else "")
 
 
 def kind_of_wait(frames: Sequence[Frame], source: str, state: str, wchan: str) -> str:

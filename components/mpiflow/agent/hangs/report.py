@@ -14,11 +14,12 @@ _STATES = {
     "traced": "held by a debugger",
     "communication": "waiting for other ranks",
     "gpu": "waiting for the GPU",
+    "backward": "waiting in a backward pass",
     "flushing": "writing to storage",
     "finished": "finished and waiting to exit",
     "unknown": "not observable",
 }
-_WAITS_FOR_OTHERS = ("communication", "gpu", "finished", "unknown")
+_WAITS_FOR_OTHERS = ("communication", "gpu", "backward", "finished", "unknown")
 
 
 def summarise(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def summarise(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
      "odd_rank": 2,       the one that differs from the others, or None
      "groups": [          ranks with one stack and state: the odd rank's first, then the largest; at most 8
        {"ranks": [2], "workers": [1],
-        "state": "idle",  or running, blocked, stopped, traced, communication, gpu, flushing, finished, unknown
+        "state": "idle",  or another key of _STATES
         "where": "at train.py:12 in step (clock_nanosleep)",
         "python": ["train.py:12 in step", "train.py:20 in <module>"],    innermost first; may be empty
         "native": ["clock_nanosleep (libc.so.6)"]}],                     what that frame called; may be empty

@@ -37,7 +37,7 @@ _MAX_THREADS = 32
 _RESTARTED_WAITS = re.compile(r"futex|pipe_(read|wait)|do_wait")
 """The waits that a signal does not end early."""
 _KERNEL_STATES = {"R": "running", "D": "blocked", "T": "stopped", "t": "traced"}
-_CALL_STATES = {"communication": "communication", "gpu": "gpu", "flush": "flushing", "finalize": "finished"}
+_PROBED_STATES = ("communication", "gpu", "backward")
 
 
 async def sample(ranks: dict[int, int], folder: Path, py_spy: Sequence[str], *, deep: bool) -> list[dict[str, Any]]:
@@ -74,9 +74,9 @@ class _Sampler:
         source = await blocking.within(_READ_SECONDS, lambda: _source(pid, frames)) if frames else ""
         native = await self._native_frames(pid, digest) if self._deep and threads and live else []
         call = calls.recognise(frames, source or "", native, letter, wchan)
-        state = _state(letter, "finalize" if finished else call.kind)
+        state = _state(letter, "finished" if finished else call.kind)
         # A Python handler also runs within time.sleep and the like, so only there does a mark prove progress.
-        asks = live and (letter == "R" or state in ("communication", "gpu")) and not calls.is_connecting(frames)
+        asks = live and (letter == "R" or state in _PROBED_STATES) and not calls.is_connecting(frames)
         found |= {
             "state": state,
             "stack": digest,
@@ -101,7 +101,7 @@ class _Sampler:
 
 
 def _state(letter: str, call: str) -> str:
-    return _CALL_STATES[call] if call and letter not in "Tt" else _KERNEL_STATES.get(letter, "idle")
+    return call if call and letter not in "Tt" else _KERNEL_STATES.get(letter, "idle")
 
 
 def _digest(frames: Sequence[Frame]) -> str:

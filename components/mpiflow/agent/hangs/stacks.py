@@ -56,7 +56,7 @@ async def native_frames(py_spy: Sequence[str], pid: int) -> list[str]:
 
 
 def _function(symbol: str) -> str:
-    return "?" if symbol.startswith("0x") else re.sub(r"\.(constprop|isra|part|cold)\b.*", "", symbol)[:100]
+    return "?" if symbol.startswith("0x") else re.sub(r"(<|\.(constprop|isra|part|cold)\b).*", "", symbol)[:100]
 
 
 async def _dump(py_spy: Sequence[str], pid: int, mode: str, seconds: float) -> list[dict[str, Any]]:

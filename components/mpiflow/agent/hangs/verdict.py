@@ -13,7 +13,7 @@ _BUSY_SHARE = 0.05
 _REAL_IO = 32 * 1024
 """Bytes a second. Monitoring threads and heartbeats stay below it."""
 _WAKES_FROM_SAMPLING = 3
-_MAY_SPIN = ("communication", "gpu", "finished")
+_MAY_SPIN = ("communication", "gpu", "backward", "finished")
 
 
 class Verdict(NamedTuple):
@@ -88,9 +88,9 @@ class Evidence:
         match sample["state"]:
             case "finished":
                 return "left"
-            case "communication" if not active or (sample["sure"] and rank not in self._unprobed):
+            case "communication" | "backward" if not active or (sample["sure"] and rank not in self._unprobed):
                 return "peers"
-            case "communication" | "gpu":
+            case "communication" | "backward" | "gpu":
                 return "perhaps"
             case "idle" | "blocked" | "stopped" | "running" if not active and sample["io_known"]:
                 return "stuck"

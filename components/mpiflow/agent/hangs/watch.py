@@ -1,6 +1,7 @@
 """Enforces `hang_timeout` and `stall_timeout` for one start of the ranks."""
 
 import asyncio
+import heapq
 import math
 import os
 import time
@@ -14,23 +15,23 @@ from mpiflow.agent.hangs.verdict import Evidence, Sample, Verdict
 
 _MAX_ENTRIES = 20_000
 _SCAN_SECONDS = 10
+_WRITTEN_DURING_A_HANG = ("wandb",)
 
 
 def newest_file(folder: Path) -> float | None:
     """The latest mtime of a file under the folder. It blocks, and of a huge tree it sees only the newest folders."""
     newest, left, waiting = None, _MAX_ENTRIES, [(0.0, os.fspath(folder))]
     while waiting and left > 0:
-        with suppress(OSError), os.scandir(waiting.pop()[1]) as entries:
+        with suppress(OSError), os.scandir(heapq.heappop(waiting)[1]) as entries:
             for entry in entries:
                 with suppress(OSError):
                     changed = entry.stat(follow_symlinks=False).st_mtime
-                    if entry.is_dir(follow_symlinks=False):
-                        waiting.append((changed, entry.path))
-                    else:
+                    if not entry.is_dir(follow_symlinks=False):
                         newest = changed if newest is None else max(newest, changed)
+                    elif entry.name not in _WRITTEN_DURING_A_HANG:
+                        heapq.heappush(waiting, (-changed, entry.path))
                 if (left := left - 1) <= 0:
                     break
-        waiting.sort()
     return newest
 
 
