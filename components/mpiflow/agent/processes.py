@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def _reap() -> None:
 
 def spawn(command: Sequence[str], **options: Any) -> Child:
     """`options` are Popen's. Needs `adopt_orphans`."""
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
+    process = subprocess.Popen(command, **{"stdin": subprocess.DEVNULL, **options})
     ended = asyncio.get_running_loop().create_future()
     _waiting[process.pid] = process, ended
     return Child(process.pid, ended)
@@ -118,3 +119,10 @@ async def kill_descendants(patience: float) -> bool:
             return False
         await asyncio.sleep(0.02 if left else 0)
     return True
+
+
+def allow_files(peers: int) -> None:
+    """Raise the limit on open files to what this process and mpirun need for that many ranks or workers."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * peers + 256)), hard))

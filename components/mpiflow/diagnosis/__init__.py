@@ -4,7 +4,7 @@ from mpiflow.diagnosis.cluster import is_unrecoverable
 from mpiflow.diagnosis.log_sampling import sample
 from mpiflow.diagnosis.metric_lines import LastMetrics
 from mpiflow.diagnosis.rank_states import with_ranks
-from mpiflow.diagnosis.recovery import costs_restart, should_restart, with_checkpoint
+from mpiflow.diagnosis.recovery import costs_restart, restart_in_place, should_restart, with_checkpoint
 from mpiflow.diagnosis.root_cause import diagnose
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "costs_restart",
     "diagnose",
     "is_unrecoverable",
+    "restart_in_place",
     "sample",
     "should_restart",
     "with_checkpoint",

@@ -102,7 +102,7 @@ LAUNCHER_PATTERNS: Patterns = (
     (r"No network interfaces were found for out-of-band", failure_kinds.NO_INTERFACE),
     (r"Permission denied \(publickey", failure_kinds.KEY_REFUSED),
     (r"No space left on device|Disk quota exceeded", failure_kinds.DISK_FULL),
-    (r"ssh: connect to host .*(?:Connection refused|timed out|No route to host)", failure_kinds.SSHD_UNREACHABLE),
+    (r"connect to .*(?:Connection refused|timed out|No route to host)", failure_kinds.SSHD_UNREACHABLE),
     (r"Could not resolve hostname", failure_kinds.NAME_UNRESOLVED),
 )
 """These count only if some rank never started, because ssh may fail at first and succeed on a retry."""

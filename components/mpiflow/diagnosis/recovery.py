@@ -2,8 +2,9 @@
 
 import re
 from datetime import timedelta
+from typing import NamedTuple
 
-from mpiflow.diagnosis.failure_kinds import COLLECT_FAILED, PREEMPTED
+from mpiflow.diagnosis.failure_kinds import BAD_GPU, COLLECT_FAILED, FABRIC_FAULT, PREEMPTED
 from mpiflow.model.record import Record
 from mpiflow.model.status import Diagnosis
 
@@ -23,12 +24,35 @@ def should_restart(record: Record, diagnosis: Diagnosis) -> timedelta | None:
     """How long to wait before a new attempt, or None if there should be none. The wait doubles each time."""
     if not diagnosis.worth_retrying or record.cancel is not None:
         return None
-    first = _FIRST_DELAY.get(record.context.get("backend", ""), _FIRST_DELAY["kubernetes"])
+    first = _first_delay(record)
     if not costs_restart(diagnosis):
         return first
     if record.restarts >= record.job.max_restarts:
         return None
     return min(first * (1 << min(record.restarts, 16)), _LONGEST_DELAY)
+
+
+class InPlace(NamedTuple):
+    wait: timedelta
+    new_pod: bool
+    """Whether the failed rank's worker is replaced first."""
+
+
+def restart_in_place(record: Record, diagnosis: Diagnosis, repeats: int) -> InPlace | None:
+    """How to restart within the attempt, or None to end it, after which `should_restart` decides.
+
+    `repeats` counts the faults in a row that found no newer checkpoint than the one before them. The first is
+    restarted at once, the second after a wait, the third in a new pod, and the fourth in a new attempt.
+    """
+    on_cluster = record.context.get("backend") != "local"
+    faulty_node = on_cluster and diagnosis.kind in (BAD_GPU.kind, FABRIC_FAULT.kind)
+    if should_restart(record, diagnosis) is None or faulty_node or repeats > 2:
+        return None
+    return InPlace(_first_delay(record) * repeats, new_pod=on_cluster and repeats == 2)
+
+
+def _first_delay(record: Record) -> timedelta:
+    return _FIRST_DELAY.get(record.context.get("backend", ""), _FIRST_DELAY["kubernetes"])
 
 
 def with_checkpoint(diagnosis: Diagnosis, record: Record) -> Diagnosis:

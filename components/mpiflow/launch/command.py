@@ -3,9 +3,10 @@
 A backend puts `rank_files` in a folder that the ranks can write, and has mpirun start `sh FOLDER/rank.sh`.
 
     env          optional; sh that exports the worker's environment
+    start.env    sh that exports the variables of this start, such as the checkpoint; written by the agent
     shell.sh     present if the command is a shell script; signals must then go to its process group
-    events       the wrappers append their events here
-    RANK.out     a FIFO for each rank that belongs on this worker, made and read by the backend
+    events       the wrappers write their events to this FIFO
+    RANK.out     a FIFO for each rank that belongs on this worker, made and read by the agent
     RANK.pid     the command's process, to be signalled directly
     stopping     while it exists, wrappers whose command has ended stay alive
 """
@@ -13,16 +14,18 @@ A backend puts `rank_files` in a folder that the ranks can write, and has mpirun
 import shlex
 from collections.abc import Iterable
 from importlib.resources import files
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 
+from mpiflow.agent.settings import Settings
 from mpiflow.job import MPIJob, variables
 from mpiflow.job.command import script_index
 from mpiflow.job.variables import Reference
 from mpiflow.launch.fail_fast import add_checks
+from mpiflow.model.record import Record
+from mpiflow_initializers import workspace as layout
 
 SECRET_PREFIX = "MPIFLOW_SECRET_"
-LEAST_LOCKED_KIB = 1 << 20
-"""The locked memory (ulimit -l) that a rank needs for RDMA."""
+_FOR_A_DIAGNOSIS = ("name", "workers", "slots_per_worker", "max_restarts", "timeout", "stall_timeout", "hang_timeout")
 
 
 def rank_files(job: MPIJob) -> dict[str, str]:
@@ -37,6 +40,28 @@ def rank_files(job: MPIJob) -> dict[str, str]:
 
 def mpirun_arguments(job: MPIJob) -> list[str]:
     return ["-np", str(job.world_size), *job.mpirun_flags]
+
+
+def agent_settings(record: Record, workspace: PurePath, *, saves_log: bool = True) -> Settings:
+    """For the newest attempt. `workspace` is where the ranks see it."""
+    job, attempt, whole = record.job, record.attempt, record.job.to_dict()
+    known = {name: whole[name] for name in _FOR_A_DIAGNOSIS if name in whole}
+    return Settings(
+        workers=job.workers,
+        slots=job.slots_per_worker,
+        mpirun_arguments=mpirun_arguments(job),
+        needs_mpi=bool(job.mpirun_flags),
+        grace_period=job.grace_period.total_seconds(),
+        timeout=attempt.timeout,
+        stall_timeout=job.stall_timeout.total_seconds() if job.stall_timeout else None,
+        hang_timeout=job.hang_timeout.total_seconds() if job.hang_timeout else None,
+        restarts=record.restarts,
+        job=known | {"slots_per_worker": job.slots_per_worker, "command": ["true"]},
+        checkpoints=str(workspace / layout.checkpoints(record.id)),
+        output=str(workspace / layout.output(record.id)),
+        outcome_file=str(workspace / layout.outcome_file(record.id, attempt.number, record.incarnation)),
+        log_file=str(workspace / layout.logs(record.id) / f"attempt-{attempt.number}.log") if saves_log else None,
+    )
 
 
 def mpirun_script() -> str:

@@ -1,5 +1,6 @@
 #!/bin/sh
-# What mpirun starts as each rank. It runs the job's command, and reports its start and end in the file `events`.
+# rank.sh [RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE]: what mpirun starts as each rank, or the agent, with arguments.
+# It runs the job's command, and reports its start and end in the file `events`.
 # Variables here start with mpiflow_, so that none overwrites one from the rank's environment.
 mpiflow_folder=${0%/*}
 
@@ -16,11 +17,12 @@ if [ -f "$mpiflow_folder/env" ]; then
   esac
   for mpiflow_name in $mpiflow_settings; do eval "export $mpiflow_name=\"\$mpiflow_given_$mpiflow_name\""; done
 fi
+if [ -f "$mpiflow_folder/start.env" ]; then . "$mpiflow_folder/start.env"; fi
 
-export RANK="${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"
-export WORLD_SIZE="${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-1}}"
-export LOCAL_RANK="${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-0}}"
-export LOCAL_WORLD_SIZE="${OMPI_COMM_WORLD_LOCAL_SIZE:-${MPI_LOCALNRANKS:-1}}"
+export RANK="${1:-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}}"
+export WORLD_SIZE="${2:-${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-1}}}"
+export LOCAL_RANK="${3:-${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-0}}}"
+export LOCAL_WORLD_SIZE="${4:-${OMPI_COMM_WORLD_LOCAL_SIZE:-${MPI_LOCALNRANKS:-1}}}"
 
 mpiflow_event() { printf '[mpiflow] %s\n' "$1" >>"$mpiflow_folder/events"; }
 

@@ -23,6 +23,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from mpiflow.agent.settings import FILE as SETTINGS_FILE
 from mpiflow.backends.base import Observation, TaskState
 from mpiflow.backends.debugging import Streams
 from mpiflow.backends.local import debugging, preflight
@@ -31,12 +32,13 @@ from mpiflow.backends.local.driver_process import Driver
 from mpiflow.backends.local.environment import check_runnable, find_mpirun, rank_environment
 from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.orphans import kill_orphans
+from mpiflow.backends.local.plan import SLACK_SECONDS, Plan
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.processes import Detached, ProcessTasks
 from mpiflow.diagnosis.metric_history import MetricHistory, join_series
 from mpiflow.errors import BadInput, Conflict
 from mpiflow.job import MPIJob
-from mpiflow.launch.command import mpirun_arguments, mpirun_script, rank_files
+from mpiflow.launch.command import agent_settings, mpirun_arguments, mpirun_script, rank_files
 from mpiflow.model import requests
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record
@@ -65,7 +67,7 @@ class LocalBackend:
             "home": str(self.home),
             "cwd": os.getcwd(),
             "python": sys.executable,
-            "mpirun": find_mpirun(),
+            "mpirun": find_mpirun(job),
             "submission": self._new_submission(),
         }
         warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
@@ -76,7 +78,7 @@ class LocalBackend:
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         job, root = record.job, self._root(record.job.workspace)
-        mpirun = [record.context["mpirun"], *mpirun_arguments(job)]
+        mpirun = [record.context["mpirun"], *mpirun_arguments(job)] if record.context["mpirun"] else None
         return [{"run": record.id, "workspace": str(root), "mpirun": mpirun, "job": job.to_dict()}]
 
     def create(self, record: Record, request: Request) -> Record:
@@ -168,21 +170,20 @@ class LocalBackend:
             for name, text in files.items():
                 (supervisor.folder / "ranks" / name).write_bytes(os.fsencode(text))
             (script := supervisor.folder / "mpirun.sh").write_text(mpirun_script())
-            plan = {
-                "run": record.id,
-                "attempt": record.attempt.number,
-                "incarnation": record.incarnation,
-                "mpirun": ["/bin/sh", str(script), record.context["mpirun"], "", *mpirun_arguments(job)],
-                "world_size": job.world_size,
-                "grace_period": job.grace_period.total_seconds(),
-                "workspace": str(root),
-                "staged_code": str(root / record.inputs["code"].path) if job.code else None,
-                "home": str(self.home),
-                "record": str(self._records.folder(record.id) / "record.json"),
-                "timeout": record.attempt.timeout,
-                "stall_timeout": job.stall_timeout.total_seconds() if job.stall_timeout else None,
-            }
-            (supervisor.folder / "plan.json").write_text(json.dumps(plan))
+            settings = agent_settings(record, root)
+            if settings.timeout is not None:
+                settings = dataclasses.replace(settings, timeout=settings.timeout + SLACK_SECONDS)
+            (supervisor.folder / SETTINGS_FILE).write_text(settings.to_json())
+            attempt = record.id, record.attempt.number, record.incarnation
+            resume = Task("resume", *attempt, world_size=job.world_size, workspace=str(root))
+            plan = Plan(
+                mpirun=["/bin/sh", str(script), mpirun, ""] if (mpirun := record.context["mpirun"]) else None,
+                resume_task=json.dumps(dataclasses.asdict(resume)),
+                staged_code=str(root / record.inputs["code"].path) if job.code else None,
+                home=str(self.home),
+                record=str(self._records.folder(record.id) / "record.json"),
+            )
+            (supervisor.folder / "plan.json").write_text(json.dumps(vars(plan)))
             env = rank_environment(record, root, self._secrets)
             supervisor.start(sys.executable, "mpiflow.backends.local.supervisor", [], env)
 

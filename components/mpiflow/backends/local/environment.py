@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from mpiflow.agent.checks import expects_mpirun
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import SECRET_PREFIX, plain_env, refers_to_secrets
@@ -30,14 +31,17 @@ def search_path(python: str, inherited: Mapping[str, str] = os.environ) -> str:
     return os.pathsep.join([os.path.dirname(python), inherited.get("PATH", os.defpath)])
 
 
-def find_mpirun() -> str:
+def find_mpirun(job: MPIJob) -> str:
+    """Empty if there is none, and the ranks can do without."""
     chosen = os.environ.get("MPIFLOW_MPIRUN")
     found = shutil.which(chosen or "mpirun", path=search_path(sys.executable))
     if found:
         return os.path.abspath(found)
     if chosen:
         raise InvalidJob(f"MPIFLOW_MPIRUN names {chosen!r}, which is not a program. Correct it, or unset it.")
-    raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put an MPI on PATH.")
+    if job.mpirun_flags or expects_mpirun():
+        raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put an MPI on PATH.")
+    return ""
 
 
 def check_runnable(job: MPIJob) -> None:

@@ -19,37 +19,8 @@ SEGMENT_BYTES = 8 << 20
 LAST_SEGMENTS = 3
 METRICS_BYTES = 1 << 30
 """The most that an attempt's `metrics.N` files take together."""
-LONGEST_LINE = 1 << 20
-REDRAW_SECONDS = 10.0
 MAX_BUFFERED = 128 << 10
 _GAP = "[... the log is too long to keep whole: lines are left out ...]"
-
-
-class Lines:
-    """Splits one stream into lines. A progress bar that redraws itself gives a line every `REDRAW_SECONDS`."""
-
-    def __init__(self) -> None:
-        self._partial = b""
-        self._redrawn = time.monotonic()
-
-    def feed(self, data: bytes) -> list[bytes]:
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        drawn, carriage_return, drawing = self._partial.rpartition(b"\r")
-        if carriage_return:
-            self._partial = _last_drawn(drawn) + carriage_return + drawing
-        redraw = carriage_return and time.monotonic() - self._redrawn > REDRAW_SECONDS
-        if redraw or len(self._partial) > LONGEST_LINE:
-            self._redrawn = time.monotonic()
-            lines += self.flush()
-        return [_last_drawn(line) if b"\r" in line else line for line in lines]
-
-    def flush(self) -> list[bytes]:
-        partial, self._partial = _last_drawn(self._partial), b""
-        return [partial] if partial else []
-
-
-def _last_drawn(line: bytes) -> bytes:
-    return line.rstrip(b"\r").rpartition(b"\r")[2]
 
 
 class LogWriter:
@@ -63,7 +34,7 @@ class LogWriter:
         self._metrics_bytes = 0
 
     def write(self, rank: int | None, lines: Iterable[bytes]) -> None:
-        head = f"{time.time():.3f}\t{'' if rank is None else rank}\t".encode()
+        head = f"{time.time():.6f}\t{'' if rank is None else rank}\t".encode()
         self._buffer += b"".join([head + line + b"\n" for line in lines])
         try:
             self._flush()

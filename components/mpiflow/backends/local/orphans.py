@@ -1,29 +1,12 @@
 """Finding the processes of an attempt. Ranks have process groups of their own, and outlive a killed mpirun."""
 
-import ctypes
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 MARKER = "MPIFLOW_ATTEMPT"
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def adopt_orphans() -> None:
-    """On Linux, whatever a rank starts then stays this process's descendant, however it detaches itself."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-
-
-def reap_orphans(own_child: int) -> None:
-    with suppress(ChildProcessError):
-        while sys.platform == "linux" and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-            if ended.si_pid == own_child:
-                return
-            os.waitpid(ended.si_pid, 0)
 
 
 def kill_orphans(folder: Path, *, as_supervisor: bool = False) -> bool:

@@ -18,7 +18,7 @@ def run_checks(job: MPIJob, secrets: Path) -> Iterator[Check]:
     except InvalidJob as error:
         yield Check.failed("job", str(error))
         return
-    yield _mpirun()
+    yield _mpirun(job)
     program = job.command[0]
     if "/" not in program and "$" not in program and "PATH" not in job.env:
         found = shutil.which(program, path=search_path(sys.executable))
@@ -48,9 +48,10 @@ def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
             yield Check.warning("secret", f"{summary} is used.", "Make it, with one file for each key.")
 
 
-def _mpirun() -> Check:
+def _mpirun(job: MPIJob) -> Check:
     try:
-        mpirun = find_mpirun()
+        if not (mpirun := find_mpirun(job)):
+            return Check.ok("mpi", "There is no mpirun, so the ranks are started directly, as torch.distributed allows.")
         output = subprocess.run([mpirun, "--version"], capture_output=True, text=True, timeout=60, check=True).stdout
     except InvalidJob as error:
         return Check.failed("mpi", str(error))

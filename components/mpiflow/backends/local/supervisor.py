@@ -1,231 +1,138 @@
-"""The process that runs one local attempt: it starts mpirun, keeps the log, and leaves no rank behind.
+"""The process that runs one local attempt: the launcher's agent, and one worker's agent for all the ranks.
 
 It works in the attempt's folder. It reads `plan.json`, stops when `stop` appears, and writes `outcome` last.
 """
 
+import asyncio
 import json
 import os
-import resource
-import selectors
 import shutil
 import signal
 import socket
 import stat
-import subprocess
+import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
+from mpiflow.agent import control, processes
+from mpiflow.agent.launcher import Launcher, Outcome
+from mpiflow.agent.link import Link, Message
+from mpiflow.agent.log import Batch, Log
+from mpiflow.agent.recovery import Recovery, Streams
+from mpiflow.agent.settings import Settings
+from mpiflow.agent.worker import Worker
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
-from mpiflow.backends.local.limits import Limits
-from mpiflow.backends.local.logfile import MAX_BUFFERED, Lines, LogWriter, read_log
-from mpiflow.backends.local.orphans import MARKER, adopt_orphans, kill_orphans, reap_orphans
-from mpiflow.launch.events import PREFIX, Event, read_event
-from mpiflow_initializers import workspace
-from mpiflow_initializers.errors import MpiflowError
-from mpiflow_initializers.tasks.checkpoints import run_task
-from mpiflow_initializers.tasks.spec import Task
-
-TEARDOWN_SECONDS = 10.0
-"""How long mpirun gets to end the other ranks after one has failed."""
+from mpiflow.backends.local.logfile import MAX_BUFFERED, LogWriter
+from mpiflow.backends.local.orphans import MARKER, kill_orphans
+from mpiflow.backends.local.plan import SLACK_SECONDS, Plan
 
 
-@dataclass(frozen=True)
-class Plan:
-    run: str
-    attempt: int
-    incarnation: str
-    mpirun: list[str]
-    world_size: int
-    grace_period: float
-    workspace: str
-    staged_code: str | None
-    home: str
-    record: str
-    timeout: float | None
-    stall_timeout: float | None
+class LocalWorker(Worker):
+    async def clear(self) -> bool:
+        """Where no /proc shows descendants, the marker and the session do."""
+        clean = await super().clear()
+        while sys.platform != "linux" and not kill_orphans(self.folder.parent, as_supervisor=True):
+            await asyncio.sleep(0.05)
+        return clean
 
 
 class Supervisor:
-    def __init__(self, folder: Path, plan: Plan) -> None:
-        self._folder = folder
-        self._ranks = folder / "ranks"
-        self._plan = plan
-        self._log = LogWriter(folder)
-        self._reserve = Reserve(Path(plan.home))
-        self._selector = selectors.DefaultSelector()
-        self._streams: dict[int | None, tuple[int, Lines]] = {}
-        self._events = (self._ranks / "events").open("a+b", buffering=0), Lines()
-        self._started: set[int | None] = set()
-        self._exits: dict[int | None, int | None] = {}
-        self._failed = False
-        self._stopping = False
-        self._give_up_at = float("inf")
-        self._limits = Limits(Path(plan.record), plan.timeout, plan.stall_timeout)
+    """This machine, as the launcher's `Host`."""
 
-    def run(self) -> None:
-        disks = Path(self._plan.workspace), self._folder
-        code = None
+    agents = 1
+
+    def __init__(self, folder: Path, plan: Plan, settings: Settings) -> None:
+        self.mpirun = plan.mpirun
+        self._folder, self._ranks, self._plan, self._settings = folder, folder / "ranks", plan, settings
+        self._view = LogWriter(folder)
+        self._reserve = Reserve(Path(plan.home))
+        py_spy = shutil.which("py-spy")
+        self._worker = LocalWorker(settings, self._ranks, range(settings.world_size), [py_spy] if py_spy else [])
+        log = Log(self._show, settings.log_file, settings.world_size)
+        self._launcher = Launcher(settings, self._ranks, self, log, Recovery(self._start_recovery))
+        self._serving: asyncio.Task[None] | None = None
+        self._env: dict[str, str] = {}
+
+    async def run(self) -> None:
+        launcher, disks = self._launcher, (Path(self._settings.checkpoints).parent, self._folder)
+        await control.serve(self._ranks, {"stacks": launcher.stacks})
+        watching = asyncio.create_task(self._watch())
+        outcome: Outcome = "failed"
         try:
-            code = self._watch(self._launch())
-        except MpiflowError as error:
-            self._note(f"fault kind=staging-failed -- {' '.join(str(error).split())}")
+            self._prepare_folders()
+            outcome = await launcher.run()
         except OSError as error:
             if not is_full(error) and not any(map(self._reserve.is_disk_full, disks)):
                 raise
         finally:
-            full_disk = next(filter(self._reserve.is_disk_full, disks), None)
-            while not kill_orphans(self._folder, as_supervisor=True):
-                time.sleep(0.05)
+            watching.cancel()
+            await self._worker.clear()
+        full_disk = next(filter(self._reserve.is_disk_full, disks), None) if outcome == "failed" else None
         self._reserve.make_room(MAX_BUFFERED)
-        self._read_events()
-        for rank in self._streams:
-            self._drain(rank)
-        self._write_outcome(code, full_disk)
-
-    def _launch(self) -> "subprocess.Popen[bytes]":
-        for rank in range(self._plan.world_size):
-            os.mkfifo(self._ranks / f"{rank}.out")
-            self._listen(rank, os.open(self._ranks / f"{rank}.out", os.O_RDWR))
-        env = {**os.environ, **self._prepare_folders(), MARKER: str(self._folder), "MASTER_PORT": _free_port()}
-        self._note("launch")
-        readable, writable = os.pipe()
-        self._listen(None, readable)
-        command = [*self._plan.mpirun, "/bin/sh", str(self._ranks / "rank.sh")]
-        return subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=writable, stderr=writable)
-
-    def _prepare_folders(self) -> dict[str, str]:
-        plan, root = self._plan, Path(self._plan.workspace)
-        checkpoints = root / workspace.checkpoints(plan.run)
-        for folder in (checkpoints, root / workspace.output(plan.run)):
-            folder.mkdir(parents=True, exist_ok=True)
-        attempt = plan.run, plan.attempt, plan.incarnation
-        run_task(Task("resume", *attempt, world_size=plan.world_size, workspace=plan.workspace))
-        name, *skipped = (root / workspace.resume_file(*attempt)).read_text().splitlines()
-        for reason in skipped:
-            self._note(f"skipped -- {reason}")
-        self._note(f"resume checkpoint={name}")
-        env = {"MPIFLOW_RESUME_FROM": str(checkpoints / name) if name else ""}
-        if plan.staged_code:
-            env["MPIFLOW_CODE"] = str(_working_copy(Path(plan.staged_code), self._folder / "code"))
-        return env
-
-    def _listen(self, rank: int | None, descriptor: int) -> None:
-        os.set_blocking(descriptor, False)
-        self._streams[rank] = descriptor, Lines()
-        self._selector.register(descriptor, selectors.EVENT_READ, rank)
-
-    def _watch(self, mpirun: "subprocess.Popen[bytes]") -> int:
-        while mpirun.poll() is None and time.monotonic() < self._give_up_at:
-            ready = self._selector.select(0.05)
-            self._read_events()
-            for key, _ in ready:
-                self._read(key.data)
-            reap_orphans(mpirun.pid)
-            if not self._failed and (limit := self._limits.exceeded()):
-                self._note(f"fault kind={limit}")
-                self._stop_ranks()
-            if not self._stopping and ((self._folder / "stop").exists() or not self._ranks.exists()):
-                self._stop_ranks()
-            if self._stopping and self._started <= self._exits.keys():
-                break
-        if mpirun.poll() is None:
-            (self._ranks / "stopping").unlink(missing_ok=True)
-            mpirun.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                mpirun.wait(3)
-            mpirun.kill()
-        return mpirun.wait()
-
-    def _stop_ranks(self) -> None:
-        """The ranks are signalled directly, since mpirun would kill them within a second."""
-        self._stopping = self._failed = True
-        self._note("stopping")
-        self._give_up_at = time.monotonic()
-        with suppress(OSError):
-            (self._ranks / "stopping").touch()
-        if self._ranks.exists():  # With its folder deleted, there is nothing left to save for.
-            self._give_up_at += self._plan.grace_period
-        for file in self._ranks.glob("*.pid"):
-            with suppress(ValueError, OSError):
-                if int(file.stem) not in self._exits:
-                    os.killpg(os.getpgid(int(file.read_text())), signal.SIGTERM)
-
-    def _read(self, rank: int | None) -> bool:
-        descriptor, lines = self._streams[rank]
-        try:
-            data = os.read(descriptor, 1 << 16)
-        except BlockingIOError:
-            return False
-        self._log.write(rank, lines.feed(data))
-        if rank is not None:
-            self._limits.printed()
-            with suppress(OSError):
-                (self._folder / "printed").touch()
-        return bool(data)
-
-    def _drain(self, rank: int | None) -> None:
-        for _ in range(16):  # More than a pipe holds; a process that the rank left behind may never fall silent.
-            if not self._read(rank):
-                break
-        self._log.write(rank, self._streams[rank][1].flush())
-
-    def _read_events(self) -> None:
-        file, lines = self._events
-        for line in lines.feed(file.read()):
-            event = read_event(line.decode(errors="replace"))
-            if event and event.name == "exit" and event.number("rank") in self._streams:
-                self._drain(event.number("rank"))
-            self._log.write(None, [line])
-            if event:
-                self._handle_event(event)
-
-    def _handle_event(self, event: Event) -> None:
-        rank, size = event.number("rank"), self._plan.world_size
-        if event.name == "start":
-            if event.number("size") != size or rank in self._started:
-                told = f"rank {rank} of {event.number('size')}"
-                self._note(f"fault kind=wrong-world-size -- {size} ranks were asked for, but mpirun started {told}")
-            self._started.add(rank)
-            self._limits.started()
-            with suppress(OSError):
-                (self._folder / "running").touch()
-        elif event.name == "exit":
-            self._exits[rank] = event.number("code")
-        if (event.name == "fault" or (event.name == "exit" and event.number("code"))) and not self._failed:
-            self._failed = True
-            self._give_up_at = time.monotonic() + (0 if event.name == "fault" else TEARDOWN_SECONDS)
-
-    def _note(self, text: str) -> None:
-        self._log.write(None, [(PREFIX + text).encode(errors="replace")])
-        if event := read_event(PREFIX + text):
-            self._handle_event(event)
-
-    def _write_outcome(self, code: int | None, full_disk: Path | None) -> None:
-        plan, root = self._plan, Path(self._plan.workspace)
-        succeeded = code == 0 and not self._failed and len(self._exits) == plan.world_size
-        if full_disk and not (succeeded or self._stopping):
-            first = next((f" rank={rank}" for rank, ended in self._exits.items() if ended), "")
-            self._note(f"fault kind=disk-full{first} -- No space left on the device that holds {full_disk}")
-        if code == 0 and not self._failed and len(self._exits) != plan.world_size:
-            self._note(f"fault kind=wrong-world-size -- only {len(self._exits)} of {plan.world_size} ranks ran")
-        if code is not None and code < 0 and not self._failed:
-            self._note(f"fault kind=launcher-lost -- mpirun was killed by signal {-code}")
-        outcome = "succeeded" if code == 0 and not self._failed else "failed"
-        self._note(f"end outcome={outcome} code={1 if code is None else 128 - code if code < 0 else code}")
-        with suppress(OSError):  # A full workspace must not hide how the ranks ended.
-            self._export_log(root / workspace.logs(plan.run) / f"attempt-{plan.attempt}.log")
+        if full_disk and not launcher.start.stopping:
+            first = next((f" rank={rank}" for rank, code in launcher.start.exits.items() if code), "")
+            launcher.note(f"fault kind=disk-full{first} -- No space left on the device that holds {full_disk}")
+        await launcher.end(outcome := "succeeded" if outcome == "succeeded" else "failed")
         self._reserve.make_room()
-        with suppress(OSError):
-            _write(root / workspace.outcome_file(plan.run, plan.attempt, plan.incarnation), outcome)
-        _write(self._folder / "outcome", outcome)
+        (self._folder / "outcome.tmp").write_text(outcome)
+        (self._folder / "outcome.tmp").replace(self._folder / "outcome")
 
-    def _export_log(self, path: Path) -> None:
-        path.parent.mkdir(exist_ok=True)
-        with path.open("w") as file:
-            for _, rank, text, _, _ in read_log(self._folder, all_metrics=True):
-                file.write(f"{text}\n" if rank is None else f"[rank {rank}] {text}\n")
+    async def connect(self, index: int) -> Link:
+        near, far = [Link(*await asyncio.open_connection(sock=end, limit=1 << 18)) for end in socket.socketpair()]
+        self._serving = asyncio.create_task(self._worker.serve(far))
+        self._serving.add_done_callback(lambda _: far.close())
+        return near
+
+    def prepare(self, moved: dict[int, str]) -> Message:
+        return {"env": self._env | {"MASTER_PORT": _free_port()}}
+
+    async def end_mpirun(self, mpirun: processes.Child) -> None:
+        """It has gone with the ranks, as one of this process's descendants. What it would have removed is left."""
+        for leftover in Path("/dev/shm").glob(f"sm_segment.*.{os.getuid()}.*"):
+            pass
+
+    def _prepare_folders(self) -> None:
+        settings = self._settings
+        for folder in (settings.checkpoints, settings.output, os.path.dirname(settings.log_file or "")):
+            os.makedirs(folder, exist_ok=True)
+        if self._plan.staged_code:
+            self._env["MPIFLOW_CODE"] = str(_working_copy(Path(self._plan.staged_code), self._folder / "code"))
+
+    async def _start_recovery(self) -> Streams:
+        near, far = socket.socketpair()
+        with far:
+            command = [sys.executable, "-m", "mpiflow.backends.recovery", self._plan.resume_task]
+            processes.spawn(command, stdin=far, stdout=far)
+        return await asyncio.open_connection(sock=near, limit=1 << 20)
+
+    def _show(self, batch: Batch) -> None:
+        for rank, lines in batch:
+            self._view.write(rank, lines.split(b"\n")[:-1])
+        if any(rank is not None for rank, _ in batch):
+            (self._folder / "printed").touch()
+        if any(rank is None and lines.startswith(b"[mpiflow] start ") for rank, lines in batch):
+            (self._folder / "running").touch()
+
+    async def _watch(self) -> None:
+        lease_read = time.monotonic()
+        while self._ranks.exists():
+            if (self._folder / "stop").exists():
+                self._launcher.terminate()
+            if time.monotonic() - lease_read > SLACK_SECONDS:
+                lease_read = time.monotonic()
+                if _lease_has_run_out(Path(self._plan.record)):
+                    self._launcher.give_up("abandoned", "nothing has renewed the run's lease")
+            await asyncio.sleep(0.1)
+        self._launcher.terminate(grace_period=0)  # With its folder deleted, there is nothing left to save for.
+
+
+def _lease_has_run_out(record: Path) -> bool:
+    with suppress(OSError, ValueError):
+        lease = json.loads(record.read_bytes()).get("lease_until")
+        return bool(lease) and time.time() > datetime.fromisoformat(lease).timestamp() + SLACK_SECONDS
+    return False
 
 
 def _working_copy(staged: Path, copy: Path) -> Path:
@@ -237,29 +144,22 @@ def _working_copy(staged: Path, copy: Path) -> Path:
     return copy
 
 
-def _write(path: Path, text: str) -> None:
-    temporary = path.with_suffix(".tmp")
-    temporary.write_text(text)
-    temporary.replace(path)
-
-
 def _free_port() -> str:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return str(probe.getsockname()[1])
 
 
-def main() -> None:
+async def main() -> None:
     folder = Path.cwd()
-    plan = Plan(**json.loads((folder / "plan.json").read_text()))
+    plan, settings = Plan(**json.loads((folder / "plan.json").read_text())), Settings.read(folder)
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: (folder / "stop").touch())
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * plan.world_size + 256)), hard))
-    adopt_orphans()
-    Supervisor(folder, plan).run()
+        asyncio.get_running_loop().add_signal_handler(number, (folder / "stop").touch)
+    os.environ[MARKER] = str(folder)
+    processes.allow_files(settings.world_size)
+    processes.adopt_orphans()
+    await Supervisor(folder, plan, settings).run()
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

@@ -1,0 +1,340 @@
+"""The launcher's agent: it starts the ranks, keeps their log, and after a fault starts them again in place.
+
+    connect -> choose the checkpoint -> launch -> watch -> finish -> succeeded, failed or terminated
+       ^------------------------------ a restart ------------'
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+
+from mpiflow.agent import processes
+from mpiflow.agent.events import PREFIX, read_event
+from mpiflow.agent.gang import Gang, Peer
+from mpiflow.agent.hangs import report
+from mpiflow.agent.hangs.watch import Watch, newest_file
+from mpiflow.agent.link import Link, Message
+from mpiflow.agent.log import Log
+from mpiflow.agent.pipes import Pipe
+from mpiflow.agent.recovery import Recovery
+from mpiflow.agent.settings import Settings
+from mpiflow.agent.start import Start
+from mpiflow.agent.state import AttemptFiles, State
+from mpiflow.agent.worker import KILL_SECONDS
+
+Outcome = Literal["succeeded", "failed", "terminated"]
+T = TypeVar("T")
+
+_PREEMPTION_SECONDS = 3, 12
+"""In a preemption a worker may get SIGTERM before the launcher does. It waits for its own: first before it calls the
+worker lost, and then before it fails, which would fail the whole TrainJob."""
+
+
+class Host(Protocol):
+    """What differs between a pod and a local run."""
+
+    @property
+    def agents(self) -> int:
+        """How many workers' agents there are."""
+
+    @property
+    def mpirun(self) -> list[str] | None:
+        """The command up to mpirun's arguments, or None to start the ranks directly."""
+
+    async def connect(self, index: int) -> Link:
+        """Raises `OSError`, with the reason as the log should give it."""
+
+    def prepare(self, moved: dict[int, str]) -> Message:
+        """What `Worker.prepare` gets before each start. It has at least `env`."""
+
+    async def end_mpirun(self, mpirun: processes.Child) -> None: ...
+
+
+@dataclass
+class Launcher:
+    settings: Settings
+    folder: Path
+    host: Host
+    log: Log
+    recovery: Recovery
+
+    def __post_init__(self) -> None:
+        self.start = self._new_start()
+        self._gang = Gang(self.host.agents, self._on_message)
+        self._files = AttemptFiles(self.settings.outcome_file)
+        self._state = State(restarts=self.settings.restarts)
+        self._terminated = False
+        self._watch: Watch | None = None
+
+    async def run(self) -> Outcome:
+        """Runs the attempt until no rank is left. The caller then calls `end`."""
+        await self._take_over(await asyncio.to_thread(self._files.state))
+        await self._connect(self.settings.connect_timeout)
+        held = [State.of(state) for peer in self._gang.live if (state := peer.replies["hello"]["state"])]
+        if held and not self._interrupted():
+            await self._take_over(max(held, key=lambda state: state.starts))
+            self.note("fault kind=launcher-lost -- the launcher's pod was replaced")
+            if not await self._restart():
+                return "terminated" if self._terminated else "failed"
+        while True:
+            clean = await self._run_ranks()
+            start = self.start
+            if start.all_ended_well:
+                return "succeeded"
+            if start.terminated_worker is not None and not await self._is_terminated(_PREEMPTION_SECONDS[0]):
+                self.note(f"fault kind=worker-lost worker={start.terminated_worker} -- its pod was told to stop")
+            if start.final or not (clean and start.launched and await self._restart()):
+                patience = 0 if start.terminated_worker is None else _PREEMPTION_SECONDS[1]
+                return "terminated" if await self._is_terminated(patience) and not start.final else "failed"
+
+    async def end(self, outcome: Outcome) -> None:
+        """A terminated attempt gets no outcome: after a preemption it goes on."""
+        if outcome != "terminated":
+            saved = await asyncio.to_thread(newest_file, Path(self.settings.checkpoints))
+            code = self.start.code or int(outcome == "failed" and self.start.mpirun_code is None)
+            self.note(f"end outcome={outcome} code={code}" + (f" saved={saved:.3f}" if saved else ""))
+        await self.log.flush()
+        await asyncio.to_thread(self._files.save, self._state, None if outcome == "terminated" else outcome)
+
+    def terminate(self, grace_period: float | None = None) -> None:
+        self._terminated = True
+        self._stop(grace_period)
+
+    def give_up(self, kind: str, message: str) -> None:
+        """End the attempt for a limit that has run out. The ranks get their grace period."""
+        if not (self.start.final or self._terminated):
+            self.start.final = True
+            self._fault_with_grace(f"fault kind={kind} -- {message}")
+
+    def note(self, text: str) -> None:
+        self._say(PREFIX + text)
+
+    async def stacks(self) -> Message:
+        samples = await self._sample(deep=True) if self.start.started and not self.start.finishing else []
+        return report.summarise(samples) if samples else {"error": "No rank is running just now."}
+
+    def _new_start(self) -> Start:
+        return Start(self.settings.world_size, direct=self.host.mpirun is None)
+
+    async def _take_over(self, known: State) -> None:
+        began = self._state.launcher or time.time()
+        self._state = known if known.starts > self._state.starts else self._state
+        self._state.launcher = began
+        await asyncio.to_thread(self._files.save, self._state)
+
+    def _interrupted(self) -> bool:
+        return self.start.failed or self.start.stopping
+
+    async def _is_terminated(self, patience: float) -> bool:
+        return await self._gang.until(lambda: self._terminated, patience)
+
+    async def _unless(self, condition: Callable[[], bool], work: Coroutine[Any, Any, T]) -> T | None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._gang.wake())
+        await self._gang.until(lambda: task.done() or condition())
+        return None if task.cancel() else task.result()
+
+    async def _connect(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+
+        async def connect(index: int) -> None:
+            while True:
+                try:
+                    link = await self.host.connect(index)
+                    if hello := await link.receive():
+                        return self._gang.add(index, link, hello)
+                    link.close()
+                    raise ConnectionResetError(f"Could not connect to worker {index}: it closed the connection")
+                except OSError as error:
+                    if time.monotonic() > deadline:
+                        self._say(str(error))
+                        kind = "worker-lost" if index in self._gang.peers else "ssh-failed"
+                        return self.note(f"fault kind={kind} worker={index} -- the launcher could not connect to it")
+                await asyncio.sleep(0.25)
+
+        async def connect_all() -> None:
+            await asyncio.gather(*map(connect, self._gang.missing))
+
+        while self._gang.missing and not self._interrupted():
+            await self._unless(self._interrupted, connect_all())
+
+    async def _run_ranks(self) -> bool:
+        """One start, to its end. False if a process is left that SIGKILL did not end."""
+        resumed: Message | None = None
+        while not self._interrupted() and (resumed is None or self._gang.missing):
+            await self._connect(self.settings.launcher_timeout)
+            if not self._interrupted():
+                resumed = await self._unless(self._interrupted, self._choose_checkpoint())
+        self.recovery.close()
+        if resumed is None or self._interrupted():
+            return True
+        await self._launch(resumed)
+        mpirun = None if self._interrupted() else self._start_ranks()
+        watching = asyncio.create_task(self._watch_for_hangs())
+        await self._gang.until(self._is_over)
+        self.start.finishing, self._watch = True, None
+        watching.cancel()
+        self._state.seconds = self._seconds_run()
+        return await self._finish(mpirun)
+
+    async def _choose_checkpoint(self) -> Message:
+        answer = await self.recovery.ask("resume")
+        if answer.get("lost"):
+            self.note("fault kind=launcher-lost -- the process that chooses the checkpoint was killed")
+        elif error := answer.get("error"):
+            self.note(f"fault kind=staging-failed -- {error}")
+        return answer
+
+    async def _launch(self, resumed: Message) -> None:
+        name, saved = resumed["checkpoint"], resumed["saved"]
+        self._state.starts += 1
+        self._state.restarts += self.start.is_restart
+        self.start.launched = time.monotonic()
+        self.log.forget()
+        self.note(f"launch restarts={self._state.restarts}")
+        for reason in resumed["skipped"]:
+            self.note(f"skipped -- {reason}")
+        self.note(f"resume checkpoint={name}" + (f" saved={saved:.3f}" if saved else ""))
+        for peer in self._gang.live:
+            peer.replies.clear()
+        await asyncio.to_thread(self._files.save, self._state)
+        message = self.host.prepare(self._gang.moved)
+        message["env"]["MPIFLOW_RESUME_FROM"] = os.path.join(self.settings.checkpoints, name) if name else ""
+        self._gang.send("prepare", state=vars(self._state), direct=self.start.direct, **message)
+        await self._gang.until(lambda: self._gang.have_sent("ready") or self._interrupted())
+
+    def _start_ranks(self) -> Callable[[], Awaitable[None]] | None:
+        """Returns what ends mpirun, if there is one."""
+        if self.host.mpirun is None:
+            return self._gang.send("run")
+        start, (readable, writable) = self.start, os.pipe()
+        output = Pipe(readable, partial(self.log.write, None), self.log.has_room)
+        command = [*self.host.mpirun, *self.settings.mpirun_arguments, "/bin/sh", str(self.folder / "rank.sh")]
+        mpirun = processes.spawn(command, stdout=writable, stderr=writable)
+
+        def on_end(ended: "asyncio.Future[int]") -> None:
+            if not start.finishing:
+                start.mpirun_code = ended.result()
+                self._gang.wake()
+
+        async def end() -> None:
+            output.drain()
+            await self.host.end_mpirun(mpirun)
+            output.close(drain=start.mpirun_code is not None)
+            os.close(writable)
+
+        mpirun.ended.add_done_callback(on_end)
+        return end
+
+    async def _watch_for_hangs(self) -> None:
+        await self._gang.until(lambda: self.start.started)
+        settings = self.settings
+        folders = Path(settings.checkpoints), Path(settings.output)
+        limits = settings.hang_timeout, settings.stall_timeout
+        self._watch = Watch(*limits, settings.world_size, folders, self._sample, self._say)
+        if (fault := await self._unless(self._interrupted, self._watch.run())) is None:
+            return
+        # Ranks that hang would not finish a save, and one that SIGTERM began could tear the last.
+        if fault.startswith("fault kind=stall"):
+            self._fault_with_grace(fault)
+        else:
+            self.note(fault)
+
+    async def _sample(self, deep: bool) -> list[Message]:
+        samples = await self._gang.sample(deep) or []
+        return [sample | {"worker": sample["rank"] // self.settings.slots} for sample in samples]
+
+    def _seconds_run(self) -> float:
+        return self._state.seconds + time.monotonic() - (self.start.launched or time.monotonic())
+
+    def _is_over(self) -> bool:
+        if self.settings.timeout is not None and self._seconds_run() >= self.settings.timeout:
+            self.give_up("timeout", "the job's timeout ran out")
+        each = self.settings.world_size // self._gang.size
+        gone = self._gang.missing if self.start.stopping else ()
+        return self.start.is_over({index * each + slot for index in gone for slot in range(each)})
+
+    async def _finish(self, end_mpirun: Callable[[], Awaitable[None]] | None) -> bool:
+        start, gang = self.start, self._gang
+        gang.send("finish")
+        answered = await gang.until(lambda: gang.have_sent("finished"), KILL_SECONDS + 15)
+        if end_mpirun:
+            await end_mpirun()
+        if start.all_ended_well and len(start.exits) < start.world_size:
+            ran = f"only {len(start.exits)} of {start.world_size} ranks ran to their end"
+            self.note(f"fault kind=wrong-world-size -- mpirun exited 0, but {ran}")
+        elif (start.mpirun_code or 0) < 0 and not self._interrupted():
+            self.note(f"fault kind=launcher-lost -- mpirun was killed by signal {start.code - 128}")
+        stuck = [peer.index for peer in gang.peers.values() if not peer.replies.get("finished", {}).get("clean", True)]
+        if stuck:
+            self._say(f"mpiflow: a process on worker {stuck[0]} outlived SIGKILL, so the ranks cannot start there again")
+        for peer in gang.live:
+            if "terminated" in peer.replies:
+                gang.drop(peer)
+        return answered and not stuck
+
+    async def _restart(self) -> bool:
+        """Decide, and wait. False if the attempt ends instead."""
+        state = self._state
+        question = {"job": self.settings.job, "lines": self.log.evidence(), "state": vars(state)}
+        answer = await self._unless(lambda: self._terminated, self.recovery.ask("decide", **question))
+        if not answer or not answer.get("restart") or self.start.final or self._terminated:
+            return False
+        self.start = self._new_start()
+        self.start.is_restart = True
+        state.checkpoint, state.repeats = answer["checkpoint"], answer["repeats"]
+        state.starts += 1
+        await asyncio.to_thread(self._files.save, state)
+        cause = "".join(f" {key}={answer[key]}" for key in ("kind", "rank", "worker") if answer[key] is not None)
+        self.note(f"restart number={state.restarts + 1}{cause} wait={answer['wait']:.0f} -- {answer['summary']}")
+        if answer["replace"] and (peer := self._gang.peers.get(answer["worker"])) and not peer.closed:
+            self._say(f"mpiflow: the fault repeats with no new checkpoint, so worker {peer.index} gets a new pod")
+            peer.link.send("retire")
+            await self._gang.until(lambda: peer.closed, KILL_SECONDS)
+        await self._gang.until(self._interrupted, answer["wait"])
+        return True
+
+    async def _on_message(self, peer: Peer, message: Message) -> None:
+        running = self.start.launched and "finished" not in peer.replies
+        match message["kind"]:
+            case "lines":
+                self.log.write(message["rank"], message["lines"])
+                if self._watch:
+                    self._watch.printed()
+                await self.log.has_room()
+            case "say":
+                self._say(message["text"])
+            case "terminated" if running and not self.start.finishing and not self._terminated:
+                if self.start.terminated_worker is None:
+                    self.start.terminated_worker = peer.index
+                self._stop()
+            case "closed" if running and not self._terminated and "terminated" not in peer.replies:
+                self._fault_with_grace(f"fault kind=worker-lost worker={peer.index} -- the connection to it ended")
+
+    def _say(self, text: str) -> None:
+        self.log.say(text)
+        if not (event := read_event(text)):
+            return
+        rank, size = event.number("rank"), self.settings.world_size
+        if event.name == "start" and (event.number("size") != size or rank in self.start.started):
+            told = f"rank {rank} of {event.number('size')}"
+            self.note(f"fault kind=wrong-world-size -- {size} ranks were asked for, but mpirun started {told}")
+        self.start.add(event)
+        self._gang.wake()
+
+    def _fault_with_grace(self, fault: str) -> None:
+        self.log.say(PREFIX + fault)
+        self._stop()
+        self.start.failed = True
+
+    def _stop(self, grace_period: float | None = None) -> None:
+        if not (self.start.stopping or self.start.finishing):
+            self.start.stop(self.settings.grace_period if grace_period is None else grace_period)
+            self.note("stopping")
+            self._gang.send("stop")
+        self._gang.wake()

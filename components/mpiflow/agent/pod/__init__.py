@@ -1,0 +1,1 @@
+"""The agent as the first process of a pod."""

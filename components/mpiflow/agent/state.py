@@ -1,0 +1,79 @@
+"""What an attempt keeps in the workspace: its outcome, and what the next launcher needs after this one is gone."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+
+@dataclass
+class State:
+    starts: int = 0
+    """A worker whose ranks belong to an earlier start must kill them."""
+    restarts: int = 0
+    seconds: float = 0
+    """Of the job's timeout."""
+    checkpoint: str | None = None
+    """The newest one at the last fault, or empty if there was none."""
+    repeats: int = 0
+    """The faults since then that found no newer checkpoint."""
+    launcher: float = 0
+    """When the launcher that wrote this began."""
+    version: int = 1
+
+    @classmethod
+    def of(cls, known: dict[str, Any]) -> Self:
+        return cls(**{field.name: known[field.name] for field in fields(cls) if field.name in known})
+
+
+class AttemptFiles:
+    """These may be on a volume that hangs, so an agent calls them in a thread."""
+
+    def __init__(self, outcome_file: str) -> None:
+        self._outcome = Path(outcome_file)
+        self._state = self._outcome.with_name("state.json")
+
+    def state(self) -> State:
+        try:
+            return State.of(json.loads(self._state.read_bytes()))
+        except (OSError, ValueError):
+            return State()
+
+    def save(self, state: State, outcome: str | None = None) -> None:
+        """Does nothing in a launcher that has been replaced, as after a network partition."""
+        if self.state().launcher <= state.launcher:
+            _write(self._state, json.dumps(asdict(state)))
+            if outcome:
+                self.end(outcome)
+
+    def outcome(self) -> str | None:
+        try:
+            return self._outcome.read_text().strip()
+        except OSError:
+            return None
+
+    def end(self, outcome: str) -> None:
+        """Tells the uploader that the attempt is over. An existing outcome is not overwritten."""
+        if not self.outcome():
+            _write(self._outcome, f"{outcome}\n")
+
+    def superseded(self, start: int) -> bool:
+        """Whether the attempt has ended, or a later start or attempt has begun."""
+        attempt = self._outcome.parent
+        with suppress(OSError):
+            if any(name.isdecimal() and int(name) > int(attempt.name) for name in os.listdir(attempt.parent)):
+                return True
+        return self.outcome() is not None or self.state().starts > start
+
+
+def _write(path: Path, text: str) -> None:
+    """A full volume must not stop the ranks, nor hide how they ended."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
+    with suppress(OSError):
+        try:
+            draft.write_text(text)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
