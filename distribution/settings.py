@@ -22,7 +22,7 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "initializer": Recipe("initializers/Containerfile", "initializers"),
+    "initializer": Recipe("initializers/Containerfile", "."),
     "kfp": Recipe("components/Containerfile", "."),
     "cpu": Recipe("runtimes/images/Containerfile.cpu", "runtimes/images"),
     "gpu": Recipe("runtimes/images/Containerfile.gpu", "runtimes/images", "GPU_BASE"),

@@ -64,7 +64,7 @@ spec:
                       command:
                       - /bin/sh
                       - -c
-                      - test -s /run/mpiflow/sshd.pid
+                      - test -e /run/mpiflow/sshd.pid
                     periodSeconds: 1
                     timeoutSeconds: 10
                     failureThreshold: 300
@@ -129,15 +129,19 @@ spec:
                     chmod 600 home/.ssh/config
                   - prepare
                   args:
-                  - sshd.sh
+                  - env.sh
                   - |
-                    # Starts a worker's sshd. SSH sessions do not inherit the container's environment, so each loads it from a file.
+                    # Saves the container's environment for the ranks, which SSH sessions do not inherit.
                     if [ "$${HOME-}" = /run/mpiflow/home ]; then read -r HOME < /run/mpiflow/image-home; fi
                     [ -w "$${HOME-}" ] || export HOME=/tmp
-                    (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)
+                    [ -e /run/mpiflow/env ] || (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)
 
                     ulimit -l "$$(ulimit -H -l)"
                     PATH=$$PATH:/usr/sbin:/usr/bin:/sbin:/bin
+                  - sshd.sh
+                  - |
+                    # Starts a worker's sshd.
+                    . /run/mpiflow/env.sh
                     sshd=$$(command -v sshd) || {
                       echo "[mpiflow] fault kind=program-missing -- the image has no sshd; install OpenSSH's server in it"
                       exit 127
@@ -274,15 +278,19 @@ spec:
                     chmod 600 home/.ssh/config
                   - prepare
                   args:
-                  - sshd.sh
+                  - env.sh
                   - |
-                    # Starts a worker's sshd. SSH sessions do not inherit the container's environment, so each loads it from a file.
+                    # Saves the container's environment for the ranks, which SSH sessions do not inherit.
                     if [ "$${HOME-}" = /run/mpiflow/home ]; then read -r HOME < /run/mpiflow/image-home; fi
                     [ -w "$${HOME-}" ] || export HOME=/tmp
-                    (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)
+                    [ -e /run/mpiflow/env ] || (umask 077 && unset PWD OLDPWD && export -p > /run/mpiflow/env)
 
                     ulimit -l "$$(ulimit -H -l)"
                     PATH=$$PATH:/usr/sbin:/usr/bin:/sbin:/bin
+                  - sshd.sh
+                  - |
+                    # Starts a worker's sshd.
+                    . /run/mpiflow/env.sh
                     sshd=$$(command -v sshd) || {
                       echo "[mpiflow] fault kind=program-missing -- the image has no sshd; install OpenSSH's server in it"
                       exit 127

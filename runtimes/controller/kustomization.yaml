@@ -8,3 +8,5 @@ resources:
   - rights.yaml
   - migration.yaml
   - deployment.yaml
+configurations:
+  - image-fields.yaml

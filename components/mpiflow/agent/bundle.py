@@ -38,7 +38,9 @@ def build(folder: Path) -> None:
     agent, stdlib = Path(__file__).parent, Path(sysconfig.get_path("stdlib"))
     for name in ("lib", "modules"):
         (folder / name).mkdir(parents=True)
-    ours = [found.name for found in pkgutil.walk_packages([str(agent)], "mpiflow.agent.") if found.name != __spec__.name]
+    ours = [
+        found.name for found in pkgutil.walk_packages([str(agent)], "mpiflow.agent.") if found.name != __spec__.name
+    ]
     listing = [sys.executable, "-I", "-S", "-c", _LIST_MODULES, str(agent.parents[1]), *ours, *_IMPORTED_LATE]
     extensions = [file for file in _output(*listing).splitlines() if file.endswith(".so")]
     for file in extensions:

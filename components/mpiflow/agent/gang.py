@@ -81,17 +81,16 @@ class Gang:
         finally:
             self._sleepers.discard(changed)
 
-    async def sample(self, deep: bool) -> list[Message] | None:
-        """What every live rank is doing, or None if a worker does not answer."""
+    async def sample(self, deep: bool) -> list[Message]:
+        """What the ranks are doing, on the workers that answer."""
 
-        def answered() -> bool:
-            return all(peer.replies.get("samples", {}).get("number") == number for peer in self.live)
+        def answered() -> list[Peer]:
+            return [peer for peer in self.live if peer.replies.get("samples", {}).get("number") == number]
 
         async with self._sampling:
             self.send("sample", deep=deep, number=(number := next(self._sample_numbers)))
-            if not await self.until(answered, SAMPLE_SECONDS):
-                return None
-            return [sample for peer in self.live for sample in peer.replies.pop("samples")["samples"]]
+            await self.until(lambda: len(answered()) == len(self.live), SAMPLE_SECONDS)
+            return [sample for peer in answered() for sample in peer.replies.pop("samples")["samples"]]
 
     async def _read(self, peer: Peer) -> None:
         while message := await peer.link.receive():

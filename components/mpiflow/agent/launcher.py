@@ -1,7 +1,7 @@
 """The launcher's agent: it starts the ranks, keeps their log, and after a fault starts them again in place.
 
-    connect -> choose the checkpoint -> launch -> watch -> finish -> succeeded, failed or terminated
-       ^------------------------------ a restart ------------'
+connect -> choose the checkpoint -> launch -> watch -> finish -> succeeded, failed or terminated
+   ^------------------------------ a restart ------------'
 """
 
 import asyncio
@@ -43,8 +43,7 @@ class Host(Protocol):
         """How many workers' agents there are."""
 
     @property
-    def mpirun(self) -> list[str] | None:
-        """The command up to mpirun's arguments, or None to start the ranks directly."""
+    def has_mpirun(self) -> bool: ...
 
     async def connect(self, index: int) -> Link:
         """Raises `OSError`, with the reason as the log should give it."""
@@ -52,7 +51,10 @@ class Host(Protocol):
     def prepare(self, moved: dict[int, str]) -> Message:
         """What `Worker.prepare` gets before each start. It has at least `env`."""
 
-    async def end_mpirun(self, mpirun: processes.Child) -> None: ...
+    def start_mpirun(self, arguments: list[str], output: int) -> processes.Child: ...
+
+    async def end_mpirun(self) -> None:
+        """Once the ranks are gone. Nothing of mpirun's may be left, since it could still start one."""
 
 
 @dataclass
@@ -119,7 +121,7 @@ class Launcher:
         return report.summarise(samples) if samples else {"error": "No rank is running just now."}
 
     def _new_start(self) -> Start:
-        return Start(self.settings.world_size, direct=self.host.mpirun is None)
+        return Start(self.settings.world_size, direct=not self.host.has_mpirun)
 
     async def _take_over(self, known: State) -> None:
         began = self._state.launcher or time.time()
@@ -210,12 +212,13 @@ class Launcher:
 
     def _start_ranks(self) -> Callable[[], Awaitable[None]] | None:
         """Returns what ends mpirun, if there is one."""
-        if self.host.mpirun is None:
-            return self._gang.send("run")
+        if self.start.direct:
+            self._gang.send("run")
+            return None
         start, (readable, writable) = self.start, os.pipe()
         output = Pipe(readable, partial(self.log.write, None), self.log.has_room)
-        command = [*self.host.mpirun, *self.settings.mpirun_arguments, "/bin/sh", str(self.folder / "rank.sh")]
-        mpirun = processes.spawn(command, stdout=writable, stderr=writable)
+        arguments = [*self.settings.mpirun_arguments, "/bin/sh", str(self.folder / "rank.sh")]
+        mpirun = self.host.start_mpirun(arguments, writable)
 
         def on_end(ended: "asyncio.Future[int]") -> None:
             if not start.finishing:
@@ -224,7 +227,7 @@ class Launcher:
 
         async def end() -> None:
             output.drain()
-            await self.host.end_mpirun(mpirun)
+            await self.host.end_mpirun()
             output.close(drain=start.mpirun_code is not None)
             os.close(writable)
 
@@ -246,7 +249,9 @@ class Launcher:
             self.note(fault)
 
     async def _sample(self, deep: bool) -> list[Message]:
-        samples = await self._gang.sample(deep) or []
+        found = {sample["rank"]: sample for sample in await self._gang.sample(deep)}
+        live = (rank for rank in range(self.settings.world_size) if rank not in self.start.exits)
+        samples = (found.get(rank, {"rank": rank, "state": "unknown"}) for rank in live)
         return [sample | {"worker": sample["rank"] // self.settings.slots} for sample in samples]
 
     def _seconds_run(self) -> float:
@@ -272,7 +277,9 @@ class Launcher:
             self.note(f"fault kind=launcher-lost -- mpirun was killed by signal {start.code - 128}")
         stuck = [peer.index for peer in gang.peers.values() if not peer.replies.get("finished", {}).get("clean", True)]
         if stuck:
-            self._say(f"mpiflow: a process on worker {stuck[0]} outlived SIGKILL, so the ranks cannot start there again")
+            self._say(
+                f"mpiflow: a process on worker {stuck[0]} outlived SIGKILL, so the ranks cannot start there again"
+            )
         for peer in gang.live:
             if "terminated" in peer.replies:
                 gang.drop(peer)

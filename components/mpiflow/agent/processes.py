@@ -106,11 +106,11 @@ def descendants(pid: int, by_parent: dict[int, list[int]]) -> list[int]:
     return found
 
 
-async def kill_descendants(patience: float) -> bool:
+async def kill_descendants(patience: float, spare: int | None = None) -> bool:
     """SIGKILL all that this process has started or adopted. False if some still exist after `patience` seconds."""
     deadline, clear = time.monotonic() + patience, 0
     while clear < 2:  # A process that is being adopted may be missing from one listing.
-        left = descendants(os.getpid(), children())
+        left = [pid for pid in descendants(os.getpid(), children()) if pid != spare]
         clear = 0 if left else clear + 1
         for pid in left:
             with suppress(OSError):

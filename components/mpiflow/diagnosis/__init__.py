@@ -1,6 +1,6 @@
 """Turns an attempt's log and facts into a diagnosis, and decides whether to restart. Pure: no I/O and no clock."""
 
-from mpiflow.diagnosis.cluster import is_unrecoverable
+from mpiflow.diagnosis.cluster import is_unrecoverable, needs_new_attempt
 from mpiflow.diagnosis.log_sampling import sample
 from mpiflow.diagnosis.metric_lines import LastMetrics
 from mpiflow.diagnosis.rank_states import with_ranks
@@ -12,6 +12,7 @@ __all__ = [
     "costs_restart",
     "diagnose",
     "is_unrecoverable",
+    "needs_new_attempt",
     "restart_in_place",
     "sample",
     "should_restart",

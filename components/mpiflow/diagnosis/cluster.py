@@ -82,7 +82,7 @@ _FATAL = (
 """The job cannot start or continue until someone changes it or the cluster."""
 
 _DELAYS = (
-    Rule("Error", "container (?P<name>prepare|resume) exited", failure_kinds.SETUP_FAILED),
+    Rule("Error", "container (?P<name>agent|prepare|resume) exited", failure_kinds.SETUP_FAILED),
     Rule("TrainJobResourcesCreationFailed", _ANY, failure_kinds.REFUSED),
     Rule("ErrImagePull", _ANY, failure_kinds.IMAGE_PULL),
     Rule("FailedAttachVolume", _ANY, failure_kinds.VOLUME_UNAVAILABLE),
@@ -192,3 +192,11 @@ def _first_match(rules: Iterable[Rule], facts: Iterable[Fact]) -> Finding | None
             if re.fullmatch(rule.reason, fact.reason) and (match := re.search(rule.message, fact.message)):
                 return to_finding(rule.cause, fact, **match.groupdict(""))
     return None
+
+
+def needs_new_attempt(facts: Iterable[Fact]) -> bool:
+    """Whether a pod ended for a reason that another pod in its place would not mend."""
+    found = find_disruption(list(facts))
+    return found is not None and (
+        not found.cause.retry or found.cause in (failure_kinds.PREEMPTED, failure_kinds.BAD_GPU)
+    )

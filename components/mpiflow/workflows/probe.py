@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from importlib.resources import files
 
+from mpiflow.agent.settings import LEAST_LOCKED_KIB
 from mpiflow.backends.kubernetes.preflight.egress import EGRESS_FIX, remote_stores
 from mpiflow.client import Client
 from mpiflow.diagnosis import failure_kinds
@@ -11,7 +12,6 @@ from mpiflow.diagnosis.error_patterns import CANNOT_REACH, RANK_PATTERNS
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput, JobFailed, MpiflowError
 from mpiflow.job import MPIJob
-from mpiflow.launch.command import LEAST_LOCKED_KIB
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
 from mpiflow.model.status import Data

@@ -45,7 +45,9 @@ RECIPES = {
     "openmpi5": Recipe("runtimes/images/Containerfile.cpu", (f"BASE={BASH_BASE}",)),
     "mpich": Recipe("runtimes/images/Containerfile.mpich", (f"BASE={BASH_BASE}",)),
     "intel": Recipe("runtimes/images/Containerfile.intel", (f"BASE={BASH_BASE}",)),
-    "initializer": Recipe("initializers/Containerfile", context="initializers", sources=("mpiflow_initializers",)),
+    "initializer": Recipe(
+        "initializers/Containerfile", sources=("components/mpiflow", "initializers/mpiflow_initializers")
+    ),
     "kfp": Recipe(
         "components/Containerfile",
         sources=("pyproject.toml", "LICENSE", "components/mpiflow", "initializers/mpiflow_initializers"),

@@ -35,16 +35,15 @@ class Pods:
         self._hosts = [line.partition(" ")[0] for line in self._lines]
         self._key = layout.KEY.read_bytes()
         self.agents = settings.workers
-        script = str(layout.FOLDER / "mpirun.sh"), "mpirun", str(layout.HOSTFILE)
-        self.mpirun = [*_IN_THE_IMAGES_ENVIRONMENT, *script] if shutil.which("mpirun") else None
+        self.has_mpirun = shutil.which("mpirun") is not None
 
     def fault(self) -> str | None:
         workers, slots = self._settings.workers, self._settings.slots
         if (listed := sum(line.endswith(f" slots={slots}") for line in self._lines)) != workers:
             return f"wrong-world-size -- the hostfile lists {listed} of {workers} workers with {slots} slots"
-        if self.mpirun and not shutil.which("ssh"):
+        if self.has_mpirun and not shutil.which("ssh"):
             return "program-missing -- the image has mpirun, and no ssh on its PATH"
-        if not self.mpirun and (self._settings.needs_mpi or checks.expects_mpirun()):
+        if not self.has_mpirun and (self._settings.needs_mpi or checks.expects_mpirun()):
             return "program-missing -- the job or the image is made for an MPI, and the image has no mpirun on its PATH"
         return None
 
@@ -74,7 +73,11 @@ class Pods:
         ssh.use_addresses(addresses)
         return {"env": {"MASTER_ADDR": moved[0]} if 0 in moved else {}, "addresses": addresses}
 
-    async def end_mpirun(self, mpirun: processes.Child) -> None:
+    def start_mpirun(self, arguments: list[str], output: int) -> processes.Child:
+        script = str(layout.FOLDER / "mpirun.sh"), "mpirun", str(layout.HOSTFILE)
+        return processes.spawn([*_IN_THE_IMAGES_ENVIRONMENT, *script, *arguments], stdout=output, stderr=output)
+
+    async def end_mpirun(self) -> None:
         await processes.kill_descendants(KILL_SECONDS)
 
 
@@ -95,7 +98,7 @@ async def run(settings: Settings) -> int:
     await control.serve(layout.FOLDER, {"stacks": launcher.stacks})
     if fault := pods.fault():
         launcher.note(f"fault kind={fault}")
-    elif not pods.mpirun:
+    elif not pods.has_mpirun:
         log.say("mpiflow: the image has no mpirun, so the ranks are started directly")
     await launcher.end(ended := await launcher.run())
     return {"succeeded": 0, "failed": 1, "terminated": layout.REPLACE_ME}[ended]

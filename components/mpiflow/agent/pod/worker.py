@@ -20,6 +20,7 @@ from mpiflow.agent.state import AttemptFiles
 from mpiflow.agent.worker import Worker
 
 _FENCE_SECONDS = 2
+_SHM = Path("/dev/shm")
 
 
 class PodWorker(Worker):
@@ -34,6 +35,8 @@ class PodWorker(Worker):
         self._launcher = 0.0
         self._alone_since = time.monotonic()
         self._terminated = False
+        self._shared = set(_SHM.iterdir())
+        """What an init container has put there."""
 
     async def run(self) -> int:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._terminate)
@@ -68,7 +71,7 @@ class PodWorker(Worker):
     async def clear(self) -> bool:
         """Killed ranks leave their shared memory behind, and it counts towards the pod's limit."""
         clean = await super().clear()
-        for path in Path("/dev/shm").iterdir() if self.settings.own_shm else ():
+        for path in set(_SHM.iterdir()) - self._shared if self.settings.own_shm else ():
             shutil.rmtree(path, ignore_errors=True)
             with suppress(OSError):
                 path.unlink()

@@ -10,6 +10,7 @@ from mpiflow.backends.kubernetes.api import actions
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.informer import Informer
 from mpiflow.backends.kubernetes.api.objects import (
+    JOB,
     POD,
     RUNTIME,
     TRAIN_JOB,
@@ -23,12 +24,13 @@ from mpiflow.backends.kubernetes.api.objects import (
     label,
     name_of,
     parse_time,
+    uid_of,
 )
 from mpiflow.backends.kubernetes.logs import saved_log
 from mpiflow.backends.kubernetes.logs.attempt_log import CLIENT_MEMORY, AttemptLog, Position
 from mpiflow.backends.kubernetes.observe.attempt import Snapshot, is_over, is_suspended, observe
 from mpiflow.backends.kubernetes.observe.informers import Informers
-from mpiflow.backends.kubernetes.observe.pod_facts import is_running, role
+from mpiflow.backends.kubernetes.observe.pod_facts import KILLED_EXIT_CODES, exit_code, is_running, role, unreachable
 from mpiflow.backends.kubernetes.render.common import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
 from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
@@ -73,6 +75,8 @@ class Attempts:
         if observation.state == "failed":  # Watches of different kinds lag by different amounts.
             seen = self._snapshot(record, fresh=True)
             observation = self._observe(record, seen)
+        if observation.state in ("running", "starting") and not record.job.manifest:
+            self._replace_unreachable(seen)
         log = self._log(record, record.attempt.number)
         log.read(self._log_pods(seen.pods))
         log.save(now=log.complete)
@@ -110,6 +114,13 @@ class Attempts:
         for log in list(self._logs.values()):
             log.close()
 
+    def _replace_unreachable(self, seen: Snapshot) -> None:
+        """Kubernetes would wait five minutes more. The launcher's Job waits for its pod to end, so JobSet makes another."""
+        for pod in (pod for pod in seen.pods if unreachable(pod, seen.now)):
+            for job in (job for job in seen.jobs if role(job) == LAUNCHER and is_owned_by(pod, uid_of(job))):
+                actions.delete_exactly(self._api, JOB, job)
+            actions.delete_exactly(self._api, POD, pod, gracePeriodSeconds=0)
+
     def _members_of(self, number: int) -> tuple[Informer, Informer]:
         """The informers for an attempt's Jobs and pods. They may hold other objects too."""
         return self._informers.jobs, self._informers.pods
@@ -128,7 +139,11 @@ class Attempts:
         return observe(record.job, seen)
 
     def _is_starting(self, record: Record, pods: list[Object]) -> bool:
-        return not any(is_running(pod) or has_ended(pod) for pod in self._log_pods(pods) if not is_terminating(pod))
+        """Also while a lost pod is being replaced."""
+        present = [pod for pod in pods if not is_terminating(pod)]
+        if any(exit_code(pod) not in (None, *KILLED_EXIT_CODES) for pod in self._log_pods(present)):
+            return False
+        return sum(map(is_running, present)) <= record.job.workers
 
     def _snapshot(self, record: Record, *, fresh: bool) -> Snapshot:
         """Pods are read before their owner, so that a preempted pod never looks lost."""
@@ -142,7 +157,8 @@ class Attempts:
         events = informers.events(pods, fresh=fresh) if workloads is None or starting else ()
         gone_jobs, gone_pods = (self._of_attempt(informer.deletions(), number) for informer in members)
         terminating = informers.terminating(pods, events) if starting else ()
-        return Snapshot(self._api.now(), owner, workloads, jobs, pods, events, gone_jobs, gone_pods, terminating)
+        now, has_run = self._api.now(), record.attempt.started is not None
+        return Snapshot(now, owner, workloads, jobs, pods, events, gone_jobs, gone_pods, terminating, has_run)
 
     def _shut_down(self, record: Record, *, fresh: bool) -> bool:
         number = record.attempt.number

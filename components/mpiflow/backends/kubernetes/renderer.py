@@ -1,5 +1,6 @@
 """Reads from the cluster what the pure functions in render/ need, and calls them."""
 
+import os
 from contextlib import suppress
 from functools import cached_property
 
@@ -45,6 +46,7 @@ class Renderer:
             namespace=self._api.namespace,
             openshift=self.openshift,
             policies=() if record.job.manifest else self._namespace_policies(),
+            controller_image=os.environ.get("MPIFLOW_CONTROLLER_IMAGE"),
         )
 
     def task(

@@ -177,7 +177,7 @@ class LocalBackend:
             attempt = record.id, record.attempt.number, record.incarnation
             resume = Task("resume", *attempt, world_size=job.world_size, workspace=str(root))
             plan = Plan(
-                mpirun=["/bin/sh", str(script), mpirun, ""] if (mpirun := record.context["mpirun"]) else None,
+                mpirun=["/bin/sh", str(script), mpirun, ""] if (mpirun := record.context["mpirun"]) else [],
                 resume_task=json.dumps(dataclasses.asdict(resume)),
                 staged_code=str(root / record.inputs["code"].path) if job.code else None,
                 home=str(self.home),

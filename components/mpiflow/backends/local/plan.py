@@ -8,7 +8,8 @@ SLACK_SECONDS = 3.0
 
 @dataclass(frozen=True)
 class Plan:
-    mpirun: list[str] | None
+    mpirun: list[str]
+    """The command up to its arguments; empty if there is none."""
     resume_task: str
     staged_code: str | None
     home: str

@@ -22,7 +22,7 @@ from mpiflow.agent.link import Link, Message
 from mpiflow.agent.log import Batch, Log
 from mpiflow.agent.recovery import Recovery, Streams
 from mpiflow.agent.settings import Settings
-from mpiflow.agent.worker import Worker
+from mpiflow.agent.worker import KILL_SECONDS, Worker
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.local.logfile import MAX_BUFFERED, LogWriter
 from mpiflow.backends.local.orphans import MARKER, kill_orphans
@@ -30,9 +30,11 @@ from mpiflow.backends.local.plan import SLACK_SECONDS, Plan
 
 
 class LocalWorker(Worker):
+    mpirun: processes.Child | None = None
+
     async def clear(self) -> bool:
         """Where no /proc shows descendants, the marker and the session do."""
-        clean = await super().clear()
+        clean = await processes.kill_descendants(KILL_SECONDS, spare=self.mpirun.pid if self.mpirun else None)
         while sys.platform != "linux" and not kill_orphans(self.folder.parent, as_supervisor=True):
             await asyncio.sleep(0.05)
         return clean
@@ -44,7 +46,7 @@ class Supervisor:
     agents = 1
 
     def __init__(self, folder: Path, plan: Plan, settings: Settings) -> None:
-        self.mpirun = plan.mpirun
+        self.has_mpirun = bool(plan.mpirun)
         self._folder, self._ranks, self._plan, self._settings = folder, folder / "ranks", plan, settings
         self._view = LogWriter(folder)
         self._reserve = Reserve(Path(plan.home))
@@ -68,7 +70,7 @@ class Supervisor:
                 raise
         finally:
             watching.cancel()
-            await self._worker.clear()
+            await self.end_mpirun()
         full_disk = next(filter(self._reserve.is_disk_full, disks), None) if outcome == "failed" else None
         self._reserve.make_room(MAX_BUFFERED)
         if full_disk and not launcher.start.stopping:
@@ -88,10 +90,17 @@ class Supervisor:
     def prepare(self, moved: dict[int, str]) -> Message:
         return {"env": self._env | {"MASTER_PORT": _free_port()}}
 
-    async def end_mpirun(self, mpirun: processes.Child) -> None:
-        """It has gone with the ranks, as one of this process's descendants. What it would have removed is left."""
-        for leftover in Path("/dev/shm").glob(f"sm_segment.*.{os.getuid()}.*"):
-            pass
+    def start_mpirun(self, arguments: list[str], output: int) -> processes.Child:
+        self._worker.mpirun = processes.spawn([*self._plan.mpirun, *arguments], stdout=output, stderr=output)
+        return self._worker.mpirun
+
+    async def end_mpirun(self) -> None:
+        """It gets a moment to remove its files in /tmp and /dev/shm."""
+        if mpirun := self._worker.mpirun:
+            mpirun.send(signal.SIGTERM)
+            await asyncio.wait([mpirun.ended], timeout=3)
+        self._worker.mpirun = None
+        await self._worker.clear()
 
     def _prepare_folders(self) -> None:
         settings = self._settings

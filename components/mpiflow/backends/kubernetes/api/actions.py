@@ -76,10 +76,10 @@ def delete_owned(api: Api, kind: Kind, name: str, owner: str) -> None:
         delete_exactly(api, kind, item)
 
 
-def delete_exactly(api: Api, kind: Kind, item: Object) -> None:
+def delete_exactly(api: Api, kind: Kind, item: Object, **options: int) -> None:
     """Not a later object of the same name."""
     try:
-        api.delete(kind, name_of(item), preconditions={"uid": uid_of(item)})
+        api.delete(kind, name_of(item), preconditions={"uid": uid_of(item)}, **options)
     except Refused as error:
         if error.status != 409:
             raise

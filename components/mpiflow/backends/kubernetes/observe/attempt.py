@@ -18,9 +18,10 @@ from mpiflow.backends.kubernetes.api.objects import (
     transition_time,
     uid_of,
 )
-from mpiflow.backends.kubernetes.observe import pod_facts, scheduling
+from mpiflow.backends.kubernetes.observe import pod_facts, replacement, scheduling
 from mpiflow.backends.kubernetes.observe.pod_facts import (
     deletion_began,
+    exit_code,
     is_running,
     main_name,
     node_of,
@@ -29,7 +30,7 @@ from mpiflow.backends.kubernetes.observe.pod_facts import (
     worker_index,
 )
 from mpiflow.backends.kubernetes.observe.queue import observe_queue
-from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, WORKERS
+from mpiflow.backends.kubernetes.render.common import LAUNCHER, WORKERS
 from mpiflow.job import MPIJob
 from mpiflow.model.status import Fact, WorkerState
 
@@ -56,6 +57,8 @@ class Snapshot:
     deleted_pods: Sequence[Object] = ()
     terminating: Sequence[Object] = ()
     """Any job's pods in the namespace that are terminating or were recently deleted."""
+    has_run: bool = False
+    """Whether the ranks have started since the queue last admitted the attempt."""
 
     @property
     def all_pods(self) -> list[Object]:
@@ -79,6 +82,9 @@ def failure_of(owner: Object) -> list[Fact]:
 
 
 def _state(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
+    current = replacement.newest(seen.all_pods)
+    pods, deleted = ([pod for pod in each if uid_of(pod) in current] for each in (seen.pods, seen.deleted_pods))
+    seen = replace(seen, pods=pods, deleted_pods=deleted)
     return _ended(job, trainjob, seen) or _in_progress(job, trainjob, seen)
 
 
@@ -116,7 +122,8 @@ def _ended(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation | None:
     failing = [(item, found) for item in jobs if (found := condition(item, "FailureTarget", "Failed"))]
     unreachable = [fact for pod in seen.pods if (fact := pod_facts.unreachable(pod, seen.now))]
     failure = failure_of(trainjob)
-    if not (failing or unreachable or failure):
+    stranded = unreachable and not all(replacement.is_replaceable(pod, seen.jobs) for pod in seen.pods)
+    if not (failing or stranded or failure or any(map(replacement.is_beyond_repair, seen.all_pods))):
         return None
     facts = [*unreachable, *(fact for pod in seen.all_pods for fact in pod_facts.terminations(pod))]
     facts += [fact for pod in seen.pods[:1] for fact in pod_facts.mesh_sidecars(pod)]
@@ -135,7 +142,7 @@ def _first_loss(job: MPIJob, failed: Object, how: Object, seen: Snapshot) -> lis
     kind = "worker-lost" if role(failed) == WORKERS else "launcher-lost"
     pods = [pod for pod in seen.all_pods if role(pod) == role(failed)]
     if terminations := [fact for pod in pods for fact in pod_facts.terminations(pod)]:
-        killed = [(pod, code - 128) for pod in pods if not is_terminating(pod) and (code := _exit_code(pod) or 0) > 128]
+        killed = [(pod, code - 128) for pod in pods if not is_terminating(pod) and (code := exit_code(pod) or 0) > 128]
         if killed and all(fact.reason == "Error" for fact in terminations):
             pod, signal = killed[0]
             return [pod_fact(pod, kind, f"The pod {name_of(pod)} was ended by signal {signal}.", when, "mpiflow")]
@@ -150,19 +157,20 @@ def _first_loss(job: MPIJob, failed: Object, how: Object, seen: Snapshot) -> lis
     return [Fact(source="mpiflow", reason=kind, message=message, time=when, subject=name_of(failed), worker=worker)]
 
 
-def _exit_code(pod: Object) -> int | None:
-    """Available shortly before the pod's phase becomes final."""
-    codes = (dig(status, "state", "terminated", "exitCode") for status in containers(pod) if status["name"] == MAIN)
-    return next(codes, None)
-
-
 def _in_progress(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation:
     launcher = next((pod for pod in seen.pods if role(pod) == LAUNCHER), None)
-    if launcher and (is_running(launcher) or has_ended(launcher) or _exit_code(launcher) is not None):
+    code = exit_code(launcher) if launcher else None
+    running = sum(role(pod) == WORKERS and is_running(pod) for pod in seen.pods)
+    if code not in (None, *pod_facts.KILLED_EXIT_CODES) or (
+        launcher and is_running(launcher) and running >= job.workers
+    ):
         return Observation("running")
-    facts = [fact for pod in seen.pods for fact in pod_facts.obstacles(pod, seen.events)]
+    live = list(filter(replacement.is_live, seen.pods))
+    if seen.has_run and (unplaced := replacement.unplaced(live, seen.now, job.scheduling.start_timeout)):
+        return Observation("failed", facts=tuple(unplaced))
+    facts = [fact for pod in live for fact in pod_facts.obstacles(pod, seen.events)]
     for item in seen.jobs:
-        facts += pod_facts.pod_rejections(item, [pod for pod in seen.pods if role(pod) == role(item)], seen.events)
+        facts += pod_facts.pod_rejections(item, [pod for pod in live if role(pod) == role(item)], seen.events)
     placed = sum(1 for pod in seen.pods if role(pod) == WORKERS and node_of(pod))
     launcher_stuck = launcher and not node_of(launcher) and seen.now - created(launcher) > LAUNCHER_PLACEMENT
     return starting(job, trainjob, seen, facts, placed=placed >= job.workers and not launcher_stuck)
@@ -194,7 +202,7 @@ def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, p
 
 
 def _workers(job: MPIJob, seen: Snapshot, observation: Observation) -> Iterator[WorkerState]:
-    pods = {worker_index(pod): pod for pod in seen.all_pods if role(pod) == WORKERS}
+    pods = {worker_index(pod): pod for pod in sorted(seen.all_pods, key=created) if role(pod) == WORKERS}
     over = observation.state in ("succeeded", "failed")
     reasons = {fact.worker: fact.reason for fact in reversed(observation.facts)}
     lost = {fact.worker for fact in observation.facts if fact.reason in ("worker-lost", "node-unreachable")}

@@ -39,7 +39,7 @@ _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _POD_EVENTS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 _MESSAGE_LENGTH = 1000
-_KILLED_EXIT_CODES = (137, 143)
+KILLED_EXIT_CODES = (137, 143)
 """SIGKILL and SIGTERM. A pod's deletionTimestamp may have been moved to after these exits."""
 
 
@@ -70,6 +70,12 @@ def node_of(pod: Object) -> str | None:
 
 def is_running(pod: Object) -> bool:
     return any(status["name"] == main_name(pod) and "running" in status["state"] for status in containers(pod))
+
+
+def exit_code(pod: Object) -> int | None:
+    """Available shortly before the pod's phase becomes final."""
+    codes = (dig(status, "state", "terminated", "exitCode") for status in containers(pod) if status["name"] == MAIN)
+    return next(codes, None)
 
 
 def has_started(pod: Object) -> bool:
@@ -199,7 +205,7 @@ def terminations(pod: Object) -> Iterator[Fact]:
     for status in containers(pod):
         end = _terminated_state(status)
         when = parse_time(end.get("finishedAt"))
-        signalled = end.get("exitCode") in _KILLED_EXIT_CODES
+        signalled = end.get("exitCode") in KILLED_EXIT_CODES
         before_deletion = deleted is None or (when is not None and when < deleted and not signalled)
         by_itself = before_deletion and not disruption and end.get("reason") != "ContainerStatusUnknown"
         if end.get("reason") == "OOMKilled":

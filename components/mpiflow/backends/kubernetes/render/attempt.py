@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from mpiflow.backends.kubernetes.api.objects import RUNTIME, TRAIN_JOB, Object
-from mpiflow.backends.kubernetes.render import common, network_policies, placement, runtimes
+from mpiflow.backends.kubernetes.render import agent, common, network_policies, placement, runtimes
 from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, WORKERS, section
 from mpiflow.backends.kubernetes.render.pods import Pods
 from mpiflow.backends.kubernetes.site import Site, uses_kueue
@@ -32,6 +32,7 @@ def render_attempt(
     namespace: str,
     openshift: bool = False,
     policies: Sequence[Object] = (),
+    controller_image: str | None = None,
 ) -> list[Object]:
     """The NetworkPolicies, TrainingRuntime and TrainJob, in the order to send.
 
@@ -42,7 +43,8 @@ def render_attempt(
         return [render_user_manifest(record, namespace)]
     labels = common.attempt_labels(record)
     base = base or runtimes.packaged_runtime(runtimes.base_runtime_name(job))
-    runtime_spec = _runtime_spec(record, site, base, labels, openshift)
+    agent_image = site.helper_image or controller_image or agent.CONTROLLER_IMAGE
+    runtime_spec = _runtime_spec(record, site, base, labels, openshift, agent_image)
     runtime = common.new_object(RUNTIME, name, namespace, labels, record, spec=runtime_spec)
     spec = {
         "runtimeRef": {"apiGroup": "trainer.kubeflow.org", "kind": "TrainingRuntime", "name": name},
@@ -53,7 +55,9 @@ def render_attempt(
     return [*network_policies.render_policies(record, site, pods, policies, namespace=namespace), runtime, trainjob]
 
 
-def _runtime_spec(record: Record, site: Site, base: Object, labels: dict[str, str], openshift: bool) -> Object:
+def _runtime_spec(
+    record: Record, site: Site, base: Object, labels: dict[str, str], openshift: bool, agent_image: str
+) -> Object:
     spec: Object = copy.deepcopy(base["spec"])
     workers, launcher = (_replicated_job(spec, role, base["metadata"]["name"]) for role in (WORKERS, LAUNCHER))
     spec["mlPolicy"] = runtimes.mpi_policy()
@@ -62,7 +66,7 @@ def _runtime_spec(record: Record, site: Site, base: Object, labels: dict[str, st
     _set_scheduling(spec, record.job.scheduling, _pod(workers), _pod(launcher))
 
     # A pod group waits for all its members, the launcher among them, so the launcher cannot wait for the workers.
-    pods = Pods(record, site, openshift, start_together="podGroupPolicy" in spec)
+    pods = Pods(record, site, openshift, agent_image, start_together="podGroupPolicy" in spec)
     if not pods.start_together:
         launcher["dependsOn"] = [dict(runtimes.AFTER_THE_WORKERS)]
     pods.fill_worker(_pod(workers))
@@ -70,6 +74,7 @@ def _runtime_spec(record: Record, site: Site, base: Object, labels: dict[str, st
     _patch(_pod(workers), record.job.pod_patch.worker, "worker")
     placement.place(record, _pod(workers), _pod(launcher), beside_workers=not pods.start_together)
     _patch(_pod(launcher), record.job.pod_patch.launcher, "launcher")
+    agent.replace_lost_pods(record, workers["template"]["spec"], launcher["template"]["spec"])
     for replicated in (workers, launcher):
         section(replicated, "template", "metadata", "labels").update(labels)
         section(_pod(replicated), "metadata", "labels").update(labels)
@@ -85,7 +90,7 @@ def _runtime_spec(record: Record, site: Site, base: Object, labels: dict[str, st
 
 
 def _replicated_job(spec: Object, role: str, base_name: str) -> Object:
-    """The base's pod template for a role, without its Job's policies: the lifecycle decides on restarts."""
+    """The base's pod template for a role, without its Job's policies: mpiflow decides on restarts."""
     jobs = section(spec, "template", "spec").get("replicatedJobs", ())
     found: Object = next((job for job in jobs if job["name"] == role), {})
     pod = section(found, "template", "spec", "template")

@@ -1,5 +1,6 @@
 """Names, labels and pieces of pods that the rendered objects share."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
@@ -27,7 +28,10 @@ WORKERS = "node"
 LAUNCHER = "launcher"
 MAIN = MAIN_CONTAINER
 PREPARE = "prepare"
-RESUME = "resume"
+AGENT = "agent"
+RECOVERY = "recovery"
+AGENT_FILES = {"name": "mpiflow", "emptyDir": {"medium": "Memory"}}
+"""In memory, since the saved environment holds the job's secrets."""
 
 RANKS_WORKSPACE = PurePosixPath("/mpiflow")
 """Training pods mount only their own part of the workspace here, with the same layout."""
@@ -112,7 +116,7 @@ def mount(
 ) -> None:
     """Add a volume to a pod, and mount it in one of its containers."""
     options = {key: value for key, value in {"subPath": sub_path, "readOnly": read_only}.items() if value}
-    put(pod, "volumes", [volume])
+    put(pod, "volumes", [copy.deepcopy(volume)])
     put(container, "volumeMounts", [{"name": volume["name"], "mountPath": path, **options}], by="mountPath")
 
 
@@ -137,7 +141,7 @@ def lock_down(container: Object) -> Object:
 
 
 def isolate(template: Object) -> None:
-    """No token, no restart in place, and no mesh proxy, which would break SSH and outlive the job."""
+    """No token, no restart of a container, and no mesh proxy, which would break SSH and outlive the job."""
     section(template, "metadata", "labels").update(NO_MESH)
     section(template, "metadata", "annotations")["linkerd.io/inject"] = "disabled"
     section(template, "spec").update(

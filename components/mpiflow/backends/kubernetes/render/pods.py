@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from mpiflow.agent import settings
+from mpiflow.agent.pod.layout import BUNDLE, READY
 from mpiflow.backends.kubernetes.api.objects import Object, dig
-from mpiflow.backends.kubernetes.render import common
+from mpiflow.backends.kubernetes.render import agent, common
 from mpiflow.backends.kubernetes.render.common import put, section
 from mpiflow.backends.kubernetes.render.runtimes import (
     NO_TCP_FALLBACK,
@@ -16,24 +18,17 @@ from mpiflow.backends.kubernetes.render.runtimes import (
     add_ssh,
     main_container,
     pod_address,
-    sshd_probe,
+    startup_probe,
 )
-from mpiflow.backends.kubernetes.render.task_job import claim_volume_name, task_container
+from mpiflow.backends.kubernetes.render.task_job import claim_volume_name
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
+from mpiflow.job.patches import apply_patch
 from mpiflow.job.sections import Rdma, Resources, Volume
-from mpiflow.launch.command import (
-    LEAST_LOCKED_KIB,
-    mpirun_arguments,
-    mpirun_script,
-    plain_env,
-    rank_files,
-    refers_to_secrets,
-)
+from mpiflow.launch.command import agent_settings, mpirun_script, plain_env, rank_files, refers_to_secrets
 from mpiflow.model.record import Record
 from mpiflow_initializers import workspace as layout
-from mpiflow_initializers.tasks.spec import Task
 
 _MASTER_PORT = "29500"
 _CONNECT_SECONDS = 180
@@ -46,6 +41,7 @@ class Pods:
     record: Record
     site: Site
     openshift: bool
+    agent_image: str
     start_together: bool
     """Whether the launcher is created with the workers, instead of once they are ready."""
 
@@ -69,9 +65,8 @@ class Pods:
         if job.scheduling.node_selector:
             section(pod, "nodeSelector").update(job.scheduling.node_selector)
 
-        scripts = {name: common.script(name) for name in ("worker.sh", "relay.sh")}
-        self._fill(template, "worker.sh", scripts | rank_files(job))
-        main["startupProbe"] = sshd_probe()
+        self._fill(template, "worker", rank_files(job))
+        main["startupProbe"] = startup_probe(str(READY))
         self._mount_inputs(pod, main)
         for index, volume in enumerate(job.volumes):
             _add_volume(pod, main, f"mpiflow-volume-{index}", volume)
@@ -87,22 +82,15 @@ class Pods:
         no_gpus = {"NVIDIA_VISIBLE_DEVICES": "void"}  # CUDA images otherwise ask for every GPU of the node.
         put(main, "env", [*common.variables(fabric | plain_env(job) | no_gpus), pod_address()])
 
-        self._fill(template, "launcher.sh", {"launcher.sh": common.script("launcher.sh"), "mpirun.sh": mpirun_script()})
-        main["args"] = [common.literal(word) for word in (*mpirun_arguments(job), "/bin/sh", f"{POD_FOLDER}/rank.sh")]
-        if job.workspace:
-            task = Task(
-                "resume", self.record.id, self.record.attempt.number, self.record.incarnation, world_size=job.world_size
-            )
-            if (store := job.checkpoints).to and not store.to.startswith("pvc://"):  # For a save torn by a preemption.
-                task = replace(task, to=store.to, secret=store.secret)
-            resume = task_container(common.RESUME, task, job.workspace, self.site, pod, sub_paths=True)
-            put(pod, "initContainers", [resume | _same_size(main)])
+        self._fill(template, "launcher", {"mpirun.sh": mpirun_script()})
+        sidecar = agent.recovery_sidecar(self.record, self.site, pod, self.agent_image)
+        put(pod, "initContainers", [sidecar | _sidecar_size(main)])
 
-    def _fill(self, template: Object, first_process: str, files: Mapping[str, str]) -> None:
+    def _fill(self, template: Object, role: str, files: Mapping[str, str]) -> None:
         pod, main, job = template["spec"], main_container(template), self.job
         for key in ("args", "readinessProbe", "livenessProbe", "startupProbe"):
             main.pop(key, None)
-        main.update(image=job.image, command=["/bin/sh", f"{POD_FOLDER}/{first_process}"])
+        main.update(image=job.image, command=agent.command(role))
         for key in ("runAsUser", "runAsNonRoot"):
             common.lock_down(main)["securityContext"].pop(key, None)
         common.isolate(template)
@@ -116,9 +104,8 @@ class Pods:
         top = common.RANKS_WORKSPACE if by_kubelet else common.CLAIMS / root
         folders = (layout.checkpoints(run), layout.output(run), layout.logs(run), self._outcome_file().parent)
         make = f"umask 002\n{shlex.join(['mkdir', '-p', *(str(top / folder) for folder in folders)])}\n"
-        prepare = add_ssh(
-            template, {"settings.sh": self._settings(main), "common.sh": common.script("common.sh"), **files}, make
-        )
+        put(pod, "initContainers", [agent.copier(pod, main, self.agent_image) | _same_size(main)])
+        prepare = add_ssh(template, {settings.FILE: self._settings(pod, main), **files}, make)
         prepare.update(_same_size(main))
         if "imagePullPolicy" in main:
             prepare["imagePullPolicy"] = main["imagePullPolicy"]
@@ -160,28 +147,17 @@ class Pods:
     def _outcome_file(self) -> PurePosixPath:
         return layout.outcome_file(self.record.id, self.record.attempt.number, self.record.incarnation)
 
-    def _settings(self, main: Object) -> str:
-        job, run, attempt = self.job, self.record.id, self.record.attempt
-        launcher_timeout = math.ceil(self.site.launcher_timeout.total_seconds())
-        values = {
-            "ATTEMPT": attempt.number,
-            "WORKERS": job.workers,
-            "SLOTS": job.slots_per_worker,
-            "CORES": _cores(main) or "",
-            "RDMA": "none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
-            "LEAST_LOCKED_KIB": LEAST_LOCKED_KIB,
-            "GRACE_PERIOD": math.ceil(job.grace_period.total_seconds()),
-            "TIMEOUT": "" if attempt.timeout is None else math.ceil(attempt.timeout),
-            "LAUNCHER_TIMEOUT": launcher_timeout,
-            "CONNECT_TIMEOUT": launcher_timeout if self.start_together else _CONNECT_SECONDS,
-            "CHECKPOINTS_FOLDER": _in_pod(layout.checkpoints(run)),
-            "ATTEMPTS_FOLDER": _in_pod(self._outcome_file().parent.parent),
-            "OUTCOME_FILE": _in_pod(self._outcome_file()),
-            "SECONDS_FILE": _in_pod(self._outcome_file().with_name("seconds")),
-            "RESUME_FILE": _in_pod(layout.resume_file(run, attempt.number, self.record.incarnation)),
-            "LOG_FILE": _in_pod(layout.logs(run) / f"attempt-{attempt.number}.log") if job.workspace else "",
-        }
-        return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
+    def _settings(self, pod: Object, main: Object) -> str:
+        job, launcher_timeout = self.job, self.site.launcher_timeout.total_seconds()
+        return replace(
+            agent_settings(self.record, common.RANKS_WORKSPACE, saves_log=bool(job.workspace)),
+            rdma="none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
+            cores=_cores(main),
+            own_shm=_has_own_shm(apply_patch({"spec": pod}, job.pod_patch.worker))
+            and all(each.mount != "/dev/shm" for each in job.volumes),
+            launcher_timeout=launcher_timeout,
+            connect_timeout=launcher_timeout if self.start_together else _CONNECT_SECONDS,
+        ).to_json()
 
 
 def _in_pod(path: PurePosixPath) -> str:
@@ -196,6 +172,13 @@ def _cores(container: Object) -> int | None:
     from kubernetes.utils import parse_quantity  # Slow to import.
 
     return max(int(parse_quantity(cpu)), 1)
+
+
+def _has_own_shm(template: Object) -> bool:
+    """False if it is a claim or the node's folder, which other jobs use too."""
+    mounts = main_container(template).get("volumeMounts", ())
+    names = [mount["name"] for mount in mounts if mount["mountPath"].rstrip("/") == "/dev/shm"]
+    return all("emptyDir" in each for each in template["spec"].get("volumes", ()) if each["name"] in names)
 
 
 def _set_size(container: Object, cpu: str | None, memory: str | None) -> None:
@@ -217,6 +200,12 @@ def _same_size(main: Object) -> Object:
         if size := {name: amount for name, amount in given.items() if name in _CPU_AND_MEMORY}:
             resources[kind] = size
     return {"resources": resources} if resources else {}
+
+
+def _sidecar_size(main: Object) -> Object:
+    """It adds to the pod's size and is idle but for a restart, so it asks for little, within `main`'s limits."""
+    size = _same_size(main).get("resources", {})
+    return {"resources": size | {"requests": {"cpu": "10m", "memory": "32Mi"} | size.get("limits", {})}}
 
 
 def _drop_resources(container: Object, word: str) -> None:
@@ -269,7 +258,7 @@ def _add_rdma(template: Object, rdma: Rdma) -> None:
 
 def _add_volume(pod: Object, main: Object, name: str, volume: Volume) -> None:
     path = PurePosixPath(volume.mount)
-    for reserved in map(PurePosixPath, (str(common.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, "/etc/passwd")):
+    for reserved in map(PurePosixPath, (str(common.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, BUNDLE, "/etc/passwd")):
         if path.is_relative_to(reserved) or reserved.is_relative_to(path):
             raise InvalidJob(
                 f"A volume at {path} would get in the way of {reserved}, which mpiflow uses. Mount it elsewhere."

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from mpiflow.agent.pod import layout
 from mpiflow.backends.kubernetes.api.objects import CLUSTER_RUNTIME, Object
 from mpiflow.backends.kubernetes.render import common
 from mpiflow.backends.kubernetes.render.common import LAUNCHER, MAIN, PREPARE, WORKERS
@@ -12,9 +13,8 @@ CPU, GPU, GPU_RDMA = "mpiflow-cpu", "mpiflow-gpu", "mpiflow-gpu-rdma"
 PACKAGED = (CPU, GPU, GPU_RDMA, "mpiflow-mpich", "mpiflow-intel")
 """The last two differ from the first only in their image."""
 
-# The scripts in launch/pod/ use the same two paths.
-POD_FOLDER = "/run/mpiflow"
-SSH_FOLDER = "/run/mpiflow-ssh"
+POD_FOLDER = str(layout.FOLDER)
+SSH_FOLDER = str(layout.SSH_FOLDER)
 
 NO_TCP_FALLBACK = {"NCCL_NET": "IB", "OMPI_MCA_pml": "ucx", "UCX_TLS": "^tcp", "FI_PROVIDER": "^tcp,sockets"}
 """With these, NCCL and the MPIs fail instead of silently falling back to TCP."""
@@ -40,7 +40,7 @@ def packaged_runtime(name: str) -> Object:
     add_ssh(launcher, {"mpirun.sh": mpirun_script()})
     main_container(launcher)["resources"] = {"requests": {"cpu": "50m", "memory": "256Mi"}}
     main_container(launcher)["env"] = [pod_address()]
-    main_container(worker)["startupProbe"] = sshd_probe()
+    main_container(worker)["startupProbe"] = startup_probe(f"{POD_FOLDER}/sshd.pid")
     if name in (GPU, GPU_RDMA):
         main_container(worker)["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
         for template in (worker, launcher):  # Kueue may send the launcher to the workers' pool.
@@ -91,16 +91,16 @@ def pod_address() -> Object:
     return {"name": "MPIFLOW_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 
 
-def sshd_probe() -> Object:
-    """sshd writes this file once it listens. A probe of the port would put an error in its log."""
-    command = ["/bin/sh", "-c", f"test -s {POD_FOLDER}/sshd.pid"]
+def startup_probe(file: str) -> Object:
+    """A worker writes this file once it listens. A probe of the port would be blocked, or put an error in its log."""
+    command = ["/bin/sh", "-c", f"test -e {file}"]
     return {"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 300}
 
 
 def add_ssh(template: Object, files: Mapping[str, str], then: str = "") -> Object:
     """Add the init container that sets SSH up, writes `files` and runs `then`. Returns the container."""
     pod, main = template["spec"], main_container(template)
-    files = {"sshd.sh": common.script("sshd.sh"), **files}
+    files = {name: common.script(name) for name in ("env.sh", "sshd.sh")} | dict(files)
     prepare = {
         "name": PREPARE,
         "image": main["image"],
@@ -109,10 +109,8 @@ def add_ssh(template: Object, files: Mapping[str, str], then: str = "") -> Objec
         "volumeMounts": [{"name": "mpiflow", "mountPath": POD_FOLDER}],
     }
     common.put(pod, "initContainers", [common.lock_down(prepare)])
-    # In memory, since the saved environment holds the job's secrets.
-    volume = {"name": "mpiflow", "emptyDir": {"medium": "Memory"}}
-    common.mount(pod, main, volume, POD_FOLDER)
-    common.mount(pod, main, volume, "/etc/passwd", "passwd")
+    common.mount(pod, main, common.AGENT_FILES, POD_FOLDER)
+    common.mount(pod, main, common.AGENT_FILES, "/etc/passwd", "passwd")
     if all(mount["mountPath"] != "/dev/shm" for mount in main["volumeMounts"]):
         common.mount(pod, main, {"name": "mpiflow-shm", "emptyDir": {"medium": "Memory"}}, "/dev/shm")
     return prepare

@@ -48,7 +48,7 @@ def render_task(
     labels = common.run_labels(record) if record else (job.labels if job else {}) | common.MANAGED_BY
     labels[common.TASK_LABEL] = name
     pod: Object = {}
-    container = task_container(CONTAINER, task, workspace, site, pod, sub_paths=not whole_claims)
+    container = task_container(CONTAINER, task, workspace, site, pod, sub_paths=not whole_claims, command=_command)
     container["resources"] = {
         "requests": {"cpu": site.helper_cpu, "memory": site.helper_memory},
         "limits": {"memory": site.helper_memory},
@@ -66,7 +66,14 @@ def render_task(
 
 
 def task_container(
-    name: str, task: Task, workspace: str | None, site: Site, pod: Object, *, sub_paths: bool = False
+    name: str,
+    task: Task,
+    workspace: str | None,
+    site: Site,
+    pod: Object,
+    *,
+    sub_paths: bool,
+    command: Callable[[Task], Object],
 ) -> Object:
     """The container for a task. Its volumes are added to `pod`; with `sub_paths` it mounts only parts of them."""
     folders = folders_of(task, workspace, whole=not sub_paths or site.root_squash)
@@ -79,7 +86,7 @@ def task_container(
         **_mounted(places),
     )
     task = replace(task, volumes={claim: str(CLAIMS / claim) for claim, path in folders if path == WHOLE})
-    container: Object = {"name": name, "image": site.require_helper_image(), **_command(name, task)}
+    container: Object = {"name": name, "image": site.require_helper_image(), **command(task)}
     claims = list(dict.fromkeys(claim for claim, _ in folders))
     for claim, path in folders:
         volume = common.claim_volume(claim_volume_name(claims.index(claim)), claim)
@@ -109,13 +116,16 @@ def restore_uris(value: Any) -> Any:
     return _map_strings(restore, value)
 
 
-def _command(name: str, task: Task) -> Object:
+def _command(task: Task) -> Object:
     """A task too long for one argument is compressed, split over several, and read from a file."""
     text = json.dumps(asdict(task))
     if len(whole := common.pieces(text)) == 1:
-        return {"command": ["/bin/sh", "-c", _RUN, name], "args": ["task", *whole, "--result", "/dev/termination-log"]}
+        return {
+            "command": ["/bin/sh", "-c", _RUN, CONTAINER],
+            "args": ["task", *whole, "--result", "/dev/termination-log"],
+        }
     packed = base64.b64encode(gzip.compress(text.encode(), mtime=0)).decode()
-    return {"command": ["/bin/sh", "-c", f"{_UNPACK} && {_RUN}", name], "args": common.pieces(packed)}
+    return {"command": ["/bin/sh", "-c", f"{_UNPACK} && {_RUN}", CONTAINER], "args": common.pieces(packed)}
 
 
 def _mounted(value: Any) -> Any:
