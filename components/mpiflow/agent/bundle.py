@@ -38,9 +38,8 @@ def build(folder: Path) -> None:
     agent, stdlib = Path(__file__).parent, Path(sysconfig.get_path("stdlib"))
     for name in ("lib", "modules"):
         (folder / name).mkdir(parents=True)
-    ours = [
-        found.name for found in pkgutil.walk_packages([str(agent)], "mpiflow.agent.") if found.name != __spec__.name
-    ]
+    modules = pkgutil.walk_packages([str(agent)], "mpiflow.agent.")
+    ours = [module.name for module in modules if not module.name.endswith(".bundle")]
     listing = [sys.executable, "-I", "-S", "-c", _LIST_MODULES, str(agent.parents[1]), *ours, *_IMPORTED_LATE]
     extensions = [file for file in _output(*listing).splitlines() if file.endswith(".so")]
     for file in extensions:
@@ -54,12 +53,12 @@ def build(folder: Path) -> None:
     # glibc loads it to end a thread.
     shutil.copy(re.findall(r"libgcc_s\.so\.1 .*=> (\S+)", _output("/sbin/ldconfig", "-p"))[0], folder / "lib")
 
-    with zipfile.PyZipFile(folder / "python.zip", "w", zipfile.ZIP_DEFLATED, optimize=2) as archive:
-        for path in sorted(stdlib.iterdir()):
-            if path.name not in _UNUSED and (path.suffix == ".py" or (path / "__init__.py").exists()):
-                archive.writepy(path)
+    with zipfile.PyZipFile(str(folder / "python.zip"), "w", zipfile.ZIP_DEFLATED, optimize=2) as archive:
+        for entry in sorted(stdlib.iterdir()):
+            if entry.name not in _UNUSED and (entry.suffix == ".py" or (entry / "__init__.py").exists()):
+                archive.writepy(str(entry))
         archive.writestr("mpiflow/__init__.py", "")
-        archive.writepy(agent, "mpiflow")
+        archive.writepy(str(agent), "mpiflow")
     (folder / "python._pth").write_text("python.zip\nmodules\n")  # With this file, Python ignores its environment.
     for name, text in {"run": _RUN, "agent": _AGENT}.items():
         (folder / name).write_text(text)

@@ -7,7 +7,7 @@ connect -> choose the checkpoint -> launch -> watch -> finish -> succeeded, fail
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from mpiflow.agent.hangs import report
 from mpiflow.agent.hangs.watch import Watch, newest_file
 from mpiflow.agent.link import Link, Message
 from mpiflow.agent.log import Log
-from mpiflow.agent.pipes import Pipe
+from mpiflow.agent.pipes import Output
 from mpiflow.agent.recovery import Recovery
 from mpiflow.agent.settings import Settings
 from mpiflow.agent.start import Start
@@ -210,29 +210,21 @@ class Launcher:
         self._gang.send("prepare", state=vars(self._state), direct=self.start.direct, **message)
         await self._gang.until(lambda: self._gang.have_sent("ready") or self._interrupted())
 
-    def _start_ranks(self) -> Callable[[], Awaitable[None]] | None:
-        """Returns what ends mpirun, if there is one."""
+    def _start_ranks(self) -> Output | None:
+        """Returns mpirun's output, if there is an mpirun."""
         if self.start.direct:
             self._gang.send("run")
             return None
-        start, (readable, writable) = self.start, os.pipe()
-        output = Pipe(readable, partial(self.log.write, None), self.log.has_room)
+        start, output = self.start, Output(partial(self.log.write, None), self.log.has_room)
         arguments = [*self.settings.mpirun_arguments, "/bin/sh", str(self.folder / "rank.sh")]
-        mpirun = self.host.start_mpirun(arguments, writable)
 
         def on_end(ended: "asyncio.Future[int]") -> None:
             if not start.finishing:
                 start.mpirun_code = ended.result()
                 self._gang.wake()
 
-        async def end() -> None:
-            output.drain()
-            await self.host.end_mpirun()
-            output.close(drain=start.mpirun_code is not None)
-            os.close(writable)
-
-        mpirun.ended.add_done_callback(on_end)
-        return end
+        self.host.start_mpirun(arguments, output.writable).ended.add_done_callback(on_end)
+        return output
 
     async def _watch_for_hangs(self) -> None:
         await self._gang.until(lambda: self.start.started)
@@ -264,12 +256,15 @@ class Launcher:
         gone = self._gang.missing if self.start.stopping else ()
         return self.start.is_over({index * each + slot for index in gone for slot in range(each)})
 
-    async def _finish(self, end_mpirun: Callable[[], Awaitable[None]] | None) -> bool:
+    async def _finish(self, mpirun: Output | None) -> bool:
         start, gang = self.start, self._gang
+        if mpirun:
+            mpirun.mute()  # It would report the ranks that are now killed as failures.
         gang.send("finish")
         answered = await gang.until(lambda: gang.have_sent("finished"), KILL_SECONDS + 15)
-        if end_mpirun:
-            await end_mpirun()
+        if mpirun:
+            await self.host.end_mpirun()
+            mpirun.close()
         if start.all_ended_well and len(start.exits) < start.world_size:
             ran = f"only {len(start.exits)} of {start.world_size} ranks ran to their end"
             self.note(f"fault kind=wrong-world-size -- mpirun exited 0, but {ran}")

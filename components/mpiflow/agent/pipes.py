@@ -76,9 +76,13 @@ class Pipe:
         if rest := self._lines.flush():
             self._deliver(rest)
 
-    def close(self, *, drain: bool = True) -> None:
-        if drain:
-            self.drain()
+    def mute(self) -> None:
+        """Deliver what has been written, and discard the rest."""
+        self.drain()
+        self._deliver = lambda _: None
+
+    def close(self) -> None:
+        self.drain()
         self._reading.cancel()
         self._loop.remove_reader(self._descriptor)
         os.close(self._descriptor)
@@ -100,3 +104,15 @@ class Pipe:
             return 0
         self._deliver(self._lines.feed(data))
         return len(data)
+
+
+class Output(Pipe):
+    """A new pipe, whose `writable` end is for a process to print to."""
+
+    def __init__(self, deliver: Callable[[bytes], None], has_room: Callable[[], Awaitable[None]]) -> None:
+        readable, self.writable = os.pipe()
+        super().__init__(readable, deliver, has_room)
+
+    def close(self) -> None:
+        super().close()
+        os.close(self.writable)

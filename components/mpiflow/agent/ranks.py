@@ -24,7 +24,7 @@ class Ranks:
         self._folder, self._numbers, self._link = folder, numbers, link
         self._oom_kills, self._earlier_oom_kills = oom_kills, oom_kills()
         self._exited: set[int] = set()
-        self._closed = False
+        self._muted = False
         for stale in (*folder.glob("[0-9]*"), folder / "events", folder / "stopping"):
             stale.unlink(missing_ok=True)
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
@@ -63,8 +63,8 @@ class Ranks:
 
     def mute(self) -> None:
         """Report the exits so far, and no later one, which would be the agent's own doing."""
-        self._events.drain()
-        self._closed = True
+        self._events.mute()
+        self._muted = True
 
     def close(self) -> None:
         for pipe in (self._events, *self._pipes.values()):
@@ -79,7 +79,7 @@ class Ranks:
         return Pipe(os.open(self._folder / name, os.O_RDWR), deliver, self._link.drain)
 
     def _on_events(self, lines: bytes) -> None:
-        for text in () if self._closed else lines.decode(errors="replace").splitlines():
+        for text in lines.decode(errors="replace").splitlines():
             event = read_event(text)
             if event and event.name == "exit" and (rank := event.number("rank")) in self._pipes and rank is not None:
                 self._exited.add(rank)
@@ -91,7 +91,7 @@ class Ranks:
             self._link.send("say", text=text)
 
     def _on_wrapper_end(self, rank: int, ended: "asyncio.Future[int]") -> None:
-        if not self._closed:
+        if not self._muted:
             self._events.drain()
             if rank not in self._exited:
                 code = ended.result()

@@ -115,7 +115,7 @@ class Attempts:
             log.close()
 
     def _replace_unreachable(self, seen: Snapshot) -> None:
-        """Kubernetes would wait five minutes more. The launcher's Job waits for its pod to end, so JobSet makes another."""
+        """Kubernetes would wait five minutes more. The launcher's Job would wait for ever, so it goes too."""
         for pod in (pod for pod in seen.pods if unreachable(pod, seen.now)):
             for job in (job for job in seen.jobs if role(job) == LAUNCHER and is_owned_by(pod, uid_of(job))):
                 actions.delete_exactly(self._api, JOB, job)

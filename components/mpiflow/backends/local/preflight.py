@@ -51,9 +51,7 @@ def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
 def _mpirun(job: MPIJob) -> Check:
     try:
         if not (mpirun := find_mpirun(job)):
-            return Check.ok(
-                "mpi", "There is no mpirun, so the ranks are started directly, as torch.distributed allows."
-            )
+            return Check.ok("mpi", "There is no mpirun, so the ranks are started directly.")
         output = subprocess.run([mpirun, "--version"], capture_output=True, text=True, timeout=60, check=True).stdout
     except InvalidJob as error:
         return Check.failed("mpi", str(error))

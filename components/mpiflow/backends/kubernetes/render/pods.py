@@ -258,7 +258,9 @@ def _add_rdma(template: Object, rdma: Rdma) -> None:
 
 def _add_volume(pod: Object, main: Object, name: str, volume: Volume) -> None:
     path = PurePosixPath(volume.mount)
-    for reserved in map(PurePosixPath, (str(common.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, BUNDLE, "/etc/passwd")):
+    for reserved in map(
+        PurePosixPath, (str(common.RANKS_WORKSPACE), POD_FOLDER, SSH_FOLDER, str(BUNDLE), "/etc/passwd")
+    ):
         if path.is_relative_to(reserved) or reserved.is_relative_to(path):
             raise InvalidJob(
                 f"A volume at {path} would get in the way of {reserved}, which mpiflow uses. Mount it elsewhere."
