@@ -121,3 +121,22 @@ def test_a_restart_from_nothing_and_a_success_with_no_model_say_so(submit):
     assert "progress.xyz" in restart
     assert model.startswith("The run left no model")
     assert status.metrics == {"loss": 2}
+
+
+def test_a_killed_rank_restarts_in_place_and_its_unsaved_work_is_redone(submit):
+    first = "save 1; sleep 0.5; kill -9 $$"
+    run = submit(f'[ -e "$MPIFLOW_CHECKPOINTS/step-1" ] || {{ sleep 0.2; {first}; }}; sleep 0.2')
+    printed = []
+    status = run.wait(on_log=printed.append)
+
+    assert (status.restarts, status.attempt) == (1, 1)
+    assert [(each.kind, each.rank) for each in status.recent_restarts] == [("killed", 0)]
+    view = run.view(ranks=True)
+    assert [change.phase for change in view.history] == ["Starting", "Running", "Restarting", "Running", "Succeeded"]
+    assert any("Restarting" in line and "(killed); restart 1 of 3" in line for line in printed)
+    assert view.attempts[0].resumed_from == "step-1"
+    split = status.time_split
+    assert min(split.training, split.starting, split.restarting, split.redone) > 0
+    assert (split.queued, split.hung) == (0, 0)
+    assert status.goodput == pytest.approx(split.training / sum(dict(split).values()), abs=0.01)
+    assert mpiflow_json("status", run.id)["goodput"] == status.goodput
