@@ -140,3 +140,13 @@ def test_a_killed_rank_restarts_in_place_and_its_unsaved_work_is_redone(submit):
     assert (split.queued, split.hung) == (0, 0)
     assert status.goodput == pytest.approx(split.training / sum(dict(split).values()), abs=0.01)
     assert mpiflow_json("status", run.id)["goodput"] == status.goodput
+
+
+def test_a_cancelled_run_keeps_only_the_work_before_its_last_checkpoint(submit, store):
+    run = submit("sleep 0.2; save 1; cue never")
+    until(lambda: is_stored(store, 1), "the first upload")
+    run.cancel()
+    with pytest.raises(JobFailed) as caught:
+        run.wait()
+
+    assert min(caught.value.status.time_split.training, caught.value.status.time_split.redone) > 0

@@ -182,7 +182,8 @@ def test_a_pod_that_only_seemed_lost_leaves_the_run_running(run):
 
 def two_faults(run):
     run.launch(108)
-    run.log(200, "stopping")
+    run.log(199, "exit rank=0 code=0")
+    run.log(200, "exit rank=3 code=137")
     run.log(203, KILLED.format(1))
     run.launch(208, restarts=1, saved=180)
     run.log(900, "fault kind=hang rank=1 hung=600 -- stuck", "stopping", "restart number=2 kind=hang -- rank 1 hung")
@@ -195,11 +196,12 @@ def test_the_split_is_the_same_whenever_the_log_is_read(script, outage, outcome,
     run = script(max_restarts=2)
     two_faults(run)
     run.log(1100, f"end outcome={outcome} saved={T0 + 1000}")
+    run.log(1100.7, f"end outcome={outcome} code=0")  # From a launcher that replaced it.
     lines, run.lines = run.lines, []
     for line in [] if outage else lines:
         run.lines.append(line)
         run.see(line.time - T0 + 0.5, "running")
-    run.see(9000 if outage else 1101, "running")  # A new controller observes before its log has caught up.
+    run.see(9000 if outage else 1102, "running")  # A new controller observes before its log has caught up.
     run.lines = lines
     status = run.see(9001, outcome)
 
@@ -214,7 +216,7 @@ def test_the_split_is_the_same_whenever_the_log_is_read(script, outage, outcome,
 
 @pytest.mark.parametrize("observed", [False, True])
 def test_a_preemption_is_queued_time_and_no_restart(run, observed):
-    run.log(200, "stopping", f"end outcome=stopped saved={T0 + 190}")
+    run.log(200, "stopping", f"end outcome=terminated saved={T0 + 190}")
     if observed:
         run.see(200, "queued")
         run.see(498, "starting")
@@ -293,7 +295,7 @@ def test_a_sample_of_a_long_log_keeps_every_restart(run):
         run.log(200 * number, *(f"exit rank={rank} code=143" for rank in range(64)), KILLED.format(number))
         run.launch(200 * number + 1, restarts=number, saved=200 * number)
         run.log(200 * number + 4, *(f"start rank={rank} size=64" for rank in range(2, 64)))
-    run.lines = sample(run.lines, 80_000)
+    run.lines = sample(run.lines, 110_000)
     run.new_controller()
     status = run.see(8100, "running")
 

@@ -95,11 +95,11 @@ class Launcher:
                 return "terminated" if await self._is_terminated(patience) and not start.final else "failed"
 
     async def end(self, outcome: Outcome) -> None:
-        """A terminated attempt gets no outcome: after a preemption it goes on."""
-        if outcome != "terminated":
-            saved = await asyncio.to_thread(newest_file, Path(self.settings.checkpoints))
-            code = self.start.code or int(outcome == "failed" and self.start.mpirun_code is None)
-            self.note(f"end outcome={outcome} code={code}" + (f" saved={saved:.3f}" if saved else ""))
+        """A terminated attempt's outcome is logged, but not stored: after a preemption it goes on."""
+        saved = await asyncio.to_thread(newest_file, Path(self.settings.checkpoints))
+        code = self.start.code or int(outcome == "failed" and self.start.mpirun_code is None)
+        ending = outcome if outcome == "terminated" else f"{outcome} code={code}"
+        self.note(f"end outcome={ending}" + (f" saved={saved:.3f}" if saved else ""))
         await self.log.flush()
         await asyncio.to_thread(self._files.save, self._state, None if outcome == "terminated" else outcome)
 

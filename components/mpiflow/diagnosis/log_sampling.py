@@ -16,7 +16,7 @@ LINE_OVERHEAD = 40
 
 _LINE_LIMIT = 4000
 _SUSPECTS = 4
-_OF_THE_START = ("launch", "resume", "start", "fault", "stopping", "warning", "restart", "end")
+_OF_THE_START = ("launch", "resume", "start", "exit", "fault", "stopping", "warning", "restart", "end")
 _ALARM = re.compile(r"Traceback \(most recent call last\)|MPI_ABORT was invoked")
 
 

@@ -12,7 +12,7 @@ from mpiflow.lifecycle.upload_status import warn_of_fresh_starts
 from mpiflow.model.record import MAX_MESSAGE, Record
 from mpiflow.model.status import Phase, Restart
 
-FOLLOWED = ("launch", "skipped", "resume", "start", "fault", "stopping", "warning", "restart", "end")
+_FOLLOWED = ("launch", "skipped", "resume", "start", "fault", "stopping", "warning", "restart", "end")
 KEPT_RESTARTS = 5
 _TICK = timedelta(microseconds=10)
 _LATEST = 1e11
@@ -21,6 +21,13 @@ _LATEST = 1e11
 class Logged(NamedTuple):
     time: float
     event: Event
+
+
+def matters(event: Event, previous: str) -> bool:
+    """Of the ranks' starts, and of their failed exits, only the first in a row does."""
+    if event.name == previous and previous in ("start", "exit"):
+        return False
+    return event.name in _FOLLOWED or (event.name == "exit" and bool(event.number("code")))
 
 
 def apply_events(record: Record, events: Iterable[Logged], now: datetime) -> Record:
@@ -50,7 +57,7 @@ def _apply(record: Record, event: Event, time: datetime, now: datetime) -> Recor
             return _in_phase(
                 record.with_ledger(lambda ledger: ledger.enter("training", time)), Phase.RUNNING, time, now
             )
-        case "fault" | "stopping":
+        case "exit" | "fault" | "stopping":
             if starts.running and (hung := _number(event, "hung")):
                 since = time - min(timedelta(seconds=hung), time - starts.running)
                 record = record.with_ledger(lambda ledger: ledger.hang(since, time))
@@ -59,8 +66,8 @@ def _apply(record: Record, event: Event, time: datetime, now: datetime) -> Recor
             return record.with_warning(event.message[:MAX_MESSAGE])
         case "restart":
             return _restart(record, event, time, now)
-        case "end":
-            return record.with_starts(ended=time, saved=_saved(event), pending=None)
+        case "end":  # A launcher that replaces one that had ended repeats the outcome alone.
+            return record.with_starts(ended=starts.ended or time, saved=_saved(event) or starts.saved, pending=None)
     return record
 
 
@@ -95,7 +102,7 @@ def _restart(record: Record, event: Event, time: datetime, now: datetime) -> Rec
         summary=one_line(event.message),
     )
     halted = min(record.attempt.starts.halted or time, time)
-    record = record.with_starts(pending=restart, launching=False)
+    record = record.with_starts(pending=restart, launching=False, ended=None)
     record = record.with_ledger(lambda ledger: ledger.enter("restarting", halted))
     if _is_superseded(record, time):
         return record

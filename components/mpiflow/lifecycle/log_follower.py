@@ -5,7 +5,7 @@ from datetime import datetime
 from mpiflow.backends.base import Runner
 from mpiflow.diagnosis import LastMetrics
 from mpiflow.launch.events import parse_event
-from mpiflow.lifecycle.log_events import FOLLOWED, Logged, apply_events
+from mpiflow.lifecycle.log_events import Logged, apply_events, matters
 from mpiflow.model.record import Record
 
 
@@ -29,9 +29,8 @@ class LogFollower:
                 self._metrics.add(line._replace(rank=line.rank or 0))
                 continue
             self._metrics.add(line)
-            if (event := parse_event(line)) and event.name in FOLLOWED:
-                if not event.name == self._last_event == "start":
-                    self._events.append(Logged(line.time, event))
+            if (event := parse_event(line)) and matters(event, self._last_event):
+                self._events.append(Logged(line.time, event))
                 self._last_event = event.name
 
     def with_events(self, record: Record, now: datetime) -> Record:
