@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mpiflow.job import MPIJob, Source
     from mpiflow.lifecycle.updates import Update
     from mpiflow.model.check import Check
+    from mpiflow.model.stacks import Stacks
     from mpiflow.model.status import Collection, Diagnosis, LogLine, Phase, RunStatus, StagedInput
     from mpiflow.model.views import LogPage, RunView
     from mpiflow.run import Run
@@ -52,6 +53,7 @@ __all__ = [
     "RunStatus",
     "RunView",
     "Source",
+    "Stacks",
     "StagedInput",
     "Unavailable",
     "Update",
@@ -59,7 +61,7 @@ __all__ = [
 ]
 
 # A name comes from the first of these that has it, so the quickest to load are first.
-_MODULES = ("model.status", "model.check", "job", "model.views", "lifecycle.updates", "run", "client")
+_MODULES = ("model.status", "model.check", "model.stacks", "job", "model.views", "lifecycle.updates", "run", "client")
 
 
 def __getattr__(name: str) -> object:

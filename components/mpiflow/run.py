@@ -32,6 +32,7 @@ from mpiflow.lifecycle.updates import LINES_PER_UPDATE, Update, next_update
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.series import Series
+from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Collection, LogLine, Phase, RunStatus
 from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
@@ -204,6 +205,10 @@ class Run:
             advice = f"Choose one of: {', '.join(found)}." if found else 'Print lines like {"step": 1, "loss": 0.5}.'
             raise BadInput(f"Run {self.id} has printed no metric named {metric!r}. {advice}")
         return found[metric]
+
+    def stacks(self) -> Stacks:
+        """Where each rank is now, and which one differs from the others."""
+        return debugging.stacks(self._backend, self.record())
 
     def exec(
         self, command: Sequence[str] = (), *, worker: int = 0, input: bytes | None = None, attach: bool = False

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from mpiflow import BadInput, Client, NotRunning
-from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, python_job, rank_processes
+from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, mpiflow_json, python_job, rank_processes
 from support.terminals import assert_an_interactive_shell
 from support.waiting import until
 
@@ -80,6 +80,23 @@ def test_a_signal_ends_the_command_and_not_the_ranks(run, number):
     assert all(map(alive, rank_processes(run)))
 
 
+def test_stacks_show_where_the_ranks_are_and_name_the_one_that_differs(run):
+    alike = until(lambda: (stacks := run.stacks()).groups[0].ranks == (0, 1) and stacks, "both ranks to sleep")
+    assert (alike.ranks, alike.odd_rank) == (2, None)
+    assert "train.py:2 in train" in alike.groups[0].python[0]
+
+    (stopped := rank_processes(run)[1]).suspend()
+    try:
+        until(lambda: stopped.status() == psutil.STATUS_STOPPED, "the rank to stop")
+        text, document = mpiflow("stacks", run.id).stdout, mpiflow_json("stacks", run.id, "--local")
+    finally:
+        stopped.resume()
+
+    assert text.startswith("rank 1")
+    assert "train.py:2 in train" in text
+    assert (document["odd_rank"], document["groups"][0]["state"]) == (1, "stopped")
+
+
 def test_mistakes_get_the_next_step(run):
     assert "Choose one from 0 to 1" in mpiflow("exec", run.id, "--worker", 2, "--", "true", code=2).stderr
     assert "`sh -c`" in mpiflow("exec", run.id, "--", "ls -l", code=127).stderr
@@ -95,3 +112,4 @@ def test_a_run_that_has_ended_points_to_its_log(client):
 
     with pytest.raises(NotRunning, match=r"has ended \(Succeeded\).*mpiflow logs"):
         ended.exec(["true"])
+    assert mpiflow_json("stacks", ended.id, code=1)["error"]["code"] == "not-running"

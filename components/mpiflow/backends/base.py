@@ -17,6 +17,7 @@ from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
+from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers.tasks import checkpoint_list
 from mpiflow_initializers.tasks.checkpoint_list import Listed
@@ -134,6 +135,9 @@ class Backend(Base, Protocol):
 
     def series(self, record: Record) -> list[Series]:
         """Each metric so far, over all attempts."""
+
+    def stacks(self, record: Record) -> Stacks:
+        """Ask the newest attempt's agent, and wait for its answer. Raises `NotRunning`."""
 
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         """Run a command, or a shell, beside a worker's ranks, and wait for its exit code. Raises `NotRunning`."""

@@ -1,9 +1,13 @@
 """What both backends need to look into a live run."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from mpiflow.errors import NotRunning
+from pydantic import ValidationError
+
+from mpiflow.errors import LaterRelease, NotRunning
 from mpiflow.model.record import Record
+from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Phase
 
 
@@ -18,7 +22,18 @@ class Streams:
     """Whether `stdin` and `stdout` are terminals."""
 
 
-def not_running(record: Record, seen: str) -> NotRunning:
+def read_stacks(record: Record, answer: dict[str, Any]) -> Stacks:
+    """`answer` is the agent's, which may be of another release."""
+    if "error" in answer:
+        error = str(answer["error"]).rstrip(".")
+        raise not_running(record, error[:1].lower() + error[1:])
+    try:
+        return Stacks.model_validate(answer)
+    except ValidationError:
+        raise LaterRelease(f"This release cannot read the stacks of {record.id}. Upgrade mpiflow.") from None
+
+
+def not_running(record: Record, seen: str = "no rank is running") -> NotRunning:
     """`seen` says what is missing, for a run whose record does not explain it."""
     if record.phase.final:
         return NotRunning(f"Run {record.id} has ended ({record.phase}). Read its log with {record.command('logs')}.")

@@ -41,6 +41,7 @@ def build() -> typer.Typer:
     app.command("list")(runs.list_runs)
     for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
         app.command()(command)
+    app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)
     app.command()(doctor.doctor)
     app.command()(storage.stage)

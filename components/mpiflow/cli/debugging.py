@@ -6,8 +6,16 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli.common import Local, Namespace
+from mpiflow.cli.common import Format, Local, Namespace, Output, show
 from mpiflow.cli.runs import RunName, find_run
+
+
+def stacks(name: RunName, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
+    """Show where each rank of a live run is now, and which one differs from the others."""
+    from mpiflow.agent.hangs.report import lines
+
+    summary = find_run(name, local, namespace).stacks().model_dump(mode="json")
+    show(output, summary, "\n".join(lines(summary)))
 
 
 def exec_command(

@@ -11,6 +11,18 @@ from mpiflow.backends.debugging import Streams, not_running
 from mpiflow.errors import BadInput
 from mpiflow.lifecycle.log_reading import LogFilter
 from mpiflow.model.record import Record
+from mpiflow.model.stacks import Stacks
+
+
+def stacks(backend: Backend, record: Record) -> Stacks:
+    if record.job.manifest:
+        raise BadInput(
+            f"Run {record.id} is of a manifest, whose pods have no agent of mpiflow to take stacks. "
+            f"{record.command('exec')} gives a shell in a worker."
+        )
+    if record.phase.final:
+        raise not_running(record)
+    return backend.stacks(record)
 
 
 def run_command(
@@ -25,7 +37,7 @@ def run_command(
     if not record.job.manifest:  # Its runtime may decide the number of workers.
         LogFilter(worker=worker).check(record)
     if record.phase.final:
-        raise not_running(record, "")
+        raise not_running(record)
     if attach:
         return CompletedProcess(command, backend.exec(record, worker, command, _own_streams()))
     with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:

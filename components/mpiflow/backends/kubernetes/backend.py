@@ -39,6 +39,7 @@ from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
+from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import LogLine
 from mpiflow_initializers.tasks.spec import Task
 
@@ -179,6 +180,9 @@ class KubernetesBackend:
 
     def series(self, record: Record) -> list[Series]:
         return self._attempts(record).series(record)
+
+    def stacks(self, record: Record) -> Stacks:
+        return debugging.stacks(self._api, record, self._pods(record))
 
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         return debugging.run_command(self._api, record, self._pods(record), worker, command, streams)

@@ -44,6 +44,7 @@ from mpiflow.model.check import Check
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
+from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
@@ -238,6 +239,9 @@ class LocalBackend:
             return found
 
         return join_series(map(history, range(1, record.attempt.number + 1)), record.created.timestamp())
+
+    def stacks(self, record: Record) -> Stacks:
+        return debugging.stacks(record, self._attempt(record))
 
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         submitted = self._driver(record).submitters_environment()

@@ -8,13 +8,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from mpiflow.backends.debugging import Streams, not_running
+from mpiflow.agent import control
+from mpiflow.backends.debugging import Streams, no_agent, not_running, read_stacks
 from mpiflow.backends.processes import Detached
 from mpiflow.errors import BadInput
 from mpiflow.launch.exec_command import beside_ranks
 from mpiflow.model.record import Record
+from mpiflow.model.stacks import Stacks
 
 _SECONDS_TO_END = 3
+
+
+def stacks(record: Record, attempt: Path) -> Stacks:
+    _require_ranks(record, attempt)
+    if not (attempt / "ranks" / "start.env").exists():
+        raise no_agent(record)
+    return read_stacks(record, control.ask(attempt / "ranks", "stacks"))
 
 
 def run_command(
@@ -22,8 +31,6 @@ def run_command(
 ) -> int:
     _require_ranks(record, attempt)
     env = {**env, "MPIFLOW_HOME": record.context["home"]}
-    if (attempt / "code").is_dir():
-        env["MPIFLOW_CODE"] = str(attempt / "code")
     if streams.terminal and "TERM" in os.environ:
         env["TERM"] = os.environ["TERM"]
     try:
