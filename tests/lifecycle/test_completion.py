@@ -125,7 +125,7 @@ def test_a_restart_from_nothing_and_a_success_with_no_model_say_so(submit):
 
 def test_a_killed_rank_restarts_in_place_and_its_unsaved_work_is_redone(submit):
     first = "save 1; sleep 0.5; kill -9 $$"
-    run = submit(f'[ -e "$MPIFLOW_CHECKPOINTS/step-1" ] || {{ sleep 0.2; {first}; }}; sleep 0.2')
+    run = submit(f'[ -e "$MPIFLOW_CHECKPOINTS/step-1" ] || {{ {first}; }}; sleep 0.2')
     printed = []
     status = run.wait(on_log=printed.append)
 
@@ -142,8 +142,10 @@ def test_a_killed_rank_restarts_in_place_and_its_unsaved_work_is_redone(submit):
     assert mpiflow_json("status", run.id)["goodput"] == status.goodput
 
 
-def test_a_cancelled_run_keeps_only_the_work_before_its_last_checkpoint(submit, store):
-    run = submit("sleep 0.2; save 1; cue never")
+def test_a_cancelled_run_keeps_only_the_work_before_its_last_checkpoint(submit, store, tmp_path):
+    run = submit("cue go; save 1; cue never")
+    until(lambda: (split := run.status().time_split) and split.training > 0.1, "some training")
+    (tmp_path / "go").touch()
     until(lambda: is_stored(store, 1), "the first upload")
     run.cancel()
     with pytest.raises(JobFailed) as caught:

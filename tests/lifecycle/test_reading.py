@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mpiflow import BadInput, MpiflowError, MPIJob
+from mpiflow import BadInput, JobFailed, MpiflowError, MPIJob
 from mpiflow_initializers.tasks import checkpoint_list
 from mpiflow_initializers.tasks.checkpoint_list import Listed
 from support.local_runs import mpiflow, mpiflow_json, python_job
@@ -32,7 +32,10 @@ SAVES_AND_WAITS = """
 
 
 def test_pages_add_up_to_the_log_and_filters_apply_to_them(client, tmp_path):
-    run = client.submit(python_job(KILLED_ONCE, env={"MARKER": str(tmp_path / "marker")}))
+    run = client.submit(python_job(KILLED_ONCE, env={"MARKER": str(tmp_path / "marker")}, max_restarts=0))
+    with pytest.raises(JobFailed):
+        run.wait()
+    run = client.retry(run.id)
     run.wait()
     whole = list(run.logs())
 
