@@ -188,9 +188,9 @@ def test_a_huge_log_gives_a_small_page_that_says_how_much_it_shows(record):
 KILLED_ONCE = """
 import json, os, pathlib, signal
 resume = os.environ["MPIFLOW_RESUME_FROM"]
-for step in (3, 4) if resume else (1, 2):
+for step in (2, 3, 4) if resume else (1, 2, 3):
     print(json.dumps({"step": step, "loss": 1 / step}))
-saved = pathlib.Path(os.environ["MPIFLOW_CHECKPOINTS"], f"step-{step}")
+saved = pathlib.Path(os.environ["MPIFLOW_CHECKPOINTS"], "step-4" if resume else "step-1")
 saved.mkdir()
 (saved / "state").write_text("weights")
 (saved / "_SUCCESS").touch()
@@ -206,11 +206,22 @@ def test_a_real_runs_report_shows_its_restart(client):
     page, markdown = Page(run.report_html()), run.report_markdown()
 
     assert "after 1 restart" in page.text
-    assert "rank 0: exit 137" in page.text
+    assert "restarted in place after killed (1)" in page.text
     assert page.all("svg")[0]["aria-label"] == "loss by step, from 1 to 0.25"
-    assert len({line["stroke-dasharray"] for line in page.all("polyline")}) == 2
+    assert [len(line["points"].split()) for line in page.all("polyline")] == [3, 3]
     assert "killed: rank 0 was killed by SIGKILL" in markdown
-    assert "| 2 | succeeded | step-2 |" in markdown
+    assert "| 1 | succeeded | step-1 |" in markdown
+
+
+def test_the_lines_of_two_attempts_differ_by_their_dashes(record):
+    histories = [MetricHistory(1), MetricHistory(2)]
+    for step in range(4):
+        histories[step // 2].add(step, 0, json.dumps({"step": step, "loss": step}))
+
+    page = Page(report.render_html(run_view(record(), record().created), [], join_series(histories, 0)))
+
+    assert len({line["stroke-dasharray"] for line in page.all("polyline")}) == 2
+    assert "attempt 2" in page.text
 
 
 def restarted_in_place(record, summary):

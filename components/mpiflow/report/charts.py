@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import groupby
 from typing import NamedTuple
 
 from mpiflow.diagnosis.text import count
@@ -22,7 +21,7 @@ class Chart(NamedTuple):
     x_ticks: Ticks
     y_ticks: Ticks
     lines: list[tuple[int, list[tuple[float, float]]]]
-    """Each attempt's number and its points' coordinates."""
+    """Each line's attempt and coordinates. A new one begins where the steps go back, as after a restart in place."""
 
 
 def lay_out(series: Series) -> Chart | None:
@@ -39,10 +38,11 @@ def lay_out(series: Series) -> Chart | None:
     summary = f"from {number(series.points[0][1])} to {number(series.points[-1][1])}"
     if missing := len(series.points) - len(points):
         summary += f"; {'at least ' * (series.printed > len(series.points))}{count(missing, 'value')} not finite"
-    lines = [
-        (attempt, [(x(step), y(value)) for _, step, value in group])
-        for attempt, group in groupby(points, key=lambda point: point[0])
-    ]
+    lines: list[tuple[int, list[tuple[float, float]]]] = []
+    for attempt, step, value in points:
+        if not lines or lines[-1][0] != attempt or x(step) < lines[-1][1][-1][0]:
+            lines.append((attempt, []))
+        lines[-1][1].append((x(step), y(value)))
     return Chart(series, summary, x_ticks, y_ticks, lines)
 
 
