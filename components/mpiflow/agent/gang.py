@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mpiflow.agent.link import Link, Message
+from mpiflow.agent.tasks import essential
 
 SAMPLE_SECONDS = 120
 
@@ -21,7 +22,6 @@ class Peer:
     replies: dict[str, Message] = field(default_factory=dict)
     """Its newest message of each kind, in this start."""
     closed: bool = False
-    reading: "asyncio.Task[None] | None" = None
 
 
 class Gang:
@@ -49,7 +49,7 @@ class Gang:
         if index in self.peers:
             self.moved[index] = link.address
         peer = self.peers[index] = Peer(index, link, {"hello": hello})
-        peer.reading = asyncio.create_task(self._read(peer))
+        essential(self._read(peer))
         self.wake()
 
     def drop(self, peer: Peer) -> None:

@@ -138,8 +138,11 @@ class Launcher:
     async def _unless(self, condition: Callable[[], bool], work: Coroutine[Any, Any, T]) -> T | None:
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._gang.wake())
-        await self._gang.until(lambda: task.done() or condition())
-        return None if task.cancel() else task.result()
+        try:
+            await self._gang.until(lambda: task.done() or condition())
+            return task.result() if task.done() else None
+        finally:
+            task.cancel()
 
     async def _connect(self, patience: float) -> None:
         deadline = time.monotonic() + patience
@@ -232,7 +235,12 @@ class Launcher:
         folders = Path(settings.checkpoints), Path(settings.output)
         limits = settings.hang_timeout, settings.stall_timeout
         self._watch = Watch(*limits, settings.world_size, folders, self._sample, self._say)
-        if (fault := await self._unless(self._interrupted, self._watch.run())) is None:
+        try:
+            fault = await self._unless(self._interrupted, self._watch.run())
+        except Exception as error:  # Training does not depend on it.
+            self.note(f"warning -- Hangs are not detected until the ranks next start: {error!r}")
+            return
+        if fault is None:
             return
         # Ranks that hang would not finish a save, and one that SIGTERM began could tear the last.
         if fault.startswith("fault kind=stall"):

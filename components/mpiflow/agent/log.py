@@ -8,6 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from mpiflow.agent.tasks import essential
+
 Batch = list[tuple[int | None, bytes]]
 """Whole lines, by the rank that printed them."""
 
@@ -30,6 +32,7 @@ class Log:
         self._pending_bytes = 0
         self._writing: asyncio.Task[None] | None = None
         self._written = asyncio.Event()
+        self._closing = False
         self._tail_bytes = min(max(_EVIDENCE_BYTES // world_size, 1 << 12), 1 << 16)
         self._order = itertools.count()
         self.forget()
@@ -41,7 +44,7 @@ class Log:
         self._pending.append((rank, lines))
         self._pending_bytes += len(lines)
         self._remember(rank, lines)
-        self._writing = self._writing or asyncio.create_task(self._write())
+        self._writing = self._writing or essential(self._write())
 
     async def has_room(self) -> None:
         while self._pending_bytes > _MAX_PENDING:
@@ -49,6 +52,8 @@ class Log:
             await self._written.wait()
 
     async def flush(self) -> None:
+        self._closing = True
+        self.write(None, b"")
         while self._writing:
             await self._writing
 
@@ -86,6 +91,8 @@ class Log:
     def _put(self, batch: Batch) -> None:
         if self._saved:
             self._saved.append(b"".join(itertools.starmap(tagged, batch)))
+            if self._closing:
+                self._saved.close()
         with suppress(OSError):
             self._show(batch)
 
@@ -108,6 +115,13 @@ class SavedLog:
         except OSError:
             pass
         self._lost += data.count(b"\n")
+
+    def close(self) -> None:
+        """Over NFS, other nodes are sure to see the lines only after this. The next `append` opens the file again."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with suppress(OSError):
+                os.close(descriptor)
 
     @staticmethod
     def _has_room(descriptor: int) -> bool:

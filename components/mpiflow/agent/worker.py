@@ -1,18 +1,22 @@
 """A worker's agent: it does what the launcher says to its ranks, and stops them if the launcher is lost."""
 
 import asyncio
+import errno
 import os
 import time
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from mpiflow.agent import processes
+from mpiflow.agent.events import PREFIX
 from mpiflow.agent.hangs import sampling
 from mpiflow.agent.link import Link, Message
 from mpiflow.agent.ranks import Ranks
 from mpiflow.agent.settings import Settings
 from mpiflow.agent.state import State
+from mpiflow.agent.tasks import essential
 
 KILL_SECONDS = 45
 """How long a process may take to go after SIGKILL, as when a GPU's driver cleans up."""
@@ -27,7 +31,6 @@ class Worker:
         self.state: State | None = None
         """The launcher's at the last start. A launcher that replaces it goes on from there."""
         self._numbers, self._py_spy = numbers, py_spy
-        self._tasks: set[asyncio.Task[None]] = set()
         with suppress(OSError):
             (folder / "agent.pid").write_text(str(os.getpid()))
 
@@ -35,7 +38,12 @@ class Worker:
         """Returns once the launcher and the ranks are gone."""
         link.send("hello", state=self.state and vars(self.state))
         while message := await link.receive():
-            await self.handle(message, link)
+            try:
+                await self.handle(message, link)
+            except OSError as error:
+                kind = "disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "worker-lost"
+                worker = self._numbers.start // self.settings.slots
+                link.send("say", text=f"{PREFIX}fault kind={kind} worker={worker} -- {error}")
         link.close()
         if self.ranks:
             self.ranks.stop()
@@ -55,8 +63,7 @@ class Worker:
             case "stop" if self.ranks:
                 self.ranks.stop()
             case "sample":
-                self._tasks.add(task := asyncio.create_task(self._sample(message, link)))
-                task.add_done_callback(self._tasks.discard)
+                essential(self._sample(message, link))
             case "finish":
                 link.send("finished", clean=await self.finish())
 
@@ -82,5 +89,9 @@ class Worker:
 
     async def _sample(self, message: Message, link: Link) -> None:
         pids = self.ranks.pids() if self.ranks else {}
-        samples = await sampling.sample(pids, self.folder, self._py_spy, deep=message["deep"])
+        try:
+            samples = await sampling.sample(pids, self.folder, self._py_spy, deep=message["deep"])
+        except Exception:  # Training does not depend on it, and a rank with no sample counts as unknown.
+            traceback.print_exc()
+            samples = []
         link.send("samples", number=message["number"], samples=samples)

@@ -22,6 +22,7 @@ from mpiflow.agent.link import Link, Message
 from mpiflow.agent.log import Batch, Log
 from mpiflow.agent.recovery import Recovery, Streams
 from mpiflow.agent.settings import Settings
+from mpiflow.agent.tasks import essential
 from mpiflow.agent.worker import KILL_SECONDS, Worker
 from mpiflow.backends.local.disk_reserve import Reserve, is_full
 from mpiflow.backends.local.logfile import MAX_BUFFERED, LogWriter
@@ -54,13 +55,12 @@ class Supervisor:
         self._worker = LocalWorker(settings, self._ranks, range(settings.world_size), [py_spy] if py_spy else [])
         log = Log(self._show, settings.log_file, settings.world_size)
         self._launcher = Launcher(settings, self._ranks, self, log, Recovery(self._start_recovery))
-        self._serving: asyncio.Task[None] | None = None
         self._env: dict[str, str] = {}
 
     async def run(self) -> None:
         launcher, disks = self._launcher, (Path(self._settings.checkpoints).parent, self._folder)
         await control.serve(self._ranks, {"stacks": launcher.stacks})
-        watching = asyncio.create_task(self._watch())
+        watching = essential(self._watch())
         outcome: Outcome = "failed"
         try:
             self._prepare_folders()
@@ -83,8 +83,7 @@ class Supervisor:
 
     async def connect(self, index: int) -> Link:
         near, far = [Link(*await asyncio.open_connection(sock=end, limit=1 << 18)) for end in socket.socketpair()]
-        self._serving = asyncio.create_task(self._worker.serve(far))
-        self._serving.add_done_callback(lambda _: far.close())
+        essential(self._worker.serve(far))
         return near
 
     def prepare(self, moved: dict[int, str]) -> Message:
@@ -104,7 +103,8 @@ class Supervisor:
 
     def _prepare_folders(self) -> None:
         settings = self._settings
-        for folder in (settings.checkpoints, settings.output, os.path.dirname(settings.log_file or "")):
+        parents = map(os.path.dirname, (settings.outcome_file, settings.log_file or ""))
+        for folder in (settings.checkpoints, settings.output, *parents):
             os.makedirs(folder, exist_ok=True)
         if self._plan.staged_code:
             self._env["MPIFLOW_CODE"] = str(_working_copy(Path(self._plan.staged_code), self._folder / "code"))

@@ -34,8 +34,14 @@ _QUIET_UNFINISHED = 60.0
 def watch(task: Task, volume: Volume) -> Task:
     """Polls the volume until the outcome file appears. Returns the task with that outcome, for the last collection."""
     outcome_file = Path(task.workspace, workspace.outcome_file(task.run, task.attempt, task.incarnation))
-    watcher, due = _Watcher(task, volume), 0.0
+    watcher, due, has_begun = _Watcher(task, volume), 0.0, False
     while (succeeded := _has_succeeded(outcome_file)) is None:
+        try:
+            outcome_file.parent.stat()
+            has_begun = True
+        except OSError as error:
+            if has_begun and isinstance(error, FileNotFoundError):  # No outcome can come now.
+                raise MpiflowError(f"The folder {outcome_file.parent} was deleted while the run was live.") from error
         if time.monotonic() < due:
             time.sleep(0.2)
             continue
@@ -50,7 +56,7 @@ def watch(task: Task, volume: Volume) -> Task:
 
 
 def _has_succeeded(outcome_file: Path) -> bool | None:
-    """None until the file holds an outcome. The shell that writes it creates it empty first."""
+    """None until the file holds an outcome."""
     try:
         return {b"succeeded": True, b"failed": False}.get(outcome_file.read_bytes().strip())
     except OSError:
