@@ -10,7 +10,7 @@ PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 unexport PYTHONDONTWRITEBYTECODE
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks lint setup minio
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks test-torch lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -33,6 +33,11 @@ soak: .venvs/kfp/ready
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready
 	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/initializers/checkpoints/frameworks.py tests/initializers/checkpoints/framework_runs.py tests/manual/transformers_guide.py
+
+# Not in CI: it installs PyTorch, and makes an image of it.
+test-torch: .venvs/kfp/ready
+	python=$$(tests/torch_ddp/install.sh) && export MPIFLOW_TEST_TORCH_PYTHON=$$python \
+		&& $(KFP)/pytest tests/torch_ddp/local.py && tests/cluster/cluster test tests/torch_ddp/on_cluster.py
 
 lint: setup
 	$(KFP)/ruff check .
@@ -60,7 +65,7 @@ bench:
 	@for each in transfers local cluster; do $(MAKE) --no-print-directory bench-$$each BENCH= || exit; done
 
 bench-local: .venvs/kfp/ready minio
-	@$(KFP)/python benchmarks/overhead.py $(BENCH)
+	@$(KFP)/python benchmarks/local $(BENCH)
 
 bench-cluster: .venvs/kfp/ready
 	@[ -d .venvs/sdk ] || $(UV) venv --quiet --python $(PYTHON) .venvs/sdk

@@ -8,7 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path[:0] = [str(HERE.parent), str(HERE.parents[1] / "tests")]
 
-from cases import controller, latency, listing, quiet, start, submit  # noqa: E402
+from cases import agent, controller, latency, listing, quiet, restart, start, submit  # noqa: E402
 from stand_in import NAME, stand_in_node  # noqa: E402
 from tables import machine  # noqa: E402
 
@@ -21,6 +21,8 @@ CASES = {
     "latency": latency,
     "quiet": quiet,
     "start": start,
+    "restart": restart,
+    "agent": agent,
     "list": listing,
     "controller": controller,
 }
@@ -31,9 +33,9 @@ def parse_options():
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(CASES)}")
     parser.add_argument("--jobs", type=int, default=100, help="live runs, for submit, latency and controller")
     parser.add_argument("--ends", type=int, default=40, help="launchers that end, for latency")
-    parser.add_argument("--seconds", type=int, default=60, help="to count over, for quiet and controller")
+    parser.add_argument("--seconds", type=int, default=60, help="to count over, for quiet, agent and controller")
     parser.add_argument("--workers", type=int, nargs="+", default=[2, 100], help="of each job, for quiet")
-    parser.add_argument("--repeat", type=int, default=3, help="turns, for start and list")
+    parser.add_argument("--repeat", type=int, default=3, help="turns, for start, restart and list")
     parser.add_argument("--runs", type=int, default=1000, help="runs in all, for list and controller")
     parser.add_argument("--backlog", type=int, default=5000, help="lines already in each log, for controller")
     parser.add_argument("--finished", type=int, nargs="*", default=[1000, 3000, 10000], help="runs, for controller")

@@ -28,11 +28,11 @@ PATIENCE = 900
 
 
 @contextmanager
-def fresh_space(cluster, placement=None, config=NO_WORKSPACE):
-    """A namespace with the hand-written runtime. The next case starts only when its pods are gone."""
+def fresh_space(cluster, placement=None, config=NO_WORKSPACE, gpus=0):
+    """A namespace with the hand-written runtime, and 16 GPUs. The next case starts only when its pods are gone."""
     space = cluster.new_space(config=config)
     space.enforce("baseline")
-    space.apply(by_hand.runtime(space.image, placement))
+    space.apply(by_hand.runtime(space.image, placement, gpus))
     trial = json.dumps(by_hand.train_job("trial", 1, space.queue))
     once_trainer_sees_the_runtime(lambda: space.kubectl("create", "--dry-run=server", "-f", "-", input=trial))
     settle()
