@@ -87,11 +87,11 @@ def _build(name):
             )
             for older in FOLDER.glob(f"{name}-*"):
                 older.unlink()
-            _export(reference(name), archive)
+            export(reference(name), archive)
     return archive
 
 
-def _export(image, archive):
+def export(image, archive):
     unfinished = archive.with_suffix(".partial")
     unfinished.unlink(missing_ok=True)
     buildah("push", image, f"docker-archive:{unfinished}:{image}")
@@ -136,5 +136,5 @@ def _pause():
         with tempfile.TemporaryDirectory() as folder:
             shutil.copy("/bin/busybox", folder)
             _from_files(PAUSE, folder, "--cmd", "/busybox sh -c 'trap exit TERM; /busybox sleep 100d & wait'")
-        _export(PAUSE, archive)
+        export(PAUSE, archive)
     return archive
