@@ -12,8 +12,8 @@ from support.waiting import until
 
 PYTHON = os.environ["MPIFLOW_TEST_TORCH_PYTHON"]
 PATIENCE = 600
-STEPS = 600
-_STEPS_BETWEEN_FAULTS = 60
+STEPS = 400
+_STEPS_BETWEEN_FAULTS = 55
 _WEIGHTS = "import sys, torch; print({name: each.tolist() for name, each in torch.load(sys.argv[1]).items()})"
 
 

@@ -19,10 +19,14 @@ PYTHON = os.environ["MPIFLOW_TEST_TORCH_PYTHON"]
 ON_CPU = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu", "ACCELERATE_TORCH_DEVICE": "cpu"}
 
 
-def steps(run, attempt):
-    """Each step that rank 0 has begun, with its process."""
-    lines = (line.text for line in run.logs(rank=0) if line.attempt == attempt)
-    return {int(found[1]): int(found[2]) for text in lines if (found := re.fullmatch(r"step (\d+) pid (\d+)", text))}
+def steps(run, start):
+    """Each step that rank 0 has begun in that start of the ranks, with its process."""
+    found, starts = {}, 0
+    for line in run.logs():
+        starts += line.rank is None and line.text.startswith("[mpiflow] launch")
+        if starts == start and line.rank == 0 and (step := re.fullmatch(r"step (\d+) pid (\d+)", line.text)):
+            found[int(step[1])] = int(step[2])
+    return found
 
 
 def weights(folder):
@@ -58,7 +62,7 @@ def test_a_disturbed_run_ends_with_the_model_and_the_metrics_of_an_undisturbed_o
     (hold / "4").touch(), (hold / "6").touch()
     run = client.submit(job, key="disturbed")
     os.kill(until(lambda: steps(run, 1).get(4), "step 4", 300), signal.SIGKILL)
-    until(lambda: run.status().attempt == 2, "the restart", 300)
+    until(lambda: run.status().restarts == 1, "the restart", 300)
     (hold / "4").unlink()
     until(lambda: 6 in steps(run, 2), "step 6", 300)
     run.cancel()
@@ -66,7 +70,7 @@ def test_a_disturbed_run_ends_with_the_model_and_the_metrics_of_an_undisturbed_o
     (hold / "6").unlink()
     status = client.submit(job, key="disturbed").wait()
 
-    assert [sorted(steps(run, attempt)) for attempt in (1, 2, 3)] == [[0, 1, 2, 3, 4], [4, 5, 6], [6, 7]]
+    assert [sorted(steps(run, start)) for start in (1, 2, 3)] == [[0, 1, 2, 3, 4], [4, 5, 6], [6, 7]]
     assert weights(status.model) == weights(undisturbed.model)
     metric = "eval_loss" if script == "transformers" else "loss"
     assert (status.metrics[metric], status.warnings) == (undisturbed.metrics[metric], ())
