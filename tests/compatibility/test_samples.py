@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from mpiflow import Client, MPIJob
+from mpiflow.agent.state import AttemptFiles
 from mpiflow.backends.kubernetes import migration
 from mpiflow.backends.kubernetes.logs import saved_log
 from mpiflow.backends.kubernetes.training_runs import intake
@@ -78,7 +79,7 @@ def test_a_local_run(samples):
 
     assert_holds(run.record().model_dump(mode="json"), stored)
     assert (run.status().phase, run.status().restarts) == ("Succeeded", 1)
-    assert (2, "weights 2") in [(line.attempt, line.text) for line in run.logs(rank=0)]
+    assert (run.status().attempt, "weights 2") in [(line.attempt, line.text) for line in run.logs(rank=0)]
     assert "accuracy" in run.report_markdown()
 
 
@@ -97,6 +98,15 @@ def test_upload_state(samples):
 
     assert journal.entries()["step-2"].published.endswith("step-2")
     assert (journal.model().stats.keys(), journal.start().world_size) == ({"metrics.json", "model.txt"}, 2)
+
+
+def test_an_agents_state():
+    """A launcher's replacement reads it, and may be of a later release."""
+    folder = Path(__file__).with_name("agent-state-v1")
+
+    state = AttemptFiles(str(folder / "outcome")).state()
+
+    assert_holds(vars(state), json.loads((folder / "state.json").read_text()))
 
 
 def test_a_model_pointer(samples):

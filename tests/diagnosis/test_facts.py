@@ -4,7 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mpiflow.diagnosis import costs_restart, diagnose, is_unrecoverable, should_restart, with_checkpoint
+from mpiflow.diagnosis import (
+    costs_restart,
+    diagnose,
+    is_unrecoverable,
+    restart_in_place,
+    should_restart,
+    with_checkpoint,
+)
 from mpiflow.model.status import Collection, Fact
 from mpiflow.report import failure_text
 
@@ -185,6 +192,45 @@ def test_restarts_back_off_and_run_out(record, log):
 
     assert [delay and delay.total_seconds() for delay in delays] == [5, 10, 20, 40, 80, 160, 300, 300, 300, None]
     assert should_restart(run.changed(cancel="enough"), found) is None
+
+
+@pytest.mark.parametrize(
+    ("backend", "steps"),
+    [("kubernetes", [(0, False), (5, False), (10, True), None]), ("local", [(0, False), (1, False), (2, False), None])],
+)
+def test_a_fault_that_repeats_gets_a_wait_then_a_new_pod_then_a_new_attempt(record, log, backend, steps):
+    run = record(backend=backend)
+    found = diagnose(run, log("[mpiflow] exit rank=1 code=137"))
+
+    restarts = [restart_in_place(run, found, repeats) for repeats in range(4)]
+
+    assert [each and (each.wait.total_seconds(), each.new_pod) for each in restarts] == steps
+
+
+def test_nothing_restarts_in_place_that_would_not_get_a_new_attempt(record, log):
+    run = record(max_restarts=2)
+    killed, raised = diagnose(run, log("[mpiflow] exit rank=1 code=137")), diagnose(run, log((2, RAISED)))
+
+    assert restart_in_place(run.changed(restarts=1), killed, 0)
+    assert restart_in_place(run.changed(restarts=2), killed, 0) is None
+    assert restart_in_place(run.changed(cancel="enough"), killed, 0) is None
+    assert restart_in_place(run, raised, 0) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "printed"),
+    [
+        ("bad-gpu", "RuntimeError: CUDA error: uncorrectable ECC error encountered"),
+        ("fabric-fault", "a:1:2 [0] NCCL WARN Call to ibv_modify_qp failed with error Network is unreachable"),
+    ],
+)
+def test_faulty_hardware_restarts_in_place_only_where_there_is_no_other_node(record, log, kind, printed):
+    found = diagnose(record(), log((2, printed), "[mpiflow] exit rank=2 code=1"))
+
+    assert found.kind == kind
+    assert should_restart(record(), found) is not None
+    assert restart_in_place(record(), found, 0) is None
+    assert restart_in_place(record(backend="local"), found, 0)
 
 
 def test_preemption_costs_no_restart(record, log):

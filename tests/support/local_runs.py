@@ -7,8 +7,10 @@ import textwrap
 from pathlib import Path
 
 import psutil
+import pytest
 
-from mpiflow import MPIJob
+from mpiflow import JobFailed, MPIJob
+from mpiflow.agent.events import read_event
 from support.waiting import until
 
 MPIFLOW = str(Path(sys.executable).with_name("mpiflow"))
@@ -51,3 +53,27 @@ def mpiflow(*arguments, code=0, **options):
 
 def mpiflow_json(*arguments, **options):
     return json.loads(mpiflow(*arguments, "-o", "json", **options).stdout)
+
+
+def events(run, *names):
+    """The attempt and the event, for each of the log's events with one of these names."""
+    found = ((line.attempt, read_event(line.text)) for line in run.logs() if line.rank is None)
+    return [(attempt, event) for attempt, event in found if event and event.name in names]
+
+
+def failure_of(run):
+    with pytest.raises(JobFailed) as caught:
+        run.wait(timeout=120)
+    return caught.value
+
+
+def processes_of(run):
+    """Its driver, its supervisor and its tasks, which name it or work in its folder."""
+    found = psutil.process_iter(["cmdline", "cwd"])
+    return [p for p in found if alive(p) and run.id in f"{p.info['cmdline']} {p.info['cwd']}"]
+
+
+def kill_driver(run):
+    [driver] = (p for p in processes_of(run) if "mpiflow.lifecycle.local_driver" in (p.info["cmdline"] or ()))
+    driver.kill()
+    until(lambda: not alive(driver), "the driver to end")

@@ -7,15 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from mpiflow import JobCancelled, JobFailed, Phase, WaitTimeout
-from support.local_runs import SLEEPER, alive, printed, python_job, rank_processes
+from mpiflow import JobCancelled, Phase, WaitTimeout
+from support.local_runs import SLEEPER, alive, failure_of, printed, python_job, rank_processes
 from support.waiting import until
-
-
-def failure_of(run):
-    with pytest.raises(JobFailed) as caught:
-        run.wait(timeout=120)
-    return caught.value
 
 
 @pytest.mark.parametrize(

@@ -16,19 +16,9 @@ from mpiflow.errors import InvalidJob
 from mpiflow.lifecycle import submission
 from mpiflow.lifecycle.reconcile import Reconciler
 from mpiflow.model.requests import Request
-from support.local_runs import MPIFLOW, SLEEPER, alive, mpiflow, printed, python_job, rank_processes
+from support.local_runs import MPIFLOW, SLEEPER, alive, kill_driver, mpiflow, printed, python_job, rank_processes
 from support.small_disk import with_small_disk
 from support.waiting import until
-
-
-def kill_driver(run):
-    [driver] = (
-        p
-        for p in psutil.process_iter(["cmdline"])
-        if {"mpiflow.lifecycle.local_driver", run.id} <= set(p.info["cmdline"] or ())
-    )
-    driver.kill()
-    until(lambda: not alive(driver), "the driver to end")
 
 
 def test_a_crash_behind_tee_fails_the_run_and_publishes_no_model(client, tmp_path):
@@ -65,7 +55,7 @@ def test_limits_hold_with_no_driver_and_no_client(client):
         assert failure.value.diagnosis.kind == kind
 
 
-def test_a_restart_has_the_submitters_environment_which_only_its_owner_can_read(client, monkeypatch):
+def test_a_new_attempt_has_the_submitters_environment_which_only_its_owner_can_read(client, monkeypatch):
     program = """
         import os, time
         print("pid", os.getpid(), os.environ.get("RATE", "")[::-1], os.environ.get("VIEWER"))
@@ -86,7 +76,7 @@ def test_a_restart_has_the_submitters_environment_which_only_its_owner_can_read(
         until(lambda: "marked" in printed(run), "the mark")
     kill_driver(run)
     assert holders() == [0o600]
-    rank.kill()
+    next(parent for parent in rank.parents() if parent.cmdline()[-1].endswith("local.supervisor")).kill()
 
     mpiflow("status", run.id, "--local", "--watch", env={**os.environ, "VIEWER": "1"})
 

@@ -94,7 +94,7 @@ def test_output_arrives_in_whole_lines_tagged_by_rank(client):
         assert shown.count(f"[rank {rank}] no newline") == 1
 
 
-def test_a_flood_of_output_keeps_its_start_and_its_end_in_bounded_space(client):
+def test_a_flood_is_saved_whole_and_shown_by_its_start_and_its_end(client):
     program = """
         print("first words")
         for _ in range(2000):
@@ -107,7 +107,22 @@ def test_a_flood_of_output_keeps_its_start_and_its_end_in_bounded_space(client):
     texts = [line.text for line in run.logs() if not line.text.startswith(("x", "[mpiflow]"))]
     assert texts[::2] == ["first words", "last words"]
     assert "lines are left out" in texts[1]
-    assert sum(file.stat().st_size for file in client.backend.home.rglob("*") if file.is_file()) < 70 << 20
+    assert sum(file.stat().st_size for file in client.backend.home.glob("runs/*/attempts/1/log.*")) < 45 << 20
+    [saved] = client.backend.home.glob("workspace/runs/*/logs/attempt-1.log")
+    assert saved.read_bytes().count(b"[rank 0] " + b"x" * 50_000 + b"\n") == 2000
+
+
+def test_the_saved_log_has_every_line_of_many_ranks_that_flood_at_once(client):
+    ranks, count = 16, 20_000
+    run = client.submit(MPIJob(name="flood", command=f'seq -f "%g of $RANK" {count}', workers=ranks))
+    run.wait()
+
+    [saved] = client.backend.home.glob("workspace/runs/*/logs/attempt-1.log")
+    lines = saved.read_text().splitlines()
+    for rank in range(ranks):
+        own = [line for line in lines if line.startswith((f"[rank {rank}] ", f"[mpiflow] exit rank={rank} "))]
+        numbers = (f"[rank {rank}] {number} of {rank}" for number in range(1, count + 1))
+        assert own == [*numbers, f"[mpiflow] exit rank={rank} code=0"]
 
 
 def test_a_secret_reaches_the_ranks_and_is_written_nowhere(client):

@@ -135,11 +135,79 @@ def test_an_old_warning_about_the_jobset_does_not_fail_a_job_that_has_one():
 
 def test_a_short_silence_of_a_node_costs_no_attempt():
     def silent_for(seconds):
-        marks = conditions("Ready", seconds, "False")["conditions"] + conditions("ContainersReady", 3000)["conditions"]
-        return seen(pods=[pod("launcher"), pod("node", 0), pod("node", 1, conditions=marks)])
+        return seen(pods=[pod("launcher"), pod("node", 0), on_a_silent_node(seconds)])
 
     assert silent_for(20).state == "running"
     assert [worker.state for worker in silent_for(90).workers] == ["ended", "lost"]
+
+
+REPLACING = [
+    thing("node", role="node", spec={"backoffLimitPerIndex": 3}),
+    thing("launcher", role="launcher", spec={"backoffLimit": 3, "podFailurePolicy": {"rules": []}}),
+]
+NOT_REPLACING = [thing(role, role=role, spec={"backoffLimit": 0}) for role in ("node", "launcher")]
+
+
+def with_worker_1(*pods, jobs=REPLACING, **objects):
+    return seen(jobs=jobs, pods=[pod("launcher"), pod("node", 0), *pods], has_run=True, **objects)
+
+
+def on_a_silent_node(seconds):
+    marks = conditions("Ready", seconds, "False")["conditions"] + conditions("ContainersReady", 3000)["conditions"]
+    return pod("node", 1, conditions=marks)
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        pod("node", 1, exited(137, 20), phase="Failed"),
+        pod("node", 1, exited(143, 20), phase="Failed", deleted=25),
+        pod("node", 1, deleted=25, **conditions("DisruptionTarget", 25, reason="EvictionByEvictionAPI")),
+    ],
+    ids=["killed", "deleted", "drained"],
+)
+def test_a_lost_worker_does_not_end_the_attempt_and_its_replacement_takes_its_place(lost):
+    replacement = pod("node", 1, age=10, node="n2")
+
+    assert with_worker_1(lost).state != "failed"
+    for observation in (with_worker_1(replacement, lost), with_worker_1(replacement, deleted_pods=[lost])):
+        assert (observation.state, observation.facts) == ("running", ())
+        assert [(worker.state, worker.node) for worker in observation.workers] == [("running", "n1"), ("running", "n2")]
+
+
+PREEMPTED = pod("node", 1, deleted=25, **conditions("DisruptionTarget", 25, reason="PreemptionByScheduler"))
+
+
+@pytest.mark.parametrize(
+    ("lost", "reason"),
+    [
+        (pod("node", 1, exited(137, 20, "OOMKilled"), phase="Failed"), "OOMKilled"),
+        (pod("node", 1, exited(1, 20), phase="Failed"), "Error"),
+        (PREEMPTED, "PreemptionByScheduler"),
+    ],
+    ids=["oom-killed", "crashed", "preempted"],
+)
+def test_what_another_pod_would_not_mend_ends_the_attempt(lost, reason):
+    observation = with_worker_1(lost)
+
+    assert observation.state == "failed"
+    assert (reason, 1) in [(fact.reason, fact.worker) for fact in observation.facts]
+
+
+def test_a_replacement_that_finds_no_node_ends_the_attempt_after_the_start_timeout():
+    def unplaced_for(seconds):
+        return with_worker_1(pod("node", 1, {"waiting": {}}, age=seconds, node=None))
+
+    timeout = JOB.scheduling.start_timeout.total_seconds()
+    assert unplaced_for(timeout - 1).state == "starting"
+    late = unplaced_for(timeout + 1)
+    assert (late.state, [(fact.reason, fact.worker) for fact in late.facts]) == ("failed", [("worker-lost", 1)])
+
+
+def test_an_unreachable_node_ends_the_attempt_only_if_no_job_replaces_its_pod():
+    assert with_worker_1(on_a_silent_node(90)).state != "failed"
+    stranded = with_worker_1(on_a_silent_node(90), jobs=NOT_REPLACING)
+    assert (stranded.state, [fact.reason for fact in stranded.facts]) == ("failed", ["node-unreachable"])
 
 
 def test_a_thousand_workers_with_the_same_failure_give_a_few_facts():

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from mpiflow import MPIJob
 from mpiflow.backends.kubernetes.render.attempt import render_attempt
+from mpiflow.backends.kubernetes.render.common import AGENT, RECOVERY
 from mpiflow.backends.kubernetes.render.runtimes import PACKAGED, base_runtime_name, packaged_runtime
 from mpiflow.backends.kubernetes.render.task_job import render_task, restore_uris
 from mpiflow.backends.kubernetes.site import Site
@@ -224,6 +225,65 @@ def test_a_restart_avoids_suspect_machines_and_has_only_the_time_that_is_left():
     assert all(
         600 < job["template"]["spec"]["activeDeadlineSeconds"] < 3600 for job in jobs_of(rendered.runtime).values()
     )
+
+
+def init_containers(template):
+    return {container["name"]: container for container in template["spec"]["initContainers"]}
+
+
+def test_both_pods_run_the_agent_that_comes_from_the_helper_image():
+    rendered = Rendered()
+
+    for template, role in ((rendered.worker, "worker"), (rendered.launcher, "launcher")):
+        copier = init_containers(template)[AGENT]
+        [filled] = copier["volumeMounts"]
+        assert (copier["image"], main(template)["image"]) == ("helper:1", "train:1")
+        assert filled | {"readOnly": True} in main(template)["volumeMounts"]
+        assert main(template)["command"][-1].endswith(f"exec {filled['mountPath']}/agent {role}")
+        for container in init_containers(template).values():
+            assert container["securityContext"]["allowPrivilegeEscalation"] is False
+
+
+def test_only_the_launchers_sidecar_gets_the_stores_secret():
+    rendered = Rendered(checkpoints={"to": "s3://bucket/runs", "secret": "store-keys"})
+
+    sidecar, pod = init_containers(rendered.launcher)[RECOVERY], rendered.launcher["spec"]
+    [volume] = (volume["name"] for volume in pod["volumes"] if "store-keys" in json.dumps(volume))
+    containers = (*pod["initContainers"], *pod["containers"])
+    assert [each for each in containers if volume in {mount["name"] for mount in each["volumeMounts"]}] == [sidecar]
+    assert "store-keys" not in json.dumps(rendered.worker)
+    assert (sidecar["image"], sidecar["restartPolicy"]) == ("helper:1", "Always")
+    task = json.loads(sidecar["command"][3])
+    assert (task["kind"], task["run"], task["to"]) == ("resume", rendered.record.id, "s3://bucket/runs")
+
+
+def job_specs(max_restarts, restarts):
+    _, runtime, _ = render_attempt(
+        record(max_restarts=max_restarts).changed(restarts=restarts), SITE, None, namespace="a"
+    )
+    return [jobs_of(runtime)[role]["template"]["spec"] for role in ("node", "launcher")]
+
+
+def test_the_jobs_replace_as_many_pods_as_restarts_are_left_but_not_a_launcher_that_gave_its_verdict():
+    workers, launcher = job_specs(max_restarts=5, restarts=2)
+
+    assert (workers["completionMode"], workers["backoffLimitPerIndex"], workers["maxFailedIndexes"]) == (
+        "Indexed",
+        3,
+        0,
+    )
+    assert not {"backoffLimit", "podFailurePolicy"} & workers.keys()
+    assert launcher["backoffLimit"] == 3
+    disrupted, verdict = launcher["podFailurePolicy"]["rules"]
+    assert (disrupted["action"], disrupted["onPodConditions"][0]["type"]) == ("Count", "DisruptionTarget")
+    assert verdict == {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [137, 143]}}
+
+
+@pytest.mark.parametrize("restarts", [0, 2])
+def test_with_no_restart_left_no_pod_is_replaced(restarts):
+    for spec in job_specs(max_restarts=restarts, restarts=restarts):
+        assert spec["backoffLimit"] == 0
+        assert not {"backoffLimitPerIndex", "podFailurePolicy"} & spec.keys()
 
 
 def test_the_network_policy_covers_every_pod_of_the_run_and_admits_only_those():
