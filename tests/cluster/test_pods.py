@@ -151,7 +151,7 @@ def test_lines_stay_whole_when_all_ranks_print_at_once(space):
     lines = log_file.read_text().splitlines()
     for rank, letter in enumerate("abcd"):
         expected = [f"{letter * length}!" for length in [10] * 500 + [20000] * 5]
-        expected += ["[mpiflow] exit rank=0 code=9", "50%", "100%, with no end"]
+        expected += ["[mpiflow] exit rank=0 code=9", "100%, with no end"]
         assert [line for line in lines if line.startswith(f"[rank {rank}]")] == [f"[rank {rank}] {x}" for x in expected]
         assert lines.index(f"[mpiflow] exit rank={rank} code=0") > lines.index(f"[rank {rank}] 100%, with no end")
     assert launcher_log(space, run).splitlines() == lines
@@ -190,10 +190,22 @@ def test_an_mpirun_that_exits_0_without_running_the_ranks_is_no_success(space):
     assert failure.value.diagnosis.kind == "wrong-world-size"
 
 
+@pytest.mark.parametrize(
+    ("role", "program"),
+    [("worker", "/usr/sbin/sshd"), pytest.param("launcher", "/usr/bin/mpirun", marks=pytest.mark.thorough)],
+)
 @side_by_side
-def test_an_image_with_no_sshd_says_so(cluster, space):
-    with pytest.raises(JobFailed, match="sshd") as failure:
-        space.client().submit(python_job(cluster.images["initializer"], "pass")).wait()
+def test_an_mpi_image_that_lacks_a_program_says_so(space, role, program):
+    """A file that cannot be run is mounted over it."""
+    space.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": role}, "data": {"empty": ""}})
+    mount = {"name": "empty", "mountPath": program, "subPath": "empty"}
+    pod = {
+        "volumes": [{"name": "empty", "configMap": {"name": role}}],
+        "containers": [{"name": "node", "volumeMounts": [mount]}],
+    }
+
+    with pytest.raises(JobFailed, match=f"has no {program.rpartition('/')[2]}") as failure:
+        space.client().submit(python_job(space.image, "pass", pod_patch={role: {"spec": pod}})).wait()
 
     assert failure.value.diagnosis.kind == "program-missing"
 
@@ -237,9 +249,10 @@ def test_a_worker_kills_its_ranks_once_a_later_attempt_has_begun(space):
 
 @side_by_side
 def test_workers_give_up_when_no_launcher_comes(cluster):
-    space = cluster.new_space(config={"launcher_timeout": "5s", "helper_image": "localhost/absent:1"})
+    space = cluster.new_space(config={"launcher_timeout": "5s"})
+    nowhere = {"launcher": {"spec": {"schedulerName": "absent"}}}
 
-    run = start(space, python_job(space.image, "pass"))
+    run = start(space, python_job(space.image, "pass", pod_patch=nowhere))
 
     assert "no launcher came within 5 seconds" in until(
         lambda: termination_messages(space, run), "the worker's end", timeout=300

@@ -91,10 +91,11 @@ def test_a_training_whose_rank_gets_sigkill_is_restarted(space, training, undist
 
     assert_resumed_to_the_same_weights(space, run, undisturbed)
     assert any(line.text.startswith("[mpiflow] skipped -- step-999: ") for line in run.logs())
-    first, _ = run.record().attempts
-    assert (first.diagnosis.kind, first.diagnosis.rank) == ("killed", 1)
+    [restart] = run.status().recent_restarts
+    assert (restart.kind, restart.rank) == ("killed", 1)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_training_whose_worker_pod_is_deleted_is_restarted(space, training, undisturbed):
     run = start_slowly(space, training, "worker-lost")
@@ -102,8 +103,8 @@ def test_a_training_whose_worker_pod_is_deleted_is_restarted(space, training, un
     space.kubectl("delete", "pod", run.status().workers[1].name, "--wait=false")
 
     assert_resumed_to_the_same_weights(space, run, undisturbed)
-    first, _ = run.record().attempts
-    assert (first.diagnosis.kind, first.diagnosis.worker) == ("worker-lost", 1)
+    [restart] = run.status().recent_restarts
+    assert (restart.kind, restart.worker) == ("worker-lost", 1)
 
 
 @pytest.mark.thorough

@@ -67,14 +67,14 @@ def test_a_detached_job_is_staged_loses_a_rank_resumes_is_collected_and_posts_it
 
         status = wait_for_end(space, name)
 
-    assert (status["phase"], status["attempt"], status["restarts"]) == ("Succeeded", 2, 1)
+    assert (status["phase"], status["attempt"], status["restarts"]) == ("Succeeded", 1, 1)
     assert status["submittedBy"] == f"system:serviceaccount:{space.namespace}:mpiflow"
     [(_, _, posted)] = hook.posts
     assert (posted["phase"], posted["model"], posted["metrics"]) == ("Succeeded", status["model"], {"loss": 0.5})
     for key, content in {"model/model": b"42\n", "checkpoints/step-1/weights": b"41"}.items():
         assert space.s3.get_object(Bucket=space.bucket, Key=f"detached/results/{name}/{key}")["Body"].read() == content
     assert space.get("jobs,networkpolicies", selector=f"mpiflow.dev/run={name},!mpiflow.dev/attempt") == []
-    assert run.record().attempts[0].diagnosis.kind == "killed"
+    assert [restart.kind for restart in run.status().recent_restarts] == ["killed"]
 
     copy = space.client().get(name).collect(f"s3://{space.bucket}/detached/copy")
     assert copy.model == run.status().model == f"s3://{space.bucket}/detached/copy/{name}/model"

@@ -45,6 +45,7 @@ RECIPES = {
     "openmpi5": Recipe("runtimes/images/Containerfile.cpu", (f"BASE={BASH_BASE}",)),
     "mpich": Recipe("runtimes/images/Containerfile.mpich", (f"BASE={BASH_BASE}",)),
     "intel": Recipe("runtimes/images/Containerfile.intel", (f"BASE={BASH_BASE}",)),
+    "busybox": Recipe("tests/cluster/harness/Containerfile.busybox", (f"BASE={PAUSE}",)),
     "initializer": Recipe(
         "initializers/Containerfile", sources=("components/mpiflow", "initializers/mpiflow_initializers")
     ),
@@ -71,7 +72,7 @@ def build(names=RECIPES):
         for image, make in ((BASE, _make_base), (BASH_BASE, _make_bash_base)):
             if image not in present:
                 make()
-        return side_by_side(_pause, *(partial(_build, name) for name in names))
+        return [_pause(), *side_by_side(*(partial(_build, name) for name in names))]
 
 
 def _build(name):

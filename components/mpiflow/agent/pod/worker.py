@@ -59,7 +59,10 @@ class PodWorker(Worker):
             link.send("say", text=(fault if self.settings.rdma == "required" else warning) + problem[1])
         if not message["direct"]:
             ssh.use_addresses(message["addresses"])
-            if (printed := await ssh.start_sshd()) is not None:
+            if not shutil.which("sshd"):
+                missing = "the image has mpirun, and has no sshd; install OpenSSH's server in it"
+                link.send("say", text=f"{PREFIX}fault kind=program-missing worker={self._index} -- {missing}")
+            elif (printed := await ssh.start_sshd()) is not None:
                 for text in (*printed, f"{PREFIX}fault kind=ssh-failed worker={self._index} -- sshd did not start"):
                     link.send("say", text=text)
         env = dict(message["env"])
