@@ -231,7 +231,7 @@ ROOT_REFUSED = Cause(
 PROGRAM_MISSING = Cause(
     "program-missing",
     "{who} could not find or run a program",
-    "Correct `command`, or add the program to the image or to `code`. The image also needs sh, and with an MPI, OpenSSH.",
+    "Correct `command`, or add the program to the image or to `code`. The image needs sh, and beside an MPI, OpenSSH.",
     "Correct `command`: the program must be executable, and on PATH or given relative to `code`.",
 )
 COMMAND_MISSING = PROGRAM_MISSING.with_summary("{who} could not find or run {name}")
