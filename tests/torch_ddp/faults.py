@@ -1,4 +1,4 @@
-"""Running train.py with and without faults. `make test-torch` runs the tests that use this; CI does not."""
+"""Running examples/ddp with and without faults. `make test-torch` runs the tests that use this; CI does not."""
 
 import itertools
 import os
@@ -13,6 +13,7 @@ from support.waiting import until
 PYTHON = os.environ["MPIFLOW_TEST_TORCH_PYTHON"]
 PATIENCE = 600
 STEPS = 400
+_SCRIPT = Path(__file__).parents[2] / "examples/ddp/train.py"
 _STEPS_BETWEEN_FAULTS = 55
 _WEIGHTS = "import sys, torch; print({name: each.tolist() for name, each in torch.load(sys.argv[1]).items()})"
 
@@ -20,7 +21,7 @@ _WEIGHTS = "import sys, torch; print({name: each.tolist() for name, each in torc
 def training(name, python, pause, **fields):
     """Two ranks: with more, DDP sums in another order in the first step of each start, which changes the last bit."""
     places = "$(MPIFLOW_CHECKPOINTS)", "$(MPIFLOW_OUTPUT)", "$(MPIFLOW_RESUME_FROM)"
-    command = [python, "-c", Path(__file__).with_name("train.py").read_text(), *places, str(STEPS), str(pause)]
+    command = [python, "-c", _SCRIPT.read_text(), *places, str(STEPS), str(pause)]
     limits = {"max_restarts": 10, "hang_timeout": "10s"}
     return MPIJob.from_dict({"name": name, "command": command, "workers": 2, **limits, **fields})
 
