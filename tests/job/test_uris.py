@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from backends.kubernetes.render.test_render import SITE
 from launch.test_quoting import expanded
 from mpiflow import MPIJob
-from mpiflow.backends.kubernetes.render.task_job import restore_uris, task_container
+from mpiflow.backends.kubernetes.render.task_job import render_task, restore_uris
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow_initializers import locations
 from mpiflow_initializers.__main__ import parse_task
@@ -87,7 +87,8 @@ def test_any_revision_and_folder_of_the_hub_can_be_written(kind, org, name, revi
 @given(claim=names, folder=paths)
 def test_a_folder_of_a_claim_comes_back_from_a_task_as_it_went_in(claim, folder):
     uri = f"pvc://{claim}/{folder}"
-    container = task_container("task", Task("collect", to=uri), None, SITE, {})
+    job = render_task("task", Task("collect", to=uri), None, SITE, None, namespace="ml")
+    [container] = job["spec"]["template"]["spec"]["containers"]
 
     assert restore_uris(parse_task(expanded(container["args"][1], {})).to) == uri
 

@@ -17,6 +17,7 @@ from mpiflow.agent.link import Link, Message
 from mpiflow.agent.pod import layout, ssh
 from mpiflow.agent.settings import Settings
 from mpiflow.agent.state import AttemptFiles
+from mpiflow.agent.tasks import essential
 from mpiflow.agent.worker import Worker
 
 _FENCE_SECONDS = 2
@@ -42,7 +43,7 @@ class PodWorker(Worker):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._terminate)
         await asyncio.start_server(self._accept, None, layout.PORT)
         layout.READY.touch()
-        guard = asyncio.create_task(self._guard())
+        guard = essential(self._guard())
         code = await self._code
         guard.cancel()
         return code
