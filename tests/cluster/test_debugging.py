@@ -7,10 +7,20 @@ import sys
 
 import pytest
 
-from mpiflow import MPIJob, NotRunning, Phase
-from support.cluster_runs import NO_NODE, PATIENCE, mpiflow, shell_job, watch_until, watch_until_printed
+from mpiflow import BadInput, MPIJob, NotRunning, Phase
+from support.cluster_runs import (
+    FOR_EVER,
+    NO_NODE,
+    PATIENCE,
+    mpiflow,
+    pods_of,
+    shell_job,
+    watch_until,
+    watch_until_printed,
+)
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.terminals import assert_an_interactive_shell
+from support.user_manifests import train_job
 from support.waiting import until
 
 RANK_1_SLEEPS = """
@@ -106,3 +116,43 @@ def test_a_run_whose_pods_have_not_started_says_so(bare):
     with pytest.raises(NotRunning, match="is starting"):
         waiting.stacks()
     waiting.cancel(wait=False)
+
+
+@side_by_side
+def test_a_command_that_leaves_its_input_unread_still_gives_its_output(run):
+    done = run.exec(["sh", "-c", "head -c 3; exit 5"], input=b"abc" * (8 << 20))
+
+    assert (done.returncode, done.stdout) == (5, b"abc")
+
+
+@pytest.mark.thorough
+@side_by_side
+def test_after_pods_are_replaced_the_new_ones_are_used(bare, debugger):
+    run = bare.client().submit(shell_job(bare, "replaced", FOR_EVER))
+    debugged = bare.client(debugger).get(run.id)
+    watch_until_printed(run, "ready")
+    debugged.exec(["touch", "/tmp/old"]).check_returncode()
+
+    for starts, role in enumerate(("node", "launcher"), 2):
+        bare.kubectl("delete", "pod", pods_of(bare, run, role)[0]["metadata"]["name"], "--wait=false")
+        watch_until_printed(run, "ready", starts)
+
+    assert debugged.exec(["test", "-e", "/tmp/old"]).returncode == 1
+    assert debugged.stacks().ranks == 1
+    run.cancel(wait=False)
+
+
+@pytest.mark.thorough
+@side_by_side
+def test_a_manifests_workers_take_commands_but_give_no_stacks(bare, debugger):
+    manifest = train_job("import time; print('ready', flush=True); time.sleep(3600)", queue=bare.queue)
+    run = bare.client().submit(MPIJob.from_dict(manifest))
+    debugged = bare.client(debugger).get(run.id)
+    watch_until(run, lambda status: status.phase == Phase.RUNNING, "its start")
+
+    assert debugged.exec(["cat", "/etc/hostname"], worker=1).stdout == f"{run.id}-1-node-0-1\n".encode()
+    with pytest.raises(BadInput, match="Choose one of: 0, 1"):
+        debugged.exec(["true"], worker=2)
+    with pytest.raises(BadInput, match="mpiflow exec"):
+        debugged.stacks()
+    run.cancel(wait=False)

@@ -21,7 +21,7 @@ def stacks(name: RunName, local: Local = False, namespace: Namespace = None, out
 def exec_command(
     name: RunName,
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The command's words. Default: a shell.")
+        list[str] | None, typer.Argument(metavar="COMMAND", help="Its words, after `--`. Default: a shell.")
     ] = None,
     worker: Annotated[int, typer.Option(metavar="N", help="The worker to run it in.")] = 0,
     local: Local = False,

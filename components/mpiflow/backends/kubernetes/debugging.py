@@ -22,6 +22,10 @@ from mpiflow.model.status import Phase
 STACKS_SECONDS = 120
 _NO_AGENT = 99
 _ASK_FOR_STACKS = ("/bin/sh", "-c", f'[ -e "$0" ] || exit {_NO_AGENT}; exec "$0" stacks', str(BUNDLE / "agent"))
+_THEN_DISCARD_INPUT = (
+    'exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); code=$?; exec 3<&0; cat <&3 >/dev/null & exit $code'
+)
+"""containerd never reports the end of a command that leaves more input unread than its pipes hold."""
 
 
 def stacks(api: Api, record: Record, pods: Sequence[Object]) -> Stacks:
@@ -56,6 +60,8 @@ def run_command(
         raise not_running(record, f"the pod of worker {worker} is stopping or being replaced")
     size = os.get_terminal_size(streams.stdout) if streams.terminal else None
     words = beside_ranks(record.job, POD_FOLDER, worker, command, size)
+    if streams.stdin is not None and not streams.terminal:
+        words = ["/bin/sh", "-c", _THEN_DISCARD_INPUT, "sh", *words]
     return run_in_pod(api, name_of(pod), main_name(pod), words, streams)
 
 
