@@ -1,5 +1,6 @@
 """The demo trains for real: its weights depend neither on the number of ranks nor on a crash on the way."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from support.waiting import until
 def demo(tmp_path_factory):
     """The folder that `mpiflow demo` ran in, with no PATH or HOME, and what it answered."""
     folder = tmp_path_factory.mktemp("any folder")
-    return folder / "mpiflow-demo", mpiflow_json("demo", cwd=folder, env={"MPIFLOW_HOME": str(folder / "home")})
+    env = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}  # They change rounding.
+    return folder / "mpiflow-demo", mpiflow_json("demo", cwd=folder, env={**env, "MPIFLOW_HOME": str(folder / "home")})
 
 
 def weights(model):

@@ -64,6 +64,20 @@ def test_an_error_in_one_of_the_agents_tasks_fails_the_run(client, inject):
     until(lambda: not processes_of(run), "its processes to end")
 
 
+def test_an_error_in_the_watch_for_hangs_is_a_warning_and_training_goes_on(client, inject):
+    code = """
+        from mpiflow.agent.hangs.watch import Watch
+        Watch.run = lambda self: 1 / 0
+    """
+    inject("mpiflow.backends.local.supervisor", code)
+    run = client.submit(MPIJob(name="test", command=SLEEPS))
+    ranks = rank_processes(run, 1)
+
+    until(lambda: any("Hangs are not detected" in warning for warning in run.status().warnings), "the warning")
+
+    assert all(map(alive, ranks))
+
+
 def test_a_disk_that_is_full_when_the_ranks_should_start_is_named(client, inject):
     code = """
         import errno, os
