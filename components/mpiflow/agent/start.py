@@ -37,6 +37,8 @@ class Start:
             self.exits.setdefault(rank, code)
             if code:  # After a SIGKILL there is nothing more to learn.
                 self._fail(0 if code == 137 else SETTLE_SECONDS if self.direct else TEARDOWN_SECONDS)
+            elif len(self.exits) >= self.world_size:  # Hydra would wait for a daemon that a rank has left behind.
+                self.deadline = min(self.deadline, time.monotonic() + TEARDOWN_SECONDS)
         elif event.name == "fault":
             self._fail(0)
 

@@ -29,7 +29,7 @@ def should_restart(record: Record, diagnosis: Diagnosis) -> timedelta | None:
         return first
     if record.restarts >= record.job.max_restarts:
         return None
-    return min(first * (1 << min(record.restarts, 16)), _LONGEST_DELAY)
+    return min(first * (1 << min(record.restarts, record.attempt.number - 1, 16)), _LONGEST_DELAY)
 
 
 class InPlace(NamedTuple):

@@ -41,7 +41,7 @@ exec </dev/null >"$mpiflow_folder/$RANK.out" 2>&1
 # The command runs in the foreground, since sh makes a background command ignore SIGINT. The trap lets this script
 # outlive a SIGTERM to the process group.
 trap : TERM
-/bin/sh -c '
+mpiflow_start='
   echo $$ >"$0/$RANK.pid"
   if [ -e "$0/stopping" ]; then exit 143; fi
   if [ -n "${MPIFLOW_CODE:-}" ]; then cd "$MPIFLOW_CODE" || exit; fi
@@ -53,7 +53,8 @@ trap : TERM
   export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}" PYTHONFAULTHANDLER="${PYTHONFAULTHANDLER-1}"
   export PYTHONPATH="$0${PYTHONPATH+:$PYTHONPATH}"
   exec "$@"
-' "$mpiflow_folder"
+'
+/bin/sh -c "$mpiflow_start" "$mpiflow_folder" # Bash quotes this line when a signal kills it.
 mpiflow_code=$?
 mpiflow_event "exit rank=$RANK code=$mpiflow_code"
 exec 2>/dev/null # From here on, sh's messages about killed processes are not about the command.

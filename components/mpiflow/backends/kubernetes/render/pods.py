@@ -84,7 +84,7 @@ class Pods:
 
         self._fill(template, "launcher", {"mpirun.sh": mpirun_script()})
         sidecar = agent.recovery_sidecar(self.record, self.site, pod, self.agent_image)
-        put(pod, "initContainers", [sidecar | _sidecar_size(main)])
+        put(pod, "initContainers", [sidecar | _same_size(main)])
 
     def _fill(self, template: Object, role: str, files: Mapping[str, str]) -> None:
         pod, main, job = template["spec"], main_container(template), self.job
@@ -193,19 +193,13 @@ def _set_size(container: Object, cpu: str | None, memory: str | None) -> None:
 
 
 def _same_size(main: Object) -> Object:
-    """`main`'s CPU and memory for an init container: it adds nothing, and passes any ResourceQuota that `main` does."""
+    """`main`'s CPU and memory for another container, which so passes any LimitRange that `main` does."""
     resources = {}
     for kind in ("requests", "limits"):
         given = main.get("resources", {}).get(kind, {})
         if size := {name: amount for name, amount in given.items() if name in _CPU_AND_MEMORY}:
             resources[kind] = size
     return {"resources": resources} if resources else {}
-
-
-def _sidecar_size(main: Object) -> Object:
-    """It adds to the pod's size and is idle but for a restart, so it asks for little, within `main`'s limits."""
-    size = _same_size(main).get("resources", {})
-    return {"resources": size | {"requests": {"cpu": "10m", "memory": "32Mi"} | size.get("limits", {})}}
 
 
 def _drop_resources(container: Object, word: str) -> None:
