@@ -59,9 +59,8 @@ class Admin:
         """Those that bear the run's name."""
         return [item for item in self._ask("GET", kind)["items"] if run in item["metadata"]["name"]]
 
-    def delete(self, kind, name):
-        """False if it was not there."""
-        return self._ask("DELETE", kind, f"/{name}").get("code") != 404
+    def delete(self, kind, name, force=False):
+        self._ask("DELETE", kind, f"/{name}" + "?gracePeriodSeconds=0" * force)
 
     def _ask(self, method, kind, rest=""):
         """Sits out a restart of the API server."""

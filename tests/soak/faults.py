@@ -75,8 +75,18 @@ KINDS = {
     "api-lost-reply": (51, USUAL_WRITES),
     "restart-api-server": (3, USUAL_WRITES),
     "restart-trainer": (4, list(BEFORE_TRAINING)),
-    "delete-worker-pod": (24, ["training"]),
-    "kill-rank": (24, ["training"]),
+    "kill-rank": (14, ["training"]),
+    "hang-rank": (6, ["training"]),
+    "kill-mpirun": (6, ["training"]),
+    "kill-sidecar": (6, ["training"]),
+    "kill-rank-with-no-controller": (5, ["training"]),
+    "delete-worker-pod": (10, ["training"]),
+    "force-delete-worker-pod": (6, ["training"]),
+    "delete-launcher-pod": (8, ["training"]),
+    "delete-worker-in-restart": (3, ["training"]),
+    "delete-launcher-in-restart": (3, ["training"]),
+    "kill-sidecar-in-restart": (3, ["training"]),
+    "crash-loop": (2, ["training"]),
     "kill-stager-pod": (5, ["training"]),
     "kill-uploader-pod": (18, ["training"]),
     "kill-collector-pod": (12, ["collecting"]),
@@ -86,8 +96,13 @@ KINDS = {
     "cancel": (9, _END_MOMENTS),
     "delete": (5, _END_MOMENTS),
 }
-RESTARTING = {"delete-worker-pod", "kill-rank", "kill-stager-pod"}
-"""Each costs the run one attempt, and no other fault may."""
+SECOND_FAULTS = {"delete-worker-in-restart", "delete-launcher-in-restart", "kill-sidecar-in-restart"}
+_LOST_PODS = {"delete-worker-pod", "force-delete-worker-pod", "delete-launcher-pod", *SECOND_FAULTS}
+_IN_PLACE = {"kill-rank", "hang-rank", "kill-mpirun", "kill-rank-with-no-controller"}
+RESTARTS = dict.fromkeys((*_IN_PLACE, *_LOST_PODS, "kill-stager-pod"), 1) | {"crash-loop": 4}
+NEW_ATTEMPTS = {"kill-stager-pod", "crash-loop"}
+"""What these cost a run. No other fault may cost it anything."""
+IN_TRAINING = {*_IN_PLACE, *_LOST_PODS, "crash-loop", "kill-sidecar", "kill-uploader-pod"}
 ENDING = {"cancel", "delete"}
 
 
@@ -116,15 +131,15 @@ def deal(weights, total, chance):
 def choose_hand(pile, lanes):
     """The faults for one run. A small pile is spread over the lanes, so that it is done sooner."""
     size = 16 if len(pile) > 10 * lanes else 9
-    restarts = 2 if sum(fault.kind in RESTARTING for fault in pile) > lanes else 1
     hand = []
-    needs = {"save-restart": RESTARTING} | dict.fromkeys(ON_A_CANCEL, frozenset({"cancel"}))
-    hardest_first = sorted(pile[1:], key=lambda fault: (fault.moment not in needs, fault.kind not in RESTARTING))
+    # A restart in the same pods may be over before the controller looks.
+    needs = {"save-restart": _LOST_PODS} | dict.fromkeys(ON_A_CANCEL, frozenset({"cancel"}))
+    hardest_first = sorted(pile[1:], key=lambda fault: (fault.moment not in needs, fault.kind not in RESTARTS))
     for fault in pile[:1] + hardest_first:
         # What brings its moment about, unless the hand has that.
         kinds = needs.get(fault.moment, ())
         causes = [[]] if not kinds or any(held.kind in kinds for held in hand) else _causes(pile, kinds)
-        fitting = (more for cause in causes if _fits(hand + (more := [*cause, fault]), restarts))
+        fitting = (more for cause in causes if _fits(hand + (more := [*cause, fault])))
         if len(hand) < size and hand.count(fault) < pile.count(fault):
             hand += next(fitting, [])
     return hand
@@ -139,17 +154,14 @@ def _causes(pile, kinds):
     ]
 
 
-def _fits(hand, restarts):
+def _fits(hand):
     writes = [fault.moment for fault in hand if fault.moment in WRITES]
-    once = [
-        fault.kind
-        for fault in hand
-        if fault.moment not in REQUESTS and fault.kind not in ("delete-worker-pod", "kill-rank")
-    ]
+    once = [fault.kind for fault in hand if fault.moment not in REQUESTS and fault.kind not in _IN_PLACE | _LOST_PODS]
+    costs = [RESTARTS[fault.kind] for fault in hand if fault.kind in RESTARTS]
     ends = [fault for fault in hand if fault.kind in ENDING]
     return (
         len({*writes, *once}) == len(writes) + len(once)
-        and sum(fault.kind in RESTARTING for fault in hand) <= restarts
+        and (len(costs) == 1 or sum(costs) <= 3)
         and len(ends) <= 1
         and all(_comes(fault.moment, end) for end in ends for fault in hand)
     )

@@ -1,19 +1,46 @@
-"""Kills processes in a run's pods. The test cluster has a PID namespace of its own, and they are all in it."""
+"""Finds processes in a run's pods. The test cluster has a PID namespace of its own, and they are all in it."""
 
-from contextlib import suppress
+import signal
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 
-def kill_rank(run, rank):
-    """False if it is not running."""
-    for process in _having(f"/train.sh\0{run}\0"):
-        with suppress(psutil.Error):
-            if process.environ()["RANK"] == str(rank) and process.parent().cmdline() != process.cmdline():
-                process.kill()
-                return True
-    return False
+def rank(run, number):
+    """This and the next three give a list, which is empty if no such process runs."""
+
+    def is_the_rank(process):
+        return process.environ()["RANK"] == str(number) and process.parent().cmdline() != process.cmdline()
+
+    return _where(is_the_rank, f"/train.sh\0{run}\0")
+
+
+def mpirun(run):
+    return _where(lambda process: process.name() == "mpirun" and _is_in(run, process), "/rank.sh\0")
+
+
+def sidecar(run):
+    """With the process that it forks for a launcher's questions."""
+    return list(_having("\0-m\0mpiflow.backends.recovery\0", run))
+
+
+def agents(run, role):
+    return _where(lambda process: _is_in(run, process), "mpiflow.agent\0", f"\0{role}\0")
+
+
+def kill(processes):
+    """False if there was none to kill."""
+    return _signal(processes, signal.SIGKILL)
+
+
+@contextmanager
+def frozen(processes):
+    _signal(processes, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _signal(processes, signal.SIGCONT)
 
 
 def kill_task(run, kinds, seconds=0):
@@ -29,6 +56,28 @@ def kill_task(run, kinds, seconds=0):
                     return True
                 process.resume()
     return False
+
+
+def _signal(processes, number):
+    hit = False
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+            hit = True
+    return hit
+
+
+def _is_in(run, process):
+    return Path(f"/proc/{process.pid}/root/etc/hostname").read_text().startswith(f"{run}-")
+
+
+def _where(test, *texts):
+    found = []
+    for process in _having(*texts):
+        with suppress(psutil.Error, OSError):
+            if test(process):
+                found.append(process)
+    return found
 
 
 def _having(*texts):

@@ -1,11 +1,12 @@
 """The job of one run of the soak, and what mpiflow promises of it."""
 
+import itertools
 import time
 from pathlib import Path
 
 from mpiflow import Phase
 from soak.admin import KINDS, is_live, trainjob_of
-from soak.faults import RESTARTING
+from soak.faults import NEW_ATTEMPTS, RESTARTS
 from soak.published import Store, verified_inputs
 from support.folders import contents
 
@@ -37,6 +38,8 @@ class Promises:
             "workers": 2,
             "resources": {"gpus": 1},
             "grace_period": "5s",
+            "hang_timeout": "10s",
+            "max_restarts": 10,
             "workspace": f"{space.workspace}/{self._name}",
             "dataset": {"uri": f"{self._data.uri}/", "secret": space.secret},
             "checkpoints": {"to": self._results.uri, "keep": self._keep, "secret": space.secret},
@@ -45,13 +48,38 @@ class Promises:
     def let_finish(self):
         (self._folder / "finish").touch()
 
+    def let_save(self, allowed):
+        """From the next start on."""
+        if allowed:
+            (self._folder / "barren").unlink()
+        else:
+            (self._folder / "barren").touch()
+
+    def fall_silent(self, start):
+        (self._folder / f"stuck-{start}").touch()
+
+    def has_saved_since_start(self):
+        words = (word for word, _ in reversed(self._ledger()))
+        return "finished" in itertools.takewhile(lambda word: word != "start-0", words)
+
+    def announced_restarts(self):
+        return sum(log.read_bytes().count(b"[mpiflow] restart ") for log in self._folder.glob("logs/attempt-*.log"))
+
     def starts(self):
         """How often both ranks have started."""
         return min(len(self._steps("start-0")), len(self._steps("start-1")))
 
-    def live_workers(self):
-        names = (pod["metadata"]["name"] for pod in self._admin.objects("pods", self._run) if is_live(pod))
-        return sorted(name for name in names if "-node-" in name)
+    def parts(self):
+        """The metadata of its newest TrainJob and Workload, and of its live pods."""
+        found = {}
+        for kind in ("trainjob", "workload"):
+            if items := [item["metadata"] for item in self._admin.objects(f"{kind}s", self._run)]:
+                found[kind] = max(items, key=lambda item: item["creationTimestamp"])
+        for pod in self._admin.objects("pods", self._run):
+            if trainjob_of(pod) and is_live(pod) and "deletionTimestamp" not in (metadata := pod["metadata"]):
+                index = metadata["labels"]["batch.kubernetes.io/job-completion-index"]
+                found["launcher" if "-launcher-" in metadata["name"] else f"worker-{index}"] = metadata
+        return found
 
     def is_settled(self):
         [run] = self._admin.objects("trainingruns", self._run)
@@ -62,6 +90,7 @@ class Promises:
         assert not (jobs := self._admin.duplicates.get(self._run)), f"These had live pods at once: {jobs}"
         assert len(self._admin.objects("trainingruns", f"{self._name}-")) <= 1, "The key has several runs."
         verified_inputs(self._workspace, [self._dataset])
+        self._check_writers()
         self._check_resumes()
         finished = self._steps("finished")
         steps = range(1, len(self._steps("finishing")) + 4)  # The ranks go on saving meanwhile.
@@ -75,6 +104,14 @@ class Promises:
             assert on_the_volume or f"step-{step}" in published, f"step-{step} is lost."
         return published
 
+    def check_goodput(self, record):
+        status = record.status()
+        if status.goodput is None:
+            assert not (record.phase.final and self.starts()), "It has trained, and has no goodput."
+        else:
+            assert 0 <= status.goodput <= 1, f"Its goodput is {status.goodput}: {status.time_split}"
+            assert status.goodput or record.phase != Phase.SUCCEEDED, f"It kept no training: {status.time_split}"
+
     def check_no_ranks_are_left(self):
         pods = [pod for pod in self._admin.objects("pods", self._run) if trainjob_of(pod) and is_live(pod)]
         assert not pods, f"The run has ended, and these live on: {[pod['metadata']['name'] for pod in pods]}"
@@ -83,14 +120,18 @@ class Promises:
         """`struck` has the kinds of the faults."""
         cancelled, published = "cancel" in struck, self.check()
         assert record.phase == (Phase.CANCELLED if cancelled else Phase.SUCCEEDED), record.diagnosis
-        restarts = [kind for kind in struck if kind in RESTARTING]
-        causes = [attempt.diagnosis and attempt.diagnosis.summary for attempt in record.attempts]
-        assert (len(record.attempts), record.restarts) == (1 + len(restarts), len(restarts)), f"{restarts}: {causes}"
+        restarts, attempts = sum(RESTARTS.get(kind, 0) for kind in struck), 1 + sum(k in NEW_ATTEMPTS for k in struck)
+        causes = [(each.starts.failures, each.diagnosis and each.diagnosis.summary) for each in record.attempts]
+        assert (len(record.attempts), record.restarts) == (attempts, restarts), f"{struck}: {causes}"
+        hangs = sum(attempt.starts.failures.get("hang", 0) for attempt in record.attempts)
+        assert hangs == struck.count("hang-rank"), f"{struck}: {causes}"
         assert not any(attempt.preemptions for attempt in record.attempts), "It counts a preemption, and had none."
-        starts = 1 + len(restarts) - restarts.count("kill-stager-pod")
+        starts = 1 + restarts - struck.count("kill-stager-pod")
         for rank in (0, 1):
             seen = len(self._steps(f"start-{rank}"))
             assert seen == starts or (cancelled and (seen, starts) == (0, 1)), f"Rank {rank} started {seen} times."
+        children = any(who.startswith("child") for _, who in self._lines("writers"))
+        assert children or cancelled, "No child of a rank has written, so none could have been found out."
         self._check_the_store(published, cancelled)
 
         assert self.posts, f"The webhook was not called: {record.warnings}"
@@ -106,6 +147,11 @@ class Promises:
             return [_title(kind, item) for kind in KINDS for item in self._admin.objects(kind, self._run)]
 
         self._wait_until_none(left, "The run is deleted, and has left")
+
+    def _check_writers(self):
+        """Once a start has written, no rank of an earlier one may, nor any child of such a rank."""
+        for earlier, later in itertools.pairwise(self._lines("writers")):
+            assert int(earlier[0]) <= int(later[0]), f"{later[1]} of start {later[0]} wrote during start {earlier[0]}."
 
     def _check_resumes(self):
         """A rank that dies as it finishes a save may or may not have finished it."""
@@ -158,9 +204,11 @@ class Promises:
         return {"weights": self._weights(step), "_SUCCESS": b""}
 
     def _ledger(self):
-        file = self._folder / "ledger"
-        lines = file.read_text().splitlines() if file.exists() else ()
-        return [(word, int(step)) for word, step in map(str.split, lines)]
+        return [(word, int(step)) for word, step in self._lines("ledger")]
+
+    def _lines(self, name):
+        file = self._folder / name
+        return [line.split() for line in file.read_text().split("\n")[:-1]] if file.exists() else []
 
     def _steps(self, word):
         return [step for noted, step in self._ledger() if noted == word]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from support.api_proxy import ApiProxy
 from support.cluster_runs import PATIENCE
@@ -54,7 +54,7 @@ class Replicas:
         self._new = (
             _Replica(f"replica-{n}", space.namespace, self.proxy.kubeconfig, folder) for n in itertools.count()
         )
-        self._live, self._unchecked = [], []
+        self._live, self._unchecked, self._wanted = [], [], 2
         self._lock, self._freezing, self._over = threading.Lock(), threading.Lock(), threading.Event()
         self._supervisor = threading.Thread(target=self._supervise)
 
@@ -99,6 +99,19 @@ class Replicas:
                 leader.process.send_signal(signal.SIGCONT)
         return True
 
+    @contextmanager
+    def down(self):
+        """Kills both, and starts no other until the block ends."""
+        with self._freezing:
+            with self._lock:
+                self._wanted = 0
+                for replica in self._live:
+                    replica.kill()
+            try:
+                yield
+            finally:
+                self._wanted = 2
+
     def check(self):
         for replica in list(self._unchecked):
             code, said = replica.process.poll(), replica.log.read_text()
@@ -111,7 +124,8 @@ class Replicas:
 
     def _supervise(self):
         while not self._over.wait(0.1):
-            live = [replica for replica in self._live if replica.process.poll() is None]
-            new = list(itertools.islice(self._new, 2 - len(live)))
-            self._live = live + new
+            with self._lock:
+                live = [replica for replica in self._live if replica.process.poll() is None]
+                new = list(itertools.islice(self._new, self._wanted - len(live)))
+                self._live = live + new
             self._unchecked += new

@@ -16,9 +16,10 @@ from mpiflow.errors import Unavailable
 from mpiflow.model.record import run_name
 from soak import processes, submitters, webhooks
 from soak.admin import Admin
-from soak.faults import ENDING, REQUESTS, RESTARTING
+from soak.faults import ENDING, IN_TRAINING, REQUESTS
 from soak.promises import Promises
 from soak.replicas import Replicas
+from soak.training import Training
 from support.api_proxy import EXPIRED
 from support.cluster_runs import PATIENCE
 from support.waiting import until
@@ -64,7 +65,7 @@ class RunTrial:
                     self._arm(fault, random.Random(self.chance.random()))
             stager = [self._hunt(fault, self._has_trained) for fault in hand if fault.kind == "kill-stager-pod"]
             self._submit(MPIJob.from_dict(self.promises.job() | {"webhook": url}), hand)
-            self._wait(lambda: all(hunt.done() for hunt in stager) or self.ended.is_set(), "its staging")
+            self.wait(lambda: all(hunt.done() for hunt in stager) or self.ended.is_set(), "its staging")
             if not any(fault.kind in ENDING and fault.moment in REQUESTS for fault in hand):
                 self._train(hand)
             self._see_the_end(hand)
@@ -81,16 +82,12 @@ class RunTrial:
         self.submitted.set()
 
     def _train(self, hand):
-        """The ranks go on until they are told to finish, so each of these faults finds them running."""
-        starts = 1
-        for fault in hand:
-            if fault.kind in ("kill-rank", "delete-worker-pod", "kill-uploader-pod"):
-                self._wait_for_ranks(starts)
-                time.sleep(self.chance.uniform(0, 3))
-                self._wait(partial(self._hit_training, fault.kind, self.chance.randrange(2)), f"a target for {fault}")
-                self._note(fault, True)
-                starts += fault.kind in RESTARTING
-        self._wait_for_ranks(starts)
+        training = Training(self)
+        # Only a restart shows that the sidecar is back.
+        for fault in sorted(hand, key=lambda fault: fault.kind != "kill-sidecar"):
+            if fault.kind in IN_TRAINING:
+                self._note(training.strike(fault), True)
+        training.wait_for_ranks()
         for fault in hand:
             if fault.kind == "kill-webhook-pod" and self.chance.random() < 0.5:
                 self.on_first_post = fault
@@ -101,13 +98,6 @@ class RunTrial:
             self._end(end)
         else:
             self.promises.let_finish()
-
-    def _hit_training(self, kind, index):
-        if kind == "kill-rank":
-            return processes.kill_rank(self.id, index)
-        if kind == "kill-uploader-pod":
-            return processes.kill_task(self.id, ["upload"])
-        return self.admin.delete("pods", self.promises.live_workers()[index])
 
     def _end(self, fault):
         self.submitted.wait(PATIENCE)  # A later submit would start it again.
@@ -120,12 +110,12 @@ class RunTrial:
 
     def _see_the_end(self, hand):
         if any(fault.kind in ENDING for fault in hand):
-            self._wait(self.ended.is_set, "the moment to end it")
+            self.wait(self.ended.is_set, "the moment to end it")
         if not any(fault.kind == "delete" for fault in hand):
-            record = self._wait(lambda: (record := self._record()).phase.final and record, "its end")
+            record = self.wait(lambda: (record := self.record()).phase.final and record, "its end")
             self.promises.check_no_ranks_are_left()
-            self._wait(self.promises.is_settled, "the controller to be done with it")
-            self._wait(lambda: all(work.done() for work in self.background if not work.is_hunt), "its last faults")
+            self.wait(self.promises.is_settled, "the controller to be done with it")
+            self.wait(lambda: all(work.done() for work in self.background if not work.is_hunt), "its last faults")
             self.promises.check_the_end(record, [fault.kind for fault in self.struck], self.replicas.freezes)
             self.admin.delete("trainingruns", self.id)
         self.promises.check_nothing_is_left()
@@ -220,18 +210,12 @@ class RunTrial:
     def _has_trained(self):
         return self.promises.starts() > 0
 
-    def _record(self):
-        return _patiently(lambda: self.space.viewer().get(self.id).record())
+    def record(self):
+        record = _patiently(lambda: self.space.viewer().get(self.id).record())
+        self.promises.check_goodput(record)
+        return record
 
-    def _wait_for_ranks(self, starts):
-        def started():
-            record = self._record()
-            assert not record.phase.final, f"It is {record.phase} too early: {record.diagnosis}"
-            return self.promises.starts() >= starts
-
-        self._wait(started, f"start {starts} of its ranks")
-
-    def _wait(self, condition, what):
+    def wait(self, condition, what):
         deadline = time.monotonic() + PATIENCE
         while not (value := condition()):
             assert time.monotonic() < deadline, f"{self.id} is stuck, waiting for {what}."
