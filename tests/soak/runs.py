@@ -215,13 +215,14 @@ class RunTrial:
         self.promises.check_goodput(record)
         return record
 
-    def wait(self, condition, what):
+    def wait(self, condition, what, closely=False):
+        """Checks the promises meanwhile, unless it must watch `closely`."""
         deadline = time.monotonic() + PATIENCE
         while not (value := condition()):
             assert time.monotonic() < deadline, f"{self.id} is stuck, waiting for {what}."
-            if self.failed.wait(1):
+            if self.failed.wait(0.1 if closely else 1):
                 raise Abandoned
-            if self.checked != len(self._struck()):
+            if not closely and self.checked != len(self._struck()):
                 self._check()
         return value
 

@@ -2,21 +2,22 @@
 
 Every kind strikes at least once, and MPIFLOW_SOAK_FAULTS in all. MPIFLOW_SOAK_SEED fixes the faults and their moments,
 though not the machine's timing. It stops the installed controller and restarts the API server, so no other test may
-use the cluster meanwhile.
+use the cluster meanwhile. MPIFLOW_SOAK_KINDS is a pattern that leaves only the kinds that match it.
 """
 
 import os
 import random
+import re
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
 import pytest
 
 from cluster.conftest import cluster, space  # noqa: F401
-from cluster.harness.host import side_by_side
 from soak import faults, transfers
 from soak.admin import Admin
 from soak.replicas import Replicas
@@ -27,6 +28,7 @@ from support.waiting import until
 
 FAULTS = int(os.environ.get("MPIFLOW_SOAK_FAULTS") or 0)
 SEED = os.environ.get("MPIFLOW_SOAK_SEED") or "1"
+KINDS = os.environ.get("MPIFLOW_SOAK_KINDS") or ""
 RUNS_AT_ONCE = 6
 MISSES = 4
 """A fault whose moment never comes is dealt again, this often."""
@@ -87,7 +89,9 @@ class Soak:
 def test_every_promise_holds_after_every_fault(space, tmp_path, capsys):  # noqa: F811
     if not os.environ.get("MPIFLOW_TEST_DAEMONS"):
         missing("The soak restarts daemons and mounts a disk, so it needs the test cluster.")
-    dealt, failed = faults.deal(WEIGHTS, FAULTS, random.Random(SEED)), threading.Event()
+    weights = {kind: weight for kind, weight in WEIGHTS.items() if re.search(KINDS, kind)}
+    assert weights, f"MPIFLOW_SOAK_KINDS matches none of {', '.join(WEIGHTS)}."
+    dealt, failed = faults.deal(weights, FAULTS, random.Random(SEED)), threading.Event()
     of_runs, of_transfers = (
         [fault for fault in dealt if fault.kind in kinds] for kinds in (faults.KINDS, transfers.WEIGHTS)
     )
@@ -102,9 +106,14 @@ def test_every_promise_holds_after_every_fault(space, tmp_path, capsys):  # noqa
         soak, run_trial = Soak(tmp_path, failed), partial(RunTrial, Setting(space, admin, replicas, failed))
         runs = partial(soak.play, "run", run_trial, partial(faults.choose_hand, lanes=RUNS_AT_ONCE), of_runs)
         transfer_trial = partial(transfers.TransferTrial, space)
-        side_by_side(
-            *[runs] * RUNS_AT_ONCE, partial(soak.play, "transfer", transfer_trial, transfers.choose_hand, of_transfers)
-        )
+        lanes = [runs] * RUNS_AT_ONCE
+        lanes.append(partial(soak.play, "transfer", transfer_trial, transfers.choose_hand, of_transfers))
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            try:
+                for lane in [pool.submit(lane) for lane in lanes]:
+                    lane.result()
+            finally:
+                failed.set()  # After Ctrl-C or a timeout, the lanes must end before the controller is put back.
         replicas.check()
         soak.report()
     assert len(soak.struck) >= len(dealt)

@@ -10,7 +10,7 @@ weights() { cat "$MPIFLOW_DATASET/shard" && echo "$1"; }
 # Each rank has a child that is hard to end: it leaves the session, loses its parent and ignores signals.
 start=$(($(grep -sc "^start-$RANK " ledger || true) + 1))
 echo "$start rank-$RANK" >>writers
-setsid -f sh -c 'trap "" TERM HUP INT; while :; do echo "$0" >>writers; sleep 0.3; done' "$start child-$RANK" >/dev/null 2>&1
+setsid -f sh -c 'trap "" TERM HUP INT; while :; do echo "$0" >>writers; sleep 0.5; done' "$start child-$RANK" >/dev/null 2>&1
 
 # Ranks that print are never taken to hang. With `stuck-N` they wait in silence, as for a rank that has stopped.
 work() {

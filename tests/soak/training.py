@@ -5,8 +5,6 @@ from contextlib import contextmanager
 
 from soak import processes
 from soak.faults import SECOND_FAULTS, Fault
-from support.cluster_runs import PATIENCE
-from support.waiting import until
 
 _WORKERS = ("worker-0", "worker-1")
 _EVERYTHING = {*_WORKERS, "launcher", "trainjob", "workload"}
@@ -92,7 +90,7 @@ class Training:
         workers = processes.agents(run, "worker")
         with self._restart() as lost:
             lost.add(self._delete(_WORKERS[rank]))
-            until(lambda: self._promises.announced_restarts() > announced, f"{run} to announce a restart", PATIENCE)
+            self._trial.wait(lambda: self._promises.announced_restarts() > announced, "a restart", closely=True)
             with processes.frozen(processes.sidecar(run)):
                 if not set(processes.agents(run, "worker")) <= set(workers):
                     return False
