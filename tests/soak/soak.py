@@ -1,8 +1,9 @@
 """The soak: faults strike real runs and transfers at random moments, and what mpiflow promises must hold after each.
 
-Every kind strikes at least once, and MPIFLOW_SOAK_FAULTS in all. MPIFLOW_SOAK_SEED fixes the faults and their moments,
-though not the machine's timing. It stops the installed controller and restarts the API server, so no other test may
-use the cluster meanwhile. MPIFLOW_SOAK_KINDS is a pattern that leaves only the kinds that match it.
+Every kind strikes at least once, and MPIFLOW_SOAK_FAULTS in all; without that there is no crash loop.
+MPIFLOW_SOAK_KINDS is a pattern that leaves only the kinds that match it. MPIFLOW_SOAK_SEED fixes the faults and their
+moments, though not the machine's timing. It stops the installed controller and restarts the API server, so no other
+test may use the cluster meanwhile.
 """
 
 import os
@@ -90,6 +91,8 @@ def test_every_promise_holds_after_every_fault(space, tmp_path, capsys):  # noqa
     if not os.environ.get("MPIFLOW_TEST_DAEMONS"):
         missing("The soak restarts daemons and mounts a disk, so it needs the test cluster.")
     weights = {kind: weight for kind, weight in WEIGHTS.items() if re.search(KINDS, kind)}
+    if not (FAULTS or KINDS):
+        del weights["crash-loop"]  # The ladder's waits would double the short soak's time.
     assert weights, f"MPIFLOW_SOAK_KINDS matches none of {', '.join(WEIGHTS)}."
     dealt, failed = faults.deal(weights, FAULTS, random.Random(SEED)), threading.Event()
     of_runs, of_transfers = (
