@@ -18,7 +18,7 @@ from mpiflow.agent.events import PREFIX, read_event
 from mpiflow.agent.gang import Gang, Peer
 from mpiflow.agent.hangs import report
 from mpiflow.agent.hangs.watch import Watch, newest_file
-from mpiflow.agent.link import Link, Message
+from mpiflow.agent.link import SILENCE_SECONDS, Link, Message
 from mpiflow.agent.log import Log
 from mpiflow.agent.pipes import Output
 from mpiflow.agent.recovery import Recovery
@@ -269,7 +269,8 @@ class Launcher:
         if mpirun:
             mpirun.mute()  # It would report the ranks that are now killed as failures.
         gang.send("finish")
-        answered = await gang.until(lambda: gang.have_sent("finished"), KILL_SECONDS + 15)
+        # Long enough for a worker on a lost node to count as gone, so that it is replaced within this attempt.
+        answered = await gang.until(lambda: gang.have_sent("finished"), KILL_SECONDS + SILENCE_SECONDS)
         if mpirun:
             await self.host.end_mpirun()
             mpirun.close()
