@@ -41,7 +41,7 @@ class Use(NamedTuple):
 
 
 def measure(cluster, options):
-    ours, theirs = (Ranks(RANKS, shlex.join(["python", "-uc", PROGRAM])) for _ in range(2))
+    ours, theirs = (Ranks(RANKS, shlex.join(["python3", "-uc", PROGRAM])) for _ in range(2))
     with fresh_space(cluster, config={}) as space, leading_controller(space):
         run = space.client().submit(shell_job(space, "agent", ours.script, workers=RANKS))
         job = by_hand.train_job("by-hand", RANKS, space.queue, theirs.script)
