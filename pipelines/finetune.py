@@ -31,6 +31,8 @@ def finetune(
     backend: str = "auto",
     namespace: str = "",
     step_image: str = STEP_IMAGE,
+    inputs: str = "",
+    secret: str = "",
 ) -> Training:
     """Stages a data set and a model side by side, trains as one gang, and collects, also after a failure.
 
@@ -46,6 +48,8 @@ def finetune(
         code: Data: the URI of the ranks' working folder.
         dataset: Data: the URI that is staged to $MPIFLOW_DATASET.
         model: Data: the URI that is staged to $MPIFLOW_MODEL.
+        inputs: Data: more inputs, such as {eval-set: s3://corpus/eval/}.
+        secret: Data: the Secret for the inputs and the store. Default: the site's.
         checkpoints: Data: the URI to which checkpoints, the final model and logs are collected.
         resume_from: Data: another run's name, or a checkpoint's URI, to continue from.
         workers: Size: how many workers run ranks.
@@ -72,6 +76,8 @@ def finetune(
         code=code,
         dataset=dataset,
         model=model,
+        inputs=inputs,
+        secret=secret,
         checkpoints=checkpoints,
         resume_from=resume_from,
         workers=workers,

@@ -14,6 +14,7 @@
 #    gpus: int [Default: 0.0]
 #    holdout: str [Default: '']
 #    image: str [Default: '']
+#    inputs: str [Default: '']
 #    job: str [Default: '']
 #    margin: float [Default: 0.0]
 #    memory: str [Default: '']
@@ -129,6 +130,12 @@ components:
         image:
           defaultValue: ''
           description: The training image.
+          isOptional: true
+          parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
           isOptional: true
           parameterType: STRING
         job:
@@ -340,6 +347,8 @@ root:
               componentInputParameter: holdout
             image:
               componentInputParameter: image
+            inputs:
+              componentInputParameter: inputs
             job:
               componentInputParameter: job
             margin:
@@ -455,6 +464,12 @@ root:
       image:
         defaultValue: ''
         description: The training image.
+        isOptional: true
+        parameterType: STRING
+      inputs:
+        defaultValue: ''
+        description: More inputs, as NAME=URI lines or a JSON object. In Python, also
+          artifacts.
         isOptional: true
         parameterType: STRING
       job:

@@ -11,6 +11,7 @@
 #    env: str [Default: '']
 #    gpus: int [Default: 0.0]
 #    image: str [Default: '']
+#    inputs: str [Default: '']
 #    job: str [Default: '']
 #    key: str [Default: '']
 #    memory: str [Default: '']
@@ -22,6 +23,7 @@
 #    queue: str [Default: '']
 #    rdma: bool [Default: False]
 #    resume_from: str [Default: '']
+#    secret: str [Default: '']
 #    secrets: str [Default: '']
 #    slots_per_worker: int [Default: 0.0]
 #    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
@@ -98,6 +100,12 @@ components:
           description: The training image.
           isOptional: true
           parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
+          isOptional: true
+          parameterType: STRING
         job:
           defaultValue: ''
           description: The job, as YAML or JSON. The other parameters override its
@@ -156,6 +164,11 @@ components:
         resume_from:
           defaultValue: ''
           description: Another run's name, or a checkpoint's URI, to continue from.
+          isOptional: true
+          parameterType: STRING
+        secret:
+          defaultValue: ''
+          description: 'The Secret for the inputs and the store. Default: the site''s.'
           isOptional: true
           parameterType: STRING
         secrets:
@@ -267,6 +280,8 @@ root:
               componentInputParameter: gpus
             image:
               componentInputParameter: image
+            inputs:
+              componentInputParameter: inputs
             job:
               componentInputParameter: job
             key:
@@ -294,6 +309,8 @@ root:
               componentInputParameter: rdma
             resume_from:
               componentInputParameter: resume_from
+            secret:
+              componentInputParameter: secret
             secrets:
               componentInputParameter: secrets
             slots_per_worker:
@@ -354,6 +371,12 @@ root:
         description: The training image.
         isOptional: true
         parameterType: STRING
+      inputs:
+        defaultValue: ''
+        description: More inputs, as NAME=URI lines or a JSON object. In Python, also
+          artifacts.
+        isOptional: true
+        parameterType: STRING
       job:
         defaultValue: ''
         description: The job, as YAML or JSON. The other parameters override its fields,
@@ -410,6 +433,11 @@ root:
       resume_from:
         defaultValue: ''
         description: Another run's name, or a checkpoint's URI, to continue from.
+        isOptional: true
+        parameterType: STRING
+      secret:
+        defaultValue: ''
+        description: 'The Secret for the inputs and the store. Default: the site''s.'
         isOptional: true
         parameterType: STRING
       secrets:

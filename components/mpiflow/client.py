@@ -124,15 +124,15 @@ class Client:
     ) -> StagedInput:
         """Stage an input ahead of any run. The result's `uri` is a valid input for a job with this workspace.
 
-        `job` gives the default workspace, and the helper pod's service account, tolerations, pull secrets and UID.
+        `job` gives the default workspace and Secret, and the helper pod's service account, tolerations, pull secrets
+        and UID.
         """
         # As a job's field, a source gets a job's checks and messages, and a relative path is made absolute.
         fields = source.model_dump(mode="json", exclude_defaults=True) if isinstance(source, Source) else source
         workspace = workspace or (job.workspace if job else None)
         checked = MPIJob.from_dict({"name": "stage", "command": ["true"], "dataset": fields, "workspace": workspace})
-        value = run_standalone_task(
-            self.backend, tasks.stage(checked.inputs["dataset"]), checked.workspace, on_log, job=job
-        )
+        task = tasks.stage(checked.sources["dataset"], job.secret if job else None)
+        value = run_standalone_task(self.backend, task, checked.workspace, on_log, job=job)
         return tasks.staged_input(self.backend, checked.workspace, value)
 
     def call(

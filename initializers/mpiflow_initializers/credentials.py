@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -60,6 +61,9 @@ class Credentials:
     @classmethod
     def for_task(cls, task: Task) -> "Credentials":
         credentials = cls.from_secret(Path(task.secrets, task.secret) if task.secret else None)
+        if task.shared_secret and "MPIFLOW_HTTP_HOST" not in credentials.secret:
+            # A shared secret's token would go to the host of every URL that any job names.
+            credentials = cls(ChainMap({"MPIFLOW_HTTP_TOKEN": ""}, credentials.secret), credentials.env)  # type: ignore[arg-type]
         if not task.volumes:
             return credentials
         return cls(credentials.secret, {**credentials.env, "MPIFLOW_VOLUMES": json.dumps(task.volumes)})

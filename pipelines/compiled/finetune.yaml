@@ -12,6 +12,7 @@
 #    env: str [Default: '']
 #    gpus: int [Default: 0.0]
 #    image: str [Default: '']
+#    inputs: str [Default: '']
 #    job: str [Default: '{name: finetune, workers: 2, checkpoints: {keep: 3}}']
 #    memory: str [Default: '']
 #    model: str [Default: '']
@@ -22,6 +23,7 @@
 #    queue: str [Default: '']
 #    rdma: bool [Default: False]
 #    resume_from: str [Default: '']
+#    secret: str [Default: '']
 #    secrets: str [Default: '']
 #    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
 #    timeout: str [Default: '']
@@ -274,6 +276,12 @@ components:
           description: The training image.
           isOptional: true
           parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
+          isOptional: true
+          parameterType: STRING
         job:
           defaultValue: ''
           description: The job, as YAML or JSON. The other parameters override its
@@ -332,6 +340,11 @@ components:
         resume_from:
           defaultValue: ''
           description: Another run's name, or a checkpoint's URI, to continue from.
+          isOptional: true
+          parameterType: STRING
+        secret:
+          defaultValue: ''
+          description: 'The Secret for the inputs and the store. Default: the site''s.'
           isOptional: true
           parameterType: STRING
         secrets:
@@ -437,6 +450,12 @@ components:
           description: The training image.
           isOptional: true
           parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
+          isOptional: true
+          parameterType: STRING
         job:
           defaultValue: ''
           description: The job, as YAML or JSON. The other parameters override its
@@ -505,6 +524,11 @@ components:
         resume_from:
           defaultValue: ''
           description: Another run's name, or a checkpoint's URI, to continue from.
+          isOptional: true
+          parameterType: STRING
+        secret:
+          defaultValue: ''
+          description: 'The Secret for the inputs and the store. Default: the site''s.'
           isOptional: true
           parameterType: STRING
         secrets:
@@ -733,6 +757,9 @@ components:
               image:
                 runtimeValue:
                   constant: ''
+              inputs:
+                runtimeValue:
+                  constant: ''
               job:
                 componentInputParameter: job
               key:
@@ -768,6 +795,9 @@ components:
                 runtimeValue:
                   constant: false
               resume_from:
+                runtimeValue:
+                  constant: ''
+              secret:
                 runtimeValue:
                   constant: ''
               secrets:
@@ -986,6 +1016,8 @@ root:
               componentInputParameter: gpus
             image:
               componentInputParameter: image
+            inputs:
+              componentInputParameter: inputs
             job:
               componentInputParameter: job
             key:
@@ -1014,6 +1046,8 @@ root:
               componentInputParameter: rdma
             resume_from:
               componentInputParameter: resume_from
+            secret:
+              componentInputParameter: secret
             secrets:
               componentInputParameter: secrets
             slots_per_worker:
@@ -1107,6 +1141,11 @@ root:
         description: 'Job: the training image. Required on a cluster.'
         isOptional: true
         parameterType: STRING
+      inputs:
+        defaultValue: ''
+        description: 'Data: more inputs, such as {eval-set: s3://corpus/eval/}.'
+        isOptional: true
+        parameterType: STRING
       job:
         defaultValue: '{name: finetune, workers: 2, checkpoints: {keep: 3}}'
         description: 'Job: the base, as YAML or JSON.'
@@ -1157,6 +1196,12 @@ root:
         defaultValue: ''
         description: 'Data: another run''s name, or a checkpoint''s URI, to continue
           from.'
+        isOptional: true
+        parameterType: STRING
+      secret:
+        defaultValue: ''
+        description: 'Data: the Secret for the inputs and the store. Default: the
+          site''s.'
         isOptional: true
         parameterType: STRING
       secrets:

@@ -122,6 +122,9 @@ components:
               image:
                 runtimeValue:
                   constant: ''
+              inputs:
+                runtimeValue:
+                  constant: ''
               job:
                 componentInputParameter: pipelinechannel--plan-retraining-job
               key:
@@ -156,6 +159,9 @@ components:
                 runtimeValue:
                   constant: false
               resume_from:
+                runtimeValue:
+                  constant: ''
+              secret:
                 runtimeValue:
                   constant: ''
               secrets:
@@ -477,6 +483,12 @@ components:
           description: The training image.
           isOptional: true
           parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
+          isOptional: true
+          parameterType: STRING
         job:
           defaultValue: ''
           description: The job, as YAML or JSON. The other parameters override its
@@ -670,6 +682,12 @@ components:
           description: The training image.
           isOptional: true
           parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
+          isOptional: true
+          parameterType: STRING
         job:
           defaultValue: ''
           description: The job, as YAML or JSON. The other parameters override its
@@ -728,6 +746,11 @@ components:
         resume_from:
           defaultValue: ''
           description: Another run's name, or a checkpoint's URI, to continue from.
+          isOptional: true
+          parameterType: STRING
+        secret:
+          defaultValue: ''
+          description: 'The Secret for the inputs and the store. Default: the site''s.'
           isOptional: true
           parameterType: STRING
         secrets:
@@ -876,6 +899,12 @@ components:
           description: The training image.
           isOptional: true
           parameterType: STRING
+        inputs:
+          defaultValue: ''
+          description: More inputs, as NAME=URI lines or a JSON object. In Python,
+            also artifacts.
+          isOptional: true
+          parameterType: STRING
         job:
           defaultValue: ''
           description: The job, as YAML or JSON. The other parameters override its
@@ -944,6 +973,11 @@ components:
         resume_from:
           defaultValue: ''
           description: Another run's name, or a checkpoint's URI, to continue from.
+          isOptional: true
+          parameterType: STRING
+        secret:
+          defaultValue: ''
+          description: 'The Secret for the inputs and the store. Default: the site''s.'
           isOptional: true
           parameterType: STRING
         secrets:
@@ -1215,6 +1249,9 @@ components:
               image:
                 runtimeValue:
                   constant: ''
+              inputs:
+                runtimeValue:
+                  constant: ''
               job:
                 componentInputParameter: job
               key:
@@ -1250,6 +1287,9 @@ components:
                 runtimeValue:
                   constant: false
               resume_from:
+                runtimeValue:
+                  constant: ''
+              secret:
                 runtimeValue:
                   constant: ''
               secrets:
@@ -1526,6 +1566,9 @@ root:
             holdout:
               componentInputParameter: holdout
             image:
+              runtimeValue:
+                constant: ''
+            inputs:
               runtimeValue:
                 constant: ''
             job:

@@ -30,6 +30,7 @@ from support.waiting import until
 from support.webhooks import receiver
 
 TRAINING = """
+cmp "$MPIFLOW_INPUT_A_NAME_THAT_IS_TOO_LONG_TO_BE_PART_OF_THE_NAME_OF_A_JOB/number" "$MPIFLOW_INPUT_MODEL/number"
 cd "$MPIFLOW_CHECKPOINTS"
 if [ -z "$MPIFLOW_RESUME_FROM" ]; then
   [ "$RANK" != 0 ] || { mkdir step-1; cp "$MPIFLOW_DATASET/number" step-1/weights; touch step-1/_SUCCESS; }
@@ -54,7 +55,8 @@ def test_a_detached_job_is_staged_loses_a_rank_resumes_is_collected_and_posts_it
         missing("our own test cluster, whose pods can reach this process")
     space.s3.put_object(Bucket=space.bucket, Key="detached/data/number", Body=b"41")
     dataset, store = (f"s3://{space.bucket}/detached/{name}/" for name in ("data", "results"))
-    places = {"dataset": {"uri": dataset, "secret": space.secret}, "checkpoints": {"to": store, "secret": space.secret}}
+    inputs = {"A_name-that-is-too-long-to-be-part-of-the-name-of-a-job": dataset, "model": dataset}
+    places = {"dataset": dataset, "inputs": inputs, "checkpoints": store, "secret": space.secret}
     with receiver(NODE_IP) as hook:
         job = shell_job(space, "detached", TRAINING, workers=2, webhook=hook.url, **places)
         (tmp_path / "job.yaml").write_text(job.to_yaml())

@@ -21,6 +21,10 @@ dataset:
   digest: sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
   secret: corpus-s3
 model: hf://org/base-model@main
+inputs:
+  eval-set: s3://corpus/eval/
+  model: {uri: hf://org/teacher, secret: hub}
+secret: team
 checkpoints:
   to: s3://models/llama-sft
   keep: 3

@@ -71,9 +71,13 @@ def test_own_steps_before_and_after_connect_by_artifacts_and_the_jobs_globs_and_
         minio.client.put_object(Bucket=bucket, Key=f"v2/artifacts/rows/{name}", Body=b"rows")
     job = {
         "name": "own",
-        "command": 'echo $(ls "$MPIFLOW_DATASET") $(ls "$MPIFLOW_MODEL") > "$MPIFLOW_OUTPUT/seen"',
+        "command": 'echo $(ls "$MPIFLOW_DATASET") $(ls "$MPIFLOW_MODEL") > "$MPIFLOW_OUTPUT/seen"\n'
+        'cmp "$MPIFLOW_INPUT_EVAL_SET/test.csv" "$MPIFLOW_INPUT_TEXT/test.csv"\n'
+        'test ! -e "$MPIFLOW_INPUT_EVAL_SET/train.csv"; test -s "$MPIFLOW_INPUT_MODEL/model"',
         "dataset": {"exclude": ["test.csv"], "secret": "store"},
-        "checkpoints": {"to": f"s3://{bucket}/out", "secret": "store"},
+        "inputs": {"eval-set": {"include": ["test.csv"]}},
+        "checkpoints": f"s3://{bucket}/out",
+        "secret": "store",
     }
 
     @dsl.component(base_image="python", install_kfp_package=False)
@@ -93,7 +97,9 @@ def test_own_steps_before_and_after_connect_by_artifacts_and_the_jobs_globs_and_
     @dsl.pipeline
     def own() -> str:
         rows = dsl.importer(f"minio://{bucket}/v2/artifacts/rows", dsl.Dataset).output
-        trained = training_steps(job, dataset=rows, model=before().output).outputs["trained_model"]
+        model = before().output
+        inputs = {"eval-set": rows, "model": model, "text": f"s3://{bucket}/v2/artifacts/rows/"}
+        trained = training_steps(job, dataset=rows, model=model, inputs=inputs).outputs["trained_model"]
         return after(copied=download_model(trained_model=trained).output, trained=trained).output
 
     assert own().output == "train.csv model\n" * 2

@@ -224,3 +224,16 @@ def test_scoring_runs_on_one_rank_and_notifies_nobody(job, plan):
 def test_settings_that_cannot_work_are_refused_before_any_training(job, plan, job_changes, settings, expected):
     with pytest.raises(BadInput, match=expected):
         plan(job.merged(job_changes), **settings)
+
+
+def test_a_named_input_counts_by_its_content_and_the_secret_does_not_count(plan, job, tmp_path):
+    write(tmp_path / "extra/number", "1")
+    with_input = job.merged({"inputs.job": str(tmp_path / "extra")})
+    note_as_trained(first := plan(with_input))
+    assert first.job.inputs["job"].digest == first.inputs["job"].digest
+
+    shutil.copytree(tmp_path / "extra", tmp_path / "moved")
+    assert not plan(job.merged({"inputs.job": str(tmp_path / "moved"), "secret": "other"})).train
+    write(tmp_path / "extra/number", "2")
+    assert plan(with_input).reason == "Changed since earlier: the input job."
+    assert "the input job" in plan(job).reason

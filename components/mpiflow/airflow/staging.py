@@ -43,7 +43,7 @@ class _InitializerOperator(MPIFlowOperator):
             if not self.source and self.job is None:
                 raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
             job = None if self.job is None else self._load_job(self.job, self.overrides)
-            wanted = job.inputs.get(self._input) if job else None
+            wanted = job.sources.get(self._input) if job else None
             source = as_source(self.source, wanted) if self.source else wanted
             if source is None:
                 self.log.info("The job has no %s, so there is nothing to stage.", self._input)

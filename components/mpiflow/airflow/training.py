@@ -116,7 +116,7 @@ class MPIJobOperator(RunOperator):
         """The job to run. A subclass returns None if there is nothing to run."""
         job = self._load_job(self.job, self.overrides)
         given = {"dataset": self.dataset, "model": self.model}
-        return job.merged({name: as_source(it, job.inputs.get(name)) for name, it in given.items() if it})
+        return job.merged({name: as_source(it, job.sources.get(name)) for name, it in given.items() if it})
 
     @property
     def _lease(self) -> timedelta | None:

@@ -102,7 +102,7 @@ class Builder(Generic[Job]):
     def _path(self, key: str) -> tuple[str, ...]:
         """Splits `labels.example.com/team` at the dots between fields, and not at those within a label."""
         path: tuple[str, ...] = ()
-        while "." in key and section_at(self._model, path):
+        while "." in key and (section_at(self._model, path) or path == ("inputs",)):
             step, key = key.split(".", 1)
             path += (step,)
         return (*path, key)
@@ -125,7 +125,7 @@ class Builder(Generic[Job]):
         if isinstance(new, Section):
             return new.model_dump(mode="json", exclude_defaults=True)
         new = _expand_shorthand(new, path, kind)
-        if field_types.is_text(new) and (path in _LOCATIONS or (path == ("resume_from",) and os.sep in str(new))):
+        if field_types.is_text(new) and (_is_location(path) or (path == ("resume_from",) and os.sep in str(new))):
             return uris.resolve_path(str(new).strip(), folder)
         if not isinstance(new, Mapping) or path == ("manifest",):
             return new
@@ -142,6 +142,10 @@ class Builder(Generic[Job]):
         if kind is Source and "digest" not in new and isinstance(old, dict) and old.get("uri") != result.get("uri"):
             result.pop("digest", None)  # It was the digest of the old URI's content.
         return result
+
+
+def _is_location(path: FieldPath) -> bool:
+    return path in _LOCATIONS or (path[0], *path[2:]) == ("inputs", "uri")
 
 
 def _expand_shorthand(value: Any, path: FieldPath, kind: type | None) -> Any:

@@ -134,6 +134,12 @@ Image = Annotated[str, _stripped(uris.image)]
 ObjectName = Annotated[
     str, _matching(_DNS, "This must be the name of a Kubernetes object: lower-case letters, digits, '-' and '.'.")
 ]
+InputName = Annotated[
+    str,
+    _matching(
+        "[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "An input's name has at most 64 letters, digits, '-' and '_', as in eval-set."
+    ),
+]
 ObjectNames = Annotated[tuple[ObjectName, ...], OneOrMore, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
 ResourceName = Annotated[
     str, _matching(f"{_DNS}/{_LABEL}", "Give the resource as the cluster names it, like nvidia.com/gpu or rdma/ib.")

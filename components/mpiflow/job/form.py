@@ -71,10 +71,14 @@ def _is_unset(name: str, value: Any) -> bool:
 def _read(builder: Builder[MPIJob], name: str, field: str, value: Any) -> Any:
     if not isinstance(value, str):
         return _whole_numbers(value)
-    if value.lstrip().startswith(("[", "{")) or (name == "env" and re.match(r"\s*\w+:\s", value)):
+    is_yaml = name in ("env", "inputs") and re.match(r"\s*[\w-]+:\s", value)
+    if is_yaml or value.lstrip().startswith(("[", "{")):
         return builder.parse_value(value, f"parameter {name}", field)
+    lines = [line.lstrip() for line in re.split(r"\r?\n", value) if line.strip()]
     if name == "env":
-        return [line.lstrip() for line in re.split(r"\r?\n", value) if line.strip()]
+        return lines
+    if name == "inputs" and all(re.match(r"[\w-]+\s*=", line) for line in lines):
+        return {key.strip(): uri.strip() for key, _, uri in (line.partition("=") for line in lines)}
     return value.replace(",", " ").split() if name in _LISTS else value
 
 

@@ -22,6 +22,7 @@ _SYNONYMS = {
     "command": ("cmd", "args", "entrypoint", "script", "run"),
     "env": ("environment", "envs", "env_vars", "variables"),
     "dataset": ("data", "input"),
+    "inputs": ("datasets", "channels"),
     "checkpoints": ("output", "outputs"),
     "max_restarts": ("retries", "max_retries", "restarts", "backoff_limit"),
     "timeout": ("deadline", "time_limit", "walltime", "active_deadline_seconds"),
@@ -116,6 +117,11 @@ def section_at(model: type[BaseModel], path: FieldPath) -> type[BaseModel] | Non
     if isinstance(path[0], int):
         return section_at(model, path[1:])
     field = model.model_fields.get(path[0])
+    if field and typing.get_origin(field.annotation) is dict:  # Sections by name, such as `inputs`.
+        item = typing.get_args(field.annotation)[1]
+        return (
+            section_at(item, path[2:]) if path[1:] and isinstance(item, type) and issubclass(item, BaseModel) else None
+        )
     kinds = (field.annotation, *typing.get_args(field.annotation)) if field else ()
     inner = [kind for kind in kinds if not typing.get_origin(kind) and isinstance(kind, type)]
     return next((section_at(kind, path[1:]) for kind in inner if issubclass(kind, BaseModel)), None)

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_va
 
 from mpiflow.job import command as commands
 from mpiflow.job import field_types as v
-from mpiflow.job import user_manifest, variables
+from mpiflow.job import input_names, user_manifest, variables
 from mpiflow.job.builder import Builder
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath
@@ -87,8 +87,12 @@ class MPIJob(Section, frozen=True):
     """Staged to $MPIFLOW_DATASET."""
     model: Source | None = None
     """Staged to $MPIFLOW_MODEL."""
+    inputs: dict[v.InputName, Source] = Field(default={})
+    """More inputs, by name. eval-set is staged to $MPIFLOW_INPUT_EVAL_SET."""
     checkpoints: Checkpoints = Checkpoints()
     """Where checkpoints, the final model and logs are collected."""
+    secret: v.ObjectName | None = None
+    """The Secret for each input, and for the store, that names none of its own. Default: the site's."""
     resume_from: v.ResumeFrom | None = None
     """Another run's name, or a checkpoint's URI, to continue from."""
     scheduling: Scheduling = Scheduling()
@@ -155,6 +159,13 @@ class MPIJob(Section, frozen=True):
             raise ValueError(f"Two volumes are mounted at {repeated[0]}. Give each its own path.")
         return volumes
 
+    @field_validator("secret", mode="before")
+    @classmethod
+    def _one_secret(cls, secret: object) -> object:
+        if isinstance(secret, list):
+            raise ValueError("This is one Secret, for the inputs and the store. For the ranks' variables, use secrets.")
+        return secret
+
     @field_validator("labels")
     @classmethod
     def _not_our_labels(cls, labels: dict[str, str]) -> dict[str, str]:
@@ -169,10 +180,10 @@ class MPIJob(Section, frozen=True):
             if getattr(self, field) > most:
                 yield (field,), f"This is over the limit of {most:,}. Check the number."
         yield from ((("command",), mistake) for mistake in commands.mistakes(self.command))
-        yield from variables.mistakes(self.command, self.env)
+        yield from variables.mistakes(self.command, self.env, self.inputs)
         yield from variables.unexpanded(
             [
-                *(((name, "uri"), source.uri) for name, source in self.inputs.items()),
+                *(((*input_names.field(name).split("."), "uri"), source.uri) for name, source in self.sources.items()),
                 (("checkpoints", "to"), self.checkpoints.to),
                 (("workspace",), self.workspace),
                 (("resume_from",), self.resume_from),
@@ -245,7 +256,12 @@ class MPIJob(Section, frozen=True):
         return self.scheduling.queue or dig(self.manifest, "metadata", "labels", user_manifest.QUEUE_LABEL)
 
     @property
-    def inputs(self) -> dict[str, Source]:
-        """Those of `code`, `dataset` and `model` that are set."""
+    def sources(self) -> dict[str, Source]:
+        """All that is staged: those of `code`, `dataset` and `model` that are set, and then `inputs`, sorted."""
         sources = {"code": self.code, "dataset": self.dataset, "model": self.model}
+        sources |= {input_names.of_entry(key): self.inputs[key] for key in sorted(self.inputs)}
         return {name: source for name, source in sources.items() if source}
+
+    @property
+    def store_secret(self) -> str | None:
+        return self.checkpoints.secret or self.secret

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from mpiflow.job import input_names
 from mpiflow.job.command import script_index
 from mpiflow.job.problems import FieldPath
 
@@ -58,7 +59,14 @@ def in_env(env: Mapping[str, str]) -> dict[str, Text]:
         return texts
 
 
-def mistakes(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[FieldPath, str]]:
+def mistakes(command: Sequence[str], env: Mapping[str, str], inputs: Iterable[str]) -> Iterator[tuple[FieldPath, str]]:
+    folders: dict[str, str] = {}
+    for key in inputs:
+        name = input_names.variable(input_names.of_entry(key))
+        if name in folders or name in env:
+            other = f"inputs.{folders[name]}" if name in folders else f"env.{name}"
+            yield ("inputs", key), f"This is ${name}, and so is {other}. Rename one of them."
+        folders[name] = key
     script = script_index(command)
     texts: list[tuple[FieldPath, str, bool]] = [(("env", name), value, False) for name, value in env.items()]
     texts += [(("command",), word, index == script) for index, word in enumerate(command)]
@@ -66,7 +74,7 @@ def mistakes(command: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[F
         (path, mistake)
         for path, text, in_script in texts
         for mention in _MENTION.finditer(text)
-        if (mistake := _mistake(mention, env, in_script=in_script))
+        if (mistake := _mistake(mention, env, list(folders), in_script=in_script))
     )
     yield from islice(found, _MAX_MISTAKES)
     try:
@@ -83,14 +91,18 @@ def unexpanded(texts: Iterable[tuple[FieldPath, str | None]]) -> Iterator[tuple[
             yield path, f"Variables expand only in command and env. Write out the value of ${found[1]}."
 
 
-def _mistake(mention: re.Match[str], env: Mapping[str, str], *, in_script: bool) -> str | None:
+def _mistake(mention: re.Match[str], env: Mapping[str, str], inputs: list[str], *, in_script: bool) -> str | None:
     name, has_more = mention["round"] or mention["name"], mention["brace"] and mention["next"] != "}"
-    if name in RANK_VARIABLES and has_more and not in_script:
+    is_ours = name in RANK_VARIABLES or name in inputs
+    if is_ours and has_more and not in_script:
         return f"Only a shell reads this form of ${{{name}}}. Write $({name}), or give the command as one string."
-    if name in RANK_VARIABLES or name in env or _SETTINGS.fullmatch(name):
+    if is_ours or name in env or _SETTINGS.fullmatch(name):
         return None
     if in_script and (f"{name}=" in mention.string or (has_more and name.isupper() and not _closest_variable(name))):
         return None
+    if name.upper().startswith(input_names.PREFIX):
+        known = f"Its inputs are {', '.join(inputs[:10])}." if inputs else "It has none."
+        return f"The job has no input for ${name}. {known} Correct the name, or add the input under inputs."
     if not (meant := _closest_variable(name)) and not name.upper().startswith("MPIFLOW_"):
         return None
     advice = f"Did you mean {meant}?" if meant else f"It sets {', '.join(_FOLDERS)}."
@@ -134,11 +146,12 @@ def _reference(match: re.Match[str], env: Mapping[str, str], where: str, own: st
     """None for literal text, such as the `$word` of a password or a pattern."""
     name, text = match["round"] or match["curly"] or match["bare"], match.string
     reference = Reference(name, match[0].removeprefix(match["escape"] or ""))
-    if not match["round"] and (where == "script" or (where == "code" and name not in RANK_VARIABLES)):
+    is_ours = name in RANK_VARIABLES or (name.startswith(input_names.PREFIX) and name not in env)
+    if not match["round"] and (where == "script" or (where == "code" and not is_ours)):
         return None
     if name == own:
         return reference._replace(if_unset="empty")
-    if name in RANK_VARIABLES or name in env:
+    if is_ours or name in env:
         return reference._replace(known=True)
     before, after = text[max(match.start() - 1, 0) : match.start()], text[match.end() : match.end() + 1]
     stands_alone = name.isupper() and before in "=:/," and after in ":/,"

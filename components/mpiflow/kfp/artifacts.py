@@ -8,7 +8,8 @@ from typing import Any
 
 from kfp import dsl
 
-from mpiflow.job import MPIJob, Source, from_form, parse_source
+from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source
+from mpiflow.kfp.parameter_substitution import sent_artifacts
 from mpiflow.kfp.runtime import on_server
 from mpiflow.model.record import Record
 from mpiflow.run import Run
@@ -56,9 +57,14 @@ def to_source(artifact: dsl.Artifact | None, text: str) -> Source | None:
 
 def build_job(form: Mapping[str, Any], **given: dsl.Artifact | None) -> MPIJob:
     """Builds the job from a step's parameters, with these artifacts in place of its inputs."""
+    if sent := sent_artifacts():
+        inputs = json.loads(form["inputs"])
+        given |= {input_names.of_entry(key): sent[it] for key, it in inputs.items() if str(it) in sent}
+        form = {**form, "inputs": {key: it for key, it in inputs.items() if str(it) not in sent}}
     uris = {name: uri for name, artifact in given.items() if (uri := data_uri(artifact))}
-    job = from_form(**form, **{f"{name}.uri": uri for name, uri in uris.items()})
-    return job.merged({name: as_input(given[name], job.merged({name: uri}).inputs[name]) for name, uri in uris.items()})
+    job = from_form(**form, **{f"{input_names.field(name)}.uri": uri for name, uri in uris.items()})
+    wanted = job.merged({input_names.field(name): uri for name, uri in uris.items()}).sources
+    return job.merged({input_names.field(name): as_input(given[name], wanted[name]) for name in uris})
 
 
 def download(artifact: dsl.Artifact, folder: str | os.PathLike[str] | None = None) -> Path:
@@ -69,7 +75,7 @@ def download(artifact: dsl.Artifact, folder: str | os.PathLike[str] | None = Non
 
 def store_access(record: Record, secret: str | None = None) -> dict[str, str | None]:
     """What a later step needs to read a run's store."""
-    secret = secret or record.job.checkpoints.secret
+    secret = secret or record.job.store_secret
     return {"secret": secret, "namespace": record.context.get("namespace")} if secret else {}
 
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
@@ -96,6 +96,8 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
         for name, value in given.items():
             if name == "job" and isinstance(value, Path):
                 value = MPIJob.from_file(value)  # A step's pod does not have the file.
+            if name == "inputs" and isinstance(value, Mapping):
+                value = {key: _marked_if_artifact(it, extra_inputs) for key, it in value.items()}
             if isinstance(value, pipeline_channel.PipelineArtifactChannel):
                 arguments[f"staged_{name}" if f"staged_{name}" in inputs else name] = value
             elif value is not None:
@@ -106,6 +108,9 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
     def _with_inputs(self, extra_inputs: dict[str, Any]) -> Any:
         spec = copy.deepcopy(self.component_spec)
         for name, value in extra_inputs.items():
+            if isinstance(value, pipeline_channel.PipelineArtifactChannel):
+                spec.inputs[name] = structures.InputSpec(value.channel_type)
+                continue
             kind = type_utils.get_parameter_type_name("str" if isinstance(value, str) else value.channel_type)
             spec.inputs[name] = structures.InputSpec(type_utils.IR_TYPE_TO_IN_MEMORY_SPEC_TYPE[kind])
         return python_component.PythonComponent(spec, self.python_func)
@@ -153,6 +158,11 @@ def _serialize(value: Any, extra_inputs: dict[str, Any]) -> Any:
         if placeholder in text and placeholder != text:
             text = text.replace(placeholder, _add_input(placeholder, extra_inputs, in_json=in_json))
     return text
+
+
+def _marked_if_artifact(value: Any, extra_inputs: dict[str, Any]) -> Any:
+    is_artifact = isinstance(value, pipeline_channel.PipelineArtifactChannel)
+    return _add_input(value, extra_inputs, in_json=False) if is_artifact else value
 
 
 def _to_json(value: Any) -> Any:

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from kfp.dsl import executor
+
 _MARKER = re.compile(r"<<(spliced_\d+)( in JSON)?>>")
 
 
@@ -23,9 +25,7 @@ def marker(name: str, *, in_json: bool) -> str:
 
 def substitute(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """The running step's inputs, with their markers replaced."""
-    # KFP passes a function only the inputs that it declares; those for substitution differ from task to task.
-    sent = sys.argv[sys.argv.index("--executor_input") + 1] if "--executor_input" in sys.argv else "{}"
-    values = json.loads(sent, parse_float=_parse_number).get("inputs", {}).get("parameterValues", {})
+    values = _sent("parameterValues")
 
     def replacement(match: re.Match[str]) -> str:
         if match[1] not in values:
@@ -35,6 +35,21 @@ def substitute(inputs: Mapping[str, Any]) -> dict[str, Any]:
         return json.dumps(plain, ensure_ascii=False)[1:-1] if match[2] else plain
 
     return {name: _MARKER.sub(replacement, it) if isinstance(it, str) else it for name, it in inputs.items()}
+
+
+def sent_artifacts() -> dict[str, Any]:
+    """The running step's extra artifacts, by their markers."""
+    return {
+        marker(name, in_json=False): executor.create_artifact_instance(sent["artifacts"][0])
+        for name, sent in _sent("artifacts").items()
+        if _MARKER.fullmatch(marker(name, in_json=False))
+    }
+
+
+def _sent(kind: str) -> dict[str, Any]:
+    """KFP passes a function only the inputs that it declares; those for substitution differ from task to task."""
+    sent = sys.argv[sys.argv.index("--executor_input") + 1] if "--executor_input" in sys.argv else "{}"
+    return dict(json.loads(sent, parse_float=_parse_number).get("inputs", {}).get(kind, {}))
 
 
 def _parse_number(text: str) -> float:

@@ -34,6 +34,8 @@ FORM = {
     "code": SharedInput("", "The URI of the ranks' working folder."),
     "dataset": SharedInput("", "The URI of the data set."),
     "model": SharedInput("", "The URI of the starting model."),
+    "inputs": SharedInput("", "More inputs, as NAME=URI lines or a JSON object. In Python, also artifacts."),
+    "secret": SharedInput("", "The Secret for the inputs and the store. Default: the site's."),
     "checkpoints": SharedInput("", "The URI to which checkpoints, the final model and logs are collected."),
     "resume_from": SharedInput("", "Another run's name, or a checkpoint's URI, to continue from."),
     "timeout": SharedInput("", "The longest running time, such as 24h."),
@@ -213,7 +215,7 @@ def _initialize(
     if not source and not job and given is None:
         raise BadInput(f"initialize_{kind} has nothing to stage. Give it a source, or a job with a {kind}.")
     parsed_job = artifacts.build_job({"job": job, kind: source}, **{kind: given}) if job else None
-    wanted = parsed_job.inputs.get(kind) if parsed_job else artifacts.to_source(given, source)
+    wanted = parsed_job.sources.get(kind) if parsed_job else artifacts.to_source(given, source)
     if wanted is None:
         log(f"The job has no {kind}, so there is nothing to stage.")
         artifacts.set_reference(artifact, None)

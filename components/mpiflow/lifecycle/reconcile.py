@@ -16,7 +16,7 @@ from mpiflow.backends.base import Runner, TaskState
 from mpiflow.diagnosis import sample
 from mpiflow.errors import BadInput, Conflict, RunNotFound
 from mpiflow.integrations import webhook
-from mpiflow.job import Webhook
+from mpiflow.job import Webhook, input_names
 from mpiflow.lifecycle import completion, tasks, transitions, upload_status
 from mpiflow.lifecycle.log_follower import LogFollower
 from mpiflow.model.record import Recollection, Record
@@ -36,6 +36,10 @@ UPLOADER_NAME = "follow"
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+MAX_STAGING_TASKS = 8
+"""How many of a run's inputs are staged at once."""
 
 
 class Reconciler:
@@ -99,19 +103,26 @@ class Reconciler:
     def _stage(self, record: Record) -> Record:
         if now() < record.attempt.not_before:
             return record
-        waiting = []
-        for name, task in tasks.before_launch(record).items():
+        waiting: list[str] = []
+        inputs = tasks.inputs_by_task(record.job)
+        for task_name, task in tasks.before_launch(record).items():
+            if len(waiting) == MAX_STAGING_TASKS:
+                break
+            name = inputs.get(task_name, "")
+            subject = input_names.field(name) if name else task_name
             try:
-                state = self._task(record, name, task)
+                state = self._task(record, task_name, task)
             except BadInput as error:
-                return transitions.fail(record, "refused", str(error), now(), name)
+                return transitions.fail(record, "refused", str(error), now(), subject)
             if state.result is None:
-                doing = "looking for checkpoints" if name == "restore" else f"staging the {name}"
+                doing = (
+                    "looking for checkpoints" if task_name == "restore" else f"staging {input_names.described(name)}"
+                )
                 waiting.append(f"{doing} ({state.detail})" if state.detail else doing)
             elif state.result.error is not None:
-                message = state.result.error if name == "restore" else f"{name}: {state.result.error}"
-                return transitions.fail(record, "staging-failed", message, now(), name)
-            elif name == "restore":
+                message = state.result.error if task_name == "restore" else f"{subject}: {state.result.error}"
+                return transitions.fail(record, "staging-failed", message, now(), subject)
+            elif task_name == "restore":
                 damaged = state.result.value.get("damaged", ())
                 record = record.with_warning(*(f"Skipped a damaged checkpoint: {why}" for why in damaged))
                 record = _warn_of_leftovers(record, state.result.value.get("checkpoint"))

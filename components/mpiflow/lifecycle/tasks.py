@@ -4,15 +4,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from mpiflow.backends.base import Base
-from mpiflow.job import Checkpoints, Source
+from mpiflow.job import Checkpoints, MPIJob, Source, input_names
 from mpiflow.lifecycle import completion
 from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Recollection, Record
 from mpiflow.model.status import Collection, StagedInput
 from mpiflow_initializers.tasks.spec import Task
 
 
-def stage(source: Source, run: str = "", staged: StagedInput | None = None) -> Task:
-    """An input that the run has staged before stays pinned to that content."""
+def stage(source: Source, secret: str | None, run: str = "", staged: StagedInput | None = None) -> Task:
+    """An input that the run has staged before stays pinned to that content. `secret` is the job's."""
     return Task(
         "stage",
         run=run,
@@ -20,13 +20,23 @@ def stage(source: Source, run: str = "", staged: StagedInput | None = None) -> T
         digest=staged.digest if staged else source.digest,
         include=source.include,
         exclude=source.exclude,
-        secret=source.secret,
+        secret=source.secret or secret,
+        shared_secret=not source.secret,
     )
+
+
+def inputs_by_task(job: MPIJob) -> dict[str, str]:
+    """A task's name is part of a Job's, which has no room for the name of an entry of `inputs`."""
+    return {name if name in input_names.OWN_FIELDS else f"input{index}": name for index, name in enumerate(job.sources)}
 
 
 def before_launch(record: Record) -> dict[str, Task]:
     job = record.job
-    tasks = {name: stage(source, record.id, record.inputs.get(name)) for name, source in job.inputs.items()}
+    sources = job.sources
+    tasks = {
+        task: stage(sources[name], job.secret, record.id, record.inputs.get(name))
+        for task, name in inputs_by_task(job).items()
+    }
     if job.checkpoints.to or job.resume_from:
         tasks["restore"] = Task("restore", resume_from=job.resume_from, **_store(record, job.checkpoints))
     return tasks
@@ -87,7 +97,7 @@ def _store(record: Record, checkpoints: Checkpoints) -> dict[str, Any]:
         "world_size": record.job.world_size,
         "to": checkpoints.to,
         "keep": checkpoints.keep,
-        "secret": checkpoints.secret,
+        "secret": checkpoints.secret or record.job.secret,
         **best,
     }
 

@@ -14,7 +14,7 @@ from mpiflow.model.record import Attempt, Change, Recollection, Record
 from mpiflow.model.status import Phase
 
 MAY_CHANGE = (
-    *("resources", "launcher", "scheduling", "max_restarts"),
+    *("resources", "launcher", "scheduling", "max_restarts", "secret"),
     *("timeout", "stall_timeout", "hang_timeout", "grace_period"),
 )
 FIXED = "This differs from the run's job, and only a new run can change it."
@@ -63,7 +63,7 @@ def apply(record: Record, request: Request, now: datetime, user: str) -> Record:
 
 
 def new_record(run: str, key: str, prepared: Prepared, now: datetime) -> Record:
-    inputs = ", ".join(prepared.job.inputs)
+    inputs = ", ".join(prepared.job.sources)
     return Record(
         id=run,
         key=key,

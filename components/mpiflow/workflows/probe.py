@@ -11,7 +11,7 @@ from mpiflow.diagnosis import failure_kinds
 from mpiflow.diagnosis.error_patterns import CANNOT_REACH, RANK_PATTERNS
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput, JobFailed, MpiflowError
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
 from mpiflow.model.status import Data
@@ -130,7 +130,8 @@ def _probe_job(job: MPIJob, workers: int) -> MPIJob:
         "scheduling.queue_timeout": job.scheduling.queue_timeout or "10m",
     }
     fallback = {"rdma.allow_tcp": True} if job.rdma else {}  # Or it would fail before it could report.
-    return job.merged(SHORT_JOB | changes | fallback)
+    about_inputs = {f"env.{name}": None for name, value in job.env.items() if input_names.PREFIX in value}
+    return job.merged(SHORT_JOB | changes | fallback | about_inputs)
 
 
 def _reported(run: Run, word: str) -> dict[int, dict[str, str]]:

@@ -55,8 +55,8 @@ def prune(
     for workspace in dict.fromkeys([*workspaces] or [record.job.workspace for record in records]):
         ours = [record for record in records if _same_workspace(record.job.workspace, workspace)]
         # A task holds one secret, and needs each run's own to see that its checkpoints are in the store.
-        secrets = dict.fromkeys(record.job.checkpoints.secret for record in ours if record.phase.final) or {None: None}
-        groups = {secret: [record for record in ours if record.job.checkpoints.secret == secret] for secret in secrets}
+        secrets = dict.fromkeys(record.job.store_secret for record in ours if record.phase.final) or {None: None}
+        groups = {secret: [record for record in ours if record.job.store_secret == secret] for secret in secrets}
         batches = [
             (secret, group[start : start + BATCH])
             for secret, group in groups.items()

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, Source, from_form, parse_source, uris
+from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source, uris
 from mpiflow.model.record import SCORING_LABEL
 from mpiflow.model.status import Data, Phase, StagedInput
 from mpiflow.run import OnLog, Run
@@ -102,7 +102,7 @@ def plan(
     on_log: OnLog | None = None,
 ) -> Plan:
     """Stages the inputs, and decides to train unless they and the job are those of the last trained run."""
-    pointer, secret, metric = _pointer(pointer), secret or job.checkpoints.secret, metric.strip()
+    pointer, secret, metric = _pointer(pointer), secret or job.store_secret, metric.strip()
     if mode not in ("min", "max"):
         raise BadInput(f"mode: {mode!r} is not a choice. Use max if a higher score is better, else min.")
     margin = _margin(margin)
@@ -113,9 +113,9 @@ def plan(
 
     state = client.call("pointer.show", {"pointer": pointer}, secret=secret, job=job)
     # Each source is staged once, so that training and scoring pin the same content even if it changes meanwhile.
-    sources = dict.fromkeys([*job.inputs.values(), *scoring.inputs.values()])
+    sources = dict.fromkeys([*job.sources.values(), *scoring.sources.values()])
     staged = {source: client.stage(source, job=job, on_log=on_log) for source in sources}
-    inputs = {name: staged[source] for name, source in job.inputs.items()}
+    inputs = {name: staged[source] for name, source in job.sources.items()}
     job, scoring = _pinned(job, staged), _pinned(scoring, staged)
     if not scoring.dataset and job.dataset:
         scoring = scoring.merged({"dataset": _holdout_within(client, job, inputs["dataset"])})
@@ -128,7 +128,7 @@ def plan(
 
     current, rival = state["current"], job.model if compare_with_base else None
     if current:
-        rival = Source(uri=current["uri"], digest=current["digest"], secret=job.checkpoints.secret)
+        rival = Source(uri=current["uri"], digest=current["digest"], secret=job.store_secret)
         if is_new_base(fingerprint, current.get("base"), state["fingerprint"]):
             notes += [f"It starts from the base model, since version {current['number']} grew from another."] * train
         elif warm_start:
@@ -261,12 +261,13 @@ def _check(job: MPIJob, scoring: MPIJob, metric: str, pointer: str) -> None:
     if not metric:
         raise BadInput("metric: This is empty. Give the name under which the scoring command reports its score.")
     # Results that land within an input would change it with every run, so that none is ever skipped.
-    for name, source in job.inputs.items():
+    for name, source in job.sources.items():
+        field = input_names.field(name)
         for what, place in (("The pointer", pointer), ("checkpoints.to", job.checkpoints.to)):
             if f"{place}/".startswith(f"{source.uri.rstrip('/')}/") and not (source.include or source.exclude):
                 raise InvalidJob(
-                    f"{what} lies within the job's {name}, which each run would therefore change. "
-                    f"Move it out, or leave it out with {name}.exclude."
+                    f"{what} lies within the job's {field}, which each run would therefore change. "
+                    f"Move it out, or leave it out with {field}.exclude."
                 )
 
 
@@ -333,17 +334,21 @@ def _scoring_job(
 
 
 def _pinned(job: MPIJob, staged: Mapping[Source, StagedInput]) -> MPIJob:
-    return job.merged({f"{name}.digest": staged[source].digest for name, source in job.inputs.items()})
+    return job.merged(
+        {f"{input_names.field(name)}.digest": staged[source].digest for name, source in job.sources.items()}
+    )
 
 
 def _fingerprint(job: MPIJob, scoring: MPIJob, metric: str, mode: str) -> dict[str, str]:
     """Digests of all that decides whether to train again. Inputs count by their content alone."""
+    left_out = (*input_names.OWN_FIELDS, "inputs", "secret")
     settings, scorer = (
-        {key: value for key, value in one.to_dict().items() if key not in one.inputs} for one in (job, scoring)
+        {key: value for key, value in one.to_dict().items() if key not in left_out} for one in (job, scoring)
     )
+    scorer |= {f"inputs.{key}": _content(source) for key, source in scoring.inputs.items()}
     own_code = _content(scoring.code) if _content(scoring.code) != _content(job.code) else None
     return {
-        **{name: _content(source) for name, source in job.inputs.items()},
+        **{input_names.field(name): _content(source) for name, source in job.sources.items()},
         "holdout": _content(scoring.dataset),
         "job": _digest(settings | {"slots_per_worker": job.slots_per_worker}),
         "scoring": _digest([scorer, own_code, metric, mode]),
@@ -354,13 +359,15 @@ def _decision(now: dict[str, str], last: dict[str, str], last_run: str | None, *
     if last_run is None:
         return True, "Nothing has been trained for this pointer yet."
     unknown = [name for name in ("image", "scoring_image") if now.get(name) == ""]
-    changed = [name for name in _FINGERPRINT_LABELS if now.get(name) != last.get(name) or name in unknown]
-    if "job" in changed and "scoring" in changed:
+    inputs = {name: input_names.described(name) for name in sorted(now | last) if name.startswith("inputs.")}
+    labels = _FINGERPRINT_LABELS | inputs
+    changed = [name for name in labels if now.get(name) != last.get(name) or name in unknown]
+    if {"job", *inputs} & {*changed} and "scoring" in changed:
         changed.remove("scoring")  # It is made from the job.
     if now["holdout"] == now.get("dataset") and "dataset" in changed and "holdout" in changed:
         changed.remove("holdout")
     if changed:
-        return True, f"Changed since {last_run}: {', '.join(_FINGERPRINT_LABELS[name] for name in changed)}."
+        return True, f"Changed since {last_run}: {', '.join(labels[name] for name in changed)}."
     unchanged = f"Neither the inputs nor the job have changed since {last_run}"
     return (True, f"{unchanged}, but training was forced.") if force else (False, f"{unchanged}.")
 
@@ -373,9 +380,7 @@ def _trained_model(client: Client, plan: Plan, run_id: str) -> Source:
         raise BadInput(f"{run_id} left no model. The training command must write its model to $MPIFLOW_OUTPUT.")
     if not record.job.checkpoints.to:
         raise BadInput(f"{run_id} has no checkpoints.to, so its model would not outlast it. Train the plan's job.")
-    return Source(
-        uri=record.collection.model, digest=record.collection.model_digest, secret=plan.job.checkpoints.secret
-    )
+    return Source(uri=record.collection.model, digest=record.collection.model_digest, secret=plan.job.store_secret)
 
 
 def _wait_for_metrics(run: Run, owner: str | None, on_log: OnLog | None) -> Mapping[str, float | None]:

@@ -1,7 +1,7 @@
 """The overrides that turn a user's job into a short one, which checks something on the same image and nodes."""
 
 SHORT_JOB = {
-    **dict.fromkeys(("code", "dataset", "model", "checkpoints", "resume_from", "webhook", "stall_timeout")),
+    **dict.fromkeys(("code", "dataset", "model", "inputs", "checkpoints", "resume_from", "webhook", "stall_timeout")),
     "max_restarts": 0,
     "timeout": "5m",
     "grace_period": "5s",

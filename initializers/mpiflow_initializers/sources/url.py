@@ -39,7 +39,9 @@ class UrlSource(Source):
     @classmethod
     def at_origin(cls, url: str, credentials: Credentials) -> "UrlSource":
         """A token in the environment would go to every URL, so it counts only in the source's own secret."""
-        return cls(url, credentials.secret.get("MPIFLOW_HTTP_TOKEN", "").strip(), credentials)
+        token, host = (credentials.secret.get(f"MPIFLOW_HTTP_{key}", "").strip() for key in ("TOKEN", "HOST"))
+        is_meant = not host or urlsplit(url).hostname == urlsplit(host if "://" in host else f"//{host}").hostname
+        return cls(url, token if is_meant else None, credentials)
 
     def listing(self) -> Listing:
         """Requests the first byte, since a presigned URL refuses HEAD."""

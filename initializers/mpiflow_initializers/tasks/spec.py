@@ -39,6 +39,8 @@ class Task:
     incarnation: str = ""
     """Keeps this run's attempts apart from those of a deleted run with the same name."""
     secret: str | None = None
+    shared_secret: bool = False
+    """The secret is the job's or the site's, and was not given for this `uri`."""
 
     uri: str = ""
     include: tuple[str, ...] = ()

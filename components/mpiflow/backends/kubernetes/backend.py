@@ -149,6 +149,9 @@ class KubernetesBackend:
         return job.workspace is not None
 
     def standalone_task(self, name: str, task: Task, workspace: str | None, job: MPIJob | None) -> TaskState:
+        stages_in_a_pod = task.kind == "stage" and not self._runs_locally(task, workspace, job)
+        if not task.secret and (stages_in_a_pod or (job and task.operation.startswith("pointer."))):
+            task = replace(task, secret=self._renderer.site().secret)
         if self._runs_locally(task, workspace, job):
             self._local_tasks.add(name)
             return self._processes.task(name, replace(task, workspace=(workspace or "").removeprefix("file://")))

@@ -9,7 +9,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
 from mpiflow.errors import BadInput, InvalidJob
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.job import field_types as v
 from mpiflow.job.problems import problem_in
 from mpiflow.job.sections import Rdma, Scheduling
@@ -55,6 +55,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     helper_memory: v.Memory = "1Gi"
     workspace: v.WorkspaceUri | None = None
     queue: v.ObjectName | None = None
+    secret: v.ObjectName | None = None
     rdma: Annotated[Rdma | None, _YAML] = None
     pull_secrets: Annotated[v.ObjectNames, BeforeValidator(_names)] = ()
     mirrors: Annotated[str, AfterValidator(_checked_mirrors)] | None = None
@@ -88,13 +89,15 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         """The job with the defaults that apply, and the problems that keep it from running here."""
         if job.manifest:
             return job, self._webhook_problems(job)
-        no_image = "image: A job on a cluster needs an image. Name one that has sh, an MPI and OpenSSH."
+        no_image = "image: A job on a cluster needs an image. Name one that has your framework, such as PyTorch's."
         problems = [*([] if job.image else [no_image]), *_local_paths(job), *self._webhook_problems(job)]
         for field, fill in (("workspace", self._workspace), ("scheduling", self._scheduling), ("rdma", self._rdma)):
             try:
                 job = job.model_copy(update={field: fill(job)})
             except InvalidJob as error:
                 problems.append(f"{field}: {error}")
+        if not job.secret and (job.sources or job.checkpoints.to or job.resume_from):
+            job = job.model_copy(update={"secret": self.secret})
         return job, problems
 
     def require_helper_image(self) -> str:
@@ -119,7 +122,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
 
     def _workspace(self, job: MPIJob) -> str | None:
         needs = [
-            *job.inputs,
+            *job.sources,
             *(["checkpoints"] if job.checkpoints.to else []),
             *(["resume_from"] * bool(job.resume_from)),
         ]
@@ -166,7 +169,8 @@ def uses_kueue(scheduling: Scheduling) -> bool:
 
 
 def _local_paths(job: MPIJob) -> list[str]:
-    places = {name: source.uri for name, source in job.inputs.items()} | {"checkpoints.to": job.checkpoints.to}
+    places = {input_names.field(name): source.uri for name, source in job.sources.items()}
+    places |= {"checkpoints.to": job.checkpoints.to or ""}
     if job.resume_from and "/" in job.resume_from:
         places["resume_from"] = job.resume_from
     return [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpiflow.agent.checks import expects_mpirun
 from mpiflow.errors import InvalidJob
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.launch.command import SECRET_PREFIX, plain_env, refers_to_secrets
 from mpiflow.model.record import Record
 from mpiflow_initializers import workspace
@@ -78,9 +78,7 @@ def rank_environment(
         **({SECRET_PREFIX + name: value for name, value in values.items()} if refers_to_secrets(job) else {}),
         "PATH": search_path(record.context["python"], inherited),
         "MASTER_ADDR": "127.0.0.1",
-        "MPIFLOW_CODE": record.context["cwd"],
-        "MPIFLOW_DATASET": inputs.get("dataset", ""),
-        "MPIFLOW_MODEL": inputs.get("model", ""),
+        **input_names.variables(inputs | {"code": record.context["cwd"]}),
         "MPIFLOW_CHECKPOINTS": str(root / workspace.checkpoints(record.id)),
         "MPIFLOW_OUTPUT": str(root / workspace.output(record.id)),
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpiflow.backends.local.environment import check_runnable, find_mpirun, search_path
 from mpiflow.errors import InvalidJob
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.model.check import Check
 
 
@@ -29,7 +29,8 @@ def run_checks(job: MPIJob, secrets: Path) -> Iterator[Check]:
 
 
 def paths(job: MPIJob) -> Iterator[Check]:
-    for name, source in job.inputs.items():
+    for key, source in job.sources.items():
+        name = input_names.field(key)
         if "://" in source.uri:
             yield Check.not_checked(name, f"{source.uri} is read only when it is staged.")
         elif Path(source.uri).exists():
@@ -39,7 +40,7 @@ def paths(job: MPIJob) -> Iterator[Check]:
 
 
 def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
-    names = [*job.secrets, *(source.secret for source in job.inputs.values()), job.checkpoints.secret]
+    names = [*job.secrets, *(source.secret for source in job.sources.values()), job.checkpoints.secret, job.secret]
     for name in filter(None, dict.fromkeys(names)):
         if (secrets / name).is_dir():
             yield Check.ok("secret", f"The secret {name} is in {secrets / name}.")

@@ -6,7 +6,7 @@ from mpiflow.backends.kubernetes.api.objects import NETWORK_POLICY, name_of
 from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.render import common, network_policies
 from mpiflow.backends.kubernetes.site import SITE_CONFIG
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.model.check import Check
 from mpiflow_initializers.locations import redacted
 
@@ -36,7 +36,9 @@ def egress(context: CheckContext) -> Iterator[Check]:
 
 def remote_stores(job: MPIJob) -> list[tuple[str, str, str | None]]:
     """The field, URI and Secret of each remote store that the job names."""
-    named: list[tuple[str, str | None, str | None]] = [(name, s.uri, s.secret) for name, s in job.inputs.items()]
-    named.append(("checkpoints.to", job.checkpoints.to, job.checkpoints.secret))
+    named: list[tuple[str, str | None, str | None]] = [
+        (input_names.field(name), source.uri, source.secret or job.secret) for name, source in job.sources.items()
+    ]
+    named.append(("checkpoints.to", job.checkpoints.to, job.store_secret))
     remote = ("s3://", "hf://", "http://", "https://")
     return [(field, uri, secret) for field, uri, secret in named if uri and uri.startswith(remote)]

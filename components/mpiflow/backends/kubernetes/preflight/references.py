@@ -25,7 +25,7 @@ from mpiflow.backends.kubernetes.preflight.context import CheckContext, forbidde
 from mpiflow.backends.kubernetes.render.common import NETWORKS_ANNOTATION
 from mpiflow.backends.kubernetes.renderer import find_base_runtime
 from mpiflow.backends.kubernetes.site import uses_kueue
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.job.user_manifest import PRIORITY_LABEL
 from mpiflow.model.check import Check
 
@@ -72,7 +72,7 @@ def priority(context: CheckContext) -> Iterator[Check]:
 def claims(context: CheckContext) -> Iterator[Check]:
     job = context.job
     uris = {"workspace": job.workspace, "checkpoints.to": job.checkpoints.to}
-    uris |= {field: source.uri for field, source in job.inputs.items()}
+    uris |= {input_names.field(name): source.uri for name, source in job.sources.items()}
     named = [(field, uri.split("/")[2]) for field, uri in uris.items() if uri and uri.startswith("pvc://")]
     named += [(f"volumes[{index}]", volume.pvc) for index, volume in enumerate(job.volumes) if volume.pvc]
     named += _in_kubernetes_data(job, "persistentVolumeClaim", "claimName")
@@ -88,7 +88,9 @@ def claims(context: CheckContext) -> Iterator[Check]:
 def secrets(context: CheckContext) -> Iterator[Check]:
     job = context.job
     named = [("secrets", name) for name in job.secrets]
-    holders = {**job.inputs, "checkpoints": job.checkpoints, "webhook": job.webhook}
+    named += [("secret", job.secret)] if job.secret else []
+    sources = {input_names.field(name): source for name, source in job.sources.items()}
+    holders = {**sources, "checkpoints": job.checkpoints, "webhook": job.webhook}
     named += [(f"{field}.secret", part.secret) for field, part in holders.items() if part and part.secret]
     named += [("volumes", volume.secret) for volume in job.volumes if volume.secret]
     for holder, key in (("secret", "secretName"), ("secretKeyRef", "name"), ("secretRef", "name")):

@@ -42,7 +42,7 @@ def recovery_sidecar(record: Record, site: Site, pod: Object, image: str) -> Obj
     if job.workspace:
         task = Task("resume", record.id, record.attempt.number, record.incarnation, world_size=job.world_size)
         if (store := job.checkpoints).to and not store.to.startswith("pvc://"):
-            task = replace(task, to=store.to, secret=store.secret)
+            task = replace(task, to=store.to, secret=job.store_secret)
         container = task_container(common.RECOVERY, task, job.workspace, site, pod, sub_paths=True, command=serve)
     else:
         container = common.lock_down({"name": common.RECOVERY, "image": image, **serve(None)})

@@ -23,7 +23,7 @@ from mpiflow.backends.kubernetes.render.runtimes import (
 from mpiflow.backends.kubernetes.render.task_job import claim_volume_name
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.errors import InvalidJob
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, input_names
 from mpiflow.job.patches import apply_patch
 from mpiflow.job.sections import Rdma, Resources, Volume
 from mpiflow.launch.command import agent_settings, mpirun_script, plain_env, rank_files, refers_to_secrets
@@ -125,7 +125,7 @@ class Pods:
 
     def _mount_inputs(self, pod: Object, main: Object) -> None:
         volume, root = self._workspace_volume()
-        for name, source in self.job.inputs.items():
+        for name, source in self.job.sources.items():
             staged = self.record.inputs.get(name)  # A dry run stages nothing.
             digest = staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
             sub_path = str(root / layout.staged_input(digest))
@@ -133,10 +133,7 @@ class Pods:
 
     def _rank_variables(self) -> dict[str, str]:
         run, name = self.record.id, self.record.attempt_name
-        inputs = {
-            f"MPIFLOW_{kind.upper()}": _in_pod(layout.INPUTS / kind) if kind in self.job.inputs else ""
-            for kind in ("code", "dataset", "model")
-        }
+        inputs = input_names.variables({each: _in_pod(layout.INPUTS / each) for each in self.job.sources})
         return inputs | {
             "MPIFLOW_CHECKPOINTS": _in_pod(layout.checkpoints(run)),
             "MPIFLOW_OUTPUT": _in_pod(layout.output(run)),
