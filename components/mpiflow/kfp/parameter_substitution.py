@@ -40,10 +40,13 @@ def substitute(inputs: Mapping[str, Any]) -> dict[str, Any]:
 def sent_artifacts() -> dict[str, Any]:
     """The running step's extra artifacts, by their markers."""
     return {
-        marker(name, in_json=False): executor.create_artifact_instance(sent["artifacts"][0])
-        for name, sent in _sent("artifacts").items()
-        if _MARKER.fullmatch(marker(name, in_json=False))
+        marker(name, in_json=False): executor.create_artifact_instance(_sent("artifacts")[name]["artifacts"][0])
+        for name in extra_artifact_names()
     }
+
+
+def extra_artifact_names() -> list[str]:
+    return [name for name in _sent("artifacts") if _MARKER.fullmatch(marker(name, in_json=False))]
 
 
 def _sent(kind: str) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
+from kfp.dsl import Artifact, Input
+
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, MpiflowError
-from mpiflow.kfp.parameter_substitution import substitute
+from mpiflow.kfp.parameter_substitution import extra_artifact_names, substitute
 
 
 class SharedInput(NamedTuple):
@@ -72,6 +74,8 @@ def _declare_inputs(function: Any, fields: Mapping[str, SharedInput]) -> None:
         for name, field in fields.items()
     ]
     function.__signature__ = signature.replace(parameters=own + added)
+    # KFP's executor looks up the type of each artifact that it is sent.
+    function.__annotations__ = function.__annotations__ | dict.fromkeys(extra_artifact_names(), Input[Artifact])
     described = "".join(f"\n    {name}: {field.description}" for name, field in fields.items())
     function.__doc__ = inspect.cleandoc(function.__doc__).replace("Args:", f"Args:{described}", 1)
 
