@@ -1,6 +1,5 @@
 """`mpiflow convert`, on manifests like those that vendors publish."""
 
-import copy
 import itertools
 import json
 import subprocess
@@ -13,6 +12,7 @@ import yaml
 from mpiflow import MPIJob
 from mpiflow.convert import convert
 from mpiflow.errors import BadInput
+from support.documents import places, with_value
 from support.local_runs import mpiflow, printed
 
 BUSY = """
@@ -160,20 +160,6 @@ def test_a_busy_manifest_becomes_fields_and_patches():
 )
 def test_what_is_changed_or_left_out_is_named(named):
     assert named in "\n".join(convert(BUSY).notes)
-
-
-def places(value):
-    for key, child in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield (key,)
-        yield from ((key, *below) for below in places(child))
-
-
-def with_value(document, place, value):
-    holder = changed = copy.deepcopy(document)
-    for step in place[:-1]:
-        holder = holder[step]
-    holder[place[-1]] = value(holder[place[-1]])
-    return json.dumps(changed)
 
 
 def test_a_key_added_anywhere_is_carried_or_named():

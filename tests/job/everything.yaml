@@ -63,3 +63,10 @@ stall_timeout: 30m
 hang_timeout: off
 grace_period: 5m
 webhook: {secret: team-chat}
+sagemaker:
+  hyperparameters: {epochs: 3, optimizer.name: '"adam"'}
+  script_mode: false
+  channels: {eval-set: {name: eval.set, content_type: text/csv, sharded: true}}
+  checkpoint_path: /state
+  instance_type: ml.p5.48xlarge
+  instance_group: trainers

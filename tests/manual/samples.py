@@ -17,6 +17,7 @@ NOT_RUN = {
     "sh load.sh": "tests/images loads a bundle.",
     "tests/cluster/cluster": "It would start a cluster within the tests.",
     "helm template": "It needs helm and a chart. tests/convert reads a manifest from stdin.",
+    "aws sagemaker": "It needs an AWS account. tests/convert reads a reply from stdin.",
     "aws s3 sync": "It needs the AWS CLI. tests/cluster/test_manual.py uploads a stand-in.",
     "overlays/namespaced": "It would limit the controller that all tests share. tests/cluster applies it on its own.",
     "delete clusterrolebinding": "It would take that controller's rights away.",

@@ -10,10 +10,10 @@ from mpiflow.cli.common import Format, Output, note, show
 
 
 def convert(
-    file: Annotated[Path, typer.Argument(help="An MPIJob manifest, or - to read it from stdin.", allow_dash=True)],
+    file: Annotated[Path, typer.Argument(help="A manifest or a request, or - for stdin.", allow_dash=True)],
     output: Output = Format.TEXT,
 ) -> None:
-    """Print a job file for an MPIJob manifest. Anything that is not converted is listed on stderr."""
+    """Print a job file for an MPIJob or a SageMaker training job. What is not converted is listed on stderr."""
     from mpiflow import convert as core
     from mpiflow.job.yaml_nodes import MAX_BYTES, decode, read_file
 

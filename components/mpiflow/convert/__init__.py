@@ -1,12 +1,14 @@
-"""Converts an MPI Operator's MPIJob to a job, with a note on everything that is not carried over. It does no I/O."""
+"""Converts an MPIJob or a SageMaker training job to a job, with a note on all that is not carried. It does no I/O."""
 
 from typing import Any, NamedTuple
 
 from mpiflow.convert.mpijob import convert_mpijob
 from mpiflow.convert.reader import Reader
+from mpiflow.convert.sagemaker import convert_training_job, is_training_job
 from mpiflow.errors import BadInput, InvalidJob
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, yaml_document, yaml_nodes
 from mpiflow.job.patches import dig
+from mpiflow.job.problems import invalid_job
 from mpiflow.job.user_manifest import documents, is_user_manifest
 
 __all__ = ["Conversion", "convert"]
@@ -20,15 +22,29 @@ class Conversion(NamedTuple):
 
 
 def convert(text: str, origin: str = "manifest") -> Conversion:
-    """Converts the one MPIJob among the text's objects. Raises `BadInput` if no valid job can be made of it."""
-    objects = [item for document in documents(text, origin) for item in _objects(document)]
+    """Converts the one MPIJob or training job in the text. Raises `BadInput` if no valid job can be made of it."""
+    requests = _training_jobs(text, origin)
+    objects = [] if requests else [item for document in documents(text, origin) for item in _objects(document)]
     try:
-        chosen = _select_mpijob(objects)
-        job, notes = convert_mpijob(Reader(chosen))
+        if len(requests) > 1:
+            raise BadInput(f"This holds {len(requests)} training jobs. Convert one at a time.")
+        chosen = requests[0] if requests else _select_mpijob(objects)
+        job, notes = (convert_training_job if requests else convert_mpijob)(Reader(chosen))
     except BadInput as error:
         raise InvalidJob(f"{origin}: {error}") from None
     others = [f"{_title(item)} is not part of a job. Apply it with kubectl." for item in objects if item is not chosen]
     return Conversion(job, list(dict.fromkeys([*notes, *others])))
+
+
+def _training_jobs(text: str, origin: str) -> list[Any]:
+    """Every value stays text, as in SageMaker's API. The AWS CLI's `--output yaml-stream` gives a list."""
+    if "TrainingJobName" not in text and "AlgorithmSpecification" not in text:
+        return []
+    read = [yaml_document.read(root, ("request",)) for root in yaml_nodes.compose(text, origin)]
+    items = [item for each in read for item in (each.data if isinstance(each.data, list) else [each.data])]
+    if (found := list(filter(is_training_job, items))) and (problems := [p for each in read for p in each.problems]):
+        raise invalid_job(problems)
+    return found
 
 
 def _objects(document: Any) -> list[Any]:
@@ -39,7 +55,10 @@ def _objects(document: Any) -> list[Any]:
 
 def _select_mpijob(objects: list[Any]) -> Any:
     if not objects or not all(map(is_user_manifest, objects)):
-        raise BadInput("This is not a Kubernetes manifest: each object needs apiVersion and kind. Give an MPIJob.")
+        raise BadInput(
+            "This is not a Kubernetes manifest, with apiVersion and kind, nor a SageMaker request, with "
+            "TrainingJobName. Give an MPIJob, or what `aws sagemaker describe-training-job` prints."
+        )
     jobs = [item for item in objects if item["kind"] == "MPIJob"]
     if len(jobs) > 1:
         raise BadInput(f"This holds {len(jobs)} MPIJobs ({', '.join(map(_name, jobs))}). Convert one at a time.")

@@ -56,7 +56,7 @@ def convert_mpijob(manifest: Reader) -> tuple[MPIJob, list[str]]:
     _image_and_command(launcher, worker, result)
     launcher.convert()
     worker.convert()
-    for path in manifest.unread():
+    for path, _ in manifest.unread():
         result.drop(path, "A job has nothing like it, or it is misplaced in the manifest.")
     return result.job, result.notes
 

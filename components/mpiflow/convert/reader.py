@@ -1,4 +1,4 @@
-"""Reads a user manifest key by key, so that the keys that were never read can be reported."""
+"""Reads a manifest or a request key by key, so that the keys that were never read can be reported."""
 
 import copy
 from collections.abc import Iterator
@@ -57,9 +57,12 @@ class Reader:
         rest, self._data = self._data, {}
         return rest
 
-    def unread(self) -> Iterator[str]:
-        """The paths of the remaining keys, including those of nested readers."""
-        yield from (self.at(key) for key, value in self._data.items() if value not in ({}, []))
+    def texts(self) -> dict[str, str]:
+        return {key: _text(value, self.at(key)) for key, value in self.rest().items()}
+
+    def unread(self) -> Iterator[tuple[str, Any]]:
+        """The paths and values of the remaining keys, including those of nested readers."""
+        yield from ((self.at(key), value) for key, value in self._data.items() if value not in ({}, []))
         for child in self._children:
             yield from child.unread()
 

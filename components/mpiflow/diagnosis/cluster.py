@@ -82,7 +82,7 @@ _FATAL = (
 """The job cannot start or continue until someone changes it or the cluster."""
 
 _DELAYS = (
-    Rule("Error", "container (?P<name>agent|prepare|resume) exited", failure_kinds.SETUP_FAILED),
+    Rule("Error", "container (?P<name>agent|prepare|resume|sagemaker) exited", failure_kinds.SETUP_FAILED),
     Rule("TrainJobResourcesCreationFailed", _ANY, failure_kinds.REFUSED),
     Rule("ErrImagePull", _ANY, failure_kinds.IMAGE_PULL),
     Rule("FailedAttachVolume", _ANY, failure_kinds.VOLUME_UNAVAILABLE),

@@ -150,7 +150,7 @@ def _is_location(path: FieldPath) -> bool:
 
 def _expand_shorthand(value: Any, path: FieldPath, kind: type | None) -> Any:
     """The long form of a section, so that `dataset: URI` and `dataset.secret` can be merged."""
-    if path == ("rdma",):
+    if path in (("rdma",), ("sagemaker",)):
         value = field_types.switch(value)
     if path in (("env",), ("rdma", "env")):
         try:

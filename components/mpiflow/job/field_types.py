@@ -140,6 +140,10 @@ InputName = Annotated[
         "[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "An input's name has at most 64 letters, digits, '-' and '_', as in eval-set."
     ),
 ]
+ChannelName = Annotated[
+    str,
+    _matching(r"(?!\.+$)[A-Za-z0-9._-]{1,64}", "A channel's name has at most 64 letters, digits, '.', '-' and '_'."),
+]
 ObjectNames = Annotated[tuple[ObjectName, ...], OneOrMore, AfterValidator(lambda names: tuple(dict.fromkeys(names)))]
 ResourceName = Annotated[
     str, _matching(f"{_DNS}/{_LABEL}", "Give the resource as the cluster names it, like nvidia.com/gpu or rdma/ib.")

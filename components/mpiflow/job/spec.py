@@ -20,6 +20,7 @@ from mpiflow.job import input_names, user_manifest, variables
 from mpiflow.job.builder import Builder
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath
+from mpiflow.job.sagemaker import SageMaker
 from mpiflow.job.sections import (
     Checkpoints,
     Launcher,
@@ -125,6 +126,8 @@ class MPIJob(Section, frozen=True):
     """The time that ranks get to save after SIGTERM."""
     webhook: Webhook | None = None
     """Where each run's result is posted."""
+    sagemaker: Annotated[SageMaker | None, BeforeValidator(v.switch)] = None
+    """For code that was written for SageMaker: its SM_* variables, /opt/ml paths and hyperparameters."""
     manifest: Annotated[dict[str, JsonValue], AfterValidator(user_manifest.clean)] | None = None
     """A TrainJob or MPIJob of your own, which runs as it is."""
 
@@ -181,6 +184,9 @@ class MPIJob(Section, frozen=True):
                 yield (field,), f"This is over the limit of {most:,}. Check the number."
         yield from ((("command",), mistake) for mistake in commands.mistakes(self.command))
         yield from variables.mistakes(self.command, self.env, self.inputs)
+        if self.sagemaker:
+            mounts = [volume.mount for volume in self.volumes]
+            yield from self.sagemaker.mistakes_in(self.command, self.sources, mounts, self.workers)
         yield from variables.unexpanded(
             [
                 *(((*input_names.field(name).split("."), "uri"), source.uri) for name, source in self.sources.items()),

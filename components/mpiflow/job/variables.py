@@ -42,12 +42,7 @@ Text = list[str | Reference]
 
 def in_command(command: Sequence[str], env: Mapping[str, str]) -> list[Text]:
     """In code, such as a script after `-c`, `$NAME` is left for the shell or the program to expand."""
-    script = script_index(command)
-    texts = []
-    for index, word in enumerate(command):
-        code = index > 0 and command[index - 1] in ("-c", "-e")
-        texts.append(_parts(word, env, "script" if index == script else "code" if code else "word"))
-    return texts
+    return [_parts(word, env, place) for word, place in zip(command, _places(command), strict=True)]
 
 
 def in_env(env: Mapping[str, str]) -> dict[str, Text]:
@@ -57,6 +52,25 @@ def in_env(env: Mapping[str, str]) -> dict[str, Text]:
         return {name: texts[name] for name in _sorter(texts).static_order()}
     except CycleError:
         return texts
+
+
+def escaped_command(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """The command that gives a program exactly these words."""
+    return [_escaped(word, env, place) for word, place in zip(command, _places(command), strict=True)]
+
+
+def escaped_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: _escaped(value, env, "value", name) for name, value in env.items()}
+
+
+def _escaped(text: str, env: Mapping[str, str], where: str, own: str = "") -> str:
+    return _REFERENCE.sub(lambda match: "$" * bool(_reference(match, env, where, own)) + match[0], text)
+
+
+def _places(command: Sequence[str]) -> Iterator[str]:
+    script = script_index(command)
+    for index in range(len(command)):
+        yield "script" if index == script else "code" if index and command[index - 1] in ("-c", "-e") else "word"
 
 
 def mistakes(command: Sequence[str], env: Mapping[str, str], inputs: Iterable[str]) -> Iterator[tuple[FieldPath, str]]:

@@ -55,7 +55,7 @@ def is_kubernetes_data(path: FieldPath) -> bool:
 
 def is_verbatim(path: FieldPath) -> bool:
     """True for a word of the command or a variable's value, where even `null` and `[1]` are text."""
-    return path[:-1] in (("command",), ("env",), ("rdma", "env"))
+    return path[:-1] in (("command",), ("env",), ("rdma", "env"), ("sagemaker", "hyperparameters"))
 
 
 def _find_misreadings(node: Node, path: FieldPath) -> Iterator[Mistake]:

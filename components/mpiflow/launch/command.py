@@ -21,6 +21,7 @@ from mpiflow.job import MPIJob, variables
 from mpiflow.job.command import script_index
 from mpiflow.job.variables import Reference
 from mpiflow.launch.fail_fast import add_checks
+from mpiflow.launch.sagemaker import plan as sagemaker
 from mpiflow.model.record import Record
 from mpiflow_initializers import workspace as layout
 
@@ -35,6 +36,7 @@ def rank_files(job: MPIJob) -> dict[str, str]:
         "sitecustomize.py": (here / "rank_python.py").read_text(),
         "command.sh": _command_script(job),
         **({"shell.sh": (here / "shell.sh").read_text()} if script_index(job.command) else {}),
+        **sagemaker.files(job),
     }
 
 
@@ -96,7 +98,7 @@ def _command_script(job: MPIJob) -> str:
         # Bash replaces sh if the image has it. It is required if sh would misread the script, as dash does `&>`.
         lacks_bash_syntax = """ || ! "$1" -c '[[ 1 ]]' 2>/dev/null""" if needs_bash else ""
         lines.append(f'if command -v bash >/dev/null{lacks_bash_syntax}; then shift; set -- bash --norc "$@"; fi')
-    return "\n".join(lines) + "\n"
+    return "\n".join(sagemaker.around(lines, job)) + "\n"
 
 
 def _word(parts: Iterable[str | Reference], job: MPIJob) -> str:

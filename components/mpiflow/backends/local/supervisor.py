@@ -108,6 +108,10 @@ class Supervisor:
             os.makedirs(folder, exist_ok=True)
         if self._plan.staged_code:
             self._env["MPIFLOW_CODE"] = str(_working_copy(Path(self._plan.staged_code), self._folder / "code"))
+        if (self._ranks / "sagemaker.json").exists():
+            from mpiflow.launch.sagemaker.folder import lay_out_locally  # Slow to import.
+
+            lay_out_locally(self._ranks, self._folder / "sagemaker", {**os.environ, **self._env})
 
     async def _start_recovery(self) -> Streams:
         near, far = socket.socketpair()

@@ -29,6 +29,7 @@ LAUNCHER = "launcher"
 MAIN = MAIN_CONTAINER
 PREPARE = "prepare"
 AGENT = "agent"
+SAGEMAKER = "sagemaker"
 RECOVERY = "recovery"
 AGENT_FILES = {"name": "mpiflow", "emptyDir": {"medium": "Memory"}}
 """In memory, since the saved environment holds the job's secrets."""

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from mpiflow.agent import settings
 from mpiflow.agent.pod.layout import BUNDLE, READY
 from mpiflow.backends.kubernetes.api.objects import Object, dig
-from mpiflow.backends.kubernetes.render import agent, common
+from mpiflow.backends.kubernetes.render import agent, common, sagemaker
 from mpiflow.backends.kubernetes.render.common import put, section
 from mpiflow.backends.kubernetes.render.runtimes import (
     NO_TCP_FALLBACK,
@@ -68,6 +68,8 @@ class Pods:
         self._fill(template, "worker", rank_files(job))
         main["startupProbe"] = startup_probe(str(READY))
         self._mount_inputs(pod, main)
+        if job.sagemaker:
+            sagemaker.add_folder(pod, main, self.record, job.sagemaker)
         for index, volume in enumerate(job.volumes):
             _add_volume(pod, main, f"mpiflow-volume-{index}", volume)
 
