@@ -10,7 +10,7 @@ PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 unexport PYTHONDONTWRITEBYTECODE
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks test-torch lint setup minio
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks test-launchers test-torch lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -33,6 +33,10 @@ soak: .venvs/kfp/ready
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready
 	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/initializers/checkpoints/frameworks.py tests/initializers/checkpoints/framework_runs.py tests/manual/transformers_guide.py
+
+# Not in CI: it uses the same libraries, for their launchers.
+test-launchers: .venvs/kfp/ready
+	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/job/launchers/real_launchers.py
 
 # Not in CI: it installs PyTorch, and makes an image of it.
 test-torch: .venvs/kfp/ready

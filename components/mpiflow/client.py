@@ -18,6 +18,7 @@ from mpiflow.model.check import Check
 from mpiflow.model.record import Record, run_name
 from mpiflow.model.requests import Claim, Prepared, Request
 from mpiflow.model.status import RunStatus, StagedInput
+from mpiflow.report.plan import Plan, plan
 from mpiflow.run import OnLog, Run, status_of
 from mpiflow_initializers.tasks.spec import Task
 
@@ -85,8 +86,13 @@ class Client:
 
     def dry_run(self, job: MPIJob, key: str | None = None) -> builtins.list[dict[str, Any]]:
         """What `submit` would send for a new run."""
+        return self.plan(job, key).documents
+
+    def plan(self, job: MPIJob, key: str | None = None) -> Plan:
+        """What `submit` would do for a new run: a summary for people, and what it would send."""
         _check_types(job, key)
-        return self.backend.render(submission.new_record(self.backend.prepare(job), key))
+        record = submission.new_record(self.backend.prepare(job), key)
+        return plan(record, self.backend.render(record))
 
     def doctor(self, job: MPIJob) -> builtins.list[Check]:
         """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""

@@ -232,7 +232,7 @@ def test_compound_commands_are_named_and_their_settings_are_not_carried():
     ("line", "fields", "named"),
     [
         ("mpiexec.hydra -f hosts -ppn 1 -genv A 1 -genv B=2 fit", {"env": {"A": "1", "B": "2"}, "world_size": 2}, "-f"),
-        ("horovodrun -np 4 -H a:2,b:2 --autotune fit", {"mpirun_flags": ()}, "--autotune"),
+        ("horovodrun -np 4 -H a:2,b:2 --autotune --gloo fit", {"env": {"HOROVOD_AUTOTUNE": "1"}}, "--gloo"),
         ("/entry.sh mpirun --map-by ppr:8:node fit", {"slots_per_worker": 8}, "/entry.sh"),
         ("mpirun -n 2 fit", {"workers": 2, "slots_per_worker": 1}, "starts 2 ranks"),
         ("mpirun -n 1 fit", {"world_size": 1}, "starts 1 ranks"),

@@ -37,29 +37,6 @@ def test_a_value_stays_text_in_a_shell_line():
 @pytest.mark.parametrize(
     "given",
     [
-        "mpirun -np 4 python train.py",
-        ["mpirun -np 4 python train.py"],
-        ["/usr/lib64/openmpi/bin/mpiexec", "-n", "4", "python", "train.py"],
-        "horovodrun -np 4 python train.py",
-        "torchrun --nproc_per_node 8 train.py",
-        "python3 -u -m torch.distributed.run train.py",
-        "accelerate launch train.py",
-        "deepspeed train.py",
-        "NCCL_DEBUG=INFO mpirun python train.py",
-        "env A=1 timeout 1h mpirun python train.py",
-        "uv run torchrun train.py",
-        "cd src && exec torchrun train.py",
-        ["bash", "-lc", "# Don't forget the cache.\nsource env.sh\nmpirun \\\n -np 2 python train.py"],
-    ],
-)
-def test_a_launcher_in_the_command_is_refused_with_what_to_write(given):
-    with pytest.raises(InvalidJob, match=r"Every rank would start .* such as `python train\.py`.*slots_per_worker"):
-        command(given)
-
-
-@pytest.mark.parametrize(
-    "given",
-    [
         ["python", "train.py", "--launcher", "mpirun"],
         ["python", "-c", "print('a'); mpirun = 1"],
         ["sh", "-c", "echo 'no; mpirun' && mpirun --version # mpirun"],

@@ -39,7 +39,7 @@ def round_trips(job):
 def test_a_job_with_every_field_survives_json_and_yaml():
     job = MPIJob.from_file(EVERYTHING)
 
-    assert set(job.to_dict()) == set(MPIJob.model_fields) - {"manifest"}
+    assert set(job.to_dict()) == set(MPIJob.model_fields) - {"manifest", "translated_from"}
     assert round_trips(job) == [job] * 5
 
 

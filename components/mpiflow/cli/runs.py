@@ -71,17 +71,25 @@ def run(
     namespace: Namespace = None,
     overrides: Overrides = None,
     key: Annotated[str | None, typer.Option(help="The same key never starts a second run of this job.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be sent, and start nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would run, and start nothing.")] = False,
     detach: Detach = False,
-    output: Output = Format.TEXT,
+    form: Annotated[
+        StatusFormat | None,
+        typer.Option(
+            "--output", "-o", help="json prints one document on stdout. yaml is for what --dry-run would send."
+        ),
+    ] = None,
 ) -> None:
     """Run a job, and show its log until it ends. Ctrl-C cancels it."""
     from mpiflow.job import MPIJob
 
     job = MPIJob.from_file(file, overrides or ())
     if dry_run:
-        _show_dry_run(job, key, local, namespace, output)
+        _show_dry_run(job, key, local, namespace, form)
         return
+    if form == StatusFormat.YAML:
+        raise BadInput("-o yaml shows what a dry run would send. Add --dry-run, or use -o json for the run's status.")
+    output = Format(form or Format.TEXT)
     chosen = client_for(job, local, namespace)
     earlier = chosen.find(job.name, key) if key else None
     attempts = earlier.record().attempt.number if earlier else 0
@@ -317,7 +325,10 @@ def find_run(name: str, local: bool, namespace: str | None) -> "Run":
     return _client_of(name, local, namespace).get(name)
 
 
-def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | None, output: Format) -> None:
+def _show_dry_run(
+    job: "MPIJob", key: str | None, local: bool, namespace: str | None, form: StatusFormat | None
+) -> None:
+    """A program that reads the output gets YAML documents, with the summary as a comment before them."""
     import yaml
 
     from mpiflow.backends.local.preflight import paths
@@ -333,7 +344,14 @@ def _show_dry_run(job: "MPIJob", key: str | None, local: bool, namespace: str | 
             raise
         note("No cluster is configured, so this shows the built-in defaults in place of a site's settings.")
         chosen = Client(Offline(namespace))
-    documents = chosen.dry_run(job, key)
+    plan = chosen.plan(job, key)
     if missing := [str(check) for check in paths(job) if check.state == "failed"]:
         raise BadInput("\n".join(missing))
-    show(output, documents, yaml.safe_dump_all(documents, sort_keys=False, width=sys.maxsize).rstrip())
+    if form == StatusFormat.TEXT or (form is None and sys.stdout.isatty()):
+        print(f"{plan.text()}\nTo see all that would be sent, add -o yaml.")
+    elif form == StatusFormat.JSON:
+        note(plan.text())
+        show(Format.JSON, plan.documents, "")
+    else:
+        print(*(f"# {line}" for line in plan.text().splitlines()), sep="\n")
+        print(yaml.safe_dump_all(plan.documents, sort_keys=False, width=sys.maxsize), end="")

@@ -1,20 +1,19 @@
 """Finds the line that starts the ranks in a launcher's command, and what the script around it sets up."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
-from mpiflow.convert import shell
-from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
+from mpiflow.job import shell_words
+from mpiflow.job.launchers import programs
+from mpiflow.job.launchers.scope import SETTING, Scope
 from mpiflow.job.shell_parser import Unreadable, parse
+from mpiflow.job.shell_words import Word
 from mpiflow.job.units import quoted
 
-_LAUNCHER = re.compile(r"(?:\S*/)?(?:(?:mpirun|mpiexec)(?:\.(?:hydra|openmpi|mpich))?|orterun|prterun|horovodrun)")
 _SHELL = re.compile(r"(?:\S*/)?(?:ba|da|z|k|a)?sh")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _NOT_WRAPPERS = {"echo", "printf", "which", "type", "command", "ls", "test", "[", "[["}
 
 
@@ -24,6 +23,7 @@ class LaunchLine:
 
     env: dict[str, Word]
     folder: str = ""
+    launcher: str = ""
     words: list[Word] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
@@ -47,16 +47,18 @@ def _read_command(words: list[Word], line: LaunchLine) -> bool:
     """Whether these words start the ranks, by themselves or through a shell."""
     if not words or words[0].text in _NOT_WRAPPERS:
         return False
+    texts = [word.text for word in words]
     for index, word in enumerate(words):
         rest = words[index + 1 :]
         flag = next((at for at, each in enumerate(rest[:-1]) if re.fullmatch("-[a-z]*c[a-z]*", each.text)), None)
-        if _LAUNCHER.fullmatch(word.text) and rest and rest[0].text not in ("--version", "-V", "--help"):
+        found = programs.at(texts, index)
+        if found and found.launcher in programs.MPI and rest:
             if line.words:
                 raise BadInput(
                     "The launcher starts ranks more than once. Keep one mpirun line, and convert each alone."
                 )
             _read_prefix(words[:index], line)
-            line.words = words[index:]
+            line.launcher, line.words = found.launcher, words[index:]
             return True
         if _SHELL.fullmatch(word.text) and flag is not None:
             _read_prefix(words[:index], line)
@@ -69,7 +71,7 @@ def _read_prefix(words: list[Word], line: LaunchLine) -> None:
     """Reads the wrappers and assignments before the program, as in `env A=1 entrypoint.sh mpirun`."""
     others = []
     for word in words:
-        if assignment := _ASSIGNMENT.fullmatch(word.text):
+        if assignment := SETTING.fullmatch(word.text):
             line.env[assignment[1]] = Word(assignment[2], word.source)
         elif word.text != "env":
             others.append(word.text)
@@ -77,25 +79,14 @@ def _read_prefix(words: list[Word], line: LaunchLine) -> None:
 
 
 def _read_script(script: str, line: LaunchLine) -> bool:
-    variables = dict(line.env)
-    found = False
-    for command in shell.flatten(parse(script).statements):
-        typed = list(dropwhile(lambda word: word in ("exec", "time"), command.words))
-        known = {name: word.text for name, word in variables.items() if not word.source}
-        words = [word for each in typed for word in shell.expand(each, known, split=not _ASSIGNMENT.fullmatch(each))]
-        exported = typed[:1] == ["export"]
-        settings = words[exported:]
-        if not line.words and settings and (exported or all(map(_ASSIGNMENT.fullmatch, typed))):
-            for word in settings:
-                name, equals, value = word.text.partition("=")
-                if equals:  # Inside a loop or a condition, the value is known only at run time.
-                    variables[name] = Word(value, word.text if command.conditional else word.source)
-                if name in variables and (exported or name in line.env):
-                    line.env[name] = variables[name]
-            if command.conditional or any(word.source for word in settings):
+    scope, found = Scope(line.env, line.folder), False
+    for command in shell_words.flatten(parse(script).statements):
+        bare = command._replace(words=list(dropwhile(lambda word: word in ("exec", "time"), command.words)))
+        words = scope.words(bare)
+        if not line.words and scope.follow(bare):
+            line.env, line.folder = scope.env, scope.folder
+            if command.conditional or any(word.source for word in words):
                 line.left_out.append(str(command))
-        elif not (line.words or command.conditional) and len(words) == 2 and typed[0] == "cd" and not words[1].source:
-            line.folder = posixpath.join(line.folder, words[1].text)
         elif _read_command(words, line):
             found = True
             line.left_out += command.redirections

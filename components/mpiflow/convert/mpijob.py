@@ -6,9 +6,9 @@ from mpiflow.convert import launch_line, mpirun
 from mpiflow.convert.pods import Pod
 from mpiflow.convert.reader import Reader
 from mpiflow.convert.result import Result
-from mpiflow.convert.shell import Word
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
+from mpiflow.job.shell_words import Word
 from mpiflow.job.units import quoted
 from mpiflow.job.user_manifest import LAST_APPLIED, PRIORITY_LABEL, QUEUE_LABEL, default_fields
 

@@ -14,6 +14,7 @@ CANNOT_REACH = r"Cannot reach (?P<name>\w+://[^\s(]*[^\s(.,])"
 
 MPIRUN_REFUSALS: Patterns = (
     (r"has detected an attempt to run as root", failure_kinds.ROOT_REFUSED),
+    (r"does not support recursive calls", failure_kinds.NESTED_LAUNCHER),
     (r"There are not enough slots available", failure_kinds.TOO_FEW_SLOTS),
 )
 

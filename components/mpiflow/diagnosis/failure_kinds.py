@@ -252,6 +252,12 @@ TOO_FEW_SLOTS = Cause(
     "mpirun was asked for more ranks than there are slots",
     "Set the number of ranks with `workers` and `slots_per_worker` alone; take any mpirun out of your own scripts.",
 )
+NESTED_LAUNCHER = Cause(
+    "nested-launcher",
+    "the command starts a launcher on every rank, so the training would run several times over",
+    "mpiflow cannot translate a launch line inside a script file or a program. Put that line itself in `command`, or "
+    "have the script run the program with no launcher. On one worker, `slots_per_worker: 1` leaves it to the script.",
+)
 WRONG_WORLD_SIZE = Cause(
     "wrong-world-size",
     "the ranks did not run as the {world_size} that the job asks for",
@@ -500,7 +506,7 @@ REPORTED = {
         *(REFUSED, RUNTIME_MISSING, QUEUE_INVALID, NEVER_ADMITTED, PODS_REFUSED, IMAGE_PULL, VOLUME_UNAVAILABLE),
         *(WORKER_LOST, LAUNCHER_LOST, NODE_UNREACHABLE, EVICTED, PREEMPTED, HOST_OOM, DISK_FULL),
         *(WRONG_WORLD_SIZE, RDMA_MISSING, LOCKED_MEMORY, SSH_FAILED, PROGRAM_MISSING, BAD_CHECKPOINT, UNKNOWN),
-        *(HANG, EXITED_BEFORE_PEERS),
+        *(HANG, EXITED_BEFORE_PEERS, NESTED_LAUNCHER),
     )
 }
 """The kinds that a backend or a wrapper may report by name."""

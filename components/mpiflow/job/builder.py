@@ -9,7 +9,9 @@ from typing import Any, Generic, Self, TypeVar
 from pydantic import ValidationError
 
 from mpiflow.job import field_types, uris, user_manifest, yaml_document, yaml_nodes
-from mpiflow.job.problems import FieldPath, Mistake, Position, explain, invalid_job, position_of, section_at
+from mpiflow.job.launchers import filled
+from mpiflow.job.launchers.line import Untranslatable
+from mpiflow.job.problems import FieldPath, Mistake, Position, dotted, explain, invalid_job, position_of, section_at
 from mpiflow.job.sections import Section, Source, Topology, Webhook
 from mpiflow.job.units import quoted
 from mpiflow.job.yaml_document import Document
@@ -25,8 +27,8 @@ _LOCATIONS = {("code", "uri"), ("dataset", "uri"), ("model", "uri"), ("checkpoin
 class Builder(Generic[Job]):
     """Sections merge key by key, lists and values replace, and None unsets."""
 
-    def __init__(self, model: type[Job]) -> None:
-        self._model = model
+    def __init__(self, model: type[Job], *, read_files: bool = True) -> None:
+        self._model, self._read_files = model, read_files
         self._data: dict[str, Any] = {}
         self._positions: dict[FieldPath, Position] = {}
         self._problems: list[Mistake] = []
@@ -81,13 +83,22 @@ class Builder(Generic[Job]):
             unknown = ", ".join(map(quoted, [key for key in fields if key not in self._model.model_fields][:3]))
             message = f"This has {len(fields):,} keys, such as {unknown}, and is not a job. Put variables under env."
             raise position.error(message)
+        changes_a_translated_job = "translated_from" in self._data and "translated_from" not in fields
+        if changes_a_translated_job and "command" in fields:
+            filled.undo(self._data)
         for key, value in fields.items():
             self._add_field(key, value, layer, folder or Path())
+            if changes_a_translated_job:
+                path = self._path(key)
+                filled.release(self._data, set(map(dotted, _paths(_expand_shorthand(value, path, None), path))))
         return self
 
     def build(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
         try:
-            job = self._model.model_validate(self._data)
+            job = self._model.model_validate(self._model.translated(self._data, read_files=self._read_files))
+        except Untranslatable as error:
+            mistake = Mistake(position_of(("command",), self._positions), ("command",), str(error))
+            raise invalid_job([*self._problems, mistake]) from None
         except ValidationError as error:
             raise invalid_job([*self._problems, *explain(error, self._model, self._positions)]) from None
         mistakes = [

@@ -8,9 +8,8 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 
 from mpiflow.job import shell_parser
+from mpiflow.job.launchers import programs
 
-_LAUNCHERS = re.compile(r"(mpirun|mpiexec)([.-]\w+)?|orterun|prterun|horovodrun|torchrun|deepspeed")
-_LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _PREFIXES = {"env", "exec", "time", "nice", "nohup", "timeout", "stdbuf", "uv", "poetry", "conda", "pixi", "run"}
 _KEYWORDS = {"if", "then", "else", "do", "while", "!", "{"}
@@ -27,13 +26,26 @@ _ENVIRONMENT_FLAG = re.compile(r"--?(x|env|genv|envlist|genvlist)(=.*)?")
 
 
 def split(command: object) -> object:
+    return split_line(command) if isinstance(command, str) else command
+
+
+def split_line(text: str) -> list[str]:
     """Splits one string as a shell would. One that needs a shell, for `&&` or `$HOME`, becomes `sh -c`."""
-    if not isinstance(command, str):
-        return command
-    line = command.strip()
+    line = text.strip().replace("\\\r\n", "\\\n")
+    if line.startswith("$ "):  # The prompts of a pasted example.
+        line = re.sub(r"(?m)^[ \t]*\$ +", "", line)
     if _needs_a_shell(line):
         return ["sh", "-c", _with_shell_variables(line)]
     return _words(_QUOTED.sub(_join, line), "command")
+
+
+def as_typed(command: Sequence[str]) -> str:
+    """The command as text for people."""
+    if len(command) == 3 and tuple(command[:2]) == ("sh", "-c"):
+        return command[2]
+    return " ".join(
+        word if re.fullmatch(r"[\w@%+=:,./-]+", _REFERENCE.sub("_", word)) else shlex.quote(word) for word in command
+    )
 
 
 def split_flags(flags: object) -> object:
@@ -52,13 +64,6 @@ def validate(command: tuple[str, ...]) -> tuple[str, ...]:
         raise ValueError("This is empty. Give what one rank runs, such as [python, train.py].")
     if command[0][0] in _CURLY_QUOTES:
         raise ValueError("This starts with a curly quote, which quotes nothing. Remove it, or use a straight one.")
-    for simple in _simple_commands(command):
-        if launcher := _launcher(simple):
-            raise ValueError(
-                f"Every rank would start {launcher}, and mpiflow already starts the ranks. "
-                f"Give what one rank runs{_example(simple)}, and set the number of ranks with workers and "
-                "slots_per_worker. Each rank gets RANK, WORLD_SIZE, LOCAL_RANK and MASTER_ADDR."
-            )
     if re.match(r"[^\s/]+\s", command[0]):
         raise ValueError("The first item holds several words. List one word in each item, or write one string.")
     return command
@@ -90,7 +95,12 @@ def script_index(command: Sequence[str]) -> int | None:
 
 
 def mistakes(command: Sequence[str]) -> Iterator[str]:
-    """Mistakes that would let a run succeed without training."""
+    """Mistakes that would let a run succeed without training, or train several times over."""
+    if found := next(filter(None, map(programs.find, _simple_commands(command))), None):
+        yield (
+            f"Every rank would start {found.launcher}, and mpiflow already starts the ranks. It translates one "
+            "launcher, and none that is inside another one or a second shell. Give the inner line as the command."
+        )
     statements = _statements(command[index]) if (index := script_index(command)) else []
     if not index and (operator := next((word for word in command if word in ("&&", "||", "2>&1")), None)):
         yield f"In a list, `{operator}` is only an argument. Give the command as one string, which a shell then reads."
@@ -171,7 +181,7 @@ def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     """The command itself and, where it gives a shell a script, each command in that."""
     command = _without_prefixes(command)
     if command:
-        yield command[0].split() if len(command) == 1 else command
+        yield command
     if command and PurePosixPath(command[0]).name in _SHELLS and (index := script_index(command)):
         for part in _script_parts(command[index]):
             yield from _simple_commands(part)
@@ -195,25 +205,3 @@ def _without_prefixes(command: Sequence[str]) -> Sequence[str]:
         if not leads and not (index and re.match(r"-|\d", word)):
             return command[index:]
     return ()
-
-
-def _launcher(command: Sequence[str]) -> str | None:
-    if not command or tuple(command[1:2]) in (("--version",), ("--help",)):
-        return None
-    program = PurePosixPath(command[0]).name
-    if _LAUNCHERS.fullmatch(program):
-        return program
-    if program == "accelerate" and "launch" in command[1:2]:
-        return "accelerate launch"
-    if program.startswith("python") and "-m" in command[1:4]:
-        return next((module for module in _LAUNCHER_MODULES if module in command[2:5]), None)
-    return None
-
-
-def _example(command: Sequence[str]) -> str:
-    """The launcher's program as an example for the message, if it is clearly a Python one."""
-    for index, word in enumerate(command[1:], 1):
-        if re.fullmatch(r"(\S*/)?python[\d.]*|[^-\s]\S*\.py", word):
-            rest = ["python", *command[index:]] if word.endswith(".py") else command[index:]
-            return f", such as `{' '.join(rest[:2])}{' ...' if rest[2:] else ''}`"
-    return ""

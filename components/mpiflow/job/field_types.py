@@ -171,6 +171,7 @@ EnvName = Annotated[
 ]
 Env = Annotated[dict[EnvName, Text], BeforeValidator(env_pairs)]
 Command = Annotated[tuple[Text, ...], BeforeValidator(command.split), AfterValidator(command.validate)]
+Texts = tuple[Text, ...]
 Flags = Annotated[tuple[Text, ...], BeforeValidator(command.split_flags), AfterValidator(command.validate_flags)]
 ExtendedName = Annotated[
     str,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, JsonValue, ValidationError, field_validator, model_validator
 
 from mpiflow.job import field_types as v
+from mpiflow.job.launchers.line import Untranslatable
 from mpiflow.job.patches import Object, check_patch
 from mpiflow.job.problems import FieldPath, Mistake, Position, explain, invalid_job
 
@@ -22,7 +23,9 @@ class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
 
     def __init__(self, /, **fields: Any) -> None:
         try:
-            super().__init__(**fields)
+            super().__init__(**self.translated(fields))
+        except Untranslatable as error:
+            raise Position().error(str(error), ("command",)) from None
         except ValidationError as error:
             raise invalid_job(explain(error, type(self), {})) from None
         if mistakes := [Mistake(Position(), *mistake) for mistake in self.mistakes()]:
@@ -39,6 +42,11 @@ class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
         if isinstance(data, dict):  # A key with nothing after it is unset.
             return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         return data
+
+    @classmethod
+    def translated(cls, fields: dict[str, Any], *, read_files: bool = True) -> dict[str, Any]:
+        """Rewrites a new job's fields. It is not a validator, so that a stored job opens as it was stored."""
+        return fields
 
     def mistakes(self) -> Iterator[tuple[FieldPath, str]]:
         """Checks that apply only to a new job. They are not validators, so that a stored job always opens."""
@@ -98,6 +106,25 @@ class Launcher(Section, frozen=True):
     """Cores, such as 1 or 500m."""
     memory: v.Memory | None = None
     """Memory, such as 1Gi."""
+
+
+class Translation(Section, frozen=True):
+    """What a launch line was turned into. mpiflow writes it."""
+
+    line: v.Text
+    """The command as it was given."""
+    launcher: v.Word
+    """The launcher whose variables the ranks get."""
+    filled: v.Texts = ()
+    """The fields that came from the line. A new command takes them out."""
+    counts: dict[str, v.Count] = {}
+    """The workers, slots_per_worker and ranks that the line asked for."""
+    expects_gpus: bool = False
+    """Whether to warn if the job has no GPUs."""
+    notes: v.Texts = ()
+    """What mpiflow does in its own way."""
+    warnings: v.Texts = ()
+    """What mpiflow cannot do as the line asks."""
 
 
 class Best(Section, frozen=True):

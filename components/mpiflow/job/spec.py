@@ -18,6 +18,7 @@ from mpiflow.job import command as commands
 from mpiflow.job import field_types as v
 from mpiflow.job import input_names, user_manifest, variables
 from mpiflow.job.builder import Builder
+from mpiflow.job.launchers import programs
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath
 from mpiflow.job.sagemaker import SageMaker
@@ -30,6 +31,7 @@ from mpiflow.job.sections import (
     Scheduling,
     Section,
     Source,
+    Translation,
     Volume,
     Webhook,
 )
@@ -65,7 +67,7 @@ class MPIJob(Section, frozen=True):
     image: v.Image | None = None
     """The training image. Required on a cluster, and not used locally."""
     command: v.Command
-    """What one rank runs, with no mpirun. Variables such as $MPIFLOW_OUTPUT expand."""
+    """What one rank runs, or a launch line such as torchrun's. Variables such as $MPIFLOW_OUTPUT expand."""
     workers: v.PositiveCount = 1
     """How many workers run ranks: at most 10,000."""
     resources: Resources = Resources()
@@ -130,6 +132,16 @@ class MPIJob(Section, frozen=True):
     """For code that was written for SageMaker: its SM_* variables, /opt/ml paths and hyperparameters."""
     manifest: Annotated[dict[str, JsonValue], AfterValidator(user_manifest.clean)] | None = None
     """A TrainJob or MPIJob of your own, which runs as it is."""
+    translated_from: Translation | None = None
+    """The launch line that `command` was made of. mpiflow writes it."""
+
+    @classmethod
+    def translated(cls, fields: dict[str, Any], *, read_files: bool = True) -> dict[str, Any]:
+        if fields.get("manifest") is not None or not programs.MENTION.search(str(fields.get("command"))):
+            return fields
+        from mpiflow.job.launchers.translate import translate
+
+        return fields | translate(cls.model_validate(fields), read_files=read_files)
 
     @model_validator(mode="before")
     @classmethod
@@ -213,8 +225,9 @@ class MPIJob(Section, frozen=True):
         return cls._build(Builder(cls).add_text(text, "job"), overrides)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return Builder(cls).add_data(data).build()
+    def from_dict(cls, data: Mapping[str, Any], *, read_files: bool = True) -> Self:
+        """A server passes `read_files=False`, so that another's launch line cannot name one of its own files."""
+        return Builder(cls, read_files=read_files).add_data(data).build()
 
     @classmethod
     def _build(
@@ -250,11 +263,17 @@ class MPIJob(Section, frozen=True):
 
     def differences(self, other: "MPIJob") -> list[str]:
         """The fields that differ, such as `resources.gpus` and `env.EPOCHS`."""
-        return list(_differences(self.model_dump(), other.model_dump(), ""))
+        ours, theirs = (job.model_dump(exclude={"translated_from"}) for job in (self, other))
+        return list(_differences(ours, theirs, ""))
 
     @property
     def world_size(self) -> int:
         return self.workers * self.slots_per_worker
+
+    @property
+    def needs_mpi(self) -> bool:
+        """Whether each rank would train alone if there were no mpirun to start it."""
+        return bool(self.mpirun_flags or (self.translated_from and self.translated_from.launcher in programs.MPI))
 
     @property
     def queue(self) -> str | None:

@@ -20,6 +20,7 @@ from mpiflow.agent.settings import Settings
 from mpiflow.job import MPIJob, variables
 from mpiflow.job.command import script_index
 from mpiflow.job.variables import Reference
+from mpiflow.launch import launcher_variables
 from mpiflow.launch.fail_fast import add_checks
 from mpiflow.launch.sagemaker import plan as sagemaker
 from mpiflow.model.record import Record
@@ -52,7 +53,7 @@ def agent_settings(record: Record, workspace: PurePath, *, saves_log: bool = Tru
         workers=job.workers,
         slots=job.slots_per_worker,
         mpirun_arguments=mpirun_arguments(job),
-        needs_mpi=bool(job.mpirun_flags),
+        needs_mpi=job.needs_mpi,
         grace_period=job.grace_period.total_seconds(),
         timeout=attempt.timeout,
         stall_timeout=job.stall_timeout.total_seconds() if job.stall_timeout else None,
@@ -88,7 +89,8 @@ def plain_env(job: MPIJob) -> dict[str, str]:
 
 
 def _command_script(job: MPIJob) -> str:
-    lines = [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
+    lines = list(launcher_variables.exports(job))
+    lines += [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
     command = list(job.command)
     if index := script_index(command):
         command[index], needs_bash = add_checks(command[index])

@@ -23,6 +23,7 @@ export RANK="${1:-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}}"
 export WORLD_SIZE="${2:-${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-1}}}"
 export LOCAL_RANK="${3:-${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-0}}}"
 export LOCAL_WORLD_SIZE="${4:-${OMPI_COMM_WORLD_LOCAL_SIZE:-${MPI_LOCALNRANKS:-1}}}"
+export MPIFLOW_PLACE="$RANK $WORLD_SIZE $LOCAL_RANK" # A script or a launcher may change the others.
 
 mpiflow_event() { printf '[mpiflow] %s\n' "$1" >>"$mpiflow_folder/events"; }
 

@@ -4,6 +4,8 @@ mpi4py calls MPI_Finalize on the way out even after an error, and so waits for e
 waiting in a collective. Here a failing rank exits at once. An mpi4py built for another MPI than mpirun's makes every
 rank a singleton (world size 1) and exits 0; here that is a failure.
 
+A launcher that every rank starts from a script file is a failure too: the training would run several times over.
+
 It also lets the agent see whether a quiet rank works: agent/hangs/signals.py is the other side of that.
 
 This file runs in the training image's Python, so it uses the standard library alone and the syntax of Python 3.6.
@@ -21,6 +23,11 @@ _RANK_FILES = os.path.join(FOLDER, os.environ.get("RANK", ""))
 _PID = os.getpid()
 _MARK_SIGNAL, _STACK_SIGNAL = 60, 61  # Real-time signals, far from those that libraries take.
 _PR_SET_PTRACER = 0x59616D61
+_LAUNCHERS = ("torchrun", "deepspeed", "horovodrun", "accelerate-launch")
+_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
+_MPI_LAUNCHERS = ("mpirun", "mpiexec", "prterun", "orterun")
+_NODE_FLAGS = ("--nnodes", "--num-nodes", "--num-machines")
+_QUESTIONS = ("--version", "--help", "-h", "--check-build", "-cb")
 
 
 def _restore_pythonpath() -> None:
@@ -92,12 +99,59 @@ def _check_world() -> None:
         return
     size, expected = mpi.COMM_WORLD.Get_size(), os.environ.get("WORLD_SIZE", "")
     if expected.isdecimal() and size != int(expected):
-        with open(os.path.join(FOLDER, "events"), "a") as events:
-            events.write(
-                f"[mpiflow] fault kind=wrong-world-size rank={os.environ.get('RANK')} -- mpirun started {expected} "
-                f"ranks, but MPI_COMM_WORLD has {size}: mpi4py and mpirun may come from different MPIs\n"
-            )
-        _exit_now(1)
+        _fail(
+            f"kind=wrong-world-size rank={os.environ.get('RANK')} -- mpirun started {expected} ranks, but "
+            f"MPI_COMM_WORLD has {size}: mpi4py and mpirun may come from different MPIs"
+        )
+
+
+def _fail(fault: str) -> None:
+    with open(os.path.join(FOLDER, "events"), "a") as events:
+        events.write(f"[mpiflow] fault {fault}\n")
+    _exit_now(1)
+
+
+def _read(path: str) -> str:
+    with open(path, "rb") as file:
+        return file.read().decode(errors="replace")
+
+
+def _own_launcher(words: "list[str]") -> str:
+    """The launcher that Python runs with these arguments, if any."""
+    while words and words[0].startswith("-") and words[0] not in ("-m", "-c"):
+        words = words[2 if words[0] in ("-W", "-X") else 1 :]
+    first, second = [*words, "", ""][:2]
+    name = os.path.basename(first)
+    if second in _QUESTIONS:
+        return ""
+    if (name, second) == ("accelerate", "launch"):
+        return "accelerate launch"
+    return name if name in _LAUNCHERS else second if first == "-m" and second in _MODULES else ""
+
+
+def _mpirun_above(rank: str) -> str:
+    """An mpirun between the rank's own process and this one. The one that started the ranks is above both."""
+    pid, top, found = str(_PID), _read(os.path.join(FOLDER, rank + ".pid")).strip(), ""
+    while pid != top:  # With no way up to the rank, this ends with an error.
+        pid = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[1]
+        name = _read(f"/proc/{pid}/comm").strip().partition(".")[0]
+        found = "mpirun" if name in _MPI_LAUNCHERS else found
+    return found
+
+
+def _refuse_nested_launcher() -> None:
+    """A script may start a launcher on one rank, or on each worker as one node of several."""
+    rank, size, local_rank = os.environ["MPIFLOW_PLACE"].split()
+    if rank == "0":
+        return
+    words = _read("/proc/self/cmdline").split("\0")[1:]
+    launcher = _own_launcher(words) or _mpirun_above(rank)
+    if launcher:
+        parts = [part for word in words for part in word.replace("_", "-").split("=")]
+        nodes = [parts[at + 1] for at in range(len(parts) - 1) if parts[at] in _NODE_FLAGS]
+        nodes = nodes or [os.environ.get("PET_NNODES", "2" if {"--config-file", "--hostfile"} & set(parts) else "1")]
+        if nodes[0] != size and (local_rank != "0" or nodes[0] == "1"):
+            _fail(f"kind=nested-launcher rank={rank} -- rank {rank} of {size} started {launcher}")
 
 
 class _WatchForMpi4py:
@@ -166,8 +220,8 @@ def _allow_agent_to_trace() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (int(agent.read()), 0, 0, 0)))
 
 
-def _let_agent_look() -> None:
-    for step in (_answer_signals, _allow_agent_to_trace):
+def _check_and_let_agent_look() -> None:
+    for step in (_refuse_nested_launcher, _answer_signals, _allow_agent_to_trace):
         try:  # noqa: SIM105 (contextlib takes time to import)
             step()
         except Exception:
@@ -176,7 +230,7 @@ def _let_agent_look() -> None:
 
 if __name__ == "sitecustomize":
     if sys.platform == "linux" and "RANK" in os.environ:
-        _let_agent_look()
+        _check_and_let_agent_look()
         atexit.register(_note_finished)  # The first to be registered runs last.
     atexit.register(_skip_finalize_after_failure)
     if sys.version_info < (3, 12):

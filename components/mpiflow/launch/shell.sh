@@ -53,3 +53,22 @@ mpiflow_wait() {
   [ "$mpiflow_ended" = "$mpiflow_harmless" ] || mpiflow_note "$mpiflow_waiting" "$mpiflow_ended"
   return "$mpiflow_ended"
 }
+
+# mpiflow_meet: waits until all of this worker's ranks have come as far. The agent clears these files before each start.
+mpiflow_meet() {
+  mpiflow_meetings=$((${mpiflow_meetings:-0} + 1)) mpiflow_peer=0
+  true >"${MPIFLOW_SHELL%/*}/$LOCAL_RANK.met.$mpiflow_meetings" || exit
+  while [ "$mpiflow_peer" -lt "$LOCAL_WORLD_SIZE" ]; do
+    if [ -e "${MPIFLOW_SHELL%/*}/$mpiflow_peer.met.$mpiflow_meetings" ]; then
+      mpiflow_peer=$((mpiflow_peer + 1))
+    else
+      command -p sleep 0.2 2>/dev/null || command -p sleep 1
+    fi
+  done
+}
+
+# mpiflow_first: meets, and is true for a worker's first rank. A translated launch line's other steps run behind it.
+mpiflow_first() {
+  mpiflow_meet
+  [ "$LOCAL_RANK" = 0 ]
+}

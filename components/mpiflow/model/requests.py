@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 
 from mpiflow.errors import KeyConflict, Problem
 from mpiflow.job import MPIJob
+from mpiflow.job.launchers import warnings as launch_warnings
 from mpiflow.model.ledger import Ledger
-from mpiflow.model.record import Attempt, Change, Recollection, Record
+from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record
 from mpiflow.model.status import Phase
 
 MAY_CHANGE = (
@@ -71,7 +72,7 @@ def new_record(run: str, key: str, prepared: Prepared, now: datetime) -> Record:
         created=now,
         submitted_by=prepared.submitted_by,
         context=prepared.context,
-        warnings=prepared.warnings,
+        warnings=_warnings(prepared),
         history=(Change(time=now, attempt=1, phase=Phase.STARTING, detail=inputs and f"staging the {inputs}"),),
         attempts=(Attempt.new(prepared.job, 1, now),),
         ledger=Ledger(),
@@ -102,8 +103,13 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
         cancel=None,
         cancelled_by="",
         diagnosis=None,
-        warnings=prepared.warnings,
+        warnings=_warnings(prepared),
     ).in_phase(Phase.RESTARTING, now, detail)
+
+
+def _warnings(prepared: Prepared) -> tuple[str, ...]:
+    of_the_line = [text[:MAX_MESSAGE] for text in launch_warnings.about(prepared.job)]
+    return tuple(dict.fromkeys([*prepared.warnings, *of_the_line]))[:MAX_WARNINGS]
 
 
 def with_recollection(record: Record, **fields: object) -> Record:

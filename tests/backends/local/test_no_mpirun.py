@@ -93,3 +93,17 @@ def test_a_rank_that_ignores_sigterm_ends_with_the_grace_period(client):
 def test_flags_for_mpirun_are_refused(client):
     with pytest.raises(InvalidJob, match="No mpirun was found"):
         client.submit(MPIJob(name="test", command="true", mpirun_flags="--bind-to core"))
+
+
+def test_a_launcher_that_every_rank_starts_is_caught(client, tmp_path):
+    (tmp_path / "torchrun").write_text("print('started')")
+    command = ["sh", "-c", 'python "$0" fit.py', str(tmp_path / "torchrun")]
+
+    error = failure_of(client.submit(python_job("", command=command)))
+
+    assert (error.diagnosis.kind, error.status.restarts) == ("nested-launcher", 0)
+
+
+def test_a_horovodrun_line_is_refused_since_each_rank_would_train_alone(client):
+    with pytest.raises(InvalidJob, match="No mpirun"):
+        client.submit(python_job("", command="horovodrun -np 2 python fit.py"))

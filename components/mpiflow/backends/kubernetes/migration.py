@@ -90,7 +90,7 @@ def take_over(api: Api, item: Object, prepare: Prepare) -> Record | None:
     if made_for_it:
         record = record.changed(job_digest=job_digest(spec) if spec["job"] == record.job.to_dict() else "")
     else:  # A submit of the same key came first. Like any other, it adopts the run or retries it.
-        _check_job(record, prepare(MPIJob.from_dict(spec["job"])).job)
+        _check_job(record, prepare(MPIJob.from_dict(spec["job"], read_files=False)).job)
         record = record.changed(submission=0)
     try:
         _own_objects(api, record, uid_of(config_map))

@@ -39,7 +39,7 @@ def find_mpirun(job: MPIJob) -> str:
         return os.path.abspath(found)
     if chosen:
         raise InvalidJob(f"MPIFLOW_MPIRUN names {chosen!r}, which is not a program. Correct it, or unset it.")
-    if job.mpirun_flags or expects_mpirun():
+    if job.needs_mpi or expects_mpirun():
         raise InvalidJob("No mpirun was found. Install mpiflow with its `local` extra, or put an MPI on PATH.")
     return ""
 

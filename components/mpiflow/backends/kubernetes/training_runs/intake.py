@@ -71,7 +71,7 @@ def preview(item: Object, now: datetime) -> Record:
 def _first(item: Object, prepare: Prepare, now: datetime) -> Record:
     spec, refusal = item["spec"], None
     try:
-        prepared = _prepared(spec, MPIJob.from_dict(spec["job"]), prepare)
+        prepared = _prepared(spec, MPIJob.from_dict(spec["job"], read_files=False), prepare)
     except BadInput as error:
         prepared, refusal = _as_submitted(item, _job_or_placeholder(item)), _refusal(error)
     # The server's time has whole seconds only. Ours orders the runs of one second, and names their folders apart.
@@ -96,7 +96,7 @@ def _refused(record: Record, refusal: Refusal, now: datetime) -> Record:
 def _resubmitted(spec: Object, record: Record, prepare: Prepare, now: datetime) -> Record:
     try:
         unchanged = job_digest(spec) == record.job_digest and not record.refusal
-        job = record.job if unchanged else MPIJob.from_dict(spec["job"])
+        job = record.job if unchanged else MPIJob.from_dict(spec["job"], read_files=False)
         return requests.resubmitted(record, _prepared(spec, job, prepare), now).changed(refusal=None)
     except BadInput as error:
         return record.changed(refusal=_refusal(error))
@@ -105,7 +105,7 @@ def _resubmitted(spec: Object, record: Record, prepare: Prepare, now: datetime) 
 def _refusal_of_edit(spec: Object, record: Record, prepare: Prepare) -> Refusal | None:
     """A run keeps the job that it was submitted with."""
     try:
-        job = prepare(MPIJob.from_dict(spec["job"])).job
+        job = prepare(MPIJob.from_dict(spec["job"], read_files=False)).job
     except BadInput as error:
         return _refusal(error)
     if not (changes := record.job.differences(job)):
@@ -165,7 +165,7 @@ def _as_submitted(item: Object, job: MPIJob) -> Prepared:
 
 def _job_or_placeholder(item: Object) -> MPIJob:
     try:
-        return MPIJob.from_dict(item["spec"]["job"])
+        return MPIJob.from_dict(item["spec"]["job"], read_files=False)
     except BadInput:
         return MPIJob(name=name_of(item)[:30].rstrip("-"), command=("false",))
 

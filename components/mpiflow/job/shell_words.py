@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from mpiflow.job.shell_parser import Statement, end_of_group
+from mpiflow.job import shell_parser
+from mpiflow.job.shell_parser import Pipeline, Statement, end_of_group
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!])?")
@@ -26,17 +27,25 @@ class Command(NamedTuple):
     redirections: list[str]
     conditional: bool
     """Inside a loop or a condition."""
+    repeated: bool
+    """Inside a loop."""
+    parsed: shell_parser.Command
+    pipeline: Pipeline
 
     def __str__(self) -> str:
         return " ".join(" ".join([*self.words, *self.redirections]).split())
 
 
-def flatten(statements: list[Statement], *, conditional: bool = False) -> Iterator[Command]:
-    for command in (each for statement in statements for pipeline in statement.pipelines for each in pipeline.commands):
-        words = [token.text for token in command.words or command.header]
-        yield Command(words, [token.text for token in command.redirections], conditional)
-        branches = command.kind not in ("(", "{", "function")
-        yield from flatten([*command.conditions, *command.body], conditional=conditional or branches)
+def flatten(statements: list[Statement], *, conditional: bool = False, repeated: bool = False) -> Iterator[Command]:
+    for pipeline in (each for statement in statements for each in statement.pipelines):
+        for command in pipeline.commands:
+            words = [token.text for token in command.words or command.header]
+            yield Command(words, [each.text for each in command.redirections], conditional, repeated, command, pipeline)
+            yield from flatten(
+                [*command.conditions, *command.body],
+                conditional=conditional or command.kind not in ("(", "{", "function"),
+                repeated=repeated or command.kind in ("for", "while", "until", "select"),
+            )
 
 
 def expand(typed: str, variables: Mapping[str, str], *, split: bool = True) -> list[Word]:
