@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mpiflow.lifecycle.updates import Update
     from mpiflow.model.check import Check
     from mpiflow.model.stacks import Stacks
-    from mpiflow.model.status import Collection, Diagnosis, LogLine, Phase, RunStatus, StagedInput
+    from mpiflow.model.status import Collection, Diagnosis, Downloaded, LogLine, Phase, RunStatus, StagedInput
     from mpiflow.model.views import LogPage, RunView
     from mpiflow.run import Run
 
@@ -35,6 +35,7 @@ __all__ = [
     "Client",
     "Collection",
     "Diagnosis",
+    "Downloaded",
     "InvalidJob",
     "JobCancelled",
     "JobFailed",

@@ -102,6 +102,16 @@ class Client:
     def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
         return Run(self.backend, self.backend.load(run_id, fresh=True), lease)
 
+    def last(self) -> Run:
+        """The newest run that this user submitted. Raises `RunNotFound` if there is none."""
+        records, user = self.backend.records(), self.backend.user()
+        if records and not user:
+            raise BadInput("The cluster does not say who you are, so `last` cannot be found. Give the run's name.")
+        if not (own := [record for record in records if record.submitted_by == user]):
+            others = " The runs here are other users'; give one's name." if records else ""
+            raise RunNotFound(f"{user or 'This user'} has submitted no run here, so there is no `last`.{others}")
+        return Run(self.backend, max(own, key=lambda record: record.created))
+
     def find(self, job_name: str, key: str) -> Run | None:
         try:
             return self.get(run_name(job_name, key))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -33,7 +34,7 @@ from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
-from mpiflow.model.status import Collection, LogLine, Phase, RunStatus
+from mpiflow.model.status import Collection, Downloaded, LogLine, Phase, RunStatus
 from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
 
@@ -276,6 +277,17 @@ class Run:
                 f"The results of {self.id} could not be {what}. {answer.error}"
             )
         return self._last.collection
+
+    def download(
+        self, dest: str | os.PathLike[str], *, checkpoint: str | None = None, logs: bool = False, replace: bool = False
+    ) -> Downloaded:
+        """Copy the model, a checkpoint (by name or step, or `latest`) or the logs into a folder, and verify them.
+
+        A repeat continues. With `replace`, an earlier download in that folder is given up, with any edits to it.
+        """
+        from mpiflow.lifecycle import downloads
+
+        return downloads.download(self._backend, self.record(), dest, checkpoint, logs, replace)
 
     def _recollect(self, asked: Recollection, on_log: OnLog | None) -> Recollection:
         """One request is served at a time. One whose store is failing gives way to the next."""

@@ -30,6 +30,10 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch]}
   # For tasks that belong to no run, such as staging alone.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  # `mpiflow download` reads from such a Job's pod. A websocket is opened with a GET, and newer API servers check
+  # `create` as well. The verb `download` has the policy mpiflow-port-forward keep its holder to those pods.
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingruns], verbs: [download]}
   # The controller creates these only for someone who could, and `mpiflow doctor` tries them as dry runs.
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, create]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes], verbs: [get, create]}

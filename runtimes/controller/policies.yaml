@@ -173,3 +173,31 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: mpiflow-own-objects
 spec: {policyName: mpiflow-own-objects, validationActions: [Deny]}
+---
+# mpiflow-user has pods/portforward for downloads alone. RBAC cannot narrow it to some pods, and it would open every
+# port of the namespace, even a notebook's on loopback. Those without that role, and those who may exec, are unaffected.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mpiflow-port-forward
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [pods/portforward], operations: [CONNECT]}
+  matchConditions:
+    - name: an-mpiflow-user
+      expression: >-
+        authorizer.group('mpiflow.dev').resource('trainingruns').namespace(request.namespace).check('download').allowed()
+  validations:
+    - expression: >-
+        request.name.startsWith('mpiflow-download-')
+        || authorizer.requestResource.subresource('exec').check('create').allowed()
+      reason: Forbidden
+      message: The role mpiflow-user forwards ports only for `mpiflow download`. Other pods take mpiflow-debugger too.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mpiflow-port-forward
+spec: {policyName: mpiflow-port-forward, validationActions: [Deny]}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from mpiflow.backends.debugging import Streams
 from mpiflow.diagnosis.text import shorten
@@ -22,6 +22,9 @@ from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers.tasks import checkpoint_list
 from mpiflow_initializers.tasks.checkpoint_list import Listed
 from mpiflow_initializers.tasks.spec import Task, TaskResult
+
+if TYPE_CHECKING:
+    from mpiflow_initializers.results.base import Place, Route, Wanted
 
 MAKING_ROOM = "MakingRoom"
 """The reason of a fact about another job's pod that holds what this one needs. Its time is that pod's deadline."""
@@ -141,6 +144,12 @@ class Backend(Base, Protocol):
 
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         """Run a command, or a shell, beside a worker's ranks, and wait for its exit code. Raises `NotRunning`."""
+
+    def result_routes(self, record: Record, place: "Place", wanted: "Wanted") -> Iterator["Route"]:
+        """The ways to read one of the run's folders, the cheapest first. Nothing is started until one is opened."""
+
+    def user(self) -> str:
+        """Who this client is, as `submitted_by` would say. Empty if that is unknown."""
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         """Keep the run's watches open while this lasts, and release them when the last holder leaves."""

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mpiflow.backends.base import TaskState
-from mpiflow_initializers.credentials import preferred
+from mpiflow_initializers.credentials import Credentials, preferred
 from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 
@@ -134,3 +134,8 @@ class ProcessTasks:
             if env.get(name) and os.path.exists(env[name]):
                 env[name] = os.path.abspath(env[name])
         return env
+
+
+def credentials_here(env: Mapping[str, str], secret: Path | None = None) -> Credentials:
+    """What a task's process would have, for work that is done in this one."""
+    return Credentials(Credentials.from_secret(secret).secret, {**os.environ, **preferred(env)})

@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, common, controller, convert, debugging, doctor, metrics, models, runs, storage
+from mpiflow.cli import (
+    checkpoints,
+    common,
+    controller,
+    convert,
+    debugging,
+    doctor,
+    download,
+    metrics,
+    models,
+    runs,
+    storage,
+)
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -41,6 +53,7 @@ def build() -> typer.Typer:
     app.command("list")(runs.list_runs)
     for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
         app.command()(command)
+    app.command()(download.download)
     app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)
     app.command()(doctor.doctor)

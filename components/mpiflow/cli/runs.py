@@ -27,7 +27,7 @@ from mpiflow.cli.common import (
     table,
 )
 from mpiflow.cli.waiting import progress, show_status, wait_and_show, watch_status
-from mpiflow.errors import BadInput, LaterRelease, MpiflowError, RunNotFound
+from mpiflow.errors import BadInput, LaterRelease, MpiflowError, NoController, RunNotFound
 
 if TYPE_CHECKING:
     from mpiflow.client import Client
@@ -35,7 +35,10 @@ if TYPE_CHECKING:
     from mpiflow.model.record import Record
     from mpiflow.run import Run
 
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it.")]
+LAST = "last"
+RunName = Annotated[
+    str, typer.Argument(metavar="RUN", help="The run's name, as `mpiflow list` shows it, or `last` for your newest.")
+]
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once. The run goes on to its end by itself.")]
 
 
@@ -113,7 +116,8 @@ def retry(
     output: Output = Format.TEXT,
 ) -> None:
     """Start a failed or cancelled run again, from its checkpoints. It keeps the code and data that it staged."""
-    started = _client_of(name, local, namespace).retry(name, overrides or ())
+    chosen, name = resolve_run(name, local, namespace)
+    started = chosen.retry(name, overrides or ())
     _wait_or_detach(started, detach, output)
 
 
@@ -321,8 +325,38 @@ def _client_of(name: str, local: bool, namespace: str | None) -> "Client":
     return _cluster(None) or client(True, None)
 
 
+def resolve_run(name: str, local: bool, namespace: str | None) -> tuple["Client", str]:
+    """The run's client and its name. Says which run `last` is, before anything is done to it."""
+    if name != LAST:
+        return _client_of(name, local, namespace), name
+    chosen, run = (only := client(local, namespace), only.last()) if local or namespace else _last_anywhere()
+    where = run.record().context.get("namespace")
+    note(f"`last` is {run.id}, {f'in the namespace {where}' if where else 'on this machine'}.")
+    return chosen, run.id
+
+
+def _last_anywhere() -> tuple["Client", "Run"]:
+    """The newer of this machine's and the cluster's. It is an error if the cluster does not answer."""
+    here, found = client(True, None), []
+    if cluster := _cluster(None):
+        from mpiflow.backends.kubernetes.api.client import Forbidden
+
+        try:
+            with suppress(RunNotFound, NoController, Forbidden):
+                found.append((cluster, cluster.last()))
+        except MpiflowError as error:
+            raise MpiflowError(f"{error} For the last run on this machine, add --local.") from None
+    with suppress(RunNotFound):
+        found.append((here, here.last()))
+    if not found:
+        where = "on this machine or in the kubeconfig's namespace" if cluster else "on this machine"
+        raise RunNotFound(f"You have no run {where}, so there is no `last`. For another namespace, add -n NAMESPACE.")
+    return max(found, key=lambda pair: pair[1].record().created)
+
+
 def find_run(name: str, local: bool, namespace: str | None) -> "Run":
-    return _client_of(name, local, namespace).get(name)
+    chosen, name = resolve_run(name, local, namespace)
+    return chosen.get(name)
 
 
 def _show_dry_run(

@@ -120,6 +120,20 @@ class StagedInput(Stored, frozen=True):
     bytes_transferred: int = 0
 
 
+class Downloaded(Data, frozen=True):
+    """A run's model, checkpoint or logs, in the folder `path`. `kind` says which."""
+
+    run: str
+    kind: str
+    checkpoint: str | None = None
+    path: str
+    source: str
+    digest: str
+    files: int
+    bytes: int
+    bytes_transferred: int
+
+
 class SavedCheckpoint(Stored, frozen=True):
     name: str
     step: int | None = None

@@ -49,6 +49,14 @@ def configured_endpoint(credentials: Credentials) -> str | None:
     return with_scheme(endpoint) if endpoint else None
 
 
+def is_configured(credentials: Credentials) -> bool:
+    """Whether anything here names a store or an identity. No service is asked, so a VM's own role does not count."""
+    names = ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI")
+    paths = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
+    has_file = any(os.path.exists(os.path.expanduser(credentials.get(name) or path)) for name, path in paths.items())
+    return bool(has_file or configured_endpoint(credentials) or credentials.get(*names))
+
+
 def load_settings(credentials: Credentials) -> Settings:
     """botocore's session is slow to load, so it is created only for what the variables leave open."""
     endpoint = configured_endpoint(credentials)

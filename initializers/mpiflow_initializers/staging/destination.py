@@ -65,6 +65,8 @@ def _lines(path: Path, fields: int) -> Iterator[list[Any]]:
 class Destination:
     """The caller holds a lock for as long as it uses this."""
 
+    IN_THE_WAY = "Move it, `exclude` it, or stage into another folder."
+
     def __init__(self, root: Path, find_copy: FindCopy = lambda _: None) -> None:
         self.root, self._find_copy = root, find_copy
         self.held: dict[str, LedgerEntry] = {}
@@ -261,8 +263,7 @@ class Destination:
 
     def _conflict(self, path: str) -> Obstructed:
         return Obstructed(
-            f"{self.root / path} is in the way: mpiflow did not write it, and will not replace it. "
-            "Move it, `exclude` it, or stage into another folder."
+            f"{self.root / path} is in the way: mpiflow did not write it, and will not replace it. {self.IN_THE_WAY}"
         )
 
 

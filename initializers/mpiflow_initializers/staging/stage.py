@@ -172,7 +172,7 @@ class Request:
         if missing := destination.plan(wanted):
             progress = Progress(f"Staging {uri}", sum(max(file.size, 0) for file in missing))
             try:
-                _download(source, missing, destination, progress)
+                download_files(source, missing, destination, progress)
             finally:
                 self.transferred += progress.transferred
         return self._require_digest(Manifest(tuple(held.entry for held in destination.held.values()), uri))
@@ -239,7 +239,7 @@ def _retry_on_change(place: Place, work: Work) -> Manifest:
         raise SourceChanged(f"{change} The source keeps changing: stage it once its writer has ended.") from None
 
 
-def _download(source: Source, missing: list[RemoteFile], destination: Destination, progress: Progress) -> None:
+def download_files(source: Source, missing: list[RemoteFile], destination: Destination, progress: Progress) -> None:
     pool = ThreadPool()
     with progress, destination.arrivals() as report:
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpiflow.backends.base import TaskState
 from mpiflow.backends.debugging import Streams
@@ -42,6 +42,9 @@ from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import LogLine
 from mpiflow_initializers.tasks.spec import Task
+
+if TYPE_CHECKING:
+    from mpiflow_initializers.results.base import Place, Route, Wanted
 
 log = logging.getLogger("mpiflow")
 
@@ -101,7 +104,7 @@ class KubernetesBackend:
     def request(self, record: Record, request: Request) -> Record:
         if request.retry or request.collect:
             self._heartbeat.check(patient=True, max_age=0)
-        user = "" if request.cancel is None else preflight.user(self._renderer.reader.recent(0))
+        user = "" if request.cancel is None else self.user()
         item = store.fetch(self._api, record.id)
         if item["metadata"]["resourceVersion"] != record.revision:
             raise Conflict(f"The run {record.id} has changed.")
@@ -190,6 +193,14 @@ class KubernetesBackend:
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         return debugging.run_command(self._api, record, self._pods(record), worker, command, streams)
 
+    def result_routes(self, record: Record, place: "Place", wanted: "Wanted") -> Iterator["Route"]:
+        from mpiflow.backends.kubernetes import downloads
+
+        return downloads.routes(self, self._api, self._env, record, place, wanted)
+
+    def user(self) -> str:
+        return preflight.user(self._renderer.reader.recent(0))
+
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:
         self._holders.append(run)  # No lock: a generator's cleanup can run at any line of any thread.
@@ -255,7 +266,7 @@ class KubernetesBackend:
         if workspace:
             return not workspace.startswith("pvc://")
         needs_volume = task.kind != "call" or task.operation == "prune" or "pvc://" in str(task.arguments)
-        needs_a_pod = task.operation == "reach" or task.secret or (job and job.service_account)
+        needs_a_pod = task.operation in ("reach", "serve") or task.secret or (job and job.service_account)
         return not (needs_volume or needs_a_pod)
 
     @cached_property

@@ -21,7 +21,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpiflow.agent.settings import FILE as SETTINGS_FILE
 from mpiflow.backends.base import Observation, TaskState
@@ -34,7 +34,7 @@ from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.orphans import kill_orphans
 from mpiflow.backends.local.plan import SLACK_SECONDS, Plan
 from mpiflow.backends.local.records import Records
-from mpiflow.backends.processes import Detached, ProcessTasks
+from mpiflow.backends.processes import Detached, ProcessTasks, credentials_here
 from mpiflow.diagnosis.metric_history import MetricHistory, join_series
 from mpiflow.errors import BadInput, Conflict
 from mpiflow.job import MPIJob
@@ -48,6 +48,9 @@ from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
+
+if TYPE_CHECKING:
+    from mpiflow_initializers.results.base import Place, Route, Wanted
 
 
 class LocalBackend:
@@ -247,6 +250,16 @@ class LocalBackend:
         submitted = self._driver(record).submitters_environment()
         env = rank_environment(record, self._root(record.job.workspace), self._secrets, submitted)
         return debugging.run_command(record, self._attempt(record), env, worker, command, streams)
+
+    def result_routes(self, record: Record, place: "Place", wanted: "Wanted") -> Iterator["Route"]:
+        from mpiflow_initializers.results.lookup import open_results
+
+        secret = self._secrets / place.secret if place.secret and (self._secrets / place.secret).is_dir() else None
+        credentials = credentials_here(self._env, secret)
+        yield "from this machine", lambda: nullcontext(open_results(place, wanted, credentials))
+
+    def user(self) -> str:
+        return _user()
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         return nullcontext()

@@ -37,6 +37,8 @@ def collect(task: Task, volume: Volume) -> dict[str, Any]:
     """What cannot be uploaded is still described, by its path in the workspace."""
     with volume.journal.locked():
         result = _describe(task, volume)
+        if result["model"] and not task.to:
+            result["model_digest"] = _record_model(volume)
     if task.to:
         try:
             with outages.monitor(task):
@@ -90,6 +92,19 @@ def _prepare_model(
     result["metrics"] = final_model.metrics_of(volume, newest, best)
     if (file := volume.outputs / output.METRICS_FILE).exists() and not isinstance(read_json(file), dict):
         result["skipped"].insert(0, "metrics.json: it does not hold a JSON object")
+
+
+def _record_model(volume: Volume) -> str | None:
+    """A model that stays in the workspace gets its digests too, so that a download can be checked against them."""
+    stats, entry = stats_of(volume.outputs), volume.journal.model()
+    if entry and entry.digests and entry.stats == stats:
+        return entry.digests.digest
+    try:
+        digests = manifest.of_folder(volume.outputs, stats)
+    except OSError:
+        return None
+    volume.journal.record_model(Entry(stats, digests=digests))
+    return digests.digest
 
 
 def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:

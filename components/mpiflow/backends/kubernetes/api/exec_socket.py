@@ -105,13 +105,23 @@ def open_exec(api: Api, pod: str, container: str, command: Sequence[str], *, std
 
 
 def _open(api: Api, pod: str, path: str) -> ExecSocket:
+    try:
+        return ExecSocket(connect_websocket(api, path, f"{_V5},{_V4}"))
+    except MpiflowError:
+        raise
+    except Exception as error:
+        raise _refusal(api, pod, *read_refusal(error)) from None
+
+
+def connect_websocket(api: Api, path: str, protocols: str) -> Any:
+    """Lets the library's errors through, for `read_refusal`."""
     from kubernetes.stream.ws_client import create_websocket
 
     client = api.connection.client()
     headers = {name.lower(): value for name, value in api.headers(client).items()}
     if "impersonate-user" in headers:
-        raise BadInput("The Kubernetes library cannot impersonate in a pod's exec. Use that user's own credentials.")
-    headers["sec-websocket-protocol"] = f"{_V5},{_V4}"
+        raise BadInput("The Kubernetes library cannot impersonate in a websocket. Use that user's own credentials.")
+    headers["sec-websocket-protocol"] = protocols
     configuration = copy.copy(client.configuration)
     if type(client.rest_client.pool_manager) is urllib3.PoolManager:
         # Go directly, as the other requests do. $https_proxy would apply unless a proxy is named and then bypassed.
@@ -126,19 +136,20 @@ def _open(api: Api, pod: str, path: str) -> ExecSocket:
             opened.set_exception(error)
 
     threading.Thread(target=connect, daemon=True).start()  # The library takes no timeout.
-    try:
-        return ExecSocket(opened.result(CONNECT_SECONDS + READ_SECONDS))
-    except Exception as error:
-        raise _refusal(api, pod, error) from None
+    return opened.result(CONNECT_SECONDS + READ_SECONDS)
 
 
-def _refusal(api: Api, pod: str, error: Exception) -> MpiflowError:
+def read_refusal(error: Exception) -> tuple[int, str]:
+    """The HTTP status, or 0 if there was no answer, and the reason."""
     status: int = getattr(error, "status_code", 0)
     body: bytes = getattr(error, "resp_body", None) or b""
     message = body[:300].decode(errors="replace").strip() if status else str(error) or "it did not answer"
     with suppress(ValueError, LookupError, TypeError):
         message = str(json.loads(body)["message"])
-    message = message.rstrip(".")
+    return status, message.rstrip(".")
+
+
+def _refusal(api: Api, pod: str, status: int, message: str) -> MpiflowError:
     if status == 403 and (not message or (" cannot " in message and "User " in message)):
         return Forbidden(
             f"This account may not run commands in the pods of {api.namespace} ({message or 403}). Ask an admin to "

@@ -11,7 +11,7 @@ from typing import Any
 from mpiflow.backends.kubernetes.api.objects import JOB, Object
 from mpiflow.backends.kubernetes.render import common
 from mpiflow.backends.kubernetes.render.common import CLAIMS
-from mpiflow.backends.kubernetes.render.task_mounts import WHOLE, folders_of
+from mpiflow.backends.kubernetes.render.task_mounts import SERVE, WHOLE, folders_of
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
 from mpiflow.job import MPIJob
 from mpiflow.job.user_manifest import QUEUE_LABEL
@@ -22,6 +22,8 @@ CONTAINER = "task"
 _SECRETS = "/mpiflow/secrets"
 _SITE = "/mpiflow/site"
 _UNOWNED_LIFETIME = timedelta(days=1)
+_SERVING = {"ttlSecondsAfterFinished": 60, "activeDeadlineSeconds": int(_UNOWNED_LIFETIME.total_seconds())}
+"""The deadline also ends a download's pod that never starts, and whose client has died."""
 # Runs with different UIDs share a workspace through their group.
 _RUN = 'umask 002 && exec python -m mpiflow_initializers "$@"'
 _UNPACK = 'printf %s "$@" | base64 -d | gzip -d > /tmp/task && set -- task @/tmp/task --result /dev/termination-log'
@@ -60,6 +62,8 @@ def render_task(
     spec = {"backoffLimit": 0, "template": template}
     if record is None:
         spec["ttlSecondsAfterFinished"] = int(_UNOWNED_LIFETIME.total_seconds())
+    if task.operation == SERVE:
+        spec |= _SERVING
     if queue:
         labels[QUEUE_LABEL] = queue
     return common.new_object(JOB, name, namespace, labels, record, spec=spec)
@@ -90,7 +94,8 @@ def task_container(
     claims = list(dict.fromkeys(claim for claim, _ in folders))
     for claim, path in folders:
         volume = common.claim_volume(claim_volume_name(claims.index(claim)), claim)
-        common.mount(pod, container, volume, str(CLAIMS / claim / path), "" if path == WHOLE else str(path))
+        sub_path = "" if path == WHOLE else str(path)
+        common.mount(pod, container, volume, str(CLAIMS / claim / path), sub_path, read_only=task.operation == SERVE)
     if task.secret:
         volume = {"name": "mpiflow-secret", "secret": {"secretName": task.secret, "defaultMode": 0o440}}
         common.mount(pod, container, volume, f"{_SECRETS}/{task.secret}")

@@ -13,6 +13,8 @@ from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
 
 WHOLE = PurePosixPath()
+SERVE = "serve"
+"""The operation behind a download. It mounts only its `to`, which is one run's folder, and only for reading."""
 _WITHOUT_WORKSPACE = ("pointer", "reach", "webhook")
 
 Folder = tuple[str, PurePosixPath]
@@ -32,7 +34,7 @@ def folders_of(task: Task, workspace: str | None, *, whole: bool) -> list[Folder
 
 
 def _in_workspace(task: Task, workspace: str, whole: bool) -> Iterator[Folder]:
-    if not workspace.startswith("pvc://"):
+    if not workspace.startswith("pvc://") or task.operation == SERVE:
         return
     claim, root = split_claim(workspace)
     if task.kind == "call":
