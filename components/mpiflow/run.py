@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from subprocess import CompletedProcess
-from typing import overload
+from typing import Any, overload
 
 from mpiflow import report
 from mpiflow.backends.base import Backend
@@ -288,6 +288,12 @@ class Run:
         from mpiflow.lifecycle import downloads
 
         return downloads.download(self._backend, self.record(), dest, checkpoint, logs, replace)
+
+    def list_checkpoints(self) -> list[dict[str, Any]]:
+        """Every checkpoint in the run's store, or else in its workspace, newest first. The status has only a few."""
+        from mpiflow.lifecycle import downloads
+
+        return downloads.list_checkpoints(self._backend, self.record())
 
     def _recollect(self, asked: Recollection, on_log: OnLog | None) -> Recollection:
         """One request is served at a time. One whose store is failing gives way to the next."""

@@ -169,3 +169,20 @@ def test_last_is_the_callers_own_and_a_deletion_names_it(client, monkeypatch):
     assert f"`last` is {own.id}" in mpiflow("delete", "last").stderr
     assert [status.run for status in client.list()] == [other.id]
     assert "You have no run on this machine" in mpiflow("cancel", "last", code=2).stderr
+
+
+def test_commands_that_take_a_uri_take_a_runs_name(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "/nonexistent")
+    run = client.submit(job(checkpoints={"to": str(tmp_path / "store")}))
+    run.wait(timeout=120)
+    (tmp_path / "next.yaml").write_text(python_job("import os; print(os.environ['MPIFLOW_RESUME_FROM'])").to_yaml())
+
+    assert mpiflow_json("checkpoints", "list", "last") == mpiflow_json(
+        "checkpoints", "list", tmp_path / "store" / run.id
+    )
+    assert mpiflow_json("checkpoints", "restore", run.id, tmp_path / "restored")["name"] == "step-2"
+    assert mpiflow_json("stage", "last", tmp_path / "model")["digest"] == run.record().collection.model_digest
+    for _ in range(2):
+        done = mpiflow("run", tmp_path / "next.yaml", "--local", "--key", "k", "--set", "resume_from=last")
+        assert f"`last` is {run.id}" in done.stderr
+        assert "checkpoints/step-2" in done.stdout

@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mpiflow.cli.common import Format, Local, Namespace, Output, client, local_path, note, show, table
+from mpiflow.cli.runs import run_named
 from mpiflow.errors import BadInput, MpiflowError
 
+if TYPE_CHECKING:
+    from mpiflow.run import Run
+
 Store = Annotated[str, typer.Argument(metavar="URI", help="s3://bucket/prefix, or a folder.")]
+StoreOrRun = Annotated[str, typer.Argument(metavar="URI", help="s3://bucket/prefix, a folder, a run's name or `last`.")]
 
 
 class Mode(StrEnum):
@@ -68,31 +73,50 @@ def collect(
         raise MpiflowError(f"None of the checkpoints in {folder} could be uploaded.")
 
 
-def list_checkpoints(uri: Store, output: Output = Format.TEXT) -> None:
+def list_checkpoints(
+    uri: StoreOrRun, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT
+) -> None:
     """List the checkpoints at URI, newest first."""
     from mpiflow_initializers.checkpoints import commands
 
     with _explain_os_errors():
-        found = commands.list_checkpoints(uri)
+        found = run.list_checkpoints() if (run := run_named(uri, local, namespace)) else commands.list_checkpoints(uri)
     if not found:
-        note(f"There are no checkpoints at {uri}.")
+        note(f"{run.id} has no checkpoints." if run else f"There are no checkpoints at {uri}.")
     show(output, found, _table(found))
 
 
 def restore(
-    uri: Store,
+    uri: StoreOrRun,
     folder: Annotated[
         Path,
         typer.Argument(parser=local_path, metavar="DIR", help="The folder that training looks for checkpoints in."),
     ],
+    local: Local = False,
+    namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Fetch the newest checkpoint at URI that verifies, and its best, into DIR. Prints the path to load."""
     from mpiflow_initializers.checkpoints import commands
 
+    if run := run_named(uri, local, namespace):
+        uri = _store_of(run)
     with _explain_os_errors():
         done = commands.restore(uri, folder)
     show(output, done, done["path"])
+
+
+def _store_of(run: "Run") -> str:
+    """Restoring reads a store from here, with this shell's credentials."""
+    record = run.record()
+    to = record.job.checkpoints.to or ""
+    stored = [each.uri.rpartition(f"/{run.id}/checkpoints/")[0] for each in record.checkpoints if each.in_store]
+    if (to := stored[0] if stored else to) and not (to.startswith("pvc://") and "namespace" in record.context):
+        return f"{to.rstrip('/')}/{run.id}"
+    raise BadInput(
+        f"The checkpoints of {run.id} are in no store that can be read from here. {record.command('download')} "
+        "fetches one, given a folder and --checkpoint latest."
+    )
 
 
 def _table(checkpoints: list[dict[str, Any]]) -> str:

@@ -95,6 +95,9 @@ def run(
     output = Format(form or Format.TEXT)
     chosen = client_for(job, local, namespace)
     earlier = chosen.find(job.name, key) if key else None
+    if job.resume_from == LAST:  # Under a key that has a run, `last` has been settled, and may now be that run itself.
+        job = job.merged({"resume_from": earlier.record().job.resume_from if earlier else chosen.last().id})
+        note(f"`last` is {job.resume_from}.")
     attempts = earlier.record().attempt.number if earlier else 0
     started = chosen.submit(job, key)
     if earlier:
@@ -357,6 +360,16 @@ def _last_anywhere() -> tuple["Client", "Run"]:
 def find_run(name: str, local: bool, namespace: str | None) -> "Run":
     chosen, name = resolve_run(name, local, namespace)
     return chosen.get(name)
+
+
+def run_named(word: str, local: bool, namespace: str | None) -> "Run | None":
+    """The run, if a word that may also be a URI or a path names one. A path that exists comes first."""
+    from mpiflow_initializers.tasks.prune import HASHED_NAME
+
+    if os.path.lexists(word) or not re.fullmatch(r"[a-z][a-z0-9-]*", word):
+        return None
+    is_a_run = local or namespace or word == LAST or HASHED_NAME.fullmatch(word)
+    return find_run(word, local, namespace) if is_a_run else None
 
 
 def _show_dry_run(

@@ -2,12 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpiflow.cli.common import Format, Output, local_path, note, show
+from mpiflow.cli.common import Format, Local, Namespace, Output, local_path, note, show
+from mpiflow.cli.runs import run_named
 from mpiflow.errors import BadInput, MpiflowError
+
+if TYPE_CHECKING:
+    from mpiflow.run import Run
 
 Include = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Copy only files that match. May be repeated.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Skip files that match. May be repeated.")]
@@ -20,7 +24,10 @@ Secret = Annotated[
 
 def stage(
     source: Annotated[
-        str, typer.Argument(help="s3://, hf://, https://, pvc://, a path, or the file of a KFP artifact.")
+        str,
+        typer.Argument(
+            help="s3://, hf://, https://, pvc://, a path, the file of a KFP artifact, or a run for its model."
+        ),
     ],
     dest: Annotated[Path, typer.Argument(parser=local_path, metavar="DEST", help="The folder to fill.")],
     mirrors: MirrorsFile = None,
@@ -28,6 +35,8 @@ def stage(
     exclude: Exclude = None,
     digest: Digest = None,
     secret: Secret = None,
+    local: Local = False,
+    namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Copy a data set or a model into a folder, and verify it.
@@ -39,7 +48,10 @@ def stage(
     from mpiflow_initializers.staging import stage
 
     credentials = Credentials.from_secret(secret)
-    if os.path.isfile(source):  # Only then, since this import takes a tenth of a second.
+    if run := run_named(source, local, namespace):
+        source, recorded = _model_of(run)
+        digest = digest or (None if include or exclude else recorded)
+    elif os.path.isfile(source):  # Only then, since this import takes a tenth of a second.
         from mpiflow.workflows.step_inputs import Reference
 
         if reference := Reference.read(Path(source)):
@@ -55,6 +67,18 @@ def stage(
         mirrors=Mirrors.from_file(mirrors) if mirrors else None,
     )
     show(output, staged._asdict(), f"{staged}\n  path:   {staged.path}\n  digest: {staged.digest}")
+
+
+def _model_of(run: "Run") -> tuple[str, str | None]:
+    """Its URI and its digest. Staging reads it from here, with this shell's credentials."""
+    record = run.record()
+    if not (model := record.collection.model):
+        raise BadInput(f"Run {run.id} has no model. {record.command('status')} shows what it has.")
+    if model.startswith("pvc://") and "namespace" in record.context:
+        raise BadInput(
+            f"The model of {run.id} is on a volume. {record.command('download')} fetches it, given a folder."
+        )
+    return model, record.collection.model_digest
 
 
 def mirror(
