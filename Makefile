@@ -10,7 +10,7 @@ PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 unexport PYTHONDONTWRITEBYTECODE
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks test-launchers test-torch lint setup minio
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -20,7 +20,20 @@ demo-airflow: .venvs/airflow/ready
 
 test: setup minio prometheus
 	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests -n 3 --dist loadfile
+	@$(MAKE) --no-print-directory --jobs 2 test-newest-airflow test-oldest-airflow
+
+# Side by side, since the newest begins with tests that use one core. The oldest's output comes in one piece.
+test-newest-airflow: .venvs/airflow/ready
 	$(AIRFLOW)/pytest tests/airflow_tests
+
+test-oldest-airflow: .venvs/airflow-2.11/ready
+	@output=$$(.venvs/airflow-2.11/bin/pytest tests/airflow_tests -m oldest_airflow 2>&1); status=$$?; printf '%s\n' "$$output"; exit $$status
+
+# Not in CI: all of Airflow's tests on each supported release. AIRFLOWS narrows it: make test-airflows test-newest-airflow test-oldest-airflow AIRFLOWS=3.0
+AIRFLOWS ?= 2.11 3.0 3.1 3.2 3.3
+AIRFLOW_VENVS := $(patsubst %-3.3,%,$(AIRFLOWS:%=.venvs/airflow-%))
+test-airflows: minio $(AIRFLOW_VENVS:=/ready)
+	status=0; for venv in $(AIRFLOW_VENVS); do $$venv/bin/pytest tests/airflow_tests || status=1; done; exit $$status
 
 test-cluster: setup
 	tests/cluster/cluster test
@@ -90,6 +103,14 @@ minio:
 prometheus:
 	@command -v prometheus >/dev/null || [ -x $(PROMETHEUS)/bin/prometheus ] || ! command -v micromamba >/dev/null \
 		|| micromamba create --yes --quiet --prefix $(PROMETHEUS) --channel conda-forge prometheus || true
+
+# An older Airflow, beside the packages that it was released with. This fails if one of our lower bounds excludes them.
+.venvs/airflow-%/ready: tests/airflow_tests/versions/%.txt pyproject.toml | $(UV)
+	@echo "Setting up $(@D) ..."
+	@$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	@$(UV) pip install --quiet --no-compile-bytecode --python $(@D) --constraints $< \
+		--editable '.[local,airflow]' hypothesis pytest pytest-timeout
+	@touch $@
 
 # KFP and Airflow need different Kubernetes clients, so each has an environment of its own.
 .venvs/%/ready: pyproject.toml uv.lock | $(UV)

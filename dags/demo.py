@@ -16,11 +16,10 @@ if __name__ == "__main__":  # Airflow reads these when it is imported.
     os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "false"
     os.environ.setdefault("MPIFLOW_HOME", str(DEMO / "home"))
 
-from airflow.sdk import DAG, Context, task
-
 from mpiflow.airflow import training_steps
+from mpiflow.airflow.compat import DAG, Context, task
 
-with DAG("mpiflow_demo", doc_md=__doc__, tags={"mpiflow"}, default_args={"backend": "local"}) as dag:
+with DAG("mpiflow_demo", schedule=None, doc_md=__doc__, tags=["mpiflow"], default_args={"backend": "local"}) as dag:
 
     @task
     def write_job() -> str:

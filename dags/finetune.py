@@ -8,15 +8,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, AssetAlias, Param, get_current_context, task
-
 from mpiflow.airflow import BACKEND_FROM_FORM, backend_params, job_from_params, job_params, training_steps
+from mpiflow.airflow.compat import DAG, AssetAlias, Param, get_current_context, task
 
 with DAG(
     "mpiflow_finetune",
     description="Stage, train with MPI and collect. An empty field leaves the job's own value.",
     doc_md=__doc__,
-    tags={"mpiflow"},
+    tags=["mpiflow"],
+    schedule=None,
     params={
         **backend_params("local"),
         "job": Param(

@@ -10,8 +10,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, Param, XComArg, get_current_context, task
-
 from mpiflow.airflow import (
     BACKEND_FROM_FORM,
     MPIJobOperator,
@@ -21,6 +19,16 @@ from mpiflow.airflow import (
     backend_params,
     job_from_params,
     job_params,
+)
+from mpiflow.airflow.compat import (
+    DAG,
+    Asset,
+    CronTriggerTimetable,
+    Param,
+    XComArg,
+    asset_or_time_schedule,
+    get_current_context,
+    task,
 )
 
 
@@ -32,10 +40,8 @@ with DAG(
     "mpiflow_retrain",
     description="Retrain if anything changed, and promote the result if it is better.",
     doc_md=__doc__,
-    tags={"mpiflow"},
-    schedule=AssetOrTimeSchedule(
-        timetable=CronTriggerTimetable("0 2 * * *", timezone="UTC"), assets=Asset("mpiflow-training-data")
-    ),
+    tags=["mpiflow"],
+    schedule=asset_or_time_schedule(CronTriggerTimetable("0 2 * * *", timezone="UTC"), Asset("mpiflow-training-data")),
     catchup=False,  # With a start_date, Airflow would still run last night's at once on unpausing.
     max_active_runs=1,
     params={

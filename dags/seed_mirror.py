@@ -3,9 +3,8 @@
 Each source is a task of its own. Running it again copies only what has changed.
 """
 
-from airflow.sdk import DAG, Param, get_current_context, task
-
 from mpiflow.airflow import BACKEND_FROM_FORM, MirrorOperator, backend_params
+from mpiflow.airflow.compat import DAG, Param, get_current_context, task
 
 OPTIONAL_TEXT = ["string", "null"]
 
@@ -13,7 +12,8 @@ with DAG(
     "mpiflow_seed_mirror",
     description="Copy models and data sets to a mirror for a disconnected site.",
     doc_md=__doc__,
-    tags={"mpiflow"},
+    tags=["mpiflow"],
+    schedule=None,
     params={
         **backend_params("local"),
         "sources": Param(

@@ -19,6 +19,7 @@ from urllib.parse import quote
 import httpx
 import psutil
 
+from support.airflow_home import IS_AIRFLOW_2, NO_DATE
 from support.waiting import until
 
 TIMEOUT = 400
@@ -39,6 +40,7 @@ class Standalone:
         self.home = home
         with closing(socket.create_server(("127.0.0.1", 0))) as probe:
             self.url = f"http://127.0.0.1:{probe.getsockname()[1]}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, headers={"Connection": "close"})
         self._program = home / "bin/airflow"
         self._program.parent.mkdir(exist_ok=True)
         real = shlex.quote(str(Path(sys.executable).with_name("airflow")))
@@ -64,17 +66,30 @@ class Standalone:
             "WORKERS__EXECUTION_API_TIMEOUT": "120",
             "WORKERS__MIN_HEARTBEAT_INTERVAL": "3",
         }
+        if IS_AIRFLOW_2:
+            settings |= {
+                "WEBSERVER__WEB_SERVER_HOST": "127.0.0.1",
+                "WEBSERVER__WEB_SERVER_PORT": settings["API__PORT"],
+                "WEBSERVER__BASE_URL": self.url,
+                "WEBSERVER__WORKERS": "1",
+                "WEBSERVER__WORKER_REFRESH_BATCH_SIZE": "0",
+                "WEBSERVER__WEB_SERVER_MASTER_TIMEOUT": str(TIMEOUT),
+                "WEBSERVER__WEB_SERVER_WORKER_TIMEOUT": str(TIMEOUT),
+                "FAB__UPDATE_FAB_PERMS": "false",
+                "CORE__DAG_FILE_PROCESSOR_TIMEOUT": "300",
+                "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": "86400",
+                "SCHEDULER__JOB_HEARTBEAT_SEC": "3",
+            }
+            self.sql("pragma journal_mode = wal")
         self._env = os.environ | {f"AIRFLOW__{name}": value for name, value in settings.items()}
         self._env |= {"MPIFLOW_HOME": str(mpiflow_home), "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}"}
         self._started = []
         self._one_at_a_time = threading.Lock()
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False, headers={"Connection": "close"})
 
     def __enter__(self):
         self._start("standalone")
         try:
-            token = until(self._token, "Airflow's API", timeout=TIMEOUT)
-            self.http.headers["Authorization"] = f"Bearer {token}"
+            until(self._log_in, "Airflow's API", timeout=TIMEOUT)
             parsed = "select count(*) = 2 from dag where dag_id in ('deferred', 'mpiflow_finetune')"
             until(lambda: self.sql(parsed)[0][0], "the DAGs", timeout=TIMEOUT)
         except BaseException:
@@ -117,7 +132,7 @@ class Standalone:
         """
         with self._one_at_a_time:
             for _ in range(60):
-                response = self.http.request(method, f"/api/v2{path}", json=body or None)
+                response = self.http.request(method, f"/api/v{1 if IS_AIRFLOW_2 else 2}{path}", json=body or None)
                 if response.status_code != 500:
                     break
         return response
@@ -130,7 +145,7 @@ class Standalone:
     def trigger(self, dag_id, run_id=None, **conf):
         run_id = run_id or f"Test_{uuid.uuid4().hex[:8]}:+"
         self.sql("update dag set is_paused = 0 where dag_id = ?", dag_id)
-        self.api("POST", f"/dags/{dag_id}/dagRuns", dag_run_id=run_id, logical_date=None, conf=conf)
+        self.api("POST", f"/dags/{dag_id}/dagRuns", dag_run_id=run_id, conf=conf, **NO_DATE)
         return Task(self, dag_id, run_id)
 
     def sql(self, statement, *values):
@@ -145,10 +160,15 @@ class Standalone:
                 subprocess.Popen([self._program, command], env=self._env, start_new_session=True, **streams)
             )
 
-    def _token(self):
+    def _log_in(self):
         assert self._started[0].poll() is None, (self.home / "standalone.log").read_text()
         with suppress(httpx.TransportError):
-            return self.http.get("/auth/token").json()["access_token"]
+            if IS_AIRFLOW_2:
+                form = {"csrf_token": re.search(r'csrf_token"[^>]* value="(.*?)"', self.http.get("/login/").text)[1]}
+                form |= {"username": "admin", "password": (self.home / "standalone_admin_password.txt").read_text()}
+                return self.http.post("/login/", data=form).is_redirect
+            self.http.headers["Authorization"] = f"Bearer {self.http.get('/auth/token').json()['access_token']}"
+            return True
 
 
 class Task:
@@ -191,7 +211,10 @@ class Task:
         assert not self.airflow.http.is_closed, "Airflow has been stopped."
         folder = self.airflow.home / f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id=train"
         files = sorted(folder.glob(f"attempt={try_number}.log*"))
-        records = [json.loads(line) for file in files for line in file.read_text().split("\n")[:-1]]
+        lines = [line for file in files for line in file.read_text().split("\n")[:-1]]
+        if IS_AIRFLOW_2:
+            return [re.sub(r"^\[.*?\] \{.*?\} \w+ - ", "", line) for line in lines]
+        records = list(map(json.loads, lines))
         errors = [error["exc_value"] for record in records for error in record.get("error_detail") or ()]
         return [str(record.get("event")) for record in records] + errors
 
@@ -199,7 +222,11 @@ class Task:
         until(lambda: line in self.log(try_number), f"{line!r} in the log of {self.dag_id}", timeout=TIMEOUT)
 
     def mark(self, state):
-        self.airflow.api("PATCH", self.path, new_state=state)
+        self.airflow.api("PATCH", self.path, new_state=state, **({"dry_run": False} if IS_AIRFLOW_2 else {}))
+
+    def links(self):
+        links = self.airflow.api("GET", f"{self.path}/links")
+        return links.get("extra_links", links)
 
     def dag_run_ends(self):
         ended = "select state in ('success', 'failed') from dag_run where dag_id = ? and run_id = ?"

@@ -6,9 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from mpiflow.airflow.compat import HAS_TASK_STATE_STORE
 from mpiflow.airflow.run_identity import TaskTry
 
 RELEASES = sorted(Path(__file__).parents[1].glob("compatibility/samples/*"))
+
+
+pytestmark = pytest.mark.skipif(not HAS_TASK_STATE_STORE, reason="This Airflow has no task state store.")
 
 
 @pytest.mark.parametrize("samples", RELEASES, ids=lambda path: path.name)

@@ -2,16 +2,21 @@
 
 import json
 import socket
+from urllib.parse import parse_qsl
 
 import pytest
 
+from airflow_tests.gated import Gated
 from initializers.conftest import certs, serve  # noqa: F401
-from mpiflow import MPIJob
+from mpiflow import MPIJob, Source
 from mpiflow.airflow import MPIFlowHook
 from mpiflow.errors import BadInput, MpiflowError
 from support.fault_servers import Server, forwarding_to
 from support.hub import Hub
 from support.minio import KMS_KEY
+from support.waiting import until
+
+ROLE = "arn:minio:iam:::role/training"
 
 
 @pytest.fixture
@@ -82,6 +87,83 @@ def test_identity_endpoint_and_region_are_the_connections(
     assert all(part in signature for signature in signatures for part in expected)
 
 
+def tokens(requests):
+    return {request.headers.get("x-amz-security-token") for request in requests}
+
+
+@pytest.fixture
+def sts(minio, serve):  # noqa: F811
+    return serve(Server(forwarding_to(minio.endpoint)))
+
+
+@pytest.fixture
+def role(store, sts):
+    def extra(**options):
+        endpoints = {"endpoint_url": store.url, "service_config": {"sts": {"endpoint_url": sts.url}}}
+        return {"role_arn": ROLE, "assume_role_kwargs": options, **endpoints}
+
+    return extra
+
+
+@pytest.mark.oldest_airflow
+@pytest.mark.parametrize("keys_of", ["connection", "worker"])
+def test_the_role_is_assumed_once_with_its_options(client, store, sts, role, data, keys, minio, monkeypatch, keys_of):
+    if keys_of == "worker":
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", minio.access_key)
+        monkeypatch.delenv("AWS_SESSION_TOKEN")
+
+    client(**(keys if keys_of == "connection" else {}), extra=role(ExternalId="team-a")).stage(data)
+
+    [asked] = (dict(parse_qsl(request.body.decode())) for request in sts.requests)
+    assert (asked["RoleArn"], asked["ExternalId"]) == (ROLE, "team-a")
+    [token] = tokens(store.requests)
+    assert token
+
+
+def test_a_role_that_is_about_to_run_out_is_assumed_again_within_a_transfer(client, store, role, data, keys):
+    client(**keys, extra=role(DurationSeconds=900)).stage(data)  # Within the time in which botocore renews.
+    assert None not in tokens(store.requests)
+    assert len(tokens(store.requests)) > 1
+
+
+def test_a_run_outlasts_the_keys_that_it_started_with_and_keeps_none(client, store, role, data, keys, bucket, tmp_path):
+    gate = Gated(tmp_path)
+    gate.edit(dataset=data, checkpoints=f"s3://{bucket}/out")
+    run = client(**keys, extra=role(DurationSeconds=900)).submit(gate.job)
+    until(lambda: gate.alive, "the rank to start")
+    early = tokens(store.requests)
+    gate.open()
+    run.wait()
+
+    assert store.requests[-1].headers["x-amz-security-token"] not in early
+    shown = run.record().to_json() + run.report_html() + "".join(line.text for line in run.logs())
+    assert not [secret for secret in (keys["password"], *tokens(store.requests)) if secret in shown]
+
+
+def test_a_role_that_cannot_be_assumed_is_an_error_and_nothing_is_read_unsigned(
+    client, store, role, data, keys, minio, bucket, monkeypatch
+):
+    minio.allow_anyone(bucket)
+    with pytest.raises(MpiflowError, match=r"Cannot get S3 credentials.*AssumeRole"):
+        client(login=keys["login"], password="wrong", extra=role()).stage(data)
+
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "ROLE_ARN", "WEB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(f"AWS_{name}")
+    with pytest.raises(BadInput, match=f"no credentials with which to assume {ROLE}"):
+        client(extra=role()).stage(data)
+    assert store.requests == []
+
+
+def test_a_sources_own_secret_is_used_without_the_connections_role(client, store, sts, role, data, minio, tmp_path):
+    (secret := tmp_path / "home/secrets/own").mkdir(parents=True)
+    (secret / "AWS_ACCESS_KEY_ID").write_text(minio.access_key)
+    (secret / "AWS_SECRET_ACCESS_KEY").write_text(minio.secret_key)
+
+    client(login="other", password="other", extra=role()).stage(Source(uri=data, secret="own"))
+
+    assert (sts.requests, tokens(store.requests)) == ([], {None})
+
+
 def test_verify_decides_which_certificate_is_trusted(client, data, keys, minio, serve, certs):  # noqa: F811
     extra = {"endpoint_url": serve(Server(forwarding_to(minio.endpoint), certs)).url}
     with pytest.raises(MpiflowError, match="is not trusted"):
@@ -113,6 +195,9 @@ def test_encryption_and_requester_pays_reach_the_store(client, store, keys, buck
         ({"login": "only-a-key"}, "only part of its credentials"),
         ({"extra": {"config_kwargs": {"use_fips_endpoint": True}}}, "config_kwargs.use_fips_endpoint"),
         ({"extra": {"config_kwargs": {"signature_version": "s3"}}}, "config_kwargs.signature_version"),
+        ({"extra": {"role_arn": ROLE, "assume_role_method": "assume_role_with_saml"}}, "assume_role_method"),
+        ({"extra": {"role_arn": ROLE, "assume_role_kwargs": "hunter2"}}, "assume_role_kwargs is not a JSON object"),
+        ({"extra": {"aws_iam_role": "training"}}, "aws_iam_role"),
         ({"extra": {"config_kwargs": "fast"}}, "config_kwargs is not a JSON object"),
         ({"extra": {"service_config": {"s3": {"extra_args": {"SSECustomerKey": "hunter2"}}}}}, "SSECustomerKey"),
     ],
@@ -128,6 +213,7 @@ def test_fields_that_have_no_effect_are_named(client, caplog):
     assert "connection data: config_kwargs.retries, region" in caplog.text
 
 
+@pytest.mark.oldest_airflow
 def test_the_workers_token_does_not_go_to_the_connections_hub(serve, monkeypatch):  # noqa: F811
     hub = serve(Hub())
     hub.commit({"a": b"1"})

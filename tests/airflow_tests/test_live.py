@@ -9,11 +9,13 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+import httpx
 import psutil
 import pytest
 
 from airflow_tests.gated import Gated
 from airflow_tests.standalone import TIMEOUT, Standalone
+from support.airflow_home import IS_AIRFLOW_2, NO_DATE
 from support.waiting import until
 
 pytestmark = pytest.mark.timeout(1500)
@@ -22,6 +24,15 @@ BEFORE, AFTER = "[rank 0] before the gate", "[rank 0] after the gate"
 MODES = ("blocking", "deferred")
 LONG_AGO = "2020-01-01 00:00:00.000000"
 SCENARIOS = {}
+ON_THE_OLDEST = (
+    "clearing_a_succeeded_task_trains_again-blocking",
+    "marking_failed_ends_the_job_and_clearing_resumes_the_same_run-blocking",
+    "marking_failed_ends_the_job_and_clearing_resumes_the_same_run-deferred",
+    "clearing_a_running_task_leaves_one_job_for_the_next_try-deferred",
+    "execution_timeout_ends_the_job-deferred",
+    "the_retry_adopts_the_job_of_a_stopped_worker-SIGKILL",
+    "a_dag_run_made_again_under_its_old_id_trains_again-failed",
+)
 
 
 class World:
@@ -65,7 +76,7 @@ def scenario(*cases):
 @scenario(*MODES)
 def clearing_a_succeeded_task_trains_again(world, case):
     task, first = world.training(case)
-    links = world.airflow.api("GET", f"{task.path}/links")["extra_links"]
+    links = task.links()
     assert links["Dashboard"] == f"https://dashboards.invalid/{first.id}"
     world.gate.open()
     task.reaches("success")
@@ -74,7 +85,8 @@ def clearing_a_succeeded_task_trains_again(world, case):
     assert first.id in report.text
     assert first.record().origin["report"] == world.airflow.url + links["Report"]
     assert report.headers["content-security-policy"].startswith("sandbox;")
-    assert world.airflow.http.get(links["Report"], headers={"Authorization": "Bearer no"}).status_code in (401, 403)
+    stranger = httpx.get(world.airflow.url + links["Report"], headers={"Authorization": "Bearer no"}, trust_env=False)
+    assert stranger.status_code in (302, 401, 403)
 
     world.gate.close()
     task.clear()
@@ -83,6 +95,8 @@ def clearing_a_succeeded_task_trains_again(world, case):
     task.reaches("success", 2)
     assert task.xcom()["run"] != first.id
     assert len(world.gate.starts) == 2
+    left = "select key from variable where instr(description, ?)"
+    until(lambda: not world.airflow.sql(left, task.run_id), "the task's Variable to be deleted", timeout=TIMEOUT)
 
 
 @scenario(*MODES)
@@ -193,15 +207,17 @@ def a_run_cancelled_from_outside_is_not_retried(world):
     assert len(world.gate.starts) == 1
 
 
-@scenario()
-def a_dag_run_made_again_under_its_old_id_trains_again(world):
-    world.gate.open()
+@scenario("success", "failed")
+def a_dag_run_made_again_under_its_old_id_trains_again(world, case):
+    world.gate.open(exit_code=int(case == "failed"))
     task = world.start("blocking")
-    task.reaches("success")
+    task.reaches(case)
+    first = task.xcom("run")
     task.leaves_its_worker()
     task.dag_run_ends()
     world.airflow.api("DELETE", task.run_path)
-    world.start("blocking", task.run_id).reaches("success")
+    world.start("blocking", task.run_id).reaches(case)
+    assert task.xcom("run") != first
     assert len(world.gate.starts) == 2
 
 
@@ -237,11 +253,14 @@ def outcomes(request, airflow, runs, tmp_path_factory):
     pool.shutdown(wait=False, cancel_futures=True)
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.oldest_airflow] * (name in ON_THE_OLDEST)) for name in SCENARIOS]
+)
 def test_scenario(outcomes, name):
     outcomes[name].result()
 
 
+@pytest.mark.oldest_airflow
 def test_a_restarted_triggerer_adopts_the_job_and_repeats_no_line(airflow, runs, tmp_path_factory):
     world, unwatched = (World(airflow, runs, tmp_path_factory.mktemp("gate")) for _ in range(2))
     task, run = world.training("deferred")
@@ -269,7 +288,7 @@ def test_a_restarted_triggerer_adopts_the_job_and_repeats_no_line(airflow, runs,
 
 @pytest.mark.parametrize("conf", [{"workers": 0}, {"backend": "slurm"}, {"timeout": "soon"}, {"name": "My Job"}])
 def test_the_form_refuses_bad_values_before_a_run_exists(airflow, conf):
-    response = airflow.request("POST", "/dags/mpiflow_finetune/dagRuns", logical_date=None, conf=conf)
+    response = airflow.request("POST", "/dags/mpiflow_finetune/dagRuns", conf=conf, **NO_DATE)
     assert response.status_code == 400
     assert next(iter(conf)) in response.text
 
@@ -277,11 +296,13 @@ def test_the_form_refuses_bad_values_before_a_run_exists(airflow, conf):
 def test_retraining_is_due_each_night_and_on_its_asset(airflow):
     until(lambda: airflow.request("GET", "/dags/mpiflow_retrain").is_success, "the DAG", timeout=TIMEOUT)
     dag = airflow.api("GET", "/dags/mpiflow_retrain/details")
-    assert dag["next_dagrun_run_after"].endswith("T02:00:00Z")
-    assert datetime.fromisoformat(dag["next_dagrun_run_after"]) > datetime.now(UTC) - timedelta(hours=3)
-    assert "mpiflow-training-data" in str(dag["asset_expression"])
+    due = datetime.fromisoformat(dag["next_dagrun_create_after" if IS_AIRFLOW_2 else "next_dagrun_run_after"])
+    assert due.isoformat().endswith("T02:00:00+00:00")
+    assert due > datetime.now(UTC) - timedelta(hours=25 if IS_AIRFLOW_2 else 3)
+    assert "mpiflow-training-data" in str(dag["dataset_expression" if IS_AIRFLOW_2 else "asset_expression"])
 
 
+@pytest.mark.oldest_airflow
 def test_the_test_airflow_listens_on_loopback_only(airflow):
     sockets = []
     for process in airflow.processes():

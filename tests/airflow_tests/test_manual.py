@@ -1,13 +1,14 @@
 """The manual's DAGs."""
 
-import airflow.sdk
+import pytest
 
 from manual.samples import pages_with_samples, program
 
 
 def test_the_samples_make_valid_dags(monkeypatch):
-    made, enter = [], airflow.sdk.DAG.__enter__
-    monkeypatch.setattr(airflow.sdk.DAG, "__enter__", lambda dag: made.append(dag) or enter(dag))
+    sdk = pytest.importorskip("airflow.sdk", reason="The samples are written for Airflow 3.")
+    made, enter = [], sdk.DAG.__enter__
+    monkeypatch.setattr(sdk.DAG, "__enter__", lambda dag: made.append(dag) or enter(dag))
 
     for page in pages_with_samples("airflow"):
         exec(program(page, "airflow"), {})

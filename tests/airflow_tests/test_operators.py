@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from mpiflow import MPIJob
 
 CHECKPOINT_THEN_FAIL = """
@@ -15,6 +17,7 @@ def job_file(folder, **fields):
     return str(folder / "job.yaml")
 
 
+@pytest.mark.oldest_airflow
 def test_each_operator_works_alone_with_templates_connections_and_assets(dags, minio, bucket, tmp_path, monkeypatch):
     for key in ("data/rows", "data/scratch.tmp"):
         minio.client.put_object(Bucket=bucket, Key=key, Body=f"{key}\n".encode())
@@ -54,6 +57,7 @@ def test_a_failed_training_is_collected_and_still_fails_the_dag_run(dags, tmp_pa
     assert "the labels are wrong" in result.xcom("training.collect", "_mpiflow_report")["html"]
 
 
+@pytest.mark.oldest_airflow
 def test_a_collector_that_is_the_last_task_hides_no_failure(dags, tmp_path):
     job = job_file(tmp_path, command=["sh", "-c", CHECKPOINT_THEN_FAIL], checkpoints=str(tmp_path / "store"))
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -13,9 +14,8 @@ from support.airflow_home import ROOT
 # Airflow is loaded first, since it reads its own settings. Then every kind of I/O but importing is noted.
 PARSE = """
 import json, runpy, sys
-import airflow.sdk, airflow.providers.standard.operators.empty, airflow.providers.standard.decorators.python
-from airflow.sdk import DAG, task
-with DAG("first"):
+from mpiflow.airflow.compat import DAG, task
+with DAG("first", schedule=None):
     task(lambda: None, task_id="first")()
 
 def audit(event, arguments):
@@ -31,16 +31,16 @@ print(json.dumps({"io": seen, "heavy": sorted({"kubernetes", "boto3", "numpy", "
 """
 
 
+@pytest.mark.oldest_airflow
 def test_airflow_discovers_the_provider_and_all_that_it_names():
     from airflow.providers_manager import ProvidersManager
-    from airflow.sdk.module_loading import import_string
 
     manager = ProvidersManager()
     info = manager.providers["mpiflow"].data
     assert "mpiflow.airflow.links.ReportLink" in manager.extra_links_class_names
     for kind in ("hooks", "operators", "sensors", "triggers"):
         for module in info[kind][0]["python-modules"]:
-            assert import_string(f"{module}.__doc__")
+            assert import_module(module).__doc__
 
 
 def test_parsing_a_dag_does_no_io_and_loads_no_heavy_client():
@@ -71,12 +71,6 @@ def test_aws_and_hub_connections_become_the_variables_that_their_clients_read(mo
     assert "the-" not in json.dumps(hook.arguments())
 
 
-def test_a_role_in_the_aws_connection_is_refused_rather_than_ignored(monkeypatch):
-    connect(monkeypatch, "aws", conn_type="aws", extra={"role_arn": "arn:aws:iam::1:role/training"})
-    with pytest.raises(BadInput, match="profile_name"):
-        MPIFlowHook("local", aws_conn_id="aws").get_conn()
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -90,6 +84,7 @@ def test_a_wrong_backend_or_connection_says_what_to_do(dags, arguments, message)
         MPIFlowHook(**arguments).get_conn()
 
 
+@pytest.mark.oldest_airflow
 def test_a_kubernetes_connection_gives_its_namespace_and_leaves_no_global_behind(monkeypatch):
     from kubernetes.client import Configuration
 

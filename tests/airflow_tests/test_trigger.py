@@ -45,8 +45,7 @@ def test_a_late_cancel_spares_the_job_that_the_next_try_adopted(runs, gate, run)
     assert run.wait().attempt == 1
 
 
-def test_neither_cleanup_nor_a_sensors_trigger_cancels(gate, run):
-    asyncio.run(trigger_for(run).cleanup())
+def test_a_sensors_trigger_does_not_cancel(gate, run):
     asyncio.run(trigger_for(run, owns=False).on_kill())
     assert run.record().cancel is None
 
@@ -56,6 +55,19 @@ def test_a_trigger_that_moved_to_another_triggerer_cancels_nothing(run, monkeypa
     trigger = trigger_for(run)
     trigger.task_instance = type("Task", (), {"task_id": "train"})
     asyncio.run(trigger.on_kill())
+    asyncio.run(trigger.cleanup())
+    assert run.record().cancel is None
+
+
+@pytest.mark.oldest_airflow
+def test_a_stopping_triggerer_that_cannot_reach_airflow_cancels_nothing(run, monkeypatch):
+    def unreachable(ti):
+        raise ConnectionError
+
+    monkeypatch.setattr("mpiflow.airflow.trigger.current_state", unreachable)
+    trigger = trigger_for(run)
+    trigger.task_instance = type("Task", (), {"task_id": "train"})
+    asyncio.run(trigger.cleanup())
     assert run.record().cancel is None
 
 

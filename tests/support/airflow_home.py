@@ -4,11 +4,16 @@ import atexit
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+VERSION = tuple(map(int, version("apache-airflow").split(".")[:2]))
+IS_AIRFLOW_2 = VERSION < (3, 0)
+NO_DATE = {} if IS_AIRFLOW_2 else {"logical_date": None}
 _FOLDERS = {"shipped": ROOT / "dags", "scenarios": ROOT / "tests/airflow_tests/dags"}
 
 
@@ -29,6 +34,12 @@ def configure():
         AWS_EC2_METADATA_DISABLED="true",
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     )
+    if IS_AIRFLOW_2:  # It has one folder of DAGs, and would otherwise run one task at a time on SQLite.
+        (home / "dags").mkdir()
+        for name, path in _FOLDERS.items():
+            (home / "dags" / name).symlink_to(path)
+        os.environ["_AIRFLOW__SKIP_DATABASE_EXECUTOR_COMPATIBILITY_CHECK"] = "1"
+        os.environ["AIRFLOW__CORE__EXECUTOR"] = "LocalExecutor"
     return home
 
 
@@ -48,36 +59,46 @@ class DagResult:
         return {task_id: ti.state for task_id, ti in self.tasks.items()}
 
     def xcom(self, task_id, key="return_value", map_index=-1):
-        from airflow.models.xcom import XComModel
-        from airflow.utils.session import create_session
+        from mpiflow.airflow.compat import stored_xcom
 
         where = {"dag_id": self.dag_run.dag_id, "run_id": self.dag_run.run_id, "map_index": map_index}
-        with create_session() as session:
-            return session.query(XComModel.value).filter_by(task_id=task_id, key=key, **where).scalar()
+        return stored_xcom(key, {"task_id": task_id, **where})
 
     def asset_events(self, task_id):
         """Each event that the task made, as its asset's URI and its extra."""
-        from airflow.models.asset import AssetEvent
         from airflow.utils.session import create_session
+
+        if IS_AIRFLOW_2:
+            from airflow.models.dataset import DatasetEvent as AssetEvent
+        else:
+            from airflow.models.asset import AssetEvent
 
         where = {"source_dag_id": self.dag_run.dag_id, "source_run_id": self.dag_run.run_id}
         with create_session() as session:
             events = session.query(AssetEvent).filter_by(source_task_id=task_id, **where)
-            return {event.asset.uri: event.extra for event in events}
+            return {event.uri: event.extra for event in events}
 
 
 class Dags:
     """Runs DAGs in this process, as `airflow dags test` does."""
 
     def __init__(self):
-        from airflow.dag_processing.dagbag import DagBag
         from airflow.utils import db
 
+        if VERSION >= (3, 2):
+            from airflow.dag_processing.dagbag import DagBag
+        else:
+            from airflow.models.dagbag import DagBag
+
         db.initdb()
+        if VERSION == (3, 0):  # Its `dag.test` does not store the DAG.
+            subprocess.run(["airflow", "dags", "reserialize"], check=True)
         self.by_id = {}
         for folder in _FOLDERS.values():
             bag = DagBag(folder)
             assert not bag.import_errors
+            if IS_AIRFLOW_2:
+                bag.sync_to_db()
             self.by_id |= bag.dags
 
     def run(self, dag_id, **conf):
@@ -85,7 +106,7 @@ class Dags:
         params = [owner.params.get_param(name) for owner in (dag, *dag.tasks) for name in owner.params or ()]
         defaults = [(param, param.value) for param in params]
         try:
-            return DagResult(dag.test(run_conf=conf, logical_date=None))
+            return DagResult(dag.test(run_conf=conf, **NO_DATE))
         finally:
             for param, default in defaults:  # A run in this process writes its values over them.
                 param.value = default

@@ -5,8 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from airflow.sdk import Connection
-
+from mpiflow.airflow.compat import Connection
 from mpiflow.errors import BadInput
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,7 @@ _VARIABLES = {
     "config_kwargs.connect_timeout": "MPIFLOW_S3_CONNECT_TIMEOUT",
     "config_kwargs.read_timeout": "MPIFLOW_S3_READ_TIMEOUT",
     "config_kwargs.request_checksum_calculation": "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "role_arn": "ROLE_ARN",
     "service_config.s3.endpoint_url": "AWS_ENDPOINT_URL_S3",
     "service_config.sts.endpoint_url": "AWS_ENDPOINT_URL_STS",
     "service_config.s3.requester_pays": "MPIFLOW_S3_REQUESTER_PAYS",
@@ -33,6 +33,8 @@ _VARIABLES = {
 }
 _UNSUPPORTED = (
     "session_kwargs.",
+    "aws_account_id",
+    "aws_iam_role",
     "service_config.s3.extra_args.",
     "config_kwargs.client_cert",
     "config_kwargs.proxies_config",
@@ -48,12 +50,7 @@ _UNSUPPORTED = (
 
 def aws_environment(connection: Connection) -> dict[str, str]:
     fields = _flatten(connection.extra_dejson, connection.conn_id)
-    if fields.get("role_arn"):
-        raise BadInput(
-            f"The connection {connection.conn_id} sets role_arn, which mpiflow does not assume. "
-            "Put the role in a profile of the worker's AWS config file, and set profile_name instead."
-        )
-    env = _pop_credentials(connection, fields)
+    env = _pop_credentials(connection, fields) | _pop_role_options(connection, fields)
     env |= {variable: str(fields.pop(path)) for path, variable in _VARIABLES.items() if path in fields}
     if "verify" in fields:
         verify = str(fields.pop("verify"))
@@ -100,6 +97,22 @@ def _pop_credentials(connection: Connection, fields: dict[str, Any]) -> dict[str
             "Give the access key as its login, and the secret key as its password."
         )
     return {}
+
+
+def _pop_role_options(connection: Connection, fields: dict[str, Any]) -> dict[str, str]:
+    """Each transfer assumes the role itself, and again before that runs out, so no temporary key is handed on."""
+    if "role_arn" not in fields:
+        return {}
+    if (method := fields.pop("assume_role_method", "assume_role")) != "assume_role":
+        raise BadInput(
+            f"The connection {connection.conn_id} sets assume_role_method to {method}, and mpiflow has only "
+            "assume_role. Put a web identity in a profile of the worker's AWS config file, and set profile_name."
+        )
+    options = fields.pop("assume_role_kwargs", {})
+    if not isinstance(options, Mapping):
+        raise BadInput(f"In the connection {connection.conn_id}, assume_role_kwargs is not a JSON object. Correct it.")
+    external = {"ExternalId": fields.pop("external_id")} if "external_id" in fields else {}
+    return {"MPIFLOW_S3_ROLE_OPTIONS": json.dumps({"RoleSessionName": "Airflow_mpiflow", **external, **options})}
 
 
 def _check_unused(connection: Connection, fields: dict[str, Any]) -> None:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import jinja2
-from airflow.sdk import Asset, AssetAlias, BaseOperator, Context, XComArg
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
+from mpiflow.airflow.compat import Asset, AssetAlias, BaseOperator, Context, XComArg, exceptions
 from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, HOOK_ARGUMENTS, MPIFlowHook
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
@@ -94,13 +93,15 @@ class MPIFlowOperator(BaseOperator):
         try:
             yield
         except Terminated:
-            raise AirflowException("The task was told to stop.") from None
+            raise exceptions.AirflowException("The task was told to stop.") from None
         except JobFailed as error:
-            raise (AirflowException if error.diagnosis.worth_retrying else AirflowFailException)(str(error)) from None
+            raise (exceptions.AirflowException if error.diagnosis.worth_retrying else exceptions.AirflowFailException)(
+                str(error)
+            ) from None
         except BadInput as error:
-            raise AirflowFailException(str(error)) from None
+            raise exceptions.AirflowFailException(str(error)) from None
         except MpiflowError as error:
-            raise AirflowException(str(error)) from None
+            raise exceptions.AirflowException(str(error)) from None
         finally:
             self._executing_thread = None
 

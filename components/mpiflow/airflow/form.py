@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import Param
-from airflow.sdk.exceptions import AirflowFailException
-
+from mpiflow.airflow.compat import Param, exceptions
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob, from_form
 
@@ -79,4 +77,4 @@ def job_from_params(params: Mapping[str, Any], job: MPIJob | Mapping[str, Any] |
     try:
         return from_form(job, **given).to_dict()
     except BadInput as error:
-        raise AirflowFailException(str(error)) from None
+        raise exceptions.AirflowFailException(str(error)) from None

@@ -3,10 +3,8 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from airflow.sdk import BaseHook, Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
-
 from mpiflow.airflow.aws import aws_environment
+from mpiflow.airflow.compat import BaseHook, Connection, exceptions
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow_initializers.credentials import Credentials
@@ -53,7 +51,7 @@ class MPIFlowHook(BaseHook):
         try:
             env = self.environment()
             return Client.local(env=env) if self.backend == "local" else self._kubernetes_client(env)
-        except AirflowNotFoundException as error:
+        except exceptions.AirflowNotFoundException as error:
             raise BadInput(f"{error}. Add it under Admin > Connections, or name another.") from None
 
     def environment(self) -> dict[str, str]:

@@ -1,11 +1,10 @@
 """The buttons on a task's page."""
 
+from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from airflow.sdk import BaseOperator, BaseOperatorLink
-from airflow.sdk.configuration import conf
-
+from mpiflow.airflow.compat import IS_AIRFLOW_2, BaseOperator, BaseOperatorLink, base_url, conf, stored_xcom
 from mpiflow.airflow.task_instance import address
 
 if TYPE_CHECKING:
@@ -15,31 +14,41 @@ REPORT_KEY = "_mpiflow_report"
 
 
 def report_url(ti: Any) -> str:
-    """Only a path, unless the site has set `[api] base_url`."""
-    root = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
-    return f"{root}/mpiflow/report?{urlencode(address(ti))}"
+    """Only a path, unless the site has set Airflow's `base_url`."""
+    return f"{base_url()}/mpiflow/report?{urlencode(address(ti))}"
 
 
-class ReportLink(BaseOperatorLink):
+class _RunLink(BaseOperatorLink):
+    """Airflow 3 asks for a link on the worker, and stores it. Airflow 2 asks in the webserver, which knows no run."""
+
+    @property
+    def stored_as(self) -> str:
+        return f"_link_{type(self).__name__}"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: "TaskInstanceKey") -> str:
+        if IS_AIRFLOW_2:
+            return str(stored_xcom(self.stored_as, address(ti_key)) or "")
+        return self.url(operator, ti_key) if getattr(operator, "run_name", None) else ""
+
+    @abstractmethod
+    def url(self, operator: Any, ti: Any) -> str: ...
+
+
+class ReportLink(_RunLink):
     """The run's HTML report, which the provider's plugin serves."""
 
     name = "Report"
 
-    def get_link(self, operator: BaseOperator, *, ti_key: "TaskInstanceKey") -> str:
-        if not getattr(operator, "run_name", None):
-            return ""
-        return urlsplit(report_url(ti_key))._replace(scheme="", netloc="").geturl()
+    def url(self, operator: Any, ti: Any) -> str:
+        return urlsplit(report_url(ti))._replace(scheme="", netloc="").geturl()
 
 
-class DashboardLink(BaseOperatorLink):
+class DashboardLink(_RunLink):
     """The site's own page for the run, from `[mpiflow] dashboard_url`."""
 
     name = "Dashboard"
 
-    def get_link(self, operator: BaseOperator, *, ti_key: "TaskInstanceKey") -> str:
+    def url(self, operator: Any, ti: Any) -> str:
         template = conf.get("mpiflow", "dashboard_url", fallback="") or ""
-        run = getattr(operator, "run_name", None)
-        if not run:
-            return ""
-        namespace = operator.hook.namespace or ""  # type: ignore[attr-defined]
-        return template.replace("{run}", quote(run)).replace("{namespace}", quote(namespace))
+        namespace = operator.hook.namespace or ""
+        return template.replace("{run}", quote(operator.run_name)).replace("{namespace}", quote(namespace))

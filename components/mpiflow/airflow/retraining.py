@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from airflow.sdk import Context, XComArg
-from airflow.sdk.exceptions import AirflowSkipException
 from pydantic import ValidationError
 
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
+from mpiflow.airflow.compat import Context, XComArg, exceptions
 from mpiflow.airflow.run_operator import parse_run_name
 from mpiflow.airflow.training import MPIJobOperator
 from mpiflow.errors import BadInput
@@ -79,7 +78,7 @@ class PlanRetrainingOperator(MPIFlowOperator):
         self._log_line(plan.reason)
         if not plan.train:
             context["ti"].xcom_push("reason", plan.reason)
-            raise AirflowSkipException(plan.reason)
+            raise exceptions.AirflowSkipException(plan.reason)
         return plan.model_dump(mode="json")
 
 
@@ -138,7 +137,7 @@ class PromoteOperator(MPIFlowOperator):
         if not verdict.promoted:
             for key, value in result.items():
                 context["ti"].xcom_push(key, value)
-            raise AirflowSkipException(verdict.reason)
+            raise exceptions.AirflowSkipException(verdict.reason)
         self._emit_asset_events(context, verdict.pointer, result)
         return result
 

@@ -3,11 +3,8 @@
 from datetime import timedelta
 from typing import Any, NoReturn
 
-from airflow.sdk import Context
-from airflow.sdk.bases.xcom import BaseXCom
-from airflow.sdk.configuration import conf
-
 from mpiflow.airflow.base import MPIFlowOperator
+from mpiflow.airflow.compat import BaseXCom, Context, conf
 from mpiflow.airflow.links import REPORT_KEY, DashboardLink, ReportLink
 from mpiflow.airflow.task_instance import address
 from mpiflow.airflow.trigger import CURSOR_KEY, MPIJobTrigger, dump_cursor
@@ -30,7 +27,7 @@ class RunOperator(MPIFlowOperator):
         ti: Any = context["ti"]
         ti.xcom_push("run", run)
         for link in self.operator_extra_links:
-            self._store_xcom(context, link.xcom_key, link.get_link(self, ti_key=ti))
+            self._store_xcom(context, link.stored_as, link.url(self, ti))
 
     def _defer_to_trigger(self, context: Context, timeout: timedelta | float | None, **arguments: Any) -> NoReturn:
         trigger = MPIJobTrigger(connection=self.hook.arguments(), **arguments)

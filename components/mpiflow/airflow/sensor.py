@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, XComArg
-
+from mpiflow.airflow.compat import BaseSensorOperator, Context, PokeReturnValue, XComArg, try_id
 from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
+from mpiflow.airflow.task_state import task_state
 from mpiflow.airflow.trigger import dump_cursor, load_cursor
 from mpiflow.errors import BadInput, RunNotFound, Unavailable
 from mpiflow.model.record import run_name
@@ -39,6 +39,7 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
         self.job_name = job_name
         self.key = key
         self.deferrable = deferrable
+        self._cursor = ""
 
     def execute(self, context: Context) -> Any:
         with self._translate_errors():
@@ -46,14 +47,14 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
             self._publish_run(context, name)
             if self.deferrable:
                 self._defer_to_trigger(
-                    context, self.timeout, mpi_run=name, waiter=str(context["ti"].id), retry_interval=self.poke_interval
+                    context, self.timeout, mpi_run=name, waiter=try_id(context), retry_interval=self.poke_interval
                 )
         return super().execute(context)
 
     def poke(self, context: Context) -> PokeReturnValue:
         # In reschedule mode each poke is a new process, so the log cursor is stored in Airflow.
-        store, try_id = context["task_state_store"], str(context["ti"].id)
-        cursor = load_cursor(store.get(_STATE_KEY), try_id)
+        state = task_state(context, _STATE_KEY) if self.reschedule else None
+        cursor = load_cursor(state.get(), try_id(context)) if state else self._cursor
         with self._translate_errors():
             try:
                 run = self.client.get(self._name())
@@ -64,8 +65,12 @@ class MPIJobSensor(RunOperator, BaseSensorOperator):
             for line in update.lines:
                 self._log_line(line)
             if update.status.phase.final:
+                if state and cursor:
+                    state.delete_on_success()
                 return PokeReturnValue(True, self._wait(context, run, update.cursor))
-        store.set(_STATE_KEY, dump_cursor(try_id, update.cursor))
+            self._cursor = update.cursor
+            if state and update.cursor != cursor:
+                state.set(dump_cursor(try_id(context), update.cursor))
         return PokeReturnValue(False)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:

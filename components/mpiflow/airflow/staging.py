@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from airflow.sdk import Context, XComArg
-
 from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
+from mpiflow.airflow.compat import Context, XComArg
 from mpiflow.errors import BadInput
 from mpiflow.workflows.step_inputs import as_source, globs_of
 

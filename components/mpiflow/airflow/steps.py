@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import TaskGroup, XComArg
-
 from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument
+from mpiflow.airflow.compat import EmptyOperator, TaskGroup, XComArg
 from mpiflow.airflow.staging import DatasetInitializerOperator, ModelInitializerOperator
 from mpiflow.airflow.training import CollectCheckpointsOperator, MPIJobOperator
 

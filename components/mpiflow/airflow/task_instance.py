@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from mpiflow.airflow.compat import task_states
+
 
 def address(ti: Any) -> dict[str, Any]:
     """The fields that identify a task instance in Airflow's database. `map_index` is -1 if the task is not mapped."""
@@ -11,7 +13,7 @@ def address(ti: Any) -> dict[str, Any]:
 
 def current_state(ti: Any) -> str | None:
     """The task's state in Airflow's database, which distinguishes a user's action from a process shutting down."""
-    return next(iter(_states(ti, [ti.task_id], address(ti)["map_index"]).values()), None)
+    return next((state for _, state in task_states(ti, [ti.task_id], address(ti)["map_index"])), None)
 
 
 def failed_tasks(ti: Any, task_ids: list[str]) -> list[str]:
@@ -19,15 +21,5 @@ def failed_tasks(ti: Any, task_ids: list[str]) -> list[str]:
     if not task_ids:
         return []
     index = address(ti)["map_index"]
-    states = _states(ti, task_ids, index if index >= 0 else None)
-    return sorted(task for task, state in states.items() if state in ("failed", "upstream_failed"))
-
-
-def _states(ti: Any, task_ids: list[str], map_index: int | None) -> dict[str, str]:
-    # Airflow's other processes load this module for the links, and do not need the task runner.
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-    states = RuntimeTaskInstance.get_task_states(
-        dag_id=ti.dag_id, task_ids=task_ids, run_ids=[ti.run_id], map_index=map_index
-    )
-    return dict(states.get(ti.run_id, {}))
+    states = task_states(ti, task_ids, index if index >= 0 else None)
+    return sorted({task for task, state in states if state in ("failed", "upstream_failed")})

@@ -6,17 +6,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import Context, XComArg
-from airflow.sdk.exceptions import (
-    AirflowFailException,
-    AirflowSkipException,
-    AirflowTaskTimeout,
-    TaskDeferralError,
-    TaskDeferralTimeout,
-    TaskDeferred,
-)
-
 from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated
+from mpiflow.airflow.compat import DEFERRAL_ERRORS, Context, XComArg, exceptions, get_current_context
 from mpiflow.airflow.run_identity import TaskTry
 from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
 from mpiflow.airflow.task_instance import failed_tasks
@@ -77,7 +68,7 @@ class MPIJobOperator(RunOperator):
                 if self.deferrable:
                     self._defer(context, run, this_try)
                 return self._finish(context, run, this_try)
-            except (TaskDeferred, AirflowTaskTimeout):
+            except (exceptions.TaskDeferred, exceptions.AirflowTaskTimeout):
                 raise  # After a timeout, Airflow calls on_kill.
             except Terminated:
                 if this_try.will_be_retried():
@@ -91,25 +82,27 @@ class MPIJobOperator(RunOperator):
                 raise
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        self._try = TaskTry(context)
+        self._try = TaskTry(context, resumed=True)
         self.run_name = event["run"]
         with self._translate_errors():
             if event["timed_out"]:
                 self._cancel(TIMED_OUT)  # Again, in case the triggerer could not reach the cluster.
-                raise AirflowTaskTimeout(f"{self.run_name} was cancelled: {TIMED_OUT}.")
+                raise exceptions.AirflowTaskTimeout(f"{self.run_name} was cancelled: {TIMED_OUT}.")
             return self._finish(context, self.client.get(event["run"], lease=self._lease), self._try, event["cursor"])
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
-        except (TaskDeferralError, TaskDeferralTimeout) as error:
+        except DEFERRAL_ERRORS as error:
             # The trigger failed or timed out, and Airflow calls no on_kill for either.
-            self._try = TaskTry(context)
+            self._try = TaskTry(context, resumed=True)
             self._cancel(f"its Airflow task could wait no longer ({error})")
             raise
 
     def on_kill(self) -> None:
         super().on_kill()
+        # Airflow 2 resumes a deferred task that is out of time only to call this.
+        self._try = self._try or TaskTry(get_current_context(), resumed=True)
         self._cancel("its Airflow task timed out or was stopped")
 
     def _job(self) -> MPIJob | None:
@@ -207,7 +200,7 @@ class CollectCheckpointsOperator(RunOperator):
     def execute(self, context: Context) -> dict[str, Any]:
         if not self.run:
             self._propagate_failure(context, {})
-            raise AirflowSkipException("No run was started, so there is nothing to collect.")
+            raise exceptions.AirflowSkipException("No run was started, so there is nothing to collect.")
         with self._translate_errors():
             run = self.client.get(parse_run_name(self.run))
             self._publish_run(context, run.id)
@@ -228,7 +221,7 @@ class CollectCheckpointsOperator(RunOperator):
             for key, value in result.items():
                 context["ti"].xcom_push(key, value)
             done = f"{result['run']} is collected" if result else "There is nothing to collect"
-            raise AirflowFailException(f"{done}, but {', '.join(failed)} did not succeed. Its log says why.")
+            raise exceptions.AirflowFailException(f"{done}, but {', '.join(failed)} did not succeed. Its log says why.")
 
 
 def _parse_keep(keep: object) -> int | None:

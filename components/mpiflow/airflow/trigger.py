@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from airflow.sdk.bases.xcom import BaseXCom
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
+from mpiflow.airflow.compat import HAS_TRIGGER_ON_KILL, BaseXCom, own_xcom
 from mpiflow.airflow.hook import MPIFlowHook
 from mpiflow.airflow.task_instance import address, current_state
 from mpiflow.errors import RunNotFound, Unavailable
@@ -20,6 +22,14 @@ TIMED_OUT = "the Airflow task's execution_timeout passed"
 # A scheduler that resumes a task before it has seen the deferring worker exit takes that exit for the end of the try,
 # and fails it with "the task instance's state attribute is queued".
 _MIN_DEFERRAL_SECONDS = 20
+T = TypeVar("T")
+
+
+async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Before 3.3, a triggerer's link to Airflow works only from asgiref's threads, and a request on it that is
+    cancelled halfway breaks it for every trigger.
+    """
+    return await asyncio.shield(sync_to_async(function, thread_sensitive=False)(*arguments))
 
 
 def dump_cursor(try_id: str, cursor: str = "") -> dict[str, Any]:
@@ -58,6 +68,7 @@ class MPIJobTrigger(BaseTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self._run: Run | None = None
         self._cursor = ""
+        self._fired = False
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return "mpiflow.airflow.trigger.MPIJobTrigger", asdict(self)
@@ -72,32 +83,38 @@ class MPIJobTrigger(BaseTrigger):
             if not limit.expired():
                 raise
             # Cancel now: the task may wait a long time for a worker to resume on.
-            await asyncio.to_thread(self._cancel, TIMED_OUT)
+            await _in_thread(self._cancel, TIMED_OUT)
         except RunNotFound:
             pass  # The run was deleted. The operator gets the same error, and reports it.
         if self.trigger_id is not None:  # Only a triggerer sets it, and `airflow dags test` has no scheduler.
             await asyncio.sleep(earliest - time.monotonic())
         # The event holds all that the operator needs, because `airflow dags test` passes it nothing else.
         outcome = {"run": self.mpi_run, "cursor": self._cursor, "timed_out": limit.expired()}
+        self._fired = True
         yield TriggerEvent(outcome)  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
         # One call to one thread: Airflow cancels this coroutine after a second, but cannot stop a thread.
-        await asyncio.to_thread(self._cancel_unless_moved)
+        await _in_thread(lambda: self._cancel_unless_deferred(if_unknown=True))
+
+    async def cleanup(self) -> None:
+        """Before 3.3 this is all that Airflow calls, whether the task was stopped or the triggerer is stopping."""
+        if not HAS_TRIGGER_ON_KILL and not self._fired:
+            await _in_thread(lambda: self._cancel_unless_deferred(if_unknown=False))
 
     async def _follow(self) -> None:
-        self._cursor = await asyncio.to_thread(self._saved_cursor)
+        self._cursor = await _in_thread(self._saved_cursor)
         run = await self._find()
         async for update in run.follow_async(self._cursor):
             self._cursor = update.cursor
             if update.lines:
-                await asyncio.to_thread(self._log_lines, update.lines, update.cursor)
+                await _in_thread(self._log_lines, update.lines, update.cursor)
 
     async def _find(self) -> Run:
         last_error = ""
         while True:
             try:
-                return await asyncio.to_thread(self._open)
+                return await _in_thread(self._open)
             except (Unavailable, RunNotFound) as error:
                 if self.owns and isinstance(error, RunNotFound):
                     raise
@@ -111,15 +128,15 @@ class MPIJobTrigger(BaseTrigger):
             self._run = MPIFlowHook(**self.connection).get_conn().get(self.mpi_run, lease=lease)
         return self._run
 
-    def _cancel_unless_moved(self) -> None:
-        """Airflow also calls `on_kill` when another triggerer has taken the trigger over. The task is then deferred."""
+    def _cancel_unless_deferred(self, *, if_unknown: bool) -> None:
+        """A task that is still deferred has only lost this triggerer, and another takes the trigger over."""
         if not self.owns:
             return
-        try:
-            moved = self.task_instance is not None and current_state(self.task_instance) == "deferred"
-        except Exception:
-            moved = False
-        if not moved:
+        stopped = if_unknown
+        if self.task_instance is not None:
+            with suppress(Exception):
+                stopped = current_state(self.task_instance) != "deferred"
+        if stopped:
             self._cancel("its Airflow task was cleared, marked or timed out with its DAG run")
 
     def _cancel(self, reason: str) -> None:
@@ -137,7 +154,7 @@ class MPIJobTrigger(BaseTrigger):
         """A restarted triggerer starts the trigger again, and an XCom is the only state that a trigger can store."""
         if self.task_instance is None:
             return ""
-        return load_cursor(BaseXCom.get_one(key=CURSOR_KEY, **address(self.task_instance)), self.waiter)
+        return load_cursor(own_xcom(CURSOR_KEY, address(self.task_instance)), self.waiter)
 
     def _log_lines(self, lines: list[str], cursor: str) -> None:
         for line in lines:

@@ -1,5 +1,6 @@
 """The one HTTP client under S3, the Hub and plain URLs: trust, proxies, redirects, retries and their messages."""
 
+import re
 import socket
 import ssl
 import threading
@@ -248,12 +249,8 @@ def _retry_after(response: Response) -> float:
 
 def _quota_reset(response: Response) -> float:
     """The Hub sends no Retry-After, but says in the RateLimit header when a spent quota resets."""
-    if response.status != 429 or "ratelimit" not in response.headers:
-        return 0
-    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
-
-    limit = parse_ratelimit_headers(response.headers)
-    return limit.reset_in_seconds + 1 if limit and not limit.remaining else 0
+    spent = re.search(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})", response.headers.get("ratelimit", ""))
+    return int(spent[1]) + 1 if response.status == 429 and spent else 0
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -35,11 +35,17 @@ class Settings(NamedTuple):
     connection: Options
 
 
+class _Role(NamedTuple):
+    arn: str
+    options: dict[str, Any]
+    """More arguments for STS's AssumeRole, such as ExternalId."""
+
+
 class _Identity(NamedTuple):
     anonymous: bool = False
     keys: Keys | None = None
     profile: str | None = None
-    role: str | None = None
+    role: _Role | None = None
 
 
 def configured_endpoint(credentials: Credentials) -> str | None:
@@ -73,7 +79,7 @@ def load_settings(credentials: Credentials) -> Settings:
             region = region or config.get("region")
             endpoint = endpoint or _endpoint_in(config, session.full_config)
             if role or not (given or anonymous):
-                keys = _credential_chain(session, given, role, endpoint, region)
+                keys = _credential_chain(session, given, role, _sts_endpoint(credentials, endpoint), region)
     if aws := _AWS.fullmatch(endpoint or ""):  # Left to the client, which follows a bucket to its region.
         endpoint, region = None, aws[1] or region
     if region in (None, "auto") and not (endpoint and "r2.cloudflarestorage" in endpoint):
@@ -91,9 +97,30 @@ def _identity(credentials: Credentials) -> _Identity:
         if layer.flag("MPIFLOW_S3_ANONYMOUS") and credentials.flag("MPIFLOW_S3_ANONYMOUS"):
             return _Identity(anonymous=True)
         if (keys := _keys_in(layer)) or profile:
-            role = secret.get("ROLE_ARN") or (connection if layer is connection else credentials).get("ROLE_ARN")
+            if layer is secret and connection.get("ROLE_ARN"):  # A connection's role is not for a secret's keys.
+                return _Identity(False, keys, profile, _role_in(secret))
+            role = _role_in(secret) or _role_in(connection if layer is connection else credentials)
             return _Identity(False, keys, profile, role)
-    return _Identity(role=credentials.get("ROLE_ARN"))
+    return _Identity(role=_role_in(secret) or _role_in(credentials))
+
+
+def _role_in(layer: Credentials) -> _Role | None:
+    if not (arn := layer.get("ROLE_ARN")):
+        return None
+    try:
+        return _Role(arn, {**json.loads(layer.get("MPIFLOW_S3_ROLE_OPTIONS") or "{}")})
+    except (ValueError, TypeError):
+        raise BadInput('MPIFLOW_S3_ROLE_OPTIONS is not a JSON object such as {"ExternalId": "team-a"}.') from None
+
+
+def _sts_endpoint(credentials: Credentials, s3: str | None) -> str | None:
+    """A store other than AWS serves STS at its own address, unless the layer that names the store names another."""
+    for layer in credentials.layers:
+        if sts := layer.get("AWS_ENDPOINT_URL_STS"):
+            return with_scheme(sts)
+        if configured_endpoint(layer):
+            break
+    return None if s3 is None or ".amazonaws.com" in s3 else s3
 
 
 def _keys_in(layer: Credentials) -> Keys | None:
@@ -144,21 +171,22 @@ def _endpoint_in(profile: dict[str, Any], config: dict[str, Any]) -> str | None:
 
 
 def _credential_chain(
-    session: Any, given: Keys | None, role: str | None, endpoint: str | None, region: str | None
+    session: Any, given: Keys | None, role: _Role | None, sts: str | None, region: str | None
 ) -> Callable[[], Keys] | None:
     from botocore import credentials as boto
 
     found: Any = boto.Credentials(*given) if given else session.get_credentials()
+    if found is None and role:
+        raise BadInput(f"There are no credentials with which to assume {role.arn}. Give keys or a profile with it.")
     if found is None:
         return None
     if role:
-        sts = None if endpoint is None or ".amazonaws.com" in endpoint else endpoint
         region = "us-east-1" if region in (None, "auto") else region
 
         def client(service: str, **keys: str) -> Any:
             return session.create_client(service, region_name=region, endpoint_url=sts, **keys)
 
-        fetcher = boto.AssumeRoleCredentialFetcher(client, found, role)
+        fetcher = boto.AssumeRoleCredentialFetcher(client, found, role.arn, role.options)
         found = boto.DeferredRefreshableCredentials(fetcher.fetch_credentials, "assume-role")
 
     def keys() -> Keys:

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import huggingface_hub
+from huggingface_hub.hf_api import RepoFile
 
 from mpiflow_initializers.checksums import Checksum
 from mpiflow_initializers.credentials import Credentials
@@ -124,7 +125,7 @@ class HubSource(Source):
         listing = Listing(str(self._location._replace(revision=self._commit, path="")), files)
         return listing.within(self._location.path)
 
-    def _items(self) -> list[huggingface_hub.RepoFile]:
+    def _items(self) -> list[RepoFile]:
         """Lists only the requested folder if the server can, and otherwise the whole repository."""
         if self._location.path:
             with suppress(NotFound, Denied):
@@ -226,7 +227,7 @@ class HubSource(Source):
         return MpiflowError(f"{at} answered HTTP {status} for {repository}/{path}.")
 
 
-def _remote_file(item: huggingface_hub.RepoFile, commit: str) -> RemoteFile:
+def _remote_file(item: RepoFile, commit: str) -> RemoteFile:
     if item.lfs:
         check = Checksum("lfs-sha256", "sha256", str(item.lfs.sha256))
     else:

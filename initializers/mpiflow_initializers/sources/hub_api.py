@@ -4,27 +4,31 @@ The library has one client for the whole process, but CA bundle, token and allow
 itself it also sends the token to the host of a paging link, and contacts huggingface.co even when it is given a mirror.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
+from io import BytesIO
 from typing import Any
 from urllib.parse import urlsplit
 
-from huggingface_hub import HfApi, RepoFile, get_session, set_client_factory
+import huggingface_hub
+from huggingface_hub import HfApi, get_session
 from huggingface_hub.errors import HFValidationError
+from huggingface_hub.hf_api import RepoFile
 
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.locations import HubLocation, redacted
 
-try:
-    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
-except ImportError:  # Version 2 is built on httpx2, and version 1 on httpx.
-    import httpx  # type: ignore[import-not-found,no-redef]
+# Version 2 is built on httpx2, version 1 on httpx, and version 0, which older Airflows pin, on requests.
+_ON_REQUESTS = huggingface_hub.__version__.startswith("0.")
+_http: Any = getattr(huggingface_hub.utils, "httpx", None) or import_module("requests" if _ON_REQUESTS else "httpx")
 
 GetJson = Callable[[str], tuple[Any, str]]
 """Returns a URL's JSON and its Link header, or raises `MpiflowError`."""
 
-_send: ContextVar[Callable[[httpx.Request], httpx.Response] | None] = ContextVar("send", default=None)
+_send: ContextVar[Callable[[Any], Any] | None] = ContextVar("send", default=None)
 
 
 class HubApi:
@@ -46,13 +50,13 @@ class HubApi:
     def _routed(self) -> Iterator[None]:
         pages: list[str] = []
 
-        def send(request: httpx.Request) -> httpx.Response:
+        def send(request: Any) -> Any:
             url = str(request.url)
             if pages:  # A mirror may pass on the origin's paging links, so only their query is used.
                 query = urlsplit(url).query
                 url = f"{pages[0].partition('?')[0]}?{query}{'' if 'recursive=' in query else '&recursive=true'}"
             elif f"/api/{self._type}s/" not in url:
-                return httpx.Response(404, request=request)
+                return _response(request, 404)
             if url in pages:
                 raise MpiflowError(f"{redacted(self._endpoint)} repeats a page of the listing, so it is incomplete.")
             pages.append(url)
@@ -62,7 +66,7 @@ class HubApi:
             finally:
                 _send.reset(outside)
             body = list(map(_tree_item, body)) if isinstance(body, list) else {"id": self._name, "sha": body["sha"]}
-            return httpx.Response(200, json=body, headers={"link": link}, request=request)
+            return _response(request, 200, body, link)
 
         _intercept_session()
         inside = _send.set(send)
@@ -74,12 +78,21 @@ class HubApi:
             _send.reset(inside)
 
 
+def _response(request: Any, status: int, body: object = None, link: str = "") -> Any:
+    if not _ON_REQUESTS:
+        return _http.Response(status, json=body, headers={"link": link}, request=request)
+    response = _http.Response()
+    response.status_code, response.request, response.url = status, request, request.url
+    response.raw, response.headers["link"] = BytesIO(json.dumps(body).encode()), link
+    return response
+
+
 def _intercept_session() -> None:
     """Requests that other code makes with the library go on as before."""
     try:
         session = get_session()
     except Exception:  # httpx refuses settings that may not concern this source, such as a SOCKS proxy.
-        set_client_factory(lambda: httpx.Client(trust_env=False))
+        huggingface_hub.set_client_factory(lambda: _http.Client(trust_env=False))
         session = get_session()
     if "send" not in vars(session):
         original = session.send

@@ -3,8 +3,6 @@
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, Asset, AssetAlias, task
-
 from mpiflow import MPIJob
 from mpiflow.airflow import (
     CollectCheckpointsOperator,
@@ -15,12 +13,13 @@ from mpiflow.airflow import (
     MPIJobSensor,
     training_steps,
 )
+from mpiflow.airflow.compat import DAG, Asset, AssetAlias, task
 
-LOCAL = {"backend": "local", "retry_delay": timedelta(seconds=1)}
+LOCAL = {"schedule": None, "default_args": {"backend": "local", "retry_delay": timedelta(seconds=1)}}
 
 
 def one_task(dag_id, dagrun_timeout=None, **arguments):
-    with DAG(dag_id, default_args=LOCAL, dagrun_timeout=dagrun_timeout):
+    with DAG(dag_id, **LOCAL, dagrun_timeout=dagrun_timeout):
         MPIJobOperator(task_id="train", job="{{ dag_run.conf.job }}", **arguments)
 
 
@@ -35,10 +34,10 @@ one_task("short_lease", deferrable=True, abandon_after=timedelta(seconds=2))
 # On a busy machine, Airflow can take the exit of one poke for that of the next, and fail the try.
 RESCHEDULE = {"mode": "reschedule", "retries": 5}
 for mode, arguments in (("deferred", {"deferrable": True}), ("reschedule", RESCHEDULE), ("poke", {})):
-    with DAG(f"sensor_{mode}", default_args=LOCAL):
+    with DAG(f"sensor_{mode}", **LOCAL):
         MPIJobSensor(task_id="train", job_name="gated", key="{{ dag_run.conf.key }}", poke_interval=1, **arguments)
 
-with DAG("alone", default_args=LOCAL):
+with DAG("alone", **LOCAL):
     dataset = DatasetInitializerOperator(
         task_id="dataset",
         source={"uri": "{{ dag_run.conf.dataset }}", "exclude": ["*.tmp"]},
@@ -64,14 +63,14 @@ with DAG("alone", default_args=LOCAL):
         outlets=[Asset("test://model")],
     )
 
-with DAG("wired", default_args=LOCAL):
+with DAG("wired", **LOCAL):
     training_steps("{{ dag_run.conf.job }}", retries=1)
 
-with DAG("collector_last", default_args=LOCAL):
+with DAG("collector_last", **LOCAL):
     train = MPIJobOperator(task_id="train", job="{{ dag_run.conf.job }}")
     CollectCheckpointsOperator(task_id="collect", run=train.output["run"])
 
-with DAG("own_steps", default_args=LOCAL):
+with DAG("own_steps", **LOCAL):
 
     @task
     def before(dag_run=None):
@@ -85,7 +84,7 @@ with DAG("own_steps", default_args=LOCAL):
     training = training_steps("{{ dag_run.conf.job }}", dataset=before())
     after(training.train.output["model"])
 
-with DAG("sweep", default_args=LOCAL):
+with DAG("sweep", **LOCAL):
 
     @task
     def rates():
