@@ -7,6 +7,7 @@ Scheduled runs use the defaults below. As they stand, they retrain the digits ex
 """
 
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from mpiflow.airflow import (
 )
 from mpiflow.airflow.compat import (
     DAG,
+    IS_AIRFLOW_2,
     Asset,
     CronTriggerTimetable,
     Param,
@@ -42,7 +44,9 @@ with DAG(
     doc_md=__doc__,
     tags=["mpiflow"],
     schedule=asset_or_time_schedule(CronTriggerTimetable("0 2 * * *", timezone="UTC"), Asset("mpiflow-training-data")),
-    catchup=False,  # With a start_date, Airflow would still run last night's at once on unpausing.
+    # Airflow 2 needs a start_date, and with one Airflow runs last night's at once on unpausing.
+    start_date=datetime(2025, 1, 1, tzinfo=UTC) if IS_AIRFLOW_2 else None,
+    catchup=False,
     max_active_runs=1,
     params={
         **backend_params("local"),

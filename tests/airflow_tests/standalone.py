@@ -75,7 +75,6 @@ class Standalone:
                 "WEBSERVER__WORKER_REFRESH_BATCH_SIZE": "0",
                 "WEBSERVER__WEB_SERVER_MASTER_TIMEOUT": str(TIMEOUT),
                 "WEBSERVER__WEB_SERVER_WORKER_TIMEOUT": str(TIMEOUT),
-                "FAB__UPDATE_FAB_PERMS": "false",
                 "CORE__DAG_FILE_PROCESSOR_TIMEOUT": "300",
                 "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": "86400",
                 "SCHEDULER__JOB_HEARTBEAT_SEC": "3",

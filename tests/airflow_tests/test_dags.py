@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from mpiflow.demo import write_demo
 from support.airflow_home import ROOT
 
@@ -25,8 +27,10 @@ def test_the_demo_says_little_reaches_its_accuracy_and_can_be_run_again(tmp_path
     assert [path.name for path in tmp_path.iterdir()] == [".demo"]
 
 
+@pytest.mark.oldest_airflow
 def test_finetune_overrides_the_job_with_the_form_and_does_not_render_its_text(dags, runs, tmp_path):
     form = {"workers": 1, "checkpoints": str(tmp_path), "env": "NOTE={{ 1 + 1 }}", "overrides": "max_restarts: 7"}
+    form |= {"inputs": "one=demo.py\r\ntwo = retrain.py", "secret": "storage"}
     result = dags.run("mpiflow_finetune", **form)
 
     assert result.state == "success"
@@ -35,6 +39,8 @@ def test_finetune_overrides_the_job_with_the_form_and_does_not_render_its_text(d
     assert Path(collected["model"]).parent.parent == tmp_path
     job = runs.get(collected["run"]).record().job
     assert (job.workers, job.env["NOTE"], job.max_restarts) == (1, "{{ 1 + 1 }}", 7)
+    assert [source.uri for source in job.inputs.values()] == [str(ROOT / "dags/demo.py"), str(ROOT / "dags/retrain.py")]
+    assert job.secret == collected["store_secret"] == "storage"
     assert list(result.asset_events("training.train")) == [Path(collected["model"]).as_uri()]
 
 

@@ -1,6 +1,7 @@
 """The operators in DAGs that Airflow runs in this process, on the local backend."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,45 @@ def test_own_tasks_before_and_after_connect_and_the_jobs_globs_hold(dags, tmp_pa
     result = dags.run("own_steps", job=job, rows=str(tmp_path / "rows"), scratch=str(tmp_path / "scratch"))
 
     assert result.xcom("after") == "train.csv\n"
+
+
+def test_a_uri_a_staged_copy_and_a_model_from_other_tasks_are_named_inputs(dags, minio, bucket, tmp_path, monkeypatch):
+    for key in ("rows/a.csv", "rows/b.tmp"):
+        minio.client.put_object(Bucket=bucket, Key=key, Body=f"{key}\n".encode())
+    store = {"login": minio.access_key, "password": minio.secret_key, "extra": {"endpoint_url": minio.endpoint}}
+    monkeypatch.setenv("AIRFLOW_CONN_STORE", json.dumps({"conn_type": "aws", **store}))
+    command = "cat $MPIFLOW_INPUT_EVAL_SET/* $MPIFLOW_INPUT_STAGED/* $MPIFLOW_INPUT_TEACHER/w > $MPIFLOW_OUTPUT/seen"
+    job = {"name": "student", "command": command, "inputs": {"eval-set": {"uri": "/other", "exclude": ["*.tmp"]}}}
+    (file := tmp_path / "job.yaml").write_text(json.dumps(job))
+
+    result = dags.run("named_inputs", job=str(file), rows=f"s3://{bucket}/rows/")
+
+    assert result.state == "success"
+    trained = result.xcom("training.train")
+    assert Path(trained["model"], "seen").read_text().split() == ["rows/a.csv", "rows/a.csv", "rows/b.tmp", "taught"]
+    assert trained["inputs"]["teacher"]["digest"] == result.xcom("teacher", "model_digest")
+
+
+def test_a_plan_pins_a_named_input_and_refuses_an_empty_one(dags, tmp_path):
+    (rows := tmp_path / "rows").mkdir()
+    job = job_file(tmp_path, command="true", checkpoints=str(tmp_path / "store"))
+
+    def plan(rows):
+        return dags.run("named_input_changes", job=job, pointer=str(tmp_path / "current"), rows=rows)
+
+    fingerprints = []
+    for content in ("old", "new"):
+        (rows / "a.csv").write_text(content)
+        fingerprints.append(plan(str(rows)).xcom("plan", "fingerprint")["inputs.eval-set"])
+
+    assert len(set(fingerprints)) == 2
+    assert plan(None).states["plan"] == "failed"
+
+
+def test_paths_start_at_the_dags_folder(dags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = dags.run("own_code").xcom("train", "model")
+    assert Path(model, "seen").read_text().split() == ["train.sh", "train.sh"]
 
 
 def test_a_fault_that_may_pass_is_retried_under_the_same_run(dags, runs, tmp_path):

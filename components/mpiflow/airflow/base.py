@@ -11,15 +11,21 @@ import jinja2
 
 from mpiflow.airflow.compat import Asset, AssetAlias, BaseOperator, Context, XComArg, exceptions
 from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, HOOK_ARGUMENTS, MPIFlowHook
+from mpiflow.airflow.task_instance import in_dag_folder
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, Source, from_form
+from mpiflow.job import MPIJob, Source
+from mpiflow.job.builder import Builder
+from mpiflow.workflows.step_inputs import as_source, with_sources
 
 JobArgument = MPIJob | Mapping[str, Any] | str | Path | XComArg
 """A job, its fields, or the path of its file from the DAG's folder."""
 
 SourceArgument = Source | Mapping[str, Any] | str | XComArg
-"""A URI, a source's fields, or what an initializer returned."""
+"""A URI, a source's fields, or the result of an initializer, or of an operator that has a `model`."""
+
+InputsArgument = Mapping[str, SourceArgument] | XComArg | None
+"""Entries of a job's `inputs`, by name."""
 
 OverridesArgument = Mapping[str, Any] | str | XComArg | None
 """Fields that override a job's, as a dict or as YAML text. Keys may be dotted."""
@@ -33,7 +39,7 @@ class MPIFlowOperator(BaseOperator):
     """The base of every operator here. See `MPIFlowHook` for the arguments, which `default_args` may also set."""
 
     template_fields: Sequence[str] = HOOK_ARGUMENTS
-    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json"}
+    template_fields_renderers: ClassVar[dict[str, str]] = {"job": "json", "overrides": "json", "inputs": "json"}
     ui_color = "#dcebfa"
 
     def __init__(
@@ -108,17 +114,28 @@ class MPIFlowOperator(BaseOperator):
     def _log_line(self, line: str) -> None:
         self.log.info("%s", line)
 
-    def _load_job(self, job: object, overrides: object = None) -> MPIJob:
-        """Call only while executing: a job cannot be validated until its templates are rendered."""
-        if isinstance(job, str | Path):
-            job = MPIJob.from_file(Path(self.dag.folder, Path(job).expanduser()))
-        elif isinstance(job, Mapping):
-            job = MPIJob.from_dict(dict(job))
-        if not isinstance(job, MPIJob):
-            raise InvalidJob(f"job is {job!r}. Give an MPIJob, a dict of its fields or the path of its file.")
-        if not overrides:
-            return job
-        return job.merged(overrides) if isinstance(overrides, Mapping) else from_form(job, str(overrides))
+    def _load_job(self, job: object, overrides: object = None, inputs: object = None, **own: object) -> MPIJob:
+        """Call only while executing: a job cannot be validated until its templates are rendered.
+
+        `inputs`, and those of `own` that are set, replace the job's sources. Paths start at the DAG's folder.
+        """
+        builder = Builder(MPIJob)
+        with in_dag_folder():
+            if isinstance(job, str | Path):
+                builder.add_file(Path(job).expanduser().absolute())
+            elif isinstance(job, MPIJob | Mapping):
+                builder.add_data(job.to_dict() if isinstance(job, MPIJob) else job)
+            else:
+                raise InvalidJob(f"job is {job!r}. Give an MPIJob, a dict of its fields or the path of its file.")
+            if isinstance(overrides, Mapping):
+                builder.add_data(overrides)
+            elif overrides:
+                builder.add_text(str(overrides), "overrides")
+            return with_sources(builder, {name: it for name, it in own.items() if it}, inputs)
+
+    def _source(self, given: object, wanted: Source | None = None) -> Source:
+        with in_dag_folder():
+            return as_source(given, wanted)
 
     def _emit_asset_events(self, context: Context, uri: str | None, extra: dict[str, Any]) -> None:
         """Adds `extra` to each outlet's event. An alias is resolved to `uri`."""

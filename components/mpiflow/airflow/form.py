@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mpiflow.airflow.compat import Param, exceptions
+from mpiflow.airflow.task_instance import in_dag_folder
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob, from_form
 
@@ -28,7 +29,9 @@ _FIELDS: dict[str, dict[str, tuple[str, str, str, dict[str, Any]]]] = {
     "Data": {
         "dataset": ("Dataset", "string", "An s3://, hf:// or https:// URI, or a path.", _NO_SPACE_AROUND),
         "model": ("Starting model", "string", "Such as hf://org/model@main.", _NO_SPACE_AROUND),
+        "inputs": ("More inputs", "string", "One NAME=URI on each line.", _LINES),
         "checkpoints": ("Collect to", "string", "An s3:// URI or a folder.", _NO_SPACE_AROUND),
+        "secret": ("Storage Secret", "string", "For the inputs and the store. Empty means the site's.", _NAME),
         "resume_from": ("Resume from", "string", "A run's name or a checkpoint's URI.", _NO_SPACE_AROUND),
         "workspace": ("Workspace", "string", "Such as pvc://training/llama.", _NO_SPACE_AROUND),
     },
@@ -71,10 +74,11 @@ def job_params(**defaults: Any) -> dict[str, Param]:
 def job_from_params(params: Mapping[str, Any], job: MPIJob | Mapping[str, Any] | Path | None = None) -> dict[str, Any]:
     """Within a task: overrides `job` with the fields of `job_params`, validates it, and returns it as JSON data.
 
-    The form's text is never treated as a template.
+    The form's text is never treated as a template. Paths start at the DAG's folder.
     """
     given = {name: params[name] for fields in _FIELDS.values() for name in fields if name in params}
     try:
-        return from_form(job, **given).to_dict()
+        with in_dag_folder():
+            return from_form(job, **given).to_dict()
     except BadInput as error:
         raise exceptions.AirflowFailException(str(error)) from None

@@ -66,7 +66,7 @@ class MPIFlowHook(BaseHook):
     def _kubernetes_client(self, env: dict[str, str]) -> Client:
         # These take seconds to import, which would slow down DAG parsing.
         from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
-        from kubernetes.client import Configuration
+        from kubernetes.client import ApiClient, Configuration
         from kubernetes.config import ConfigException
 
         hook = KubernetesHook(conn_id=self.kubernetes_conn_id)
@@ -76,14 +76,16 @@ class MPIFlowHook(BaseHook):
         def connect() -> Any:
             # By default the provider loads into a global, which a triggerer would share among its clusters.
             # With in_cluster it does so regardless, and there is only one such cluster.
-            hook.client_configuration = None if in_cluster else Configuration()
+            hook.client_configuration = own = None if in_cluster else Configuration()
             try:
-                return hook.get_conn()
+                client = hook.get_conn()
             except ConfigException as error:
                 raise BadInput(
                     f"The connection {self.kubernetes_conn_id} leads to no cluster ({error}). "
                     "Give it a kubeconfig, or set backend to 'local'."
                 ) from None
+            # Older releases of the provider fill in `own`, but make their client from the global.
+            return client if own is None or client.configuration is own else ApiClient(own)
 
         return Client.kubernetes(self.namespace, api_client=connect, env=env)
 

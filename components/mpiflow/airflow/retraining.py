@@ -5,14 +5,13 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
+from mpiflow.airflow.base import InputsArgument, JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
 from mpiflow.airflow.compat import Context, XComArg, exceptions
 from mpiflow.airflow.run_operator import parse_run_name
 from mpiflow.airflow.training import MPIJobOperator
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
 from mpiflow.workflows import retraining
-from mpiflow.workflows.step_inputs import as_source
 
 PlanArgument = Mapping[str, Any] | XComArg
 Score = float | Mapping[str, Any] | XComArg | None
@@ -25,12 +24,12 @@ class PlanRetrainingOperator(MPIFlowOperator):
     """Skips, along with what follows it, unless the inputs or the job have changed since the last trained run.
 
     Otherwise it returns the plan, whose `job` is pinned by digest and has the model to start from. The arguments
-    are those of `mpiflow.retraining.plan`.
+    are those of `mpiflow.retraining.plan`, and `overrides` and `inputs` are as for `MPIJobOperator`.
     """
 
     template_fields: Sequence[str] = (
         *MPIFlowOperator.template_fields,
-        *("job", "overrides", "pointer", "holdout", *_PLAN_OPTIONS, *_PLAN_SWITCHES),
+        *("job", "overrides", "inputs", "pointer", "holdout", *_PLAN_OPTIONS, *_PLAN_SWITCHES),
     )
 
     def __init__(
@@ -44,6 +43,7 @@ class PlanRetrainingOperator(MPIFlowOperator):
         margin: float | str = 0.0,
         holdout: SourceArgument | None = None,
         overrides: OverridesArgument = None,
+        inputs: InputsArgument = None,
         score_overrides: Mapping[str, Any] | str | None = None,
         secret: str | None = None,
         compare_with_base: bool | str = True,
@@ -60,6 +60,7 @@ class PlanRetrainingOperator(MPIFlowOperator):
         self.margin = margin
         self.holdout = holdout
         self.overrides = overrides
+        self.inputs = inputs
         self.score_overrides = score_overrides
         self.secret = secret
         self.compare_with_base = compare_with_base
@@ -68,8 +69,8 @@ class PlanRetrainingOperator(MPIFlowOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self._translate_errors():
-            job = self._load_job(self.job, self.overrides)
-            holdout = as_source(self.holdout) if self.holdout else None
+            job = self._load_job(self.job, self.overrides, self.inputs)
+            holdout = self._source(self.holdout) if self.holdout else None
             options = {name: getattr(self, name) for name in _PLAN_OPTIONS}
             options |= {name: _parse_bool(name, getattr(self, name)) for name in _PLAN_SWITCHES}
             plan = retraining.plan(
@@ -129,11 +130,10 @@ class PromoteOperator(MPIFlowOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         with self._translate_errors():
-            verdict = retraining.promote(
-                self.client, _parse_plan(self.plan), parse_run_name(self.run), self.candidate, self.current
-            )
+            plan = _parse_plan(self.plan)
+            verdict = retraining.promote(self.client, plan, parse_run_name(self.run), self.candidate, self.current)
         self._log_line(verdict.reason)
-        result = verdict.model_dump(mode="json")
+        result = verdict.model_dump(mode="json") | {"store_secret": plan.job.store_secret}
         if not verdict.promoted:
             for key, value in result.items():
                 context["ti"].xcom_push(key, value)

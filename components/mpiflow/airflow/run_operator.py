@@ -46,7 +46,8 @@ class RunOperator(MPIFlowOperator):
         self._store_report(context, run)
         fields = {"run", "phase", "restarts", "goodput", "gpu_hours", "metrics", "checkpoint", "model"}
         result = status.model_dump(mode="json", include=fields)
-        result["model_digest"] = run.record().collection.model_digest
+        record = run.record()
+        result |= {"model_digest": record.collection.model_digest, "store_secret": record.job.store_secret}
         result["inputs"] = {name: {"source": it.source, "digest": it.digest} for name, it in status.inputs.items()}
         self._emit_asset_events(context, status.model, result)
         return result

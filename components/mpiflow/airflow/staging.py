@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from mpiflow.airflow.base import JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
+from mpiflow.airflow.base import InputsArgument, JobArgument, MPIFlowOperator, OverridesArgument, SourceArgument
 from mpiflow.airflow.compat import Context, XComArg
 from mpiflow.errors import BadInput
-from mpiflow.workflows.step_inputs import as_source, globs_of
+from mpiflow.workflows.step_inputs import globs_of
 
 
 class _InitializerOperator(MPIFlowOperator):
@@ -16,9 +16,13 @@ class _InitializerOperator(MPIFlowOperator):
     :param workspace: Where to stage it. The default is the job's, and else the site's.
     :param job: In place of `source`: the job whose input to stage. If it has none, the task returns nothing.
     :param overrides: Fields that override the job's.
+    :param inputs: As for `MPIJobOperator`, if the job is not valid without them. They are not staged.
     """
 
-    template_fields: Sequence[str] = (*MPIFlowOperator.template_fields, "source", "workspace", "job", "overrides")
+    template_fields: Sequence[str] = (
+        *MPIFlowOperator.template_fields,
+        *("source", "workspace", "job", "overrides", "inputs"),
+    )
     ui_color = "#e3f4e1"
     _input: ClassVar[str]
 
@@ -29,6 +33,7 @@ class _InitializerOperator(MPIFlowOperator):
         workspace: str | None = None,
         job: JobArgument | None = None,
         overrides: OverridesArgument = None,
+        inputs: InputsArgument = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -36,14 +41,15 @@ class _InitializerOperator(MPIFlowOperator):
         self.workspace = workspace
         self.job = job
         self.overrides = overrides
+        self.inputs = inputs
 
     def execute(self, context: Context) -> dict[str, Any] | None:
         with self._translate_errors():
             if not self.source and self.job is None:
                 raise BadInput(f"{self.task_id} has nothing to stage. Give it a source, or a job with a {self._input}.")
-            job = None if self.job is None else self._load_job(self.job, self.overrides)
+            job = None if self.job is None else self._load_job(self.job, self.overrides, self.inputs)
             wanted = job.sources.get(self._input) if job else None
-            source = as_source(self.source, wanted) if self.source else wanted
+            source = self._source(self.source, wanted) if self.source else wanted
             if source is None:
                 self.log.info("The job has no %s, so there is nothing to stage.", self._input)
                 return None

@@ -1,14 +1,24 @@
-"""A task instance's address and state, the same on a worker and in the triggerer."""
+"""A task instance's address, state and folder."""
 
+import os
+from contextlib import AbstractContextManager, chdir, nullcontext, suppress
 from typing import Any
 
-from mpiflow.airflow.compat import task_states
+from mpiflow.airflow.compat import exceptions, get_current_context, task_states
 
 
 def address(ti: Any) -> dict[str, Any]:
     """The fields that identify a task instance in Airflow's database. `map_index` is -1 if the task is not mapped."""
     index = -1 if ti.map_index is None else ti.map_index
     return {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id, "map_index": index}
+
+
+def in_dag_folder() -> AbstractContextManager[None]:
+    """Within a task, makes relative paths start at its DAG's folder. A zipped DAG has none."""
+    with suppress(RuntimeError, exceptions.AirflowException):
+        if os.path.isdir(folder := get_current_context()["task"].dag.folder):
+            return chdir(folder)
+    return nullcontext()
 
 
 def current_state(ti: Any) -> str | None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from mpiflow.airflow.base import JobArgument, OverridesArgument, SourceArgument, Terminated
+from mpiflow.airflow.base import InputsArgument, JobArgument, OverridesArgument, SourceArgument, Terminated
 from mpiflow.airflow.compat import DEFERRAL_ERRORS, Context, XComArg, exceptions, get_current_context
 from mpiflow.airflow.run_identity import TaskTry
 from mpiflow.airflow.run_operator import DEFERRABLE, RunOperator, parse_run_name
@@ -15,7 +15,6 @@ from mpiflow.airflow.trigger import TIMED_OUT
 from mpiflow.errors import BadInput, KeyConflict, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.run import Run
-from mpiflow.workflows.step_inputs import as_source
 
 # The trigger enforces the deadline itself. Airflow's own timeout is for when no triggerer is running.
 _DEFERRAL_SLACK = timedelta(minutes=1)
@@ -30,12 +29,13 @@ class MPIJobOperator(RunOperator):
     :param overrides: Fields that override the job's.
     :param dataset: Replaces the job's dataset, whose globs and Secret still apply.
     :param model: The same for the model.
+    :param inputs: The same for entries of the job's `inputs`, by name. The job need not have them.
     :param deferrable: Wait in the triggerer, and hold no worker slot.
     :param abandon_after: The run ends once no try has watched it for this long, plus `retry_delay`. This frees the
         GPUs when Airflow had no chance to cancel. With `None` it keeps running.
     """
 
-    template_fields: Sequence[str] = (*RunOperator.template_fields, "job", "overrides", "dataset", "model")
+    template_fields: Sequence[str] = (*RunOperator.template_fields, "job", "overrides", "dataset", "model", "inputs")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class MPIJobOperator(RunOperator):
         overrides: OverridesArgument = None,
         dataset: SourceArgument | None = None,
         model: SourceArgument | None = None,
+        inputs: InputsArgument = None,
         deferrable: bool = DEFERRABLE,
         abandon_after: timedelta | None = timedelta(hours=1),
         **kwargs: Any,
@@ -53,6 +54,7 @@ class MPIJobOperator(RunOperator):
         self.overrides = overrides
         self.dataset = dataset
         self.model = model
+        self.inputs = inputs
         self.deferrable = deferrable
         self.abandon_after = abandon_after
         self._try: TaskTry | None = None
@@ -107,9 +109,7 @@ class MPIJobOperator(RunOperator):
 
     def _job(self) -> MPIJob | None:
         """The job to run. A subclass returns None if there is nothing to run."""
-        job = self._load_job(self.job, self.overrides)
-        given = {"dataset": self.dataset, "model": self.model}
-        return job.merged({name: as_source(it, job.sources.get(name)) for name, it in given.items() if it})
+        return self._load_job(self.job, self.overrides, self.inputs, dataset=self.dataset, model=self.model)
 
     @property
     def _lease(self) -> timedelta | None:
@@ -207,6 +207,7 @@ class CollectCheckpointsOperator(RunOperator):
             collection = run.collect(self.to or None, keep=_parse_keep(self.keep), secret=self.secret or None)
             self._store_report(context, run)
             result = {"run": run.id, "phase": run.status().phase.value, **collection.model_dump(mode="json")}
+            result["store_secret"] = self.secret or run.record().job.store_secret
         self.log.info("Model: %s. Newest checkpoint: %s.", collection.model or "none", collection.checkpoint or "none")
         summary = {key: result[key] for key in ("run", "phase", "model", "model_digest", "checkpoint", "metrics")}
         self._propagate_failure(context, result)

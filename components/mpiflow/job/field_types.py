@@ -6,7 +6,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from annotated_types import Interval
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
 
 from mpiflow.job import command, units, uris
 from mpiflow.job.units import quoted
@@ -198,8 +199,9 @@ WorkspaceUri = Annotated[str, _stripped(uris.workspace)]
 ResumeFrom = Annotated[str, _stripped(uris.resume_from)]
 WebhookUrl = Annotated[str, _stripped(uris.webhook)]
 
-Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(units.parse_count), _count_schema(0)]
-PositiveCount = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(units.parse_count), _count_schema(1)]
+# Not `Field`: pydantic 2.11, which older Airflows pin, would share one default among the fields of such a type.
+Count = Annotated[int, Interval(ge=0, lt=2**31), BeforeValidator(units.parse_count), _count_schema(0)]
+PositiveCount = Annotated[int, Interval(ge=1, lt=2**31), BeforeValidator(units.parse_count), _count_schema(1)]
 Cpu = Annotated[str, BeforeValidator(units.parse_cpu), _schema("number", "string")]
 Memory = Annotated[str, BeforeValidator(units.parse_memory), _schema("integer", "string", minimum=4 * 1024**2)]
 Duration = Annotated[

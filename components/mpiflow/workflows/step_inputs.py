@@ -9,7 +9,8 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from mpiflow.errors import BadInput
-from mpiflow.job import Source, parse_source
+from mpiflow.job import MPIJob, Source, input_names, parse_source
+from mpiflow.job.builder import Builder
 from mpiflow.model.status import Data
 from mpiflow_initializers.credentials import Credentials
 
@@ -89,16 +90,33 @@ class Reference(Data, frozen=True):
 def as_source(given: object, wanted: Source | None = None) -> Source:
     """Converts a step's argument to a source that replaces `wanted`, whose globs and Secret still apply.
 
-    An initializer's result becomes the staged copy, pinned by its digest.
+    An initializer's result becomes the staged copy, pinned by its digest. A run's or a promotion's becomes its model.
     """
     if isinstance(given, Mapping) and "bytes_transferred" in given:
         return Reference.model_validate(given).as_input(wanted)
+    if isinstance(given, Mapping) and "model" in given and {"model_digest", "promoted"} & given.keys():
+        model = {"uri": given["model"] or "", "digest": given.get("model_digest") or given.get("digest")}
+        return Reference.model_validate({**given, **model, "secret": given.get("store_secret")}).as_input(wanted)
     source = parse_source(given if isinstance(given, Source | Mapping) else str(given))
     if wanted is None:
         return source
     exclude = tuple(dict.fromkeys((*wanted.exclude, *source.exclude)))
     kept = {"include": source.include or wanted.include, "exclude": exclude, "secret": source.secret or wanted.secret}
     return source.model_copy(update=kept)
+
+
+def with_sources(builder: Builder[MPIJob], own: Mapping[str, object], inputs: object) -> MPIJob:
+    """Builds the job with steps' arguments as its `dataset` and the like, and as entries of its `inputs`."""
+    if not isinstance(inputs := inputs or {}, Mapping):
+        raise BadInput("inputs is not a dict. Give each input by its name, as in {'eval-set': 's3://corpus/eval/'}.")
+    given = {**own, **{input_names.of_entry(str(key)): it for key, it in inputs.items()}}
+    for name, it in given.items():
+        if not it:
+            raise BadInput(f"{input_names.field(name)} is empty. The step that gives it must return a URI.")
+        # Before the job is checked, since its command may name an input that only this argument gives.
+        builder.add_data({f"{input_names.field(name)}.uri": as_source(it).uri}, "inputs")
+    job = builder.build()
+    return job.merged({input_names.field(name): as_source(it, job.sources[name]) for name, it in given.items()})
 
 
 def globs_of(source: Source) -> str:

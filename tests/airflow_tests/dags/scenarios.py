@@ -11,6 +11,7 @@ from mpiflow.airflow import (
     MPIFlowHook,
     MPIJobOperator,
     MPIJobSensor,
+    PlanRetrainingOperator,
     training_steps,
 )
 from mpiflow.airflow.compat import DAG, Asset, AssetAlias, task
@@ -83,6 +84,31 @@ with DAG("own_steps", **LOCAL):
 
     training = training_steps("{{ dag_run.conf.job }}", dataset=before())
     after(training.train.output["model"])
+
+with DAG("named_inputs", **LOCAL):
+
+    @task
+    def find_rows(dag_run=None):
+        return dag_run.conf["rows"]
+
+    staged = DatasetInitializerOperator(task_id="stage", source="{{ dag_run.conf.rows }}", aws_conn_id="store")
+    teacher = MPIJobOperator(task_id="teacher", job={"name": "teacher", "command": "echo taught > $MPIFLOW_OUTPUT/w"})
+    inputs = {"eval-set": find_rows(), "staged": staged.output, "teacher": teacher.output}
+    training_steps("{{ dag_run.conf.job }}", inputs=inputs, aws_conn_id="store")
+
+with DAG("named_input_changes", **LOCAL):
+    PlanRetrainingOperator(
+        task_id="plan",
+        job="{{ dag_run.conf.job }}",
+        inputs={"eval-set": task(lambda dag_run=None: dag_run.conf["rows"], task_id="find_rows")()},
+        pointer="{{ dag_run.conf.pointer }}",
+        score_command="true",
+        metric="accuracy",
+    )
+
+with DAG("own_code", **LOCAL):
+    job = {"name": "own-code", "code": "./src", "command": "sh train.sh"}
+    MPIJobOperator(task_id="train", job=job, inputs={"rows": "src/train.sh"})
 
 with DAG("sweep", **LOCAL):
 

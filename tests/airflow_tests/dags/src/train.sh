@@ -1,0 +1,1 @@
+(ls; ls "$MPIFLOW_INPUT_ROWS") > "$MPIFLOW_OUTPUT/seen"
