@@ -15,4 +15,4 @@ def test_the_samples_make_valid_dags(monkeypatch):
 
     for dag in made:
         dag.validate()
-    assert {dag.dag_id: len(dag.tasks) for dag in made} == {"llama_sft": 5, "own_tasks": 7, "by_hand": 4}
+    assert {dag.dag_id: len(dag.tasks) for dag in made} == {"llama_sft": 5, "own_tasks": 7, "by_hand": 5}

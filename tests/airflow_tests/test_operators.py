@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from mpiflow import MPIJob
+from mpiflow.airflow import compat
 
 CHECKPOINT_THEN_FAIL = """
 mkdir "$MPIFLOW_CHECKPOINTS/step-1" && cd "$MPIFLOW_CHECKPOINTS/step-1" && echo 1 > weights && touch _SUCCESS
@@ -120,7 +121,14 @@ def test_paths_start_at_the_dags_folder(dags, tmp_path, monkeypatch):
     assert Path(model, "seen").read_text().split() == ["train.sh", "train.sh"]
 
 
-def test_a_fault_that_may_pass_is_retried_under_the_same_run(dags, runs, tmp_path):
+@pytest.mark.parametrize("upgraded_between_tries", [False, True] if compat.HAS_TASK_STATE_STORE else [False])
+def test_a_fault_that_may_pass_is_retried_under_the_same_run(dags, runs, tmp_path, monkeypatch, upgraded_between_tries):
+    class AfterTheFirstTry:
+        def __bool__(self):
+            return (tmp_path / "again").exists()
+
+    if upgraded_between_tries:
+        monkeypatch.setattr(compat, "HAS_TASK_STATE_STORE", AfterTheFirstTry())
     killed_once = f"test -e {tmp_path}/again || {{ touch {tmp_path}/again; kill -9 $$; }}"
     result = dags.run("wired", job=job_file(tmp_path, command=["sh", "-c", killed_once], max_restarts=0))
 

@@ -16,8 +16,8 @@ def address(ti: Any) -> dict[str, Any]:
 def in_dag_folder() -> AbstractContextManager[None]:
     """Within a task, makes relative paths start at its DAG's folder. A zipped DAG has none."""
     with suppress(RuntimeError, exceptions.AirflowException):
-        if os.path.isdir(folder := get_current_context()["task"].dag.folder):
-            return chdir(folder)
+        if (dag := get_current_context()["task"].dag) and os.path.isdir(dag.folder):
+            return chdir(dag.folder)
     return nullcontext()
 
 
