@@ -91,7 +91,7 @@ def test_a_uri_a_staged_copy_and_a_model_from_other_tasks_are_named_inputs(dags,
     job = {"name": "student", "command": command, "inputs": {"eval-set": {"uri": "/other", "exclude": ["*.tmp"]}}}
     (file := tmp_path / "job.yaml").write_text(json.dumps(job))
 
-    result = dags.run("named_inputs", job=str(file), rows=f"s3://{bucket}/rows/")
+    result = dags.run("named_inputs", job=str(file), rows=f"s3://{bucket}/rows/", to=str(tmp_path / "store"))
 
     assert result.state == "success"
     trained = result.xcom("training.train")
@@ -101,7 +101,9 @@ def test_a_uri_a_staged_copy_and_a_model_from_other_tasks_are_named_inputs(dags,
 
 def test_a_plan_pins_a_named_input_and_refuses_an_empty_one(dags, tmp_path):
     (rows := tmp_path / "rows").mkdir()
-    job = job_file(tmp_path, command="true", checkpoints=str(tmp_path / "store"))
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/train.csv").write_text("unchanged")
+    job = job_file(tmp_path, command="true", dataset=str(tmp_path / "data"), checkpoints=str(tmp_path / "store"))
 
     def plan(rows):
         return dags.run("named_input_changes", job=job, pointer=str(tmp_path / "current"), rows=rows)

@@ -92,7 +92,8 @@ with DAG("named_inputs", **LOCAL):
         return dag_run.conf["rows"]
 
     staged = DatasetInitializerOperator(task_id="stage", source="{{ dag_run.conf.rows }}", aws_conn_id="store")
-    teacher = MPIJobOperator(task_id="teacher", job={"name": "teacher", "command": "echo taught > $MPIFLOW_OUTPUT/w"})
+    job = {"name": "teacher", "command": "echo taught > $MPIFLOW_OUTPUT/w", "checkpoints": "{{ dag_run.conf.to }}"}
+    teacher = MPIJobOperator(task_id="teacher", job=job)
     inputs = {"eval-set": find_rows(), "staged": staged.output, "teacher": teacher.output}
     training_steps("{{ dag_run.conf.job }}", inputs=inputs, aws_conn_id="store")
 
