@@ -50,6 +50,7 @@ class Standalone:
             "API__HOST": "127.0.0.1",
             "API__PORT": self.url.rpartition(":")[2],
             "API__BASE_URL": self.url,
+            "API__WORKERS": "1",
             "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "CORE__PARALLELISM": "8",

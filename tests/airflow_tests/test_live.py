@@ -15,7 +15,7 @@ import pytest
 
 from airflow_tests.gated import Gated
 from airflow_tests.standalone import TIMEOUT, Standalone
-from support.airflow_home import IS_AIRFLOW_2, NO_DATE
+from support.airflow_home import IS_AIRFLOW_2, NO_DATE, VERSION
 from support.waiting import until
 
 pytestmark = pytest.mark.timeout(1500)
@@ -175,6 +175,9 @@ def a_run_that_ends_at_once_needs_no_retry_after_its_deferral(world):
 def the_retry_adopts_the_job_of_a_stopped_worker(world, case):
     task, run = world.training("blocking")
     task.signal(signal.Signals[case])
+    if case == "SIGKILL" and VERSION == (3, 0):  # It does not retry a task that was killed.
+        task.reaches("failed")
+        task.clear()
     task.logs(BEFORE, 2)
     world.gate.open()
     task.reaches("success", 2)

@@ -9,7 +9,16 @@ from typing import Any, ClassVar
 
 import jinja2
 
-from mpiflow.airflow.compat import Asset, AssetAlias, BaseOperator, Context, XComArg, exceptions
+from mpiflow.airflow.compat import (
+    HAS_NULL_XCOMS,
+    Asset,
+    AssetAlias,
+    BaseOperator,
+    Context,
+    XComArg,
+    alias_extra,
+    exceptions,
+)
 from mpiflow.airflow.hook import DEFAULT_KUBERNETES_CONNECTION, HOOK_ARGUMENTS, MPIFlowHook
 from mpiflow.airflow.task_instance import in_dag_folder
 from mpiflow.client import Client
@@ -137,6 +146,18 @@ class MPIFlowOperator(BaseOperator):
         with in_dag_folder():
             return as_source(given, wanted)
 
+    def _push_keys(self, context: Context, result: dict[str, Any]) -> None:
+        for key, value in result.items():
+            if value is not None or HAS_NULL_XCOMS:  # One that is missing is pulled as None too.
+                context["ti"].xcom_push(key, value)
+
+    def _returned(self, context: Context, result: dict[str, Any]) -> dict[str, Any]:
+        """Airflow makes an XCom of each key, and where it has no null XComs, would fail the task at a None."""
+        if not HAS_NULL_XCOMS and self.multiple_outputs and self.do_xcom_push:
+            self._push_keys(context, result)
+            self.multiple_outputs = False
+        return result
+
     def _emit_asset_events(self, context: Context, uri: str | None, extra: dict[str, Any]) -> None:
         """Adds `extra` to each outlet's event. An alias is resolved to `uri`."""
         for outlet in self.outlets:
@@ -144,4 +165,4 @@ class MPIFlowOperator(BaseOperator):
                 context["outlet_events"][outlet].extra.update(extra)
             elif isinstance(outlet, AssetAlias) and uri:
                 asset = Asset(Path(uri).as_uri() if uri.startswith("/") else uri)
-                context["outlet_events"][outlet].add(asset, extra=extra)
+                context["outlet_events"][outlet].add(asset, extra=alias_extra(extra))

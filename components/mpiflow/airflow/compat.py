@@ -3,6 +3,7 @@
 A DAG that must run on Airflow 2 and 3 can import `DAG`, `Asset`, `task` and the like from here.
 """
 
+import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from packaging.version import Version
 
 VERSION = Version(__version__).release[:2]
 IS_AIRFLOW_2 = VERSION < (3, 0)
+HAS_NULL_XCOMS = VERSION != (3, 0)
 HAS_TASK_STATE_STORE = HAS_TRIGGER_ON_KILL = VERSION >= (3, 3)
 
 if TYPE_CHECKING or not IS_AIRFLOW_2:
@@ -99,6 +101,13 @@ def asset_or_time_schedule(timetable: Any, assets: Any) -> Any:
     else:
         from airflow.timetables.assets import AssetOrTimeSchedule
     return AssetOrTimeSchedule(timetable=timetable, assets=assets)
+
+
+def alias_extra(extra: dict[str, Any]) -> dict[str, Any]:
+    """Older releases hash the values of an event that goes through an alias, and lose it if one is a dict or a list."""
+    if VERSION >= (3, 2):
+        return extra
+    return {key: json.dumps(value) if isinstance(value, dict | list) else value for key, value in extra.items()}
 
 
 def base_url() -> str:

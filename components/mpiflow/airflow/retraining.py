@@ -80,7 +80,7 @@ class PlanRetrainingOperator(MPIFlowOperator):
         if not plan.train:
             context["ti"].xcom_push("reason", plan.reason)
             raise exceptions.AirflowSkipException(plan.reason)
-        return plan.model_dump(mode="json")
+        return self._returned(context, plan.model_dump(mode="json"))
 
 
 class ScoreOperator(MPIJobOperator):
@@ -135,11 +135,10 @@ class PromoteOperator(MPIFlowOperator):
         self._log_line(verdict.reason)
         result = verdict.model_dump(mode="json") | {"store_secret": plan.job.store_secret}
         if not verdict.promoted:
-            for key, value in result.items():
-                context["ti"].xcom_push(key, value)
+            self._push_keys(context, result)
             raise exceptions.AirflowSkipException(verdict.reason)
         self._emit_asset_events(context, verdict.pointer, result)
-        return result
+        return self._returned(context, result)
 
 
 def _parse_bool(name: str, value: object) -> bool:

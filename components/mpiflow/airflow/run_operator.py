@@ -50,7 +50,7 @@ class RunOperator(MPIFlowOperator):
         result |= {"model_digest": record.collection.model_digest, "store_secret": record.job.store_secret}
         result["inputs"] = {name: {"source": it.source, "digest": it.digest} for name, it in status.inputs.items()}
         self._emit_asset_events(context, status.model, result)
-        return result
+        return self._returned(context, result)
 
     def _store_report(self, context: Context, run: Run) -> None:
         try:

@@ -114,7 +114,7 @@ class MirrorOperator(MPIFlowOperator):
         for copy in result["mirrored"]:
             self.log.info("%s is in the mirror %s (%s).", copy["source"], result["to"], copy["digest"])
         self._emit_asset_events(context, result["to"], result)
-        return result
+        return self._returned(context, result)
 
 
 def _as_list(value: str | Sequence[str] | None) -> list[str]:

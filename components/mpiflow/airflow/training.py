@@ -212,15 +212,14 @@ class CollectCheckpointsOperator(RunOperator):
         summary = {key: result[key] for key in ("run", "phase", "model", "model_digest", "checkpoint", "metrics")}
         self._propagate_failure(context, result)
         self._emit_asset_events(context, collection.model, summary)
-        return result
+        return self._returned(context, result)
 
     def _propagate_failure(self, context: Context, result: dict[str, Any]) -> None:
         hidden = [
             task.task_id for task in self.upstream_list if not task.downstream_task_ids & self.downstream_task_ids
         ]
         if failed := failed_tasks(context["ti"], hidden):
-            for key, value in result.items():
-                context["ti"].xcom_push(key, value)
+            self._push_keys(context, result)
             done = f"{result['run']} is collected" if result else "There is nothing to collect"
             raise exceptions.AirflowFailException(f"{done}, but {', '.join(failed)} did not succeed. Its log says why.")
 
