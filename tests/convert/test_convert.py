@@ -216,7 +216,7 @@ def test_a_scripts_settings_are_converted_and_the_rest_is_named():
     assert (job.command, job.slots_per_worker) == (("sh", "-c", "cd /work && exec python fit.py"), 2)
     assert job.env == {"RATE": "0.1", "SEED": "7", "DEBUG": "1"}
     assert job.mpirun_flags == ("--bind-to", "numa")
-    for named in ("-np $NP", "env.STAMP", "env.MODE", "ssh worker-0", "plm_rsh_args", "tee log", "2>&1"):
+    for named in ("env.STAMP", "env.MODE", "ssh worker-0", "plm_rsh_args", "tee log", "2>&1"):
         assert named in "\n".join(notes)
 
 
@@ -237,7 +237,7 @@ def test_compound_commands_are_named_and_their_settings_are_not_carried():
         ("mpirun -n 2 fit", {"workers": 2, "slots_per_worker": 1}, "starts 2 ranks"),
         ("mpirun -n 1 fit", {"world_size": 1}, "starts 1 ranks"),
         ("mpirun --new 3 --bind-to=core fit", {"mpirun_flags": ("--new", "3", "--bind-to", "core")}, "--new"),
-        ("mpirun --rankfile ranks -x RANK=0 fit", {"mpirun_flags": (), "env": {}}, "--rankfile"),
+        ("mpirun -np 4 --rankfile ranks -x RANK=0 fit", {"mpirun_flags": (), "env": {}}, "--rankfile"),
     ],
 )
 def test_other_launchers_and_shapes(line, fields, named):

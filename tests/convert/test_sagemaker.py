@@ -193,6 +193,15 @@ def test_a_container_of_ones_own_gets_no_arguments_from_hyperparameters(algorith
     assert (job.command, job.sagemaker.script_mode, job.sagemaker.hyperparameters) == (command, False, {"depth": "3"})
 
 
+def test_an_entry_point_that_is_a_launch_line_gets_its_ranks():
+    words = ["torchrun", "--nnodes", "2", "--nproc_per_node", "4", "fit.py"]
+    specification = {"TrainingImage": "registry.example/own:1", "ContainerEntrypoint": words}
+
+    job, _ = converted(request(instance="ml.g5.12xlarge", AlgorithmSpecification=specification))
+
+    assert (MPIJob.from_text(job.to_yaml()).world_size, job.command[-1]) == (8, "fit.py")
+
+
 @pytest.mark.parametrize(
     ("changes", "named"),
     [

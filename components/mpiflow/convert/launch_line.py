@@ -1,10 +1,11 @@
 """Finds the line that starts the ranks in a launcher's command, and what the script around it sets up."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 
+from mpiflow.convert import arithmetic
 from mpiflow.errors import BadInput
 from mpiflow.job import shell_words
 from mpiflow.job.launchers import programs
@@ -14,6 +15,7 @@ from mpiflow.job.shell_words import Word
 from mpiflow.job.units import quoted
 
 _SHELL = re.compile(r"(?:\S*/)?(?:ba|da|z|k|a)?sh")
+_COUNT_FLAG = re.compile(r"--?(?:np|n|c|N|num-proc|npernode|ppn|perhost|map-by)(=.*)?", re.DOTALL)
 _NOT_WRAPPERS = {"echo", "printf", "which", "type", "command", "ls", "test", "[", "[["}
 
 
@@ -26,10 +28,15 @@ class LaunchLine:
     launcher: str = ""
     words: list[Word] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    hosts: int = 0
+    at_run_time: Collection[str] = ()
+    """Variables that the pod has, with values from elsewhere."""
 
 
-def find(command: Sequence[str], env: Mapping[str, str], folder: str) -> LaunchLine:
-    line = LaunchLine({name: Word(value) for name, value in env.items()}, folder)
+def find(
+    command: Sequence[str], env: Mapping[str, str], folder: str, hosts: int, at_run_time: Collection[str] = ()
+) -> LaunchLine:
+    line = LaunchLine({name: Word(value) for name, value in env.items()}, folder, hosts=hosts, at_run_time=at_run_time)
     try:
         found = _read_command([Word(word) for word in command], line)
     except Unreadable as error:
@@ -80,8 +87,9 @@ def _read_prefix(words: list[Word], line: LaunchLine) -> None:
 
 def _read_script(script: str, line: LaunchLine) -> bool:
     scope, found = Scope(line.env, line.folder), False
-    for command in shell_words.flatten(parse(script).statements):
-        bare = command._replace(words=list(dropwhile(lambda word: word in ("exec", "time"), command.words)))
+    for command in _commands(script):
+        typed = list(dropwhile(lambda word: word in ("exec", "time"), command.words))
+        bare = command._replace(words=_with_numbers(typed, scope, line))
         words = scope.words(bare)
         if not line.words and scope.follow(bare):
             line.env, line.folder = scope.env, scope.folder
@@ -95,3 +103,27 @@ def _read_script(script: str, line: LaunchLine) -> bool:
         elif words or command.redirections:
             line.left_out.append(str(command))
     return found
+
+
+def _with_numbers(typed: list[str], scope: Scope, line: LaunchLine) -> list[str]:
+    """Works out assignments and counts. A program's other arguments are left to each rank's shell."""
+    if not any(mark in word for word in typed for mark in "$`"):
+        return typed
+    known: dict[str, str | None] = dict.fromkeys(line.at_run_time)
+    known |= {name: None if word.source else word.text for name, word in scope.variables.items()}
+    only_assigns = all(SETTING.fullmatch(word) or word == "export" for word in typed)
+    return [
+        arithmetic.fold(word, known, line.hosts)
+        if only_assigns or _COUNT_FLAG.fullmatch(before) or _COUNT_FLAG.fullmatch(word)
+        else word
+        for before, word in pairwise(["", *typed])
+    ]
+
+
+def _commands(script: str) -> Iterator[shell_words.Command]:
+    """`A=1 B=$A` comes as two, since each assignment sees the one before it."""
+    for command in shell_words.flatten(parse(script).statements):
+        if command.words and all(map(SETTING.fullmatch, command.words)):
+            yield from (command._replace(words=[word]) for word in command.words)
+        else:
+            yield command

@@ -2,12 +2,14 @@
 
 import re
 
-from mpiflow.convert import launch_line, mpirun
+from mpiflow.convert import launch_line, mpirun, rank_count
 from mpiflow.convert.pods import Pod
 from mpiflow.convert.reader import Reader
 from mpiflow.convert.result import Result
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
+from mpiflow.job.command import simple_commands
+from mpiflow.job.launchers import programs
 from mpiflow.job.shell_words import Word
 from mpiflow.job.units import quoted
 from mpiflow.job.user_manifest import LAST_APPLIED, PRIORITY_LABEL, QUEUE_LABEL, default_fields
@@ -37,18 +39,23 @@ def convert_mpijob(manifest: Reader) -> tuple[MPIJob, list[str]]:
         raise BadInput(f"{replicas.path} needs a Launcher and a Worker. Add them, or check the indentation.")
     launcher_replica.take("replicas")  # The MPI Operator allows only 1.
     workers = worker_replica.count("replicas", 1)
-    if spec.take("runLauncherAsWorker"):
+    if spec.text("runLauncherAsWorker") == "true":
         workers += 1
         result.note(spec.at("runLauncherAsWorker"), "The launcher runs no ranks, so there is one more worker.")
     launcher, worker = Pod("launcher", launcher_replica, result), Pod("worker", worker_replica, result)
 
-    line = launch_line.find(launcher.command, launcher.env, launcher.main.text("workingDir"))
+    at_run_time = [source["name"] for source in launcher.env_sources]
+    line = launch_line.find(launcher.command, launcher.env, launcher.main.text("workingDir"), workers, at_run_time)
     ranks = mpirun.parse(line, result)
     slots = spec.count("slotsPerWorker", 1)
     if not workers or not slots:
         raise BadInput("The MPIJob has no workers or no slots. Set Worker.replicas and slotsPerWorker to 1 or more.")
-    workers, slots = mpirun.fit_slots(ranks, workers, slots, result)
-    result.job = result.job.merged({"command": ranks.command, "workers": workers, "slots_per_worker": slots})
+    if inner := next(filter(None, map(programs.find, simple_commands(ranks.command))), None):
+        raise BadInput(
+            f"{rank_count.WHERE} starts {inner.launcher}, which starts ranks of its own. Write a job file with "
+            f"the line of {inner.launcher} as its `command`."
+        )
+    result.job = result.job.merged({"command": ranks.command})
     if line.left_out:
         parts = "".join(f"\n    {part[:100]}{'...' * (len(part) > 100)}" for part in line.left_out)
         result.drop(launcher.main.at("command"), f"mpiflow waits for the workers and runs only mpirun, without:{parts}")
@@ -56,6 +63,7 @@ def convert_mpijob(manifest: Reader) -> tuple[MPIJob, list[str]]:
     _image_and_command(launcher, worker, result)
     launcher.convert()
     worker.convert()
+    rank_count.fit(ranks.count, workers, slots, result)
     for path, _ in manifest.unread():
         result.drop(path, "A job has nothing like it, or it is misplaced in the manifest.")
     return result.job, result.notes
@@ -117,7 +125,9 @@ def _variables(launcher: Pod, worker: Pod, line: launch_line.LaunchLine, ranks: 
                     where, f"Kubernetes never expanded ${name} in it. The ranks now get the image's value there."
                 )
     if from_image := sorted(ranks.passed - chosen.keys() - {each["name"] for each in launcher.env_sources}):
-        result.note(mpirun.WHERE, f"It passes on {', '.join(from_image)}. Ranks now get the value that a worker has.")
+        result.note(
+            rank_count.WHERE, f"It passes on {', '.join(from_image)}. Ranks now get the value that a worker has."
+        )
     referred = re.findall(r"\$\((\w+)\)", " ".join([*result.job.command, *result.job.env.values()]))
     for name in sorted({each["name"] for each in launcher.env_sources + worker.env_sources} & set(referred)):
         result.note(f"$({name})", f"It is no longer expanded. Run the command with `sh -c`, and write ${name} there.")

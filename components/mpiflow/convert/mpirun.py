@@ -3,14 +3,14 @@
 import posixpath
 from dataclasses import dataclass, field
 
+from mpiflow.convert import rank_count
 from mpiflow.convert.launch_line import LaunchLine
+from mpiflow.convert.rank_count import WHERE, Asked
 from mpiflow.convert.result import Result
 from mpiflow.errors import BadInput
 from mpiflow.job.launchers import hosts, mpirun, translate
 from mpiflow.job.launchers.line import Line, Untranslatable
 from mpiflow.job.shell_words import Word, shell_source
-
-WHERE = "The mpirun line"
 
 
 @dataclass
@@ -20,8 +20,7 @@ class Ranks:
     command: list[str] = field(default_factory=list)
     env: dict[str, Word] = field(default_factory=dict)
     passed: set[str] = field(default_factory=set)
-    total: int | None = None
-    per_worker: int | None = None
+    count: Asked = field(default_factory=Asked)
 
 
 def parse(line: LaunchLine, result: Result) -> Ranks:
@@ -33,12 +32,13 @@ def parse(line: LaunchLine, result: Result) -> Ranks:
     read = Line(line.launcher, words, folder=line.folder)
     try:
         translate.read(read)
+        count = rank_count.asked(read, line.env)
     except Untranslatable as error:
         raise BadInput(f"{WHERE}: {error}") from None
     for flag in filter(None, (read.hosts, read.hostfile)):
         read.replace(flag, hosts.CHOSEN)
-    for flag in read.unknown_counts.values():
-        read.ignore(flag, "It is not a plain number. Check workers and slots_per_worker.")
+    if unknown := read.unknown_counts.get("slots"):
+        read.ignore(unknown, "It is not a plain number. Check workers and slots_per_worker.")
     for note in read.notes:
         if note.about:
             result.drop(f"{WHERE}, {note.about}", note.text)
@@ -46,22 +46,7 @@ def parse(line: LaunchLine, result: Result) -> Ranks:
             result.note(WHERE, note.text)
     for flag in read.mpirun_flags:
         result.set(f"{WHERE}, {flag}", "mpirun_flags", mpirun.words_of(flag))
-    total, slots = (count.value if count else None for count in (read.total, read.slots))
-    return Ranks(_command(read.words, read.folder, result), read.env, read.passed, total, slots)
-
-
-def fit_slots(ranks: Ranks, workers: int, slots: int, result: Result) -> tuple[int, int]:
-    """The workers and slots that give as many ranks as the line started."""
-    slots, total = ranks.per_worker or slots, ranks.total
-    if not total or total == workers * slots:
-        return workers, slots
-    before = f"It starts {total} ranks on {workers} workers of {slots} slots, and mpiflow fills every slot."
-    if total % workers == 0 and not ranks.per_worker:
-        slots = total // workers
-    elif total % slots == 0 or total < slots:
-        workers, slots = max(total // slots, 1), min(slots, total)
-    result.note(WHERE, f"{before} The job has workers: {workers} and slots_per_worker: {slots}.")
-    return workers, slots
+    return Ranks(_command(read.words, read.folder, result), read.env, read.passed, count)
 
 
 def _command(words: list[Word], folder: str, result: Result) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 
-from mpiflow.convert import launch_line, mpirun
+from mpiflow.convert import launch_line, mpirun, rank_count
 from mpiflow.convert.instance_types import Instance
 from mpiflow.convert.reader import Reader
 from mpiflow.convert.result import Result
@@ -49,7 +49,7 @@ class Program:
             raise BadInput(f"The entry point cannot be a job's {error}") from None
         if script_mode and distribution:
             self._ranks(distribution, instance)
-        elif instance is None or instance.gpus > 1:
+        elif not result.job.translated_from and (instance is None or instance.gpus > 1):
             result.set("ResourceConfig", "slots_per_worker", 1)
             result.note("slots_per_worker", "As on SageMaker, each worker runs one process, which sees all its GPUs.")
         self._hyperparameters()
@@ -122,17 +122,17 @@ class Program:
         options = self._take("sagemaker_mpi_custom_mpi_options") if distribution == "mpi" else ""
         smddp = self._take("sagemaker_distributed_dataparallel_custom_mpi_options")
         ranks = self._mpi_options(smddp if distribution in ("pytorch_ddp", "distributed_dataparallel") else options)
-        ranks.total = ranks.total or total
-        if not (slots or ranks.total or ranks.per_worker):
+        asked = ranks.count._replace(total=ranks.count.total or total)
+        if not (slots or any(asked)):
             result.note("slots_per_worker", "There is one rank for each GPU, so their number follows resources.gpus.")
             return
-        workers, slots = mpirun.fit_slots(ranks, result.job.workers, slots or 1, result)
-        by_default = slots == (result.job.resources.gpus or 1)
-        result.job = result.job.merged({"workers": workers} | ({} if by_default else {"slots_per_worker": slots}))
+        rank_count.fit(asked, result.job.workers, slots or 1, result)
+        if instance and result.job.slots_per_worker == (result.job.resources.gpus or 1):
+            result.job = result.job.merged({"slots_per_worker": None})  # So that it follows the GPUs.
 
     def _mpi_options(self, options: str) -> mpirun.Ranks:
         words = re.sub(r"--NCCL_DEBUG[= ]+", "-x NCCL_DEBUG=", options).split()  # The toolkit's own option.
-        line = launch_line.find(["mpirun", *words, "./program"], {}, "")
+        line = launch_line.find(["mpirun", *words, "./program"], {}, "", self._result.job.workers)
         ranks = mpirun.parse(line, self._result)
         if ranks.command[-1:] != ["./program"] or len(ranks.command) > 1:
             raise BadInput("The custom MPI options hold a word that belongs to no flag. Correct or remove them.")

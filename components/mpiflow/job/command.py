@@ -96,7 +96,7 @@ def script_index(command: Sequence[str]) -> int | None:
 
 def mistakes(command: Sequence[str]) -> Iterator[str]:
     """Mistakes that would let a run succeed without training, or train several times over."""
-    if found := next(filter(None, map(programs.find, _simple_commands(command))), None):
+    if found := next(filter(None, map(programs.find, simple_commands(command))), None):
         yield (
             f"Every rank would start {found.launcher}, and mpiflow already starts the ranks. It translates one "
             "launcher, and none that is inside another one or a second shell. Give the inner line as the command."
@@ -177,14 +177,14 @@ def _with_shell_variables(text: str) -> str:
     return re.sub(f"{_QUOTED.pattern}|{_REFERENCE.pattern}", expanded, text, flags=re.DOTALL)
 
 
-def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
+def simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     """The command itself and, where it gives a shell a script, each command in that."""
     command = _without_prefixes(command)
     if command:
         yield command
     if command and PurePosixPath(command[0]).name in _SHELLS and (index := script_index(command)):
         for part in _script_parts(command[index]):
-            yield from _simple_commands(part)
+            yield from simple_commands(part)
 
 
 def _script_parts(text: str) -> list[list[str]]:

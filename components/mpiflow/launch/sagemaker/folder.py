@@ -83,7 +83,7 @@ def _scripts(host: Host) -> tuple[str, str]:
     if plan.settings.script_mode:
         after += [f'export PYTHONPATH={code}"${{PYTHONPATH:+:$PYTHONPATH}}"']
         after += [f'set -- "$@" {shlex.join(host.arguments())}']
-    if plan.slots == 1 < plan.gpus and not host.is_distributed:
+    if plan.slots == 1 < plan.gpus and not (host.is_distributed or plan.has_launcher):
         after.append("unset LOCAL_RANK")  # With it, Transformers and Accelerate would use only the first GPU.
     if odd := [f"{name}={value}" for name, value in variables.items() if not name.isidentifier() and "=" not in name]:
         after.append(f'if command -v -- "$1" >/dev/null; then set -- /usr/bin/env {shlex.join(odd)} "$@"; fi')

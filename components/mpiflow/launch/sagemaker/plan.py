@@ -16,6 +16,7 @@ class Plan(BaseModel, frozen=True):
     name: str
     program: str
     has_code: bool
+    has_launcher: bool
     channels: dict[str, Channel]
     """By the variable that holds the input's folder."""
     workers: int
@@ -33,6 +34,7 @@ def files(job: MPIJob) -> dict[str, str]:
         name=job.name,
         program=next((word for word in job.command if word.endswith((".py", ".sh"))), job.command[0]),
         has_code=bool(job.code),
+        has_launcher=bool(job.translated_from),
         channels={input_names.variable(name): channel for name, channel in channels.items()},
         workers=job.workers,
         slots=job.slots_per_worker,
