@@ -29,6 +29,7 @@ class Builder(Generic[Job]):
 
     def __init__(self, model: type[Job], *, read_files: bool = True) -> None:
         self._model, self._read_files = model, read_files
+        self._recount = False
         self._data: dict[str, Any] = {}
         self._positions: dict[FieldPath, Position] = {}
         self._problems: list[Mistake] = []
@@ -90,12 +91,15 @@ class Builder(Generic[Job]):
             self._add_field(key, value, layer, folder or Path())
             if changes_a_translated_job:
                 path = self._path(key)
-                filled.release(self._data, set(map(dotted, _paths(_expand_shorthand(value, path, None), path))))
+                changed = set(map(dotted, _paths(_expand_shorthand(value, path, None), path)))
+                filled.release(self._data, changed)
+                self._recount |= bool(changed & filled.COUNTS)
         return self
 
     def build(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
         try:
-            job = self._model.model_validate(self._model.translated(self._data, read_files=self._read_files))
+            data = self._model.translated(self._data, read_files=self._read_files, recount=self._recount)
+            job = self._model.model_validate(data)
         except Untranslatable as error:
             mistake = Mistake(position_of(("command",), self._positions), ("command",), str(error))
             raise invalid_job([*self._problems, mistake]) from None

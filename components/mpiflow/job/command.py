@@ -32,6 +32,7 @@ def split(command: object) -> object:
 def split_line(text: str) -> list[str]:
     """Splits one string as a shell would. One that needs a shell, for `&&` or `$HOME`, becomes `sh -c`."""
     line = text.strip().replace("\\\r\n", "\\\n")
+    line = re.sub(r"\s+\\$", "", line)  # An example's last line may go on to nothing.
     if line.startswith("$ "):  # The prompts of a pasted example.
         line = re.sub(r"(?m)^[ \t]*\$ +", "", line)
     if _needs_a_shell(line):

@@ -44,8 +44,11 @@ class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
         return data
 
     @classmethod
-    def translated(cls, fields: dict[str, Any], *, read_files: bool = True) -> dict[str, Any]:
-        """Rewrites a new job's fields. It is not a validator, so that a stored job opens as it was stored."""
+    def translated(cls, fields: dict[str, Any], *, read_files: bool = True, recount: bool = False) -> dict[str, Any]:
+        """Rewrites a new job's fields. It is not a validator, so that a stored job opens as it was stored.
+
+        `recount` says that a count has been overridden since an earlier translation.
+        """
         return fields
 
     def mistakes(self) -> Iterator[tuple[FieldPath, str]]:

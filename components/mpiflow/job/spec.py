@@ -18,7 +18,7 @@ from mpiflow.job import command as commands
 from mpiflow.job import field_types as v
 from mpiflow.job import input_names, user_manifest, variables
 from mpiflow.job.builder import Builder
-from mpiflow.job.launchers import programs
+from mpiflow.job.launchers import counts, programs
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath
 from mpiflow.job.sagemaker import SageMaker
@@ -136,12 +136,13 @@ class MPIJob(Section, frozen=True):
     """The launch line that `command` was made of. mpiflow writes it."""
 
     @classmethod
-    def translated(cls, fields: dict[str, Any], *, read_files: bool = True) -> dict[str, Any]:
-        if fields.get("manifest") is not None or not programs.MENTION.search(str(fields.get("command"))):
-            return fields
-        from mpiflow.job.launchers.translate import translate
+    def translated(cls, fields: dict[str, Any], *, read_files: bool = True, recount: bool = False) -> dict[str, Any]:
+        if fields.get("manifest") is None and programs.MENTION.search(str(fields.get("command"))):
+            from mpiflow.job.launchers.translate import translate
 
-        return fields | translate(cls.model_validate(fields), read_files=read_files)
+            if translation := translate(cls.model_validate(fields), read_files=read_files):
+                return fields | translation
+        return counts.refit(fields, cls.model_validate) if recount else fields
 
     @model_validator(mode="before")
     @classmethod

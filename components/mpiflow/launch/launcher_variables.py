@@ -19,6 +19,8 @@ _TORCHRUN = {
 _BY_LAUNCHER = {
     **dict.fromkeys(("torchrun", "torch.distributed.launch", "accelerate"), _TORCHRUN),
     "deepspeed": {"CROSS_RANK": _WORKER, "CROSS_SIZE": _WORKERS, "LOCAL_SIZE": "$LOCAL_WORLD_SIZE"},
+    # Only Horovod's Gloo controller reads these. With no size, a build that lacks MPI would train alone on each rank.
+    "horovodrun": {"HOROVOD_RANK": "$RANK", "HOROVOD_SIZE": "$WORLD_SIZE"},
 }
 _PLACEHOLDERS = {"NODE_RANK": _WORKER, "NNODES": _WORKERS, "NPROC_PER_NODE": "$LOCAL_WORLD_SIZE"}
 """Pasted lines expect a scheduler's script to have set these."""

@@ -12,6 +12,7 @@ from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob, Resources, from_form
 from mpiflow.job.command import as_typed
 from mpiflow.job.launchers import warnings
+from mpiflow.job.launchers.filled import COUNTS
 
 FSDP_CONFIG = """\ufeffcompute_environment: LOCAL_MACHINE\r
 distributed_type: FSDP\r
@@ -44,6 +45,11 @@ def said(made):
         ("python3.11 -u -m torch.distributed.run --nproc_per_node 2 fit.py", "python3.11 -u fit.py", (1, 2)),
         ("python -m torch.distributed.launch fit.py -x", "python fit.py --local-rank=$(LOCAL_RANK) -x", (1, 1)),
         ("python -m torch.distributed.launch --use_env fit.py -x", "python fit.py -x", (1, 1)),
+        (
+            'torchrun \\\n\tfit.py --skip ? \\; \\" \u201c --n=3  \\\n',
+            "python3 fit.py --skip '?' ';' '\"' '\u201c' --n=3",
+            (1, 1),
+        ),
         ("/opt/env/bin/torchrun fit.py", "/opt/env/bin/python3 fit.py", (1, 1)),
         ("conda run -n ml torchrun --nproc_per_node 2 fit.py", "conda run -n ml python3 fit.py", (1, 2)),
         ("srun -N 3 torchrun --nproc_per_node 2 fit.py", "python3 fit.py", (3, 2)),
@@ -96,9 +102,11 @@ def test_a_line_gives_the_ranks_command_and_the_counts(line, rank, shape):
     ],
 )
 def test_the_line_and_the_job_complete_each_other(line, fields, shape):
-    made = job(line, **fields)
+    made, counts = job(line, **fields), {name: fields[name] for name in fields.keys() & COUNTS}
+    later = job(line, **{name: fields[name] for name in fields.keys() - COUNTS}).merged(counts)
 
     assert (made.workers, made.slots_per_worker, made.resources.gpus) == shape
+    assert later.differences(made) == []
 
 
 @pytest.mark.parametrize(
@@ -129,6 +137,7 @@ def test_the_line_and_the_job_complete_each_other(line, fields, shape):
         ("mpirun -n 1 a : -n 1 b", {}, ["several programs"]),
         ("mpirun --rankfile ranks fit", {}, ["`--rankfile ranks`"]),
         ("torchrun $FLAGS fit.py", {}, ["$FLAGS before its program"]),
+        ("A=-x; " + "A=$A$A; " * 60 + "torchrun $A fit.py", {}, ["$A before its program"]),
         ("torchrun a.py && torchrun b.py", {}, ["more than once"]),
         ("for i in 1 2; do torchrun a.py; done", {}, ["more than once"]),
         ("mpirun -np 2 torchrun fit.py", {}, ["Every rank would start torchrun"]),
@@ -148,6 +157,8 @@ def test_an_error_has_the_commands_line_in_every_front_end():
     for build in (lambda: MPIJob.from_text(text, ["workers=3"]), lambda: from_form(text, workers=3)):
         with pytest.raises(InvalidJob, match=r"^job:2: command: `--nnodes 2`"):
             build()
+    with pytest.raises(InvalidJob, match="The launch line gives workers: 2, and the job has `workers: 3`"):
+        MPIJob.from_text(text).merged({"workers": 3})
     with pytest.raises(InvalidJob, match=r"^command: `--nnodes 2`"):
         MPIJob(name="a", command="torchrun --nnodes 2 fit.py", workers=3)
 
@@ -217,11 +228,17 @@ def test_files_are_read_beside_the_code_and_never_by_a_server(tmp_path):
 
 
 def test_a_new_command_takes_out_what_the_line_filled_in_and_nothing_else():
-    made = job("A=1 B=2 mpirun -np 8 -N 4 --mca pml ucx fit", env={"C": 3}).merged({"env.B": 5, "workers": 3})
+    made = job("A=1 B=2 mpirun -np 12 -N 4 --mca pml ucx fit", env={"C": 3}).merged({"env.B": 5, "workers": 3})
 
-    assert "gave ranks: 8" in said(made)
     assert made.merged({"command": "score"}) == job("score", env={"B": 5, "C": 3}, workers=3)
     assert from_form(made, command="torchrun --nproc_per_node 2 fit.py").world_size == 6
+
+
+def test_ranks_follow_the_gpus_once_their_count_is_unset_and_an_edited_file_gets_a_warning():
+    made = job("deepspeed --num_nodes 2 --num_gpus 8 fit.py")
+
+    assert made.merged({"workers": 1, "slots_per_worker": None, "resources.gpus": 1}).world_size == 1
+    assert "gave workers: 2, and the job now has 3" in said(MPIJob.from_dict(made.to_dict() | {"workers": 3}))
 
 
 def test_a_stored_job_opens_as_it_was_stored():

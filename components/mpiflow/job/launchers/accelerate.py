@@ -186,7 +186,7 @@ def _variables(settings: Settings, kind: str, config: dict[str, Any], line: Line
         raise Untranslatable(f"{settings['mixed_precision']} is not a precision. Use no, fp16, bf16 or fp8.")
     groups = (
         ({"mixed_precision": "no"}, True, ""),
-        (_DYNAMO, True, ""),
+        (_DYNAMO, kind != "DEEPSPEED", "another mode than DeepSpeed"),
         (_FSDP, kind == "FSDP", "--use_fsdp"),
         (_DEEPSPEED, kind == "DEEPSPEED", "--use_deepspeed"),
         (_FP8, precision == "fp8", "--mixed_precision fp8"),

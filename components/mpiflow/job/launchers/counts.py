@@ -1,8 +1,9 @@
 """Fits a line's counts to the job's: they fill in what the job leaves out, and may not contradict it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from mpiflow.job.launchers import hosts
+from mpiflow.job.launchers import filled, hosts
 from mpiflow.job.launchers.line import Count, Line, Untranslatable
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ def fit(line: Line, job: "MPIJob") -> dict[str, int]:
         slots = Count(max(int(cores[:-1]) // 1000 if cores.endswith("m") else int(float(cores)), 1), str(flag))
     _note_unknown_counts(line, job, workers, slots)
     counts = {"workers": workers, "slots_per_worker": slots, "max_restarts": restarts}
-    filled = {name: count.value for name, count in counts.items() if count and name not in job.model_fields_set}
+    numbers = {name: count.value for name, count in counts.items() if count and name not in job.model_fields_set}
     if slots and line.device == "gpu" and leaves_gpus_out(job):
-        filled["resources.gpus"] = gpus = slots.value
+        numbers["resources.gpus"] = gpus = slots.value
     if slots and gpus and line.device != "cpu":
         _check_gpus(slots, gpus, line, asked_for="slots_per_worker" in job.model_fields_set)
     if (devices := hosts.visible_gpus(line)) and max(devices) >= (gpus or max(devices) + 1):
@@ -36,7 +37,28 @@ def fit(line: Line, job: "MPIJob") -> dict[str, int]:
             f"CUDA_VISIBLE_DEVICES names GPU {max(devices)}, and on a cluster a worker's GPUs are numbered from 0 to "
             f"{gpus - 1}. Remove it there."
         )
-    return filled
+    return numbers
+
+
+def refit(fields: dict[str, Any], validate: Callable[[dict[str, Any]], "MPIJob"]) -> dict[str, Any]:
+    """Fits a translated job to its line's counts again, so that a later override acts as it would have before."""
+    translation = validate(fields).translated_from
+    if not translation or not translation.counts:
+        return fields
+    asked, own = {name: Count(value, "The launch line") for name, value in translation.counts.items()}, dict(fields)
+    for field in filled.COUNTS.intersection(translation.filled):
+        if {field, "ranks"} & asked.keys() or field == "resources.gpus":
+            filled.unset(own, field)
+    line = Line(translation.launcher, [], device="gpu" if "resources.gpus" in translation.filled else None)
+    line.workers, line.slots, line.total = map(asked.get, ("workers", "slots_per_worker", "ranks"))
+    job = validate(own)
+    return own | as_fields(fit(line, job), job)
+
+
+def as_fields(numbers: dict[str, int], job: "MPIJob") -> dict[str, Any]:
+    gpus = {"gpus": numbers["resources.gpus"]} if "resources.gpus" in numbers else {}
+    plain = {name: value for name, value in numbers.items() if name != "resources.gpus"}
+    return plain | {"resources": job.resources.model_dump(exclude_unset=True) | gpus}
 
 
 def leaves_gpus_out(job: "MPIJob") -> bool:

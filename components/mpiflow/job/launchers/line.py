@@ -13,6 +13,7 @@ SSH = "mpiflow sets up SSH."
 LOG = "The run's log has every rank's output, and `mpiflow logs --rank N` shows one rank's."
 NOT_ELASTIC = "The number of workers is fixed, and mpiflow replaces one that is lost."
 
+_MAX_TEXT = 4096
 _VARIABLE = re.compile(r"""\$(?:(\w+)|\((\w+)\)|\{(\w+)(?::?[-=]["']?(\w+)["']?)?\})""")
 
 
@@ -102,12 +103,11 @@ class Line:
         def value(match: re.Match[str]) -> str:
             name, default = match[1] or match[2] or match[3], match[4]
             known = self.variables.get(name)
-            if known and known.text != match[0]:
-                return known.text
-            return self.job_env.get(name) or default or match[0]
+            found = known.text if known and known.text != match[0] else self.job_env.get(name) or default or match[0]
+            return found if len(found) <= _MAX_TEXT else match[0]
 
         for _ in range(4):  # A value may refer to another variable.
-            text = _VARIABLE.sub(value, text[:10_000])
+            text = _VARIABLE.sub(value, text) if len(text) <= _MAX_TEXT else text
         return None if re.search("[$`]", text) else text
 
     def number(self, flag: Flag, text: str, least: int = 1) -> int:

@@ -8,7 +8,8 @@ from mpiflow.job import shell_words
 from mpiflow.job.shell_words import Command, Word
 
 SETTING = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_MAX_VALUE = 128 * 1024
+_MAX_EXPANDED = 256 * 1024
+"""Past this many characters in all, variables count as unknown. A few lines of `A=$A$A` would fill the memory."""
 
 
 class Scope:
@@ -17,11 +18,13 @@ class Scope:
         """The variables that are exported."""
         self.variables = dict(env)
         self.folder = folder
+        self._expanded = 0
 
     def expand(self, typed: str) -> list[Word]:
         """A variable that holds flags is split into them even if some of their values are unknown."""
-        names = set(re.findall(r"\$\{?(\w+)", typed)) & self.variables.keys()
-        values = {name: self.variables[name] for name in names if len(self.variables[name].text) < _MAX_VALUE}
+        names = [name for name in re.findall(r"\$\{?(\w+)", typed) if name in self.variables]
+        self._expanded += sum(len(self.variables[name].text) for name in names)
+        values = {name: self.variables[name] for name in names if self._expanded < _MAX_EXPANDED}
         flags = {name for name, word in values.items() if word.source and re.fullmatch(r"\s*-[^(`]*", word.text)}
         known = {name: word.text for name, word in values.items() if not word.source or name in flags}
         words = shell_words.expand(typed, known, split=not SETTING.fullmatch(typed))

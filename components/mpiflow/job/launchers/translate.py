@@ -94,11 +94,9 @@ def translate(job: "MPIJob", *, read_files: bool) -> dict[str, Any]:
         "notes": _notes(line, "replaced", "remark"),
         "warnings": _notes(line, "ignored", "warning"),
     }
-    gpus = {"gpus": numbers.pop("resources.gpus")} if "resources.gpus" in numbers else {}
     return {
-        **numbers,
+        **counts.as_fields(numbers, job),
         "command": new,
-        "resources": job.resources.model_dump(exclude_unset=True) | gpus,
         "env": job.env | env,
         "mpirun_flags": [*job.mpirun_flags, *flags],
         "translated_from": translation,

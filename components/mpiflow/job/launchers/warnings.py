@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def about(job: "MPIJob") -> Iterator[str]:
-    """Counts and GPUs are judged here, and not in the translation, since a later override may change them."""
+    """Counts and GPUs are judged here, and not in the translation, since the job may be edited later."""
     if not (translation := job.translated_from):
         return
     resources = job.resources
@@ -20,5 +20,5 @@ def about(job: "MPIJob") -> Iterator[str]:
     actual = {"workers": job.workers, "slots_per_worker": job.slots_per_worker, "ranks": job.world_size}
     for name, asked in translation.counts.items():
         if actual.get(name, asked) != asked:
-            yield f"The launch line gave {name}: {asked}, and a later change made that {actual[name]}."
+            yield f"The launch line gave {name}: {asked}, and the job now has {actual[name]}."
     yield from translation.warnings
