@@ -221,9 +221,9 @@ class MPIJob(Section, frozen=True):
         return cls._build(Builder(cls).add_file(Path(os.path.expanduser(path))), overrides)
 
     @classmethod
-    def from_text(cls, text: str | bytes, overrides: Iterable[str] = ()) -> Self:
-        """Reads YAML or JSON. Paths are relative to the working folder."""
-        return cls._build(Builder(cls).add_text(text, "job"), overrides)
+    def from_text(cls, text: str | bytes, overrides: Iterable[str] = (), *, read_files: bool = True) -> Self:
+        """Reads YAML or JSON. Paths are relative to the working folder. `read_files` is as for `from_dict`."""
+        return cls._build(Builder(cls, read_files=read_files).add_text(text, "job"), overrides)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], *, read_files: bool = True) -> Self:

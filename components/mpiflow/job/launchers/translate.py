@@ -26,6 +26,7 @@ _SHARED_FOLDERS = re.compile(r"|/usr/bin|/usr/local/bin|.*\.local/bin")
 """A launcher in any other folder belongs to an environment, with its Python beside it."""
 _FOR_MPIRUN = ("OMPI_MCA_", "PRTE_MCA_", "PMIX_MCA_", "HYDRA_", "I_MPI_")
 _MAX_NOTES = 30
+_MAX_COMMAND = 128 * 1024
 
 
 def read(line: Line) -> None:
@@ -51,6 +52,8 @@ def read(line: Line) -> None:
 def translate(job: "MPIJob", *, read_files: bool) -> dict[str, Any]:
     """The fields to set. Empty if the job's command starts no launcher."""
     command = job.command
+    if sum(map(len, command)) > _MAX_COMMAND:  # The job's own checks name the limit, or the launcher.
+        return {}
     words, found_in = list(map(Word, command)), None
     scope = Scope({name: Word(value) for name, value in job.env.items()})
     index = None if programs.find(command) else commands.script_index(command)
