@@ -14,9 +14,11 @@ from support.airflow_home import ROOT
 # Airflow is loaded first, since it reads its own settings. Then every kind of I/O but importing is noted.
 PARSE = """
 import json, runpy, sys
-from mpiflow.airflow.compat import DAG, task
-with DAG("first", schedule=None):
+from mpiflow.airflow.compat import DAG, IS_AIRFLOW_2, CronTriggerTimetable, Param, task
+CronTriggerTimetable("0 2 * * *", timezone="UTC")
+with DAG("first", schedule=None, params={"first": Param(1, type="integer")}):
     task(lambda: None, task_id="first")()
+heavy = {"kubernetes", "boto3", "numpy", "kfp"} - ({"kubernetes"} if IS_AIRFLOW_2 else set())  # It loads that itself.
 
 def audit(event, arguments):
     is_file = event == "open" and not str(arguments[0]).endswith((".py", ".pyc", "entry_points.txt", "METADATA"))
@@ -27,7 +29,7 @@ seen = []
 sys.addaudithook(audit)
 for file in sys.argv[1:]:
     runpy.run_path(file)
-print(json.dumps({"io": seen, "heavy": sorted({"kubernetes", "boto3", "numpy", "kfp"} & set(sys.modules))}))
+print(json.dumps({"io": seen, "heavy": sorted(heavy & set(sys.modules))}))
 """
 
 
