@@ -11,7 +11,7 @@ from typing import Any, Self
 from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, MpiflowError, NoController, RunNotFound
 from mpiflow.job import MPIJob, Source
-from mpiflow.lifecycle import submission, tasks
+from mpiflow.lifecycle import local_code, submission, tasks
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.lifecycle.updates import cursor_for_retry
 from mpiflow.model.check import Check
@@ -68,7 +68,10 @@ class Client:
         """
         _check_types(job, key, lease)
         request = Request(claim=Claim(owner, origin or {}), lease=lease)
-        record = submission.submit(self.backend, self.backend.prepare(job), key, request)
+        prepared, code = local_code.prepare(self.backend, job)
+        if code:
+            local_code.send(self.backend, code, prepared.job, key)
+        record = submission.submit(self.backend, prepared, key, request)
         return Run(self.backend, self._driven(record), lease)
 
     def retry(self, run_id: str, overrides: Iterable[str] = ()) -> Run:
@@ -91,13 +94,15 @@ class Client:
     def plan(self, job: MPIJob, key: str | None = None) -> Plan:
         """What `submit` would do for a new run: a summary for people, and what it would send."""
         _check_types(job, key)
-        record = submission.new_record(self.backend.prepare(job), key)
-        return plan(record, self.backend.render(record))
+        prepared, code = local_code.prepare(self.backend, job)
+        record = submission.new_record(prepared, key)
+        return plan(record, self.backend.render(record), f"{code.content.source}: {code}" if code else None)
 
     def doctor(self, job: MPIJob) -> builtins.list[Check]:
         """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""
         _check_types(job, None)
-        return self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), None))
+        job, of_the_code = local_code.check(self.backend, job)
+        return [*of_the_code, *self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), None))]
 
     def get(self, run_id: str, *, lease: timedelta | None = None) -> Run:
         return Run(self.backend, self.backend.load(run_id, fresh=True), lease)

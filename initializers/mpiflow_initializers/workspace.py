@@ -6,6 +6,8 @@ INPUTS = PurePosixPath("inputs")
 STAGING = INPUTS / ".staging"
 """Unfinished downloads, and a ledger for each source."""
 INPUTS_LOCK = INPUTS / ".lock"
+PACKAGES = PurePosixPath("packages")
+"""Installed requirements. It is laid out as INPUTS is, with a lock and a folder for unfinished work."""
 RUNS = PurePosixPath("runs")
 
 

@@ -24,6 +24,7 @@ metadata:
 rules:
   - {apiGroups: [mpiflow.dev], resources: [trainingruns], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs], verbs: [get, list, watch]}
+  - {apiGroups: [mpiflow.dev], resources: [codeuploads], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - trainingruns.yaml
   - trainingrunlogs.yaml
+  - codeuploads.yaml
   - policies.yaml
   - rights.yaml
   - migration.yaml

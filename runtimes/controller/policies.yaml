@@ -61,7 +61,8 @@ spec:
         ['name', 'image', 'command', 'workers', 'resources', 'slots_per_worker', 'launcher', 'mpirun_flags', 'env',
         'secrets', 'workspace', 'code', 'dataset', 'model', 'checkpoints', 'resume_from', 'scheduling', 'rdma',
         'runtime', 'volumes', 'pull_secrets', 'service_account', 'labels', 'max_restarts', 'timeout', 'stall_timeout',
-        'hang_timeout', 'grace_period', 'webhook', 'manifest', 'translated_from', 'inputs', 'secret', 'sagemaker']
+        'hang_timeout', 'grace_period', 'webhook', 'manifest', 'translated_from', 'inputs', 'secret', 'sagemaker',
+        'requirements']
     - name: beyondATrainJob
       expression: >-
         [['pod_patch'], ['run_as_user'], ['rdma', 'ipc_lock'], ['resources', 'claims'], ['scheduling', 'gang'],
@@ -83,6 +84,11 @@ spec:
       expression: >-
         variables.job.filter(key, !(key in variables.withinATrainJob || [key] in variables.beyondATrainJob
         || key == '$schema' || key.startsWith('x-')))
+    - name: codeUri
+      expression: >-
+        !('code' in variables.job) ? '' : type(variables.job.code) == string ? string(variables.job.code)
+        : type(variables.job.code) == map && type(variables.job.code.?uri.orValue(0)) == string
+        ? string(variables.job.code.uri) : ''
     - name: mayCreateTrainJobs
       expression: >-
         authorizer.group('trainer.kubeflow.org').resource('trainjobs').namespace(request.namespace).check('create').allowed()
@@ -100,6 +106,13 @@ spec:
       reason: Forbidden
       message: >-
         Running an MPIJob takes the right to create mpijobs in its namespace. Ask an admin to bind the ClusterRole
+        mpiflow-user to this account there.
+    - expression: >-
+        !variables.codeUri.lowerAscii().contains('upload://')
+        || authorizer.group('mpiflow.dev').resource('codeuploads').namespace(request.namespace).check('get').allowed()
+      reason: Forbidden
+      message: >-
+        Running uploaded code takes the right to get codeuploads in its namespace. Ask an admin to bind the ClusterRole
         mpiflow-user to this account there.
     - expression: size(variables.beyond) == 0 || variables.mayCreateJobs
       reason: Forbidden

@@ -13,6 +13,9 @@ rules:
   - {apiGroups: [mpiflow.dev], resources: [trainingruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [mpiflow.dev], resources: [trainingruns/status], verbs: [get, update]}
   - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs], verbs: [get, list, create, update, delete]}
+  # It copies uploaded code into ConfigMaps for a staging pod. It reads none, and they go with their upload.
+  - {apiGroups: [mpiflow.dev], resources: [codeuploads], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   # What it makes for a run.
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch, create, patch, delete]}

@@ -116,6 +116,18 @@ spec:
                     secret:
                       description: The Secret that holds that store's credentials.
                       type: string
+                git:
+                  description: The commit of the folder of code that the client sent, as the client reports it.
+                  type: object
+                  required: [commit, dirty]
+                  properties:
+                    commit:
+                      description: The commit's hash.
+                      type: string
+                      maxLength: 64
+                    dirty:
+                      description: Whether the folder differed from that commit.
+                      type: boolean
                 preflight:
                   description: What the submitting client checked, with its own rights.
                   type: object
@@ -187,6 +199,10 @@ spec:
                 model:
                   description: The URI of the final model.
                   type: string
+                code:
+                  description: The code's `digest`, and the `commit` and `dirty` of spec.git.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 diagnosis:
                   description: Why the run failed.
                   type: object

@@ -83,11 +83,12 @@ def test_a_second_submit_says_what_it_does_with_the_keys_run(job_file, tmp_path)
     (tmp_path / "code/train.sh").write_text("exit 3")
     failing = ["run", job_file("", command="sh train.sh", code="code", workers=1), "--local", "--key", "k"]
     assert "key" not in mpiflow(*failing, code=1).stderr
-    (tmp_path / "code/train.sh").write_text("true")
 
     again = mpiflow(*failing, code=1).stderr
     assert "gets another attempt" in again
     assert again.rstrip().endswith("keeps the code that it first staged: after an edit, start a new run.")
+    (tmp_path / "code/train.sh").write_text("true")
+    assert "differs in: code." in mpiflow(*failing, code=2).stderr
 
     mpiflow(*failing[:-1], "new")
     assert "nothing new is started" in mpiflow(*failing[:-1], "new").stderr

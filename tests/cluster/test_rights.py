@@ -234,6 +234,14 @@ def test_a_config_map_can_no_longer_pass_for_a_run(bare, limited):
     assert "Upgrade mpiflow" in writer.refusal("label", "configmap", "plain", "mpiflow.dev/holds=record")
 
 
+@pytest.mark.parametrize("code", [f"upload://{'0' * 64}", {"uri": f" UPLOAD://{'0' * 64}"}])
+def test_running_uploaded_code_takes_the_right_to_read_it(alice, viewer, limited, code):
+    assert alice.submit(JOB | {"code": code}) == ""
+    assert "get codeuploads" in limited("trainjobs").submit(JOB | {"code": code})
+    assert limited("trainjobs").submit(JOB | {"code": {"uri": "s3://team/code/"}}) == ""
+    assert not viewer.may("get", "codeuploads")
+
+
 def test_a_viewer_reads_runs_and_nothing_else_of_the_namespace(viewer, run):
     assert viewer.refusal("get", "trainingruns,trainingrunlogs,pods") == ""
     assert "Forbidden" in viewer.refusal("get", "configmaps")

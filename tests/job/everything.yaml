@@ -14,6 +14,7 @@ env:
 secrets: [wandb]
 workspace: pvc://training/llama
 code: s3://team/llama-sft/
+requirements: [peft, "trl>=0.20,<1"]
 dataset:
   uri: s3://corpus/2026-12/
   include: ["*.parquet"]

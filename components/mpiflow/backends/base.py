@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from mpiflow.backends.debugging import Streams
@@ -19,11 +20,13 @@ from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
+from mpiflow.packing.limit import Limit
 from mpiflow_initializers.tasks import checkpoint_list
 from mpiflow_initializers.tasks.checkpoint_list import Listed
 from mpiflow_initializers.tasks.spec import Task, TaskResult
 
 if TYPE_CHECKING:
+    from mpiflow.packing.code import Code
     from mpiflow_initializers.results.base import Place, Route, Wanted
 
 MAKING_ROOM = "MakingRoom"
@@ -95,6 +98,15 @@ class Backend(Base, Protocol):
 
     poll_interval: float
     """Seconds between reads. Reading an unchanged run must be cheap."""
+
+    code_limit: Limit | None
+    """How much code `send_code` takes."""
+
+    def send_code(self, code: "Code", workspace: str | None) -> None:
+        """Keep the code where a `stage` task finds it by its digest, at least until a run has been made for it."""
+
+    def own_folders(self, job: MPIJob) -> list[Path]:
+        """The folders on this machine that runs write to, which are never part of the code."""
 
     def prepare(self, job: MPIJob) -> Prepared:
         """Fill in defaults and run the cheap checks; raises `InvalidJob`. Changes nothing outside."""

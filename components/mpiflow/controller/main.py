@@ -15,6 +15,7 @@ import prometheus_client as prometheus
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.controller import strays
+from mpiflow.controller.code_sweep import CodeSweep
 from mpiflow.controller.deletions import ForegroundDeletions
 from mpiflow.controller.dispatcher import Dispatcher
 from mpiflow.controller.election import Election
@@ -46,6 +47,7 @@ def run(namespaces: Sequence[str], host: str, port: int, lease_seconds: int) -> 
     duties = [partial(dispatcher.watch, scope) for scope in dispatcher.scopes]
     duties.append(partial(deletions.run, dispatcher.scopes))
     duties.append(partial(strays.sweep, api, dispatcher.scopes))
+    duties.append(partial(CodeSweep(api, dispatcher.scopes).run))
     duties.append(partial(MigrationSweep(api, dispatcher.scopes, election).run))
     threads = [threading.Thread(target=_once_elected, args=[election, duty], daemon=True) for duty in duties]
 

@@ -130,6 +130,7 @@ _DISRUPTIONS = (
 
 
 STAGING_PATTERNS = (
+    ("^code: The (?:uploaded|packed) code ", failure_kinds.CODE_LOST),
     (f"cannot start: .*secret {_NAME} not found", failure_kinds.SECRET_MISSING),
     (
         r"cannot start: .*(?:pull(?:ing)? image|image name)|No module named '?mpiflow_initializers",
@@ -142,6 +143,11 @@ STAGING_PATTERNS = (
     (r"ended with no result\. (?!.*exited with code (?!137|143))|Its process was killed", failure_kinds.STAGING_KILLED),
 )
 """Why a staging task could not start, reach its store or finish."""
+INSTALL_PATTERNS = (
+    (r"cannot start: .*(?:pull(?:ing)? image|image name)", failure_kinds.INSTALL_IMAGE_FAILED),
+    (r"ended with no result\. .*OOMKilled", failure_kinds.INSTALL_OOM),
+    *STAGING_PATTERNS,
+)
 
 
 def is_unrecoverable(fact: Fact) -> bool:

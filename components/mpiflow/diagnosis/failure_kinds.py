@@ -92,6 +92,16 @@ STAGING_OOM = replace(
     summary="staging ran out of memory",
     fix="Ask an admin to raise `helper_memory` in the ConfigMap mpiflow-config.",
 )
+CODE_LOST = replace(
+    STAGING_FAILED,
+    summary="the uploaded code is missing or damaged",
+    fix="Submit the job again from its folder, which sends the code anew. With the same key, this run goes on.",
+)
+INSTALL_FAILED = replace(STAGING_FAILED, summary="the requirements could not be installed", fix="{advice}")
+INSTALL_IMAGE_FAILED = replace(
+    INSTALL_FAILED, fix="Check the image that the evidence names, the job's `image` or the site's, and `pull_secrets`."
+)
+INSTALL_OOM = replace(INSTALL_FAILED, fix="Ask an admin to raise `pip_memory` in the ConfigMap mpiflow-config.")
 REFUSED = Cause(
     "refused", "the job was refused", "Change what the evidence names; `mpiflow run --dry-run` shows what is sent."
 )

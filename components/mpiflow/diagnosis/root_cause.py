@@ -54,6 +54,16 @@ def _reported(facts: list[Fact], kinds: Iterable[str]) -> Finding | None:
     return None
 
 
+def _failed_install(finding: Finding) -> Finding:
+    """The task's own error is pip's lines, and then the next step. Any other is about its pod or process."""
+    *evidence, advice = finding.evidence[0].split("\n")
+    if not evidence or finding.evidence[0].startswith("The task "):
+        if known := recognise(cluster.INSTALL_PATTERNS, finding.evidence):
+            return known
+        evidence, advice = list(finding.evidence), "Correct what the evidence names, and submit the job again."
+    return Finding(failure_kinds.INSTALL_FAILED, tuple(evidence), {"advice": advice})
+
+
 def _stopped_by_mpiflow(record: Record, facts: list[Fact], scan: LogScan) -> Finding | None:
     """If mpiflow ended the attempt: its reason, or the underlying cause where other evidence shows one."""
     finding = _reported(facts, _STOP_REASONS)
@@ -64,6 +74,8 @@ def _stopped_by_mpiflow(record: Record, facts: list[Fact], scan: LogScan) -> Fin
             return Finding(
                 failure_kinds.CANCELLED, values={"message": finding.evidence[0] or record.cancel or "on request"}
             )
+        case "staging-failed" if any((f.reason, f.subject) == ("staging-failed", "requirements") for f in facts):
+            return _failed_install(finding)
         case "staging-failed":
             restoring = any((fact.reason, fact.subject) == ("staging-failed", "restore") for fact in facts)
             plain = replace(finding, cause=failure_kinds.STORE_UNREADABLE) if restoring else finding

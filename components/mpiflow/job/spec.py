@@ -6,6 +6,7 @@ List it in runtimes/controller/policies.yaml too, by the rights that it takes.
 """
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ from mpiflow.job.builder import Builder
 from mpiflow.job.launchers import counts, programs
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath
+from mpiflow.job.requirements import Requirements
 from mpiflow.job.sagemaker import SageMaker
 from mpiflow.job.sections import (
     Checkpoints,
@@ -86,6 +88,8 @@ class MPIJob(Section, frozen=True):
     """The shared volume, as pvc://CLAIM/FOLDER. Default: the site's, or locally a folder under MPIFLOW_HOME."""
     code: Source | None = None
     """The training code. It is staged like an input, and becomes the ranks' working folder."""
+    requirements: Requirements | None = None
+    """Python packages to install before the ranks start: a file's path in the code, or a list."""
     dataset: Source | None = None
     """Staged to $MPIFLOW_DATASET."""
     model: Source | None = None
@@ -210,6 +214,13 @@ class MPIJob(Section, frozen=True):
                 *((("rdma", "env", name), value) for name, value in (self.rdma.env if self.rdma else {}).items()),
             ]
         )
+        if isinstance(self.requirements, str) and not self.code:
+            yield ("requirements",), "This is a file in the code, and the job has none. Set `code`, or give a list."
+        for name, source in self.sources.items():
+            if source.uri.startswith(("upload://", "embedded://")) and name != "code":
+                yield tuple(input_names.field(name).split(".")), "Only `code` can be uploaded. Give another URI."
+            elif source.uri.startswith("upload://") and not re.fullmatch("upload://[0-9a-f]{64}", source.uri):
+                yield ("code",), "The 64 hex digits of the code's digest must follow upload://. Or give its folder."
         texts: list[tuple[FieldPath, str]] = [(("env", name), f"{name}={value}") for name, value in self.env.items()]
         for path, text in (*texts, *((("command",), word) for word in self.command)):
             if len(text.encode()) > MAX_WORD_BYTES:

@@ -14,6 +14,8 @@ _CREDENTIAL_KEY = re.compile(
     r"token|signature|credential|secret|passw|api[-_]?key|access[-_]?key|^(sig|key|auth|code)$"
 )
 _SECRET_WEBHOOK = re.compile(r"://(hooks\.slack\.com|discord(app)?\.com|[^/]*\.webhook\.office\.com)/", re.IGNORECASE)
+EMBEDDED = "embedded://"
+"""Followed by packed code in base64, which is how a compiled pipeline holds it."""
 _USE_A_SECRET = "Put them in a Secret, and give its name as `secret`."
 
 
@@ -38,7 +40,8 @@ def _validate(schemes: tuple[str, ...], expected: str, uri: str) -> str:
 
 
 _STORES = ("s3", "s3a", "pvc", "file")
-source = partial(_validate, (*_STORES, "hf", "https", "http"), "s3://, hf://, https://, pvc:// or a path")
+_SOURCES = (*_STORES, "hf", "https", "http", "upload", "embedded")
+source = partial(_validate, _SOURCES, "s3://, hf://, https://, pvc:// or a path")
 store = partial(_validate, _STORES, "s3://, pvc:// or a folder")
 workspace = partial(_validate, ("pvc", "file"), "pvc://CLAIM/FOLDER or a folder")
 
@@ -73,6 +76,11 @@ def resolve_path(location: str, folder: Path) -> str:
     if not location or _SCHEME.match(location) or _MISTYPED_SCHEME.match(location):
         return location
     return os.path.abspath(folder / os.path.expanduser(location))
+
+
+def local_path(uri: str) -> Path | None:
+    """None unless the URI is a place on this machine."""
+    return Path(uri.removeprefix("file://")) if uri.startswith("file://") or not _SCHEME.match(uri) else None
 
 
 def _carries_credentials(uri: str) -> bool:

@@ -17,7 +17,7 @@ RANK_VARIABLES = frozenset(
 )
 """What mpiflow sets for every rank."""
 
-_SETTINGS = re.compile(r"MPIFLOW_(HOME|MIRRORS|MPIRUN|CA_BUNDLE|HTTP_TOKEN|VOLUMES|RETRY_SECONDS|S3_\w+)")
+_SETTINGS = re.compile(r"MPIFLOW_(HOME|PACKAGES|MIRRORS|MPIRUN|CA_BUNDLE|HTTP_TOKEN|VOLUMES|RETRY_SECONDS|S3_\w+)")
 """mpiflow's other variables, which a user may have set for the ranks."""
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"(?P<escape>\$)?\$(?:\((?P<round>{_NAME})\)|\{{(?P<curly>{_NAME})\}}|(?P<bare>{_NAME}))")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         seed_mirror,
         training_steps,
     )
+    from mpiflow.kfp.embedded_code import embed_code
 
 __all__ = [
     "STEP_IMAGE",
@@ -27,6 +28,7 @@ __all__ = [
     "collect_checkpoints",
     "download",
     "download_model",
+    "embed_code",
     "initialize_dataset",
     "initialize_model",
     "plan_retraining",
@@ -37,7 +39,7 @@ __all__ = [
     "seed_mirror",
     "training_steps",
 ]
-_MODULES = {"STEP_IMAGE": "authoring", "download": "artifacts"}
+_MODULES = {"STEP_IMAGE": "authoring", "download": "artifacts", "embed_code": "embedded_code"}
 
 
 def __getattr__(name: str) -> Any:

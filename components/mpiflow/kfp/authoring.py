@@ -11,13 +11,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from kfp import dsl
+from kfp import dsl, local
 from kfp.dsl import for_loop, pipeline_channel, pipeline_context, python_component, structures
 from kfp.dsl.types import type_utils
 from pydantic import BaseModel
 
+from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
-from mpiflow.kfp import parameter_substitution
+from mpiflow.kfp import embedded_code, parameter_substitution
 from mpiflow.kfp.server import RETRIES_VARIABLE
 
 STEP_IMAGE = os.environ.get("MPIFLOW_KFP_IMAGE") or f"localhost/mpiflow-kfp:{version('mpiflow')}"
@@ -68,9 +69,10 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
         self._decision = decision
 
     def __call__(self, *positional: Any, step_image: Any = None, **given: Any) -> dsl.PipelineTask:
-        if "pipeline_run" in self.component_spec.inputs:
+        inputs = self.component_spec.inputs
+        if "pipeline_run" in inputs:
             given.setdefault("pipeline_run", dsl.PIPELINE_JOB_ID_PLACEHOLDER)
-        arguments, extra_inputs = self._arguments(given)
+        arguments, extra_inputs = self._arguments(_with_code(given) if "code" in inputs else given)
         if "pipeline_run" not in arguments:
             # Inputs are part of the cache key, so this holds even if kfp.Client is told to turn caching on.
             arguments["pipeline_run"] = extra_inputs["pipeline_run"] = dsl.PIPELINE_JOB_ID_PLACEHOLDER
@@ -114,6 +116,19 @@ class Step(python_component.PythonComponent):  # type: ignore[misc]
             kind = type_utils.get_parameter_type_name("str" if isinstance(value, str) else value.channel_type)
             spec.inputs[name] = structures.InputSpec(type_utils.IR_TYPE_TO_IN_MEMORY_SPEC_TYPE[kind])
         return python_component.PythonComponent(spec, self.python_func)
+
+
+def _with_code(given: dict[str, Any]) -> dict[str, Any]:
+    """Steps that are known to run on this machine read the folder themselves, whatever its size."""
+    backend = given.get("backend")
+    if pipeline_context.Pipeline.get_default_pipeline() is None or (isinstance(backend, str) and backend == "local"):
+        return given
+    try:
+        return embedded_code.in_arguments(given)
+    except InvalidJob:
+        if local.config.LocalExecutionConfig.instance is None:
+            raise
+        return given
 
 
 def with_safe_retries(task: dsl.PipelineTask) -> dsl.PipelineTask:

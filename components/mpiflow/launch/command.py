@@ -91,6 +91,9 @@ def plain_env(job: MPIJob) -> dict[str, str]:
 def _command_script(job: MPIJob) -> str:
     lines = list(launcher_variables.exports(job))
     lines += [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
+    if job.requirements:
+        lines.append('export PATH="$MPIFLOW_PACKAGES/bin:$PATH"')
+        lines.append('export PYTHONPATH="$MPIFLOW_PACKAGES/hook${PYTHONPATH:+:$PYTHONPATH}"')
     command = list(job.command)
     if index := script_index(command):
         command[index], needs_bash = add_checks(command[index])

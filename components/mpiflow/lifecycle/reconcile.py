@@ -32,6 +32,7 @@ UPLOADER_INTERVAL = 1.0
 WEBHOOK_SECONDS = 300
 UPLOADER_NAME = "follow"
 """The suffix of the upload task's Job. Under another name, a run that is live in an upgrade would get two uploaders."""
+_DOING = {"restore": "looking for checkpoints", "requirements": "installing the requirements"}
 
 
 def now() -> datetime:
@@ -104,7 +105,7 @@ class Reconciler:
         if now() < record.attempt.not_before:
             return record
         waiting: list[str] = []
-        inputs = tasks.inputs_by_task(record.job)
+        inputs, awaited = tasks.inputs_by_task(record.job), tasks.awaits_code(record)
         for task_name, task in tasks.before_launch(record).items():
             if len(waiting) == MAX_STAGING_TASKS:
                 break
@@ -115,13 +116,13 @@ class Reconciler:
             except BadInput as error:
                 return transitions.fail(record, "refused", str(error), now(), subject)
             if state.result is None:
-                doing = (
-                    "looking for checkpoints" if task_name == "restore" else f"staging {input_names.described(name)}"
-                )
+                doing = _DOING.get(task_name) or f"staging {input_names.described(name)}"
                 waiting.append(f"{doing} ({state.detail})" if state.detail else doing)
             elif state.result.error is not None:
-                message = state.result.error if task_name == "restore" else f"{subject}: {state.result.error}"
+                message = state.result.error if task_name in _DOING else f"{subject}: {state.result.error}"
                 return transitions.fail(record, "staging-failed", message, now(), subject)
+            elif task_name == "requirements":
+                record = tasks.with_packages(record, state.result.value)
             elif task_name == "restore":
                 damaged = state.result.value.get("damaged", ())
                 record = record.with_warning(*(f"Skipped a damaged checkpoint: {why}" for why in damaged))
@@ -129,6 +130,8 @@ class Reconciler:
             elif name not in record.inputs:
                 staged = tasks.staged_input(self._runner, record.job.workspace, state.result.value)
                 record = record.changed(inputs={**record.inputs, name: staged})
+        if awaited and not tasks.awaits_code(record):  # The staged code is saved first, and the next pass installs.
+            waiting.append(_DOING["requirements"])
         if waiting:
             return record.changed(detail=", ".join(waiting))
         return record.with_attempt(step="launching", launched=now())

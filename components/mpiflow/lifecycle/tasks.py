@@ -1,13 +1,15 @@
 """The tasks that an attempt needs, and what their results mean."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 from mpiflow.backends.base import Base
 from mpiflow.job import Checkpoints, MPIJob, Source, input_names
+from mpiflow.launch.command import plain_env
 from mpiflow.lifecycle import completion
 from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Recollection, Record
-from mpiflow.model.status import Collection, StagedInput
+from mpiflow.model.status import Collection, Packages, StagedInput
 from mpiflow_initializers.tasks.spec import Task
 
 
@@ -37,9 +39,32 @@ def before_launch(record: Record) -> dict[str, Task]:
         task: stage(sources[name], job.secret, record.id, record.inputs.get(name))
         for task, name in inputs_by_task(job).items()
     }
+    if job.requirements and not awaits_code(record):
+        tasks["requirements"] = _install(record)
     if job.checkpoints.to or job.resume_from:
         tasks["restore"] = Task("restore", resume_from=job.resume_from, **_store(record, job.checkpoints))
     return tasks
+
+
+def awaits_code(record: Record) -> bool:
+    """Whether the requirements are a file in code that has yet to be staged."""
+    return isinstance(record.job.requirements, str) and "code" not in record.inputs
+
+
+def _install(record: Record) -> Task:
+    job, program = record.job, record.job.command[0]
+    arguments = {
+        "requirements": job.requirements,
+        "code": record.inputs["code"].path if isinstance(job.requirements, str) else None,
+        "python": program if re.fullmatch(r"(/.*/)?python[\d.]*", program) else "python",
+        "pip_env": {name: value for name, value in plain_env(job).items() if name.startswith("PIP_")},
+    }
+    return Task("install", run=record.id, arguments=arguments)
+
+
+def with_packages(record: Record, value: dict[str, Any]) -> Record:
+    replaced = (f"requirements: The ranks get another build in place of {each}." for each in value.get("replaced", ()))
+    return record.changed(packages=Packages.from_known(value)).with_warning(*replaced)
 
 
 def upload(record: Record) -> Task:
@@ -116,6 +141,8 @@ def _provenance(record: Record) -> dict[str, Any]:
         "origin": record.origin,
         "image_digest": digests[-1] if digests else None,
         "inputs": {name: {"source": staged.source, "digest": staged.digest} for name, staged in record.inputs.items()},
+        "code": record.code.model_dump() if record.code else None,
+        "packages": record.packages.installed if record.packages else None,
         "metrics": record.metrics,
         "attempts": attempts,
     } | ({"earlier_attempts": record.earlier_attempts.model_dump()} if record.earlier_attempts else {})

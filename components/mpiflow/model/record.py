@@ -19,10 +19,13 @@ from mpiflow.job.problems import FieldPath, dotted
 from mpiflow.model import record_size
 from mpiflow.model.ledger import Ledger
 from mpiflow.model.status import (
+    CodeVersion,
     Collection,
     Diagnosis,
     Fact,
+    Git,
     LogLine,
+    Packages,
     Phase,
     Restart,
     RunStatus,
@@ -233,6 +236,8 @@ class Record(Stored, frozen=True):
     attempts: tuple[Attempt, ...]
     restarts: int = 0
     inputs: dict[str, StagedInput] = {}
+    git: Git | None = None
+    packages: Packages | None = None
     metrics: dict[str, float | None] = {}
     collection: Collection = Collection()
     diagnosis: Diagnosis | None = None
@@ -344,6 +349,13 @@ class Record(Stored, frozen=True):
         saves = self.live_checkpoints or self.collection.checkpoints
         return tuple(saved.model_copy(update=likely) if saved.in_store is None else saved for saved in saves)
 
+    @property
+    def code(self) -> CodeVersion | None:
+        known = self.inputs.get("code") or self.job.code
+        if not known or not known.digest:
+            return None
+        return CodeVersion.from_known({"digest": known.digest, **(self.git.model_dump() if self.git else {})})
+
     def command(self, verb: str) -> str:
         """A command line for this run, as messages quote it."""
         namespace = self.context.get("namespace")
@@ -412,6 +424,8 @@ class Record(Stored, frozen=True):
             time_split=self.ledger.split(now) if self.ledger and self.ledger.spans else None,
             workers=self.attempt.workers,
             inputs=self.inputs,
+            code=self.code,
+            packages=self.packages,
             metrics=self.metrics,
             checkpoint=self.collection.checkpoint,
             checkpoints=self.checkpoints,

@@ -12,7 +12,7 @@ from mpiflow.job import MPIJob
 from mpiflow.job.launchers import warnings as launch_warnings
 from mpiflow.model.ledger import Ledger
 from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record
-from mpiflow.model.status import Phase
+from mpiflow.model.status import Git, Phase
 
 MAY_CHANGE = (
     *("resources", "launcher", "scheduling", "max_restarts", "secret"),
@@ -29,6 +29,7 @@ class Prepared:
     context: dict[str, str]
     submitted_by: str
     warnings: tuple[str, ...] = ()
+    git: Git | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def new_record(run: str, key: str, prepared: Prepared, now: datetime) -> Record:
         submitted_by=prepared.submitted_by,
         context=prepared.context,
         warnings=_warnings(prepared),
+        git=prepared.git,
         history=(Change(time=now, attempt=1, phase=Phase.STARTING, detail=inputs and f"staging the {inputs}"),),
         attempts=(Attempt.new(prepared.job, 1, now),),
         ledger=Ledger(),
@@ -142,6 +144,8 @@ def check_changes(record: Record, job: MPIJob) -> None:
     if fixed:
         has_none = job.manifest or (record.phase.final and not record.collection.checkpoint and not record.uncollected)
         resume = "" if has_none else f", and add `resume_from: {record.id}` to go on from that run's checkpoints"
+        if "code.digest" in fixed and all(source and source.digest for source in (job.code, record.job.code)):
+            fixed = ["code", *(field for field in fixed if not field.startswith("code."))]
         raise KeyConflict(
             f"{taken}: {', '.join(fixed)}. Nothing was started. Use a new key for a changed job{resume}.",
             problems=[Problem(field, FIXED) for field in fixed],

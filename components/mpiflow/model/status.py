@@ -134,6 +134,31 @@ class Downloaded(Data, frozen=True):
     bytes_transferred: int
 
 
+class Git(Stored, frozen=True):
+    """The commit that a folder of code was at when it was submitted, and whether its files differed from that."""
+
+    commit: str
+    dirty: bool
+
+
+class CodeVersion(Data, frozen=True):
+    """`commit` and `dirty` are None unless the code came from a git repository on the submitter's machine."""
+
+    digest: str
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+class Packages(Stored, frozen=True):
+    """What `requirements` added to the image's packages. `path` is relative to the workspace."""
+
+    path: str
+    count: int = 0
+    installed: tuple[str, ...] = ()
+    """The first 50, as name==version."""
+    reused: bool = False
+
+
 class SavedCheckpoint(Stored, frozen=True):
     name: str
     step: int | None = None
@@ -176,6 +201,8 @@ class RunStatus(Data, frozen=True):
     time_split: TimeSplit | None = None
     workers: tuple[WorkerState, ...] = ()
     inputs: dict[str, StagedInput] = {}
+    code: CodeVersion | None = None
+    packages: Packages | None = None
     metrics: dict[str, float | None] = {}
     checkpoint: str | None = None
     checkpoints: tuple[SavedCheckpoint, ...] = ()

@@ -30,15 +30,17 @@ class Plan(NamedTuple):
         return "\n".join([self.headline, *lines])
 
 
-def plan(record: Record, documents: list[dict[str, Any]]) -> Plan:
-    """`record` is that of a new run, and `documents` what its backend renders for it."""
+def plan(record: Record, documents: list[dict[str, Any]], code: str | None = None) -> Plan:
+    """`record` is that of a new run, and `documents` what its backend renders for it. `code` would be sent."""
     job, namespace = record.job, record.context.get("namespace")
     workspace = job.workspace or next((each["workspace"] for each in documents if "workspace" in each), None)
     rows = [
         *([("Manifest", [f"Your {job.manifest['kind']}, as it is"])] if job.manifest else _what_runs(job)),
         ("Image", [job.image if namespace else None]),
         ("Queue", [job.queue if namespace else None]),
-        ("Inputs", [_input(name, source) for name, source in job.sources.items()]),
+        ("Code", [code]),
+        ("Installs", [job.requirements if isinstance(job.requirements, str) else " ".join(job.requirements or ())]),
+        ("Inputs", [_input(name, source) for name, source in job.sources.items() if name != "code" or not code]),
         ("Resumes", [job.resume_from]),
         ("Workspace", [workspace]),
         ("Results", [] if job.manifest else [_results(job, workspace)]),

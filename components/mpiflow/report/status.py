@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from mpiflow.diagnosis.text import count, duration, one_line
-from mpiflow.model.status import Phase, RunStatus, TimeSplit
+from mpiflow.model.status import CodeVersion, Phase, RunStatus, TimeSplit
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
 _CHECKPOINTS = 3
@@ -48,11 +48,17 @@ def status_text(status: RunStatus) -> str:
         ("Restarts", str(status.restarts or "")),
         *(("", f"{age(each.time)} ago: {one_line(each.summary)} ({each.kind})") for each in status.recent_restarts),
         ("Goodput", goodput_text(status)),
+        ("Code", _code_text(status.code) if status.code and status.code.commit else ""),
         ("User", one_line(", ".join(f"{verb} by {user}" for verb, user in users.items() if user))),
         *(("Warning", warning) for warning in status.warnings),
     ]
     width = 9 if status.diagnosis else 11
     return "\n".join([head, *(f"  {name and name + ':':<{width}} {value}" for name, value in rows if value)])
+
+
+def _code_text(code: CodeVersion) -> str:
+    commit = one_line(code.commit or "")[:12]
+    return f"{code.digest[:19]}, at commit {commit}{' with uncommitted changes' if code.dirty else ''}"
 
 
 def goodput_text(status: RunStatus) -> str:

@@ -16,12 +16,14 @@ from typing import Any, Literal
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
 from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source, uris
+from mpiflow.lifecycle import local_code
 from mpiflow.model.record import SCORING_LABEL
 from mpiflow.model.status import Data, Phase, StagedInput
 from mpiflow.run import OnLog, Run
 from mpiflow.workflows import image_digests
 from mpiflow_initializers.models.promotion import Candidate, is_new_base
 from mpiflow_initializers.progress import some
+from mpiflow_initializers.staging.archive import UPLOAD
 
 Score = float | str | Mapping[str, Any] | None
 
@@ -113,9 +115,10 @@ def plan(
 
     state = client.call("pointer.show", {"pointer": pointer}, secret=secret, job=job)
     # Each source is staged once, so that training and scoring pin the same content even if it changes meanwhile.
-    sources = dict.fromkeys([*job.sources.values(), *scoring.sources.values()])
+    job, scoring = local_code.with_digest(client.backend, job), local_code.with_digest(client.backend, scoring)
+    sources = dict.fromkeys([*_to_stage(job).values(), *_to_stage(scoring).values()])
     staged = {source: client.stage(source, job=job, on_log=on_log) for source in sources}
-    inputs = {name: staged[source] for name, source in job.sources.items()}
+    inputs = {name: staged[source] for name, source in _to_stage(job).items()}
     job, scoring = _pinned(job, staged), _pinned(scoring, staged)
     if not scoring.dataset and job.dataset:
         scoring = scoring.merged({"dataset": _holdout_within(client, job, inputs["dataset"])})
@@ -333,9 +336,15 @@ def _scoring_job(
     return from_form(job.merged({**alone, **unset, "dataset": holdout}), overrides, command=command)
 
 
+def _to_stage(job: MPIJob) -> dict[str, Source]:
+    """Code that is on this machine is sent by each submit."""
+    sent = job.code and (local_code.is_local(job.code) or job.code.uri.startswith(UPLOAD))
+    return {name: source for name, source in job.sources.items() if name != "code" or not sent}
+
+
 def _pinned(job: MPIJob, staged: Mapping[Source, StagedInput]) -> MPIJob:
     return job.merged(
-        {f"{input_names.field(name)}.digest": staged[source].digest for name, source in job.sources.items()}
+        {f"{input_names.field(name)}.digest": staged[source].digest for name, source in _to_stage(job).items()}
     )
 
 

@@ -20,8 +20,8 @@ def run_task(task: Task) -> dict[str, Any]:
     if task.kind == "call":
         if (module := task.operation.partition(".")[0]) not in OPERATIONS:
             raise BadInput(f"There is no operation {task.operation!r}. Is the helper image as new as the client?")
-    elif task.kind == "stage":
-        module = "stage"
+    elif task.kind in ("stage", "install"):
+        module = task.kind
     elif task.kind in _CHECKPOINT_KINDS:
         module = "checkpoints"
     else:

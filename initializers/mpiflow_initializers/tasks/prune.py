@@ -75,9 +75,10 @@ class _Pruner:
                 self._notes.append(f"Kept {folder.name}: its checkpoints are being transferred.")
             except (MpiflowError, OSError) as error:
                 self._notes.append(f"Kept {folder.name}: {error}")
-        if self._request.shared_too and (self._root / workspace.INPUTS).is_dir():
-            self._prune_inputs()
-            self._prune_downloads()
+        for shared in (self._root / workspace.INPUTS, self._root / workspace.PACKAGES):
+            if self._request.shared_too and shared.is_dir():
+                self._prune_inputs(shared)
+                self._prune_downloads(shared)
         if not self._request.dry_run:
             self._empty_trash()
         runs, expired = self._root / workspace.RUNS, sorted(self._request.expired)
@@ -116,9 +117,9 @@ class _Pruner:
         idle = min(_idle_seconds(path) for path in _children(folder) if path.name != "state")  # Our own lock is there.
         return idle > max(self._request.older_than, DAY)
 
-    def _prune_inputs(self) -> None:
-        request, inputs = self._request, self._root / workspace.INPUTS
-        with files.locked(self._root / workspace.INPUTS_LOCK):
+    def _prune_inputs(self, inputs: Path) -> None:
+        request = self._request
+        with files.locked(inputs / workspace.INPUTS_LOCK.name):
             done = self._gone.union(request.done_with_inputs)
             users = [folder for folder in _children(self._root / workspace.RUNS) if folder.name not in done]
             used = {mark.name for folder in users for mark in _children(folder / "inputs")}
@@ -131,9 +132,9 @@ class _Pruner:
         """One pipeline step may have staged it for the next, which has no run yet."""
         return _idle_seconds(folder / files.OURS) >= min(self._request.older_than, DAY)
 
-    def _prune_downloads(self) -> None:
+    def _prune_downloads(self, inputs: Path) -> None:
         """Abandoned downloads, and the sources' ledgers."""
-        for folder in _children(self._root / workspace.STAGING):
+        for folder in _children(inputs / workspace.STAGING.name):
             if folder.is_dir() and _idle_seconds(folder) >= self._request.older_than:
                 with suppress(BlockingIOError), files.locked(folder.with_name(f"{folder.name}.lock"), wait=False):
                     self._remove(folder, None)

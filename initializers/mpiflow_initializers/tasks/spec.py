@@ -21,6 +21,9 @@ class Task:
              there, or a `uri` inside the workspace's inputs, nothing is fetched.
              Returns `path` (relative to the workspace), `digest`, `source` (pinned), `files`, `bytes`,
              `bytes_transferred`.
+             For an upload:// URI, `arguments` has the files that are its `pieces`, and the `problem` if they are bad.
+    install  Install `arguments.requirements` into the workspace's packages, unless they are there, and record that
+             `run` uses them. Returns `path`, `reused`, `count`, `installed` and `replaced`.
     restore  Ensure the volume holds the run's newest good checkpoint, from `to`, or else the one that `resume_from`
              names (a run or a URI). Returns `checkpoint`: a path below the checkpoints' folder, or null.
     resume   Choose the newest checkpoint that verifies, set newer damaged ones aside, and write the resume file.
@@ -33,7 +36,7 @@ class Task:
     call     Run one of `dispatch.OPERATIONS`, named by `operation`, with `arguments`.
     """
 
-    kind: Literal["stage", "restore", "resume", "upload", "collect", "call"]
+    kind: Literal["stage", "install", "restore", "resume", "upload", "collect", "call"]
     run: str = ""
     attempt: int = 0
     incarnation: str = ""

@@ -51,7 +51,7 @@ def test_pull_secrets_may_be_listed_in_any_usual_way(text):
         ({"helper_image": "helper:1"}, {"dataset": "s3://data/"}, "dataset must be on a volume"),
         ({"workspace": "pvc://shared"}, {"checkpoints": "s3://models/"}, "name the image as helper_image"),
         (FULL, {"workspace": "/mnt/shared"}, "workspace must be on a volume"),
-        (FULL, {"code": "/home/me/code"}, "code: This is a path"),
+        (FULL, {"code": "/home/me/code"}, "code: Only `mpiflow run` and the other clients can send"),
         ({}, {"rdma": True}, "names no device resource"),
         ({}, {"scheduling": {"gang": "kueue"}}, "there is no queue"),
         ({}, {"scheduling": {"gang": "coscheduling", "queue": "q"}}, "Coscheduling has no queues"),

@@ -74,9 +74,8 @@ class Cluster(Admin):
             Path(folder, "kustomization.yaml").write_text(json.dumps(overlay))
             # As a manager of its own, so that the patches outlast a test that runs a plain `kubectl apply`.
             self.kubectl("apply", "--server-side", "--field-manager=mpiflow-test", "--force-conflicts", "-k", folder)
-        self.kubectl(
-            "wait", "--for=condition=Established", "crd/trainingruns.mpiflow.dev", "crd/trainingrunlogs.mpiflow.dev"
-        )
+        kinds = ("trainingruns", "trainingrunlogs", "codeuploads")
+        self.kubectl("wait", "--for=condition=Established", *(f"crd/{kind}.mpiflow.dev" for kind in kinds))
         until(self._policies_apply, "the admission policies")
         self.controller.wait()
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpiflow.backends.base import TaskState
 from mpiflow.backends.debugging import Streams
-from mpiflow.backends.kubernetes import debugging
+from mpiflow.backends.kubernetes import code_uploads, debugging
 from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.backends.kubernetes.api.informer import Informer
@@ -41,6 +41,8 @@ from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import LogLine
+from mpiflow.packing.code import Code
+from mpiflow.packing.limit import Limit
 from mpiflow_initializers.tasks.spec import Task
 
 if TYPE_CHECKING:
@@ -59,6 +61,7 @@ class KubernetesBackend:
     """One namespace of one cluster. `api_client` is a `kubernetes.client.ApiClient`, or a function that makes one."""
 
     poll_interval = 0.2
+    code_limit: Limit | None = code_uploads.LIMIT
 
     def __init__(
         self,
@@ -84,6 +87,13 @@ class KubernetesBackend:
 
     def prepare(self, job: MPIJob) -> Prepared:
         return preflight.prepare(self._renderer, job)
+
+    def send_code(self, code: Code, workspace: str | None) -> None:
+        self._heartbeat.check(patient=True)  # With no controller, nothing would remove it again.
+        code_uploads.send(self._api, code.digest, code.packed)
+
+    def own_folders(self, job: MPIJob) -> list[Path]:
+        return []
 
     def run_checks(self, record: Record) -> list[Check]:
         return preflight.run_checks(self._renderer, record)

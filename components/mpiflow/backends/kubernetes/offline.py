@@ -26,5 +26,7 @@ class Offline(KubernetesBackend):
 
 
 def _site(job: MPIJob) -> Site:
-    workspace = "pvc://site-workspace" if job.sources or job.checkpoints.to or job.resume_from else ""
+    workspace = (
+        "pvc://site-workspace" if job.sources or job.requirements or job.checkpoints.to or job.resume_from else ""
+    )
     return Site.from_config({"helper_image": "site-helper-image", "workspace": workspace, "rdma": "site.example/rdma"})

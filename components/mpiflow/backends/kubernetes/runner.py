@@ -3,12 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from mpiflow.backends.base import Observation, TaskState
-from mpiflow.backends.kubernetes import events, migration
+from mpiflow.backends.kubernetes import code_uploads, events, migration
 from mpiflow.backends.kubernetes.api import actions
 from mpiflow.backends.kubernetes.api.client import Api, Forbidden
 from mpiflow.backends.kubernetes.api.objects import (
@@ -38,6 +38,7 @@ from mpiflow.job import MPIJob
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared
 from mpiflow.model.status import LogLine
+from mpiflow_initializers.staging.archive import UPLOAD
 from mpiflow_initializers.tasks.spec import Task
 
 RECHECK_FOR = timedelta(minutes=5)
@@ -51,6 +52,8 @@ class Namespace(Renderer):
         super().__init__(api)
         self.api = api
         self.watches = SharedWatches(api)
+        self.copying_code = threading.Lock()
+        """So that a sweep of many runs has one piece in memory at a time."""
         self._last_good_site: Site | None = None
 
     def site(self) -> Site:
@@ -130,7 +133,9 @@ class KubernetesRunner:
             yield from self._namespace.policies(record)
             queue = job.scheduling.queue if needs.queue and uses_kueue(job.scheduling) else None
             workspace = None if task.kind == "call" else job.workspace
-            yield self._namespace.task(name, task, workspace, record, job, queue=queue, whole_claims=needs.whole_claims)
+            with self._namespace.copying_code if task.uri.startswith(UPLOAD) else nullcontext():
+                full = code_uploads.with_pieces(self._api, task)
+            yield self._namespace.task(name, full, workspace, record, job, queue=queue, whole_claims=needs.whole_claims)
 
         prints_progress = task.kind != "upload" or bool(task.to)
         patient = task.kind in ("stage", "restore", "collect") and record.cancel is None and not record.phase.final

@@ -1,6 +1,7 @@
 """What a site sets once for a namespace, in the ConfigMap `mpiflow-config`."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Self
@@ -13,6 +14,7 @@ from mpiflow.job import MPIJob, input_names
 from mpiflow.job import field_types as v
 from mpiflow.job.problems import problem_in
 from mpiflow.job.sections import Rdma, Scheduling
+from mpiflow.job.uris import EMBEDDED, local_path
 from mpiflow_initializers.mirrors.config import Mirrors
 
 SITE_CONFIG = "mpiflow-config"
@@ -44,6 +46,13 @@ def _with_unit(text: object) -> object:
     return text
 
 
+def _plain_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url := url.strip()):
+        raise ValueError("Give an http(s):// URL with no credentials. Put those of the index in `pip_secret`.")
+    return url
+
+
+_Url = Annotated[str, AfterValidator(_plain_url)]
 _YAML = BeforeValidator(_from_yaml)
 
 
@@ -60,6 +69,10 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     pull_secrets: Annotated[v.ObjectNames, BeforeValidator(_names)] = ()
     mirrors: Annotated[str, AfterValidator(_checked_mirrors)] | None = None
     ca_bundle: str | None = None
+    pip_index: _Url | None = None
+    pip_secret: v.ObjectName | None = None
+    pip_proxy: _Url | None = None
+    pip_memory: v.Memory = "2Gi"
     run_as_user: v.PositiveCount = 1000
     fs_group: v.Count = 1000
     root_squash: bool = False
@@ -123,6 +136,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     def _workspace(self, job: MPIJob) -> str | None:
         needs = [
             *job.sources,
+            *(["requirements"] if job.requirements else []),
             *(["checkpoints"] if job.checkpoints.to else []),
             *(["resume_from"] * bool(job.resume_from)),
         ]
@@ -173,6 +187,9 @@ def _local_paths(job: MPIJob) -> list[str]:
     places |= {"checkpoints.to": job.checkpoints.to or ""}
     if job.resume_from and "/" in job.resume_from:
         places["resume_from"] = job.resume_from
+    if job.code and (job.code.uri.startswith(EMBEDDED) or local_path(job.code.uri)):
+        sent = "code: Only `mpiflow run` and the other clients can send a folder. Here, use an s3:// or pvc:// URI."
+        return [sent, *_local_paths(job.model_copy(update={"code": None}))]
     return [
         f"{field}: This is a path ({uri}), which pods cannot see. Use an s3:// or pvc:// URI, or run the job locally."
         for field, uri in places.items()

@@ -46,6 +46,8 @@ from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
+from mpiflow.packing.code import Code
+from mpiflow.packing.limit import Limit
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
 
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
 
 class LocalBackend:
     poll_interval = 0.1
+    code_limit: Limit | None = None
 
     def __init__(self, home: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> None:
         self.home = Path(home or os.environ.get("MPIFLOW_HOME") or "~/.mpiflow").expanduser().resolve()
@@ -76,6 +79,18 @@ class LocalBackend:
         }
         warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
         return Prepared(job, context, _user(), tuple(warnings))
+
+    def send_code(self, code: Code, workspace: str | None) -> None:
+        """Straight into the workspace, so that an edit just after the submit does not reach the run."""
+        from mpiflow_initializers.staging.inputs import Inputs  # Slow to import.
+
+        Inputs(self._root(workspace), "").add(code.content, code.open_file)
+
+    def own_folders(self, job: MPIJob) -> list[Path]:
+        return [
+            self.home,
+            *(self._root(job.workspace) / name for name in (layout.INPUTS, layout.RUNS, layout.PACKAGES)),
+        ]
 
     def run_checks(self, record: Record) -> list[Check]:
         return list(preflight.run_checks(record.job, self._secrets))

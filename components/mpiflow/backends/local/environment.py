@@ -79,6 +79,7 @@ def rank_environment(
         "PATH": search_path(record.context["python"], inherited),
         "MASTER_ADDR": "127.0.0.1",
         **input_names.variables(inputs | {"code": record.context["cwd"]}),
+        **({"MPIFLOW_PACKAGES": str(root / record.packages.path)} if record.packages else {}),
         "MPIFLOW_CHECKPOINTS": str(root / workspace.checkpoints(record.id)),
         "MPIFLOW_OUTPUT": str(root / workspace.output(record.id)),
     }

@@ -18,7 +18,10 @@ EGRESS_FIX = (
 
 def egress(context: CheckContext) -> Iterator[Check]:
     """Only a warning: a network plugin may have policies of its own kind that allow more."""
-    if not (stores := remote_stores(context.job)):
+    stores = remote_stores(context.job)
+    if context.job.requirements:
+        stores.append(("requirements", context.site.pip_proxy or context.site.pip_index or "the package index", None))
+    if not stores:
         return
     run_labels = context.job.labels | common.MANAGED_BY | {common.RUN_LABEL: context.job.name}
     labels = network_policies.helper_labels(run_labels)

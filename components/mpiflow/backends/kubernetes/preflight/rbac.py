@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mpiflow.backends.kubernetes.api.client import Api, Refused
 from mpiflow.backends.kubernetes.api.objects import (
     ACCESS_REVIEW,
+    CODE_UPLOAD,
     JOB,
     POD,
     RULES_REVIEW,
@@ -19,6 +20,7 @@ from mpiflow.backends.kubernetes.preflight.context import CheckContext
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
 from mpiflow.job import MPIJob
 from mpiflow.model.check import Check
+from mpiflow_initializers.staging.archive import UPLOAD
 
 _FIX = (
     "Check the namespace, or ask an admin to bind the ClusterRole mpiflow-user (see runtimes/) to this account there."
@@ -41,6 +43,8 @@ def needed(job: MPIJob) -> list[Right]:
         job.scheduling.gang or job.scheduling.priority,
     )
     rights = [*_rights(TRAINING_RUN, "create get update"), *_rights(kind_of(job), "create")]
+    if job.code and job.code.uri.startswith(UPLOAD):
+        rights += _rights(CODE_UPLOAD, "get create patch")
     return [*rights, *_rights(JOB, "create")] if any(beyond_a_trainjob) else rights
 
 

@@ -89,6 +89,8 @@ def secrets(context: CheckContext) -> Iterator[Check]:
     job = context.job
     named = [("secrets", name) for name in job.secrets]
     named += [("secret", job.secret)] if job.secret else []
+    if job.requirements and context.site.pip_index and context.site.pip_secret:
+        named.append(("The site's pip_secret", context.site.pip_secret))
     sources = {input_names.field(name): source for name, source in job.sources.items()}
     holders = {**sources, "checkpoints": job.checkpoints, "webhook": job.webhook}
     named += [(f"{field}.secret", part.secret) for field, part in holders.items() if part and part.secret]

@@ -132,10 +132,15 @@ class Pods:
             digest = staged.digest if staged else source.digest or f"DIGEST-OF-THE-{name.upper()}"
             sub_path = str(root / layout.staged_input(digest))
             common.mount(pod, main, volume, _in_pod(layout.INPUTS / name), sub_path, read_only=True)
+        if self.job.requirements:
+            installed = self.record.packages.path if self.record.packages else f"{layout.PACKAGES}/DIGEST"
+            common.mount(pod, main, volume, _in_pod(layout.PACKAGES), str(root / installed), read_only=True)
 
     def _rank_variables(self) -> dict[str, str]:
         run, name = self.record.id, self.record.attempt_name
         inputs = input_names.variables({each: _in_pod(layout.INPUTS / each) for each in self.job.sources})
+        if self.job.requirements:
+            inputs["MPIFLOW_PACKAGES"] = _in_pod(layout.PACKAGES)
         return inputs | {
             "MPIFLOW_CHECKPOINTS": _in_pod(layout.checkpoints(run)),
             "MPIFLOW_OUTPUT": _in_pod(layout.output(run)),

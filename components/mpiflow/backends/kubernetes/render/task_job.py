@@ -9,17 +9,19 @@ from datetime import timedelta
 from typing import Any
 
 from mpiflow.backends.kubernetes.api.objects import JOB, Object
-from mpiflow.backends.kubernetes.render import common
+from mpiflow.backends.kubernetes.render import common, install_pod
 from mpiflow.backends.kubernetes.render.common import CLAIMS
 from mpiflow.backends.kubernetes.render.task_mounts import SERVE, WHOLE, folders_of
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
 from mpiflow.job import MPIJob
 from mpiflow.job.user_manifest import QUEUE_LABEL
 from mpiflow.model.record import Record
+from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import Task
 
 CONTAINER = "task"
 _SECRETS = "/mpiflow/secrets"
+_PIECES = "/mpiflow/code"
 _SITE = "/mpiflow/site"
 _UNOWNED_LIFETIME = timedelta(days=1)
 _SERVING = {"ttlSecondsAfterFinished": 60, "activeDeadlineSeconds": int(_UNOWNED_LIFETIME.total_seconds())}
@@ -50,11 +52,22 @@ def render_task(
     labels = common.run_labels(record) if record else (job.labels if job else {}) | common.MANAGED_BY
     labels[common.TASK_LABEL] = name
     pod: Object = {}
-    container = task_container(CONTAINER, task, workspace, site, pod, sub_paths=not whole_claims, command=_command)
+    installs_for = job if task.kind == "install" else None
+    task = install_pod.with_site(task, site, installs_for) if installs_for else task
+    pieces = task.arguments.get("pieces") if task.kind == "stage" else None
+    if pieces:
+        task = replace(task, arguments=task.arguments | {"pieces": [f"{_PIECES}/{name}/piece" for name in pieces]})
+    command = install_pod.command if installs_for else _command
+    container = task_container(CONTAINER, task, workspace, site, pod, sub_paths=not whole_claims, command=command)
+    for index, piece in enumerate(pieces or ()):
+        volume = {"name": f"mpiflow-code-{index}", "configMap": {"name": piece}}
+        common.mount(pod, container, volume, f"{_PIECES}/{piece}")
     container["resources"] = {
         "requests": {"cpu": site.helper_cpu, "memory": site.helper_memory},
         "limits": {"memory": site.helper_memory},
     }
+    if installs_for:
+        install_pod.fill(pod, container, site, installs_for)
     pod["containers"] = [container]
     template = {"metadata": {"labels": dict(labels)}, "spec": pod}
     common.isolate(template)
@@ -94,8 +107,10 @@ def task_container(
     claims = list(dict.fromkeys(claim for claim, _ in folders))
     for claim, path in folders:
         volume = common.claim_volume(claim_volume_name(claims.index(claim)), claim)
+        # A package's build runs anyone's code, which must not change an input that other runs share.
+        read_only = task.operation == SERVE or (task.kind == "install" and path.match(f"{layout.INPUTS}/sha256-*"))
         sub_path = "" if path == WHOLE else str(path)
-        common.mount(pod, container, volume, str(CLAIMS / claim / path), sub_path, read_only=task.operation == SERVE)
+        common.mount(pod, container, volume, str(CLAIMS / claim / path), sub_path, read_only=read_only)
     if task.secret:
         volume = {"name": "mpiflow-secret", "secret": {"secretName": task.secret, "defaultMode": 0o440}}
         common.mount(pod, container, volume, f"{_SECRETS}/{task.secret}")

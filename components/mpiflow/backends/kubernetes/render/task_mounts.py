@@ -44,6 +44,8 @@ def _in_workspace(task: Task, workspace: str, whole: bool) -> Iterator[Folder]:
         return
     if task.kind == "stage":
         yield claim, root / layout.INPUTS
+    if task.kind == "install":
+        yield from ((claim, root / path) for path in (layout.PACKAGES, task.arguments["code"]) if path)
     if task.resume_from:
         yield claim, root / layout.RUNS
     if task.run:

@@ -13,7 +13,7 @@ from mpiflow.job import MPIJob
 from mpiflow.model import requests
 from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Change, Recollection, Record, Refusal
 from mpiflow.model.requests import Prepared, Request
-from mpiflow.model.status import Diagnosis, Phase
+from mpiflow.model.status import Diagnosis, Git, Phase
 
 Prepare = Callable[[MPIJob], Prepared]
 """Fills in the site's defaults and checks the job. It raises `BadInput` for a job that cannot run."""
@@ -145,7 +145,9 @@ def _prepared(spec: Object, job: MPIJob, prepare: Prepare) -> Prepared:
     warnings = [
         text[:MAX_MESSAGE] for text in (*checked.get("warnings", ()), *prepared.warnings, *_retyped(spec["job"]))
     ]
-    return Prepared(prepared.job, context, spec.get("submittedBy", ""), tuple(dict.fromkeys(warnings))[:MAX_WARNINGS])
+    git = Git.from_known(spec["git"]) if "git" in spec else None
+    warnings = list(dict.fromkeys(warnings))[:MAX_WARNINGS]
+    return Prepared(prepared.job, context, spec.get("submittedBy", ""), tuple(warnings), git)
 
 
 def _retyped(job: Object) -> list[str]:

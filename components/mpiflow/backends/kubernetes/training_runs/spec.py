@@ -13,7 +13,8 @@ from mpiflow.model.requests import Prepared, Request
 def render_run(record: Record, request: Request, namespace: str) -> Object:
     """The TrainingRun of a new record."""
     prepared = Prepared(record.job, record.context, record.submitted_by, record.warnings)
-    spec = with_request({"key": record.key, **_submitted(prepared)}, record, request)
+    git = record.git.model_dump(include={"commit", "dirty"}) if record.git else None
+    spec = with_request({"key": record.key, "git": git, **_submitted(prepared)}, record, request)
     labels = run_labels(record.changed(origin=spec.get("origin", {})))
     return new_object(TRAINING_RUN, record.id, namespace, labels, None, spec=_without_blanks(spec))
 

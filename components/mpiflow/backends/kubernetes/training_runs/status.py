@@ -9,7 +9,7 @@ from mpiflow.model.status import Phase
 _FIELDS = {
     *("phase", "detail", "since", "finished", "queue", "attempt", "restarts", "workers", "gpus", "submittedBy"),
     *("cancelledBy", "metrics", "checkpoint", "model", "diagnosis", "warnings", "problems", "settled"),
-    *("goodput", "gpuHours"),
+    *("goodput", "gpuHours", "code"),
 }
 
 
@@ -66,6 +66,7 @@ def render_status(item: Object, record: Record, now: datetime, *, settled: bool 
         "metrics": {name: value for name, value in list(run.metrics.items())[:100] if value is not None},
         "checkpoint": run.checkpoint,
         "model": run.model,
+        "code": run.code and run.code.model_dump(exclude_none=True),
         "diagnosis": why and {"kind": why.kind, "summary": why.summary, "nextStep": why.next_step},
         "warnings": [text[:1000] for text in run.warnings],
         "problems": [problem._asdict() for problem in refusal.problems] if refusal else None,
