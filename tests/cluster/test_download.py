@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from mpiflow import BadInput, MpiflowError
+from mpiflow import BadInput, MpiflowError, MPIJob
 from mpiflow.backends.kubernetes.api.client import Forbidden
 from mpiflow.backends.kubernetes.api.port_forward import forward
 from mpiflow_initializers import manifest
 from mpiflow_initializers.results import server
 from mpiflow_initializers.results.base import Place, Wanted
-from support.cluster_runs import PATIENCE, mpiflow, shell_job, start_mpiflow, success_of
+from support.cluster_runs import PATIENCE, failure_of, mpiflow, shell_job, start_mpiflow, success_of
 from support.downloads import TRAIN, content
 from support.minio import SETTING_PREFIXES
 from support.waiting import until
@@ -131,3 +131,27 @@ def test_a_helper_ends_by_itself_once_nobody_asks(space, runs, monkeypatch):
         assert [each["name"] for each in results.find().checkpoints] == ["step-2", "step-1"]
         results.__exit__()
         until(lambda: any(job["status"].get("succeeded") for job in helpers(space)), "the helper to end")
+
+
+@pytest.mark.thorough
+def test_a_stored_job_runs_again_once_its_code_is_gone_from_the_workspace_and_its_source(space, monkeypatch):
+    """The first run fails in staging, on a data set that is not there yet."""
+    bucket, s3 = space.bucket, space.s3
+    s3.put_object(Bucket=bucket, Key="src/train.sh", Body=b'cp "$MPIFLOW_DATASET"/* "$MPIFLOW_OUTPUT"')
+    places = {"code": f"s3://{bucket}/src/", "dataset": f"s3://{bucket}/data/", "checkpoints": f"s3://{bucket}/out"}
+    first = space.client().submit(shell_job(space, "handed", "sh train.sh", secret=space.secret, **places))
+    assert failure_of(first).kind == "staging-failed"
+    s3.delete_object(Bucket=bucket, Key="src/train.sh")
+    s3.put_object(Bucket=bucket, Key="data/model.bin", Body=b"weights")
+    for name, value in space.s3_env.items():
+        monkeypatch.setenv(name, value)
+
+    done = mpiflow(space, "run", f"s3://{bucket}/out/{first.id}", "--set", "workspace=pvc://training/new", "-o", "json")
+
+    again = json.loads(done.stdout)
+    text = s3.get_object(Bucket=bucket, Key=f"out/{again['run']}/job/job.yaml")["Body"].read()
+    stored = MPIJob.from_text(text)
+    assert "dataset: It is not pinned" in done.stderr
+    assert stored.code.uri.startswith(f"s3://{bucket}/out/{again['run']}/job/code-")
+    assert stored.code.digest == first.status().inputs["code"].digest
+    assert stored.dataset.digest == again["inputs"]["dataset"]["digest"]

@@ -52,6 +52,7 @@ class Observation:
     last_output: float | None = None
     """When a rank last printed, in seconds since the epoch; `stall_timeout` counts from here."""
     image_digest: str | None = None
+    image_from_registry: bool = False
     progressed: datetime | None = None
     """When the pods last came nearer to being placed; `start_timeout` counts from here.
 

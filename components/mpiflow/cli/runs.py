@@ -69,7 +69,7 @@ def demo(
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="A job file, or a TrainJob or MPIJob manifest.")],
+    file: Annotated[str, typer.Argument(help="A job file, a TrainJob or MPIJob manifest, or a run's s3:// folder.")],
     local: Local = False,
     namespace: Namespace = None,
     overrides: Overrides = None,
@@ -84,9 +84,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a job, and show its log until it ends. Ctrl-C cancels it."""
-    from mpiflow.job import MPIJob
-
-    job = MPIJob.from_file(file, overrides or ())
+    job = _read_job(file, overrides or [])
     if dry_run:
         _show_dry_run(job, key, local, namespace, form)
         return
@@ -105,6 +103,18 @@ def run(
         outcome = "which gets another attempt" if again else "so nothing new is started"
         note(f"The key belongs to {started.id}, {outcome}.{'' if detach else ' Its log follows, from the beginning.'}")
     _wait_or_detach(started, detach, output)
+
+
+def _read_job(file: str, overrides: list[str]) -> "MPIJob":
+    from mpiflow.job import MPIJob
+    from mpiflow.lifecycle.handover import read_job
+
+    if not file.startswith(("s3://", "s3a://")):
+        return MPIJob.from_file(file, overrides)
+    job, notes = read_job(file, overrides)
+    for line in notes:
+        note(line)
+    return job
 
 
 def retry(

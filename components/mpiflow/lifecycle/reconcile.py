@@ -23,13 +23,15 @@ from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import with_recollection
 from mpiflow.model.status import Phase, WorkerState
 from mpiflow_initializers.retries import Backoff
-from mpiflow_initializers.tasks.spec import Task
+from mpiflow_initializers.tasks.spec import JOB_NOT_STORED, Task
 
 COLLECT_TRIES = 3
 EVIDENCE_BYTES = 1 << 20
 METRICS_INTERVAL = 30.0
 UPLOADER_INTERVAL = 1.0
 WEBHOOK_SECONDS = 300
+HANDOVER_SECONDS = 60
+"""How long the diagnosis of a run that never launched waits for its job to be stored."""
 UPLOADER_NAME = "follow"
 """The suffix of the upload task's Job. Under another name, a run that is live in an upgrade would get two uploaders."""
 _DOING = {"restore": "looking for checkpoints", "requirements": "installing the requirements"}
@@ -55,6 +57,7 @@ class Reconciler:
         self._uploader_backoff = Backoff(1, 60)
         self._uploader_failed = 0.0
         self._webhook_deadlines: dict[int, float] = {}
+        self._handover_deadlines: dict[int, float] = {}
 
     def reconcile(self) -> Record:
         """Take the run as far as it can go without waiting."""
@@ -75,6 +78,7 @@ class Reconciler:
     def clean_up(self, record: Record) -> bool:
         """Drop an idle run's last tasks, whose results are in its record. True once they are gone."""
         names = [f"collect{number or ''}" for number in range(record.attempt.collect_failures + 1)]
+        names += ["jobcode"] if not record.ever_launched and record.job.checkpoints.to else []
         return self._drop(record, *names, "webhook", "recollect")
 
     def _advance(self, record: Record) -> Record:
@@ -214,8 +218,10 @@ class Reconciler:
 
     def _collect(self, record: Record) -> Record:
         attempt = record.attempt
-        if not record.ever_launched or attempt.announced or not self._runner.can_run_tasks(record.job):
+        if attempt.announced or not self._runner.can_run_tasks(record.job):
             return self._finish(record)
+        if not record.ever_launched:
+            return self._hand_over(record)
         name = f"collect{attempt.collect_failures or ''}"
         try:
             state = self._task(record, name, tasks.collect(record, record.job.checkpoints))
@@ -232,6 +238,28 @@ class Reconciler:
         if result.bad_input or attempt.collect_failures + 1 >= COLLECT_TRIES:
             return self._finish(record, collect_error=result.error)
         return record.with_attempt(collect_failures=attempt.collect_failures + 1)
+
+    def _hand_over(self, record: Record) -> Record:
+        """A run that failed before its launch has only its job to store. Its code may first have to be staged."""
+        job, failed = record.job, {fact.subject for fact in record.attempt.facts}
+        if not (job.checkpoints.to and record.accepted and record.attempt.outcome == "failed"):
+            return self._finish(record)
+        deadline = self._handover_deadlines.setdefault(record.attempt.number, time.monotonic() + HANDOVER_SECONDS)
+        try:
+            state = None
+            if job.code and "code" not in record.inputs and "code" not in failed:
+                state = self._task(record, "jobcode", tasks.stage(job.code, job.secret, record.id))
+                if state.result and state.result.error is None:
+                    staged = tasks.staged_input(self._runner, job.workspace, state.result.value)
+                    record = record.changed(inputs={**record.inputs, "code": staged})
+            if state is None or state.result:
+                state = self._task(record, "collect", tasks.collect(record, job.checkpoints))
+        except BadInput as refusal:
+            state = TaskState.failed(str(refusal))
+        if state.result is None and time.monotonic() < deadline:
+            return completion.to_collecting(record, "storing the job")
+        error = state.result.error if state.result else f"It took over {HANDOVER_SECONDS} s. {state.detail}".strip()
+        return self._finish(record.with_warning(f"{JOB_NOT_STORED}: {error}") if error else record)
 
     def _finish(self, record: Record, collect_error: str | None = None) -> Record:
         """What was collected is saved before the webhook's task starts, so that it is not collected again."""

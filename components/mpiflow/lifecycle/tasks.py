@@ -7,10 +7,10 @@ from typing import Any
 from mpiflow.backends.base import Base
 from mpiflow.job import Checkpoints, MPIJob, Source, input_names
 from mpiflow.launch.command import plain_env
-from mpiflow.lifecycle import completion
+from mpiflow.lifecycle import completion, handover
 from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Recollection, Record
 from mpiflow.model.status import Collection, Packages, StagedInput
-from mpiflow_initializers.tasks.spec import Task
+from mpiflow_initializers.tasks.spec import HANDOVER, JOB_NOT_STORED, Task
 
 
 def stage(source: Source, secret: str | None, run: str = "", staged: StagedInput | None = None) -> Task:
@@ -73,7 +73,8 @@ def upload(record: Record) -> Task:
 
 def collect(record: Record, checkpoints: Checkpoints) -> Task:
     succeeded = record.attempt.outcome == "succeeded"
-    return Task("collect", succeeded=succeeded, provenance=_provenance(record), **_store(record, checkpoints))
+    provenance = _provenance(record) | ({HANDOVER: handover.plan(record, checkpoints)} if checkpoints.to else {})
+    return Task("collect", succeeded=succeeded, provenance=provenance, **_store(record, checkpoints))
 
 
 def store_for(record: Record, asked: Recollection) -> Checkpoints:
@@ -105,7 +106,7 @@ def with_collection(record: Record, backend: Base, value: dict[str, Any]) -> Rec
     if trains and record.attempt.outcome == "succeeded" and not collection.model:
         newest = f" Its newest checkpoint is {collection.checkpoints[0].name}." if collection.checkpoints else ""
         warnings.append(f"The run left no model: nothing in $MPIFLOW_OUTPUT, and none beside its checkpoints.{newest}")
-    standing = tuple(warning for warning in record.warnings if not warning.startswith(NOT_COLLECTED))
+    standing = tuple(warning for warning in record.warnings if not warning.startswith((NOT_COLLECTED, JOB_NOT_STORED)))
     record = record.changed(collection=collection, metrics=collection.metrics, collect_error=None, warnings=standing)
     record = record.changed(live_checkpoints=()).with_warning(*warnings)
     if (note := value.get("note")) and note not in (each.text for each in record.notes):

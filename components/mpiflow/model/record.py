@@ -139,6 +139,8 @@ class Attempt(Stored, frozen=True):
     """In a record with no room for its healthy workers' pods and nodes: a letter for each worker, as it was stored."""
     facts: tuple[Fact, ...] = ()
     image_digest: str | None = None
+    image_from_registry: bool = False
+    """The image can be pulled by that digest. One that was loaded onto its node cannot."""
     diagnosis: Diagnosis | None = None
     upload_error: str | None = None
     """Why uploads fail, while they do."""

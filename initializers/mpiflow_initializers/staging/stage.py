@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -117,7 +118,9 @@ class Request:
         def work(source: Source, listing: Listing) -> Manifest:
             if may_point and any(file.path == pointer.FILE for file in listing.files):
                 raise _IsPointer
-            return self.fetch(source, listing.uri, select_files(listing, self.selection), destination)
+            result = self.fetch(source, listing.uri, select_files(listing, self.selection), destination)
+            globs = {"include": list(self.selection.include), "exclude": list(self.selection.exclude)}
+            return replace(result, extra={"selection": globs}) if any(globs.values()) else result
 
         may_point = isinstance(self.location, Path | S3Location)
         try:

@@ -11,6 +11,9 @@ VERSION = 2
 UPLOADS_FAIL = "The store fails, and will be tried again. "
 """How the last line of a running `upload` or `collect` task begins while its store fails. The cause follows."""
 UPLOADS_WORK = "The store works."
+JOB_NOT_STORED = "The job was not stored with its results"
+HANDOVER = "handover"
+"""The key, in a `collect` task's `provenance`, of what it needs to store the job. An older helper ignores it."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from mpiflow_initializers import files, manifest, workspace
 from mpiflow_initializers.checkpoints import checkpoint_store, task_result
-from mpiflow_initializers.checkpoints.collect import final_model, metrics_file, output
+from mpiflow_initializers.checkpoints.collect import final_model, job_file, metrics_file, output
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
@@ -25,7 +25,7 @@ from mpiflow_initializers.checkpoints.volume import Contents, Volume
 from mpiflow_initializers.errors import MpiflowError, SourceChanged
 from mpiflow_initializers.progress import note, some
 from mpiflow_initializers.stores import ABSENT, Changed, Store, publish
-from mpiflow_initializers.tasks.spec import Task
+from mpiflow_initializers.tasks.spec import HANDOVER, JOB_NOT_STORED, Task
 
 PROVENANCE = f"{files.OURS}/provenance.json"
 PROVENANCE_VERSION = 1
@@ -35,6 +35,9 @@ _PATIENCE = {True: 3600.0, False: 300.0}
 
 def collect(task: Task, volume: Volume) -> dict[str, Any]:
     """What cannot be uploaded is still described, by its path in the workspace."""
+    if task.provenance.get(HANDOVER, {}).get("alone"):  # No rank has run, so there is nothing else.
+        job_file.store(task, checkpoint_store.run_store(task))
+        return {}
     with volume.journal.locked():
         result = _describe(task, volume)
         if result["model"] and not task.to:
@@ -128,6 +131,13 @@ def _upload(task: Task, volume: Volume, result: dict[str, Any]) -> None:
             result["logs"] = _publish_logs(Path(task.workspace, workspace.logs(task.run)), run.child("logs"), result)
     except MpiflowError as error:
         result["skipped"].append(f"logs: {error}")
+    try:
+        if HANDOVER in task.provenance:
+            job_file.store(task, run)
+    except (MpiflowError, OSError) as error:
+        if outages.is_outage(error):
+            raise
+        result["warnings"].insert(0, f"{JOB_NOT_STORED}: {outages.describe(error)}")
     if failure:
         raise failure
     if done.unsaved:
@@ -151,6 +161,7 @@ def _publish_model(task: Task, volume: Volume, run: Store, metrics: dict[str, fl
                 break
     assert published is not None
     record = {"version": PROVENANCE_VERSION, "run": task.run, **task.provenance, "digest": published.digest}
+    record.pop(HANDOVER, None)
     earlier = task.provenance.get("metrics")
     record["metrics"] = (earlier if isinstance(earlier, dict) else {}) | metrics
     with suppress(Changed):  # The uploader has only the provenance of the start, so it never replaces one.

@@ -238,3 +238,23 @@ def test_a_deleted_launcher_is_lost_although_its_time_of_deletion_was_moved_past
     observation = seen(jobs=[failed_job("launcher", 5)], pods=[pod("node", 0), pod("node", 1), launcher])
 
     assert [fact.reason for fact in observation.facts] == ["launcher-lost"]
+
+
+@pytest.mark.parametrize(
+    ("image", "image_id", "from_registry"),
+    [
+        ("registry.example:5000/train:1", "registry.example:5000/train@sha256:abc", True),
+        ("python:3.12", "docker.io/library/python@sha256:abc", True),
+        ("docker.io/python", "docker.io/library/python@sha256:abc", True),
+        ("localhost/train:1", "docker.io/library/import-2026-12-01@sha256:abc", False),
+        ("train:1", "sha256:abc", False),
+    ],
+)
+def test_an_image_that_was_loaded_onto_its_node_has_no_digest_to_pull_by(image, image_id, from_registry):
+    worker = pod("node")
+    worker["spec"]["containers"] = [{"name": "node", "image": image}]
+    worker["status"]["containerStatuses"][0]["imageID"] = image_id
+
+    observed = seen(pods=[worker])
+
+    assert (observed.image_digest, observed.image_from_registry) == ("sha256:abc", from_registry)

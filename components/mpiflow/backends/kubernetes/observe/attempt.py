@@ -1,5 +1,6 @@
 """From the objects of an attempt to what the lifecycle needs to know. Pure."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -101,7 +102,9 @@ def observe(
     seen = _since_last_resume(owner, seen)
     observation = state(job, owner, seen)
     workers = tuple(_workers(job, seen, observation))
-    return replace(observation, workers=workers, facts=_capped(observation.facts), image_digest=_image_digest(seen))
+    digest, from_registry = _image_digest(seen)
+    observation = replace(observation, image_digest=digest, image_from_registry=from_registry)
+    return replace(observation, workers=workers, facts=_capped(observation.facts))
 
 
 def _since_last_resume(trainjob: Object, seen: Snapshot) -> Snapshot:
@@ -225,6 +228,15 @@ def _capped(facts: Sequence[Fact]) -> tuple[Fact, ...]:
     return tuple(kept)
 
 
-def _image_digest(seen: Snapshot) -> str | None:
-    statuses = (status for pod in seen.all_pods for status in containers(pod) if status["name"] == main_name(pod))
-    return next((status["imageID"].rpartition("@")[2] for status in statuses if status.get("imageID")), None)
+def _image_digest(seen: Snapshot) -> tuple[str | None, bool]:
+    """And whether it is a digest in the repository that the pod names, which a runtime gives with its registry."""
+    for pod in seen.all_pods:
+        for status in containers(pod):
+            if status["name"] == main_name(pod) and status.get("imageID"):
+                repository, _, digest = status["imageID"].rpartition("@")
+                asked = next(
+                    (each.get("image", "") for each in pod["spec"]["containers"] if each["name"] == status["name"]), ""
+                )
+                named = re.sub(r"^docker\.io/|(:[\w.-]+)?(@.*)?$", "", asked)
+                return digest, bool(named) and f"/{repository}".endswith(f"/{named}")
+    return None, False

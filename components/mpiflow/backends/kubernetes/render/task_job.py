@@ -108,7 +108,9 @@ def task_container(
     for claim, path in folders:
         volume = common.claim_volume(claim_volume_name(claims.index(claim)), claim)
         # A package's build runs anyone's code, which must not change an input that other runs share.
-        read_only = task.operation == SERVE or (task.kind == "install" and path.match(f"{layout.INPUTS}/sha256-*"))
+        read_only = task.operation == SERVE or (
+            task.kind in ("install", "collect") and path.match(f"{layout.INPUTS}/sha256-*")
+        )
         sub_path = "" if path == WHOLE else str(path)
         common.mount(pod, container, volume, str(CLAIMS / claim / path), sub_path, read_only=read_only)
     if task.secret:

@@ -10,7 +10,7 @@ from typing import Any
 
 from mpiflow.backends.kubernetes.render.common import split_claim
 from mpiflow_initializers import workspace as layout
-from mpiflow_initializers.tasks.spec import Task
+from mpiflow_initializers.tasks.spec import HANDOVER, Task
 
 WHOLE = PurePosixPath()
 SERVE = "serve"
@@ -46,6 +46,7 @@ def _in_workspace(task: Task, workspace: str, whole: bool) -> Iterator[Folder]:
         yield claim, root / layout.INPUTS
     if task.kind == "install":
         yield from ((claim, root / path) for path in (layout.PACKAGES, task.arguments["code"]) if path)
+    yield from ((claim, root / path) for path in task.provenance.get(HANDOVER, {}).get("mounts", ()))
     if task.resume_from:
         yield claim, root / layout.RUNS
     if task.run:

@@ -1,0 +1,78 @@
+"""A run's job, pinned to what the run used, as it is stored with the results for someone else to repeat."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from mpiflow.errors import BadInput
+from mpiflow.job import Checkpoints, MPIJob, Source, input_names
+from mpiflow.model.record import Record
+from mpiflow.model.status import StagedInput
+from mpiflow_initializers import files, workspace
+
+_STAGED_COPY = re.compile(rf"/{workspace.INPUTS}/sha256-[0-9a-f]{{64}}/?$")
+
+
+def plan(record: Record, store: Checkpoints) -> dict[str, Any]:
+    """What the `collect` task needs to write the job file. `changes` replace the job's fields, and None removes one."""
+    job, changes, notes = record.job, dict[str, Any](), list[str]()
+    staged_copies = {}
+    for name, source in job.sources.items():
+        field, staged = input_names.field(name), record.inputs.get(name)
+        pinned = (_pinned(source, staged) if staged else source).model_dump(mode="json", exclude_defaults=True)
+        holder = changes if name in input_names.OWN_FIELDS else changes.setdefault("inputs", {})
+        holder[field.removeprefix("inputs.")] = pinned
+        if staged and _STAGED_COPY.search(source.uri) and not (source.include or source.exclude):
+            staged_copies[field] = staged.path
+        if not (staged or source.digest):
+            notes.append(f"{field}: It is not pinned, because the run never staged it.")
+    if job.image and "@" not in job.image:
+        last = next((attempt for attempt in reversed(record.attempts) if attempt.image_digest), None)
+        if last and last.image_from_registry:
+            changes["image"] = f"{job.image}@{last.image_digest}"
+        else:
+            notes.append("image: It is not pinned, because no pod reported a registry's digest for it.")
+    if job.workspace and not job.workspace.startswith("pvc://"):
+        changes["workspace"] = None
+    code = record.inputs["code"].path if "code" in record.inputs else None
+    mounts = [*([code] if code else []), *(f"{path}/{files.OURS}" for path in staged_copies.values())]
+    return {
+        "uri": f"{(store.to or '').rstrip('/')}/{record.id}",
+        "secret": store.secret,
+        "changes": changes,
+        "notes": notes,
+        "code": code,
+        "staged_copies": staged_copies,
+        # An ended run's inputs may have been pruned, and the kubelet would create an empty folder in their place.
+        "mounts": [str(workspace.INPUTS)] if mounts and record.phase.final else mounts,
+        "alone": not record.ever_launched,
+    }
+
+
+def _pinned(source: Source, staged: StagedInput) -> Source:
+    """An input that came with a digest was perhaps staged earlier, from another place that had the same files."""
+    repository = source.uri.partition("@")[0].rstrip("/")
+    same_place = not (source.digest or _STAGED_COPY.search(source.uri)) or staged.source.startswith(f"{repository}@")
+    keeps_its_query = source.uri.startswith("http") and staged.source.startswith("http")
+    uri = staged.source if same_place and not keeps_its_query else source.uri
+    return source.model_copy(update={"uri": uri, "digest": staged.digest})
+
+
+def read_job(uri: str, overrides: Iterable[str] = ()) -> tuple[MPIJob, list[str]]:
+    """The job in an S3 object, or in a run's folder there, and the notes on what it does not pin or hold."""
+    import yaml
+
+    from mpiflow_initializers.checkpoints.collect.job_file import FACTS, PATH
+    from mpiflow_initializers.stores import open_store
+
+    parent, _, name = uri.rstrip("/").rpartition("/")
+    is_file = name.endswith((".yaml", ".yml", ".json")) and not parent.endswith("/")
+    if not (blob := open_store(parent).read(name) if is_file else open_store(uri).read(PATH)):
+        raise BadInput(
+            f"There is no job at {uri}. Give a run's folder, <checkpoints.to>/<run>, once the run has ended."
+        )
+    job = MPIJob.from_text(blob.data, overrides)
+    match next(yaml.safe_load_all(blob.data)):
+        case dict() as document if isinstance(facts := document.get(FACTS), dict):
+            return job, [str(note) for note in facts.get("notes") or ()]
+    return job, []
