@@ -14,14 +14,15 @@ from support.airflow_home import ROOT
 # Airflow is loaded first, since it reads its own settings. Then every kind of I/O but importing is noted.
 PARSE = """
 import json, runpy, sys
-from mpiflow.airflow.compat import DAG, IS_AIRFLOW_2, CronTriggerTimetable, Param, task
-CronTriggerTimetable("0 2 * * *", timezone="UTC")
-with DAG("first", schedule=None, params={"first": Param(1, type="integer")}):
+from mpiflow.airflow.compat import DAG, IS_AIRFLOW_2, task
+with DAG("first", schedule=None):
     task(lambda: None, task_id="first")()
 heavy = {"kubernetes", "boto3", "numpy", "kfp"} - ({"kubernetes"} if IS_AIRFLOW_2 else set())  # It loads that itself.
 
 def audit(event, arguments):
     is_file = event == "open" and not str(arguments[0]).endswith((".py", ".pyc", "entry_points.txt", "METADATA"))
+    if IS_AIRFLOW_2 and event == "open" and "/site-packages/" in str(arguments[0]):
+        return  # It reads its own schemas and providers while it parses.
     if is_file or event in ("socket.connect", "socket.getaddrinfo", "subprocess.Popen", "sqlite3.connect"):
         seen.append(f"{event} {arguments[0]}")
 

@@ -9,10 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
 from mpiflow.packing import git
 from mpiflow_initializers import files
+
+try:
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+except ImportError:  # Its name in 0.12, which Airflow 2.11 and 3.0 pin.
+    from pathspec.patterns.gitwildmatch import GitWildMatchPattern as GitIgnoreSpecPattern
 
 _NEVER = (".git", ".env", "__pycache__", files.OURS)
 _IN_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
@@ -107,6 +110,7 @@ def _lines(file: Path) -> list[str]:
 def _parse(lines: Iterable[str], folder: Path) -> Iterator[_Rule]:
     for line in lines:
         text = line if line.endswith("\\ ") else line.rstrip(" ")
+        text = f"\\{text}" if text[:1].isspace() else text  # pathspec 0.12 would strip it, and git does not.
         with suppress(ValueError, re.error):  # In git too, a pattern that is not valid matches nothing.
             pattern = GitIgnoreSpecPattern(text.removesuffix("/"))
             if pattern.regex is not None:
