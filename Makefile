@@ -10,7 +10,7 @@ PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 unexport PYTHONDONTWRITEBYTECODE
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -74,7 +74,7 @@ compiled: .venvs/kfp/ready
 setup: .venvs/kfp/ready .venvs/airflow/ready
 
 # They take REGISTRY, IMAGES, PUSH and more, as in: make images REGISTRY=registry.example/ml PUSH=1. See docs/cluster.md.
-images bundle: .venvs/kfp/ready
+images bundle install: .venvs/kfp/ready
 	@$(KFP)/python -m distribution.$@
 
 # One after the other, also under -j. BENCH gives one of them cases and options: make bench-cluster BENCH="submit"

@@ -1,1 +1,1 @@
-"""What `make images` and `make bundle` run. Make passes its variables in the environment."""
+"""What `make images`, `bundle` and `install` run. Make passes its variables in the environment."""

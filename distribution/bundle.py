@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from distribution.images import build, write_manifests
-from distribution.settings import CONTROLLER_IMAGE, REPOSITORY, VERSION, Settings, chosen, emptied, run
+from distribution.settings import CONTROLLER_IMAGE, REPOSITORY, Settings, chosen, emptied, run
 
 _TOOLS = REPOSITORY / ".venvs/uv/bin"
 
@@ -53,7 +53,7 @@ def main() -> None:
     for name in ("dags", "docs"):
         shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(REPOSITORY / "distribution/load.sh", folder)
-    (folder / "bundle.env").write_text(f"BUILT_FOR={settings.registry}\nVERSION={VERSION}\n")
+    (folder / "bundle.env").write_text(f"BUILT_FOR={settings.registry}\nVERSION={settings.tag}\n")
     write_checksums(folder)
     print(f"Carry {folder} to the site, and there run: sh load.sh REGISTRY")
 

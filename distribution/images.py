@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from distribution.settings import CONTROLLER_IMAGE, RECIPES, REPOSITORY, VERSION, Settings, emptied, run
+from distribution.settings import CONTROLLER_IMAGE, RECIPES, REPOSITORY, VERSION, Settings, emptied, run, switch
 
 
 def build(settings: Settings, image: str) -> None:
@@ -20,6 +20,13 @@ def build(settings: Settings, image: str) -> None:
     flags += shlex.split(os.environ.get("BUILD_FLAGS", ""))
     target = (f"--file={REPOSITORY / recipe.containerfile}", f"--tag={settings.reference(image)}")
     run(f"Building {settings.reference(image)}", *settings.builder, "build", *flags, *target, recipe.context)
+
+
+def build_all(settings: Settings, *, push: bool) -> None:
+    for image in settings.images:
+        build(settings, image)
+        if push:
+            run(f"Pushing {settings.reference(image)}", *settings.builder, "push", settings.reference(image))
 
 
 def write_manifests(settings: Settings, folder: Path) -> None:
@@ -41,11 +48,8 @@ def write_manifests(settings: Settings, folder: Path) -> None:
 
 def main() -> None:
     settings = Settings.read()
-    push = os.environ.get("PUSH", "").lower() not in ("", "0", "no", "false")
-    for image in settings.images:
-        build(settings, image)
-        if push:
-            run(f"Pushing {settings.reference(image)}", *settings.builder, "push", settings.reference(image))
+    push = switch("PUSH", default=False)
+    build_all(settings, push=push)
     write_manifests(settings, emptied(settings.dist / "manifests"))
     print(f"{settings.dist / 'manifests'} names the images in {settings.registry}.")
     if CONTROLLER_IMAGE not in settings.images:

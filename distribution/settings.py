@@ -1,4 +1,4 @@
-"""The variables that both targets take, checked before anything is built. docs/cluster.md describes them."""
+"""The variables that the targets take, checked before anything is built. docs/cluster.md describes them."""
 
 import os
 import re
@@ -37,9 +37,10 @@ class Settings:
     images: list[str]
     builder: list[str]
     dist: Path
+    tag: str = VERSION
 
     @classmethod
-    def read(cls, default_registry: str = "") -> Self:
+    def read(cls, default_registry: str = "", *, builds: bool = True) -> Self:
         registry = (os.environ.get("REGISTRY") or default_registry).rstrip("/")
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(:\d+)?(/[a-z0-9][a-z0-9_.-]*)*", registry):
             raise SystemExit("Name your registry, with no scheme, as in: make images REGISTRY=registry.example/ml")
@@ -47,16 +48,22 @@ class Settings:
             shlex.split(os.environ.get("BUILDER", "")) or [*filter(shutil.which, ("podman", "buildah", "docker"))][:1]
         )
         images = chosen("IMAGES", list(RECIPES), list(RECIPES))
-        if not builder or not shutil.which(builder[0]):
+        if builds and not (builder and shutil.which(builder[0])):
             raise SystemExit("There is nothing to build with. Install podman, buildah or docker, or correct BUILDER.")
-        return cls(registry, images, builder, Path(os.environ.get("DIST") or REPOSITORY / "dist").absolute())
+        if not re.fullmatch(r"\w[\w.-]{0,127}", tag := os.environ.get("TAG") or VERSION):
+            raise SystemExit("TAG may hold only letters, digits, '_', '.' and '-'.")
+        return cls(registry, images, builder, Path(os.environ.get("DIST") or REPOSITORY / "dist").absolute(), tag)
 
     @property
     def uses_buildah(self) -> bool:
         return Path(self.builder[0]).name == "buildah"
 
     def reference(self, image: str) -> str:
-        return f"{self.registry}/mpiflow-{image}:{VERSION}"
+        return f"{self.registry}/mpiflow-{image}:{self.tag}"
+
+
+def switch(variable: str, *, default: bool) -> bool:
+    return value.lower() not in ("0", "no", "false") if (value := os.environ.get(variable)) else default
 
 
 def chosen(variable: str, choices: list[str], default: list[str]) -> list[str]:
@@ -69,7 +76,7 @@ def chosen(variable: str, choices: list[str], default: list[str]) -> list[str]:
 def run(what: str, *command: str | Path, **variables: str) -> None:
     print(f"{what} ...", flush=True)
     if subprocess.run(command, cwd=REPOSITORY, env=os.environ | variables).returncode:
-        raise SystemExit(f"{what} failed, for the reason above. Correct that and run this again; layers are cached.")
+        raise SystemExit(f"{what} failed, for the reason above. Correct that and run this again.")
 
 
 def emptied(folder: Path) -> Path:
