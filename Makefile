@@ -10,7 +10,7 @@ PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 unexport PYTHONDONTWRITEBYTECODE
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install test-tutorial
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -55,6 +55,12 @@ test-launchers: .venvs/kfp/ready
 test-torch: .venvs/kfp/ready
 	python=$$(tests/torch_ddp/install.sh) && export MPIFLOW_TEST_TORCH_PYTHON=$$python \
 		&& $(KFP)/pytest tests/torch_ddp/local.py && tests/cluster/cluster test tests/torch_ddp/on_cluster.py
+
+# Not in CI: the tutorial with the real PyTorch, Transformers and model.
+test-tutorial: setup
+	python=$$(tests/torch_ddp/install.sh) && files=$$(tests/manual/tutorial.sh $$python) \
+		&& MPIFLOW_TEST_TORCH_PYTHON=$$python MPIFLOW_TEST_TUTORIAL=$$files \
+		tests/cluster/cluster test tests/cluster/kfp_tests/test_tutorial.py
 
 lint: setup
 	$(KFP)/ruff check .

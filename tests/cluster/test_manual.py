@@ -16,7 +16,6 @@ from support.cluster_runs import NO_WORKSPACE, shell_job
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.user_manifests import mpi_job
 
-FIRST_RUN = "guides/first-run"
 
 
 def copy_the_kit(cluster, folder):
@@ -31,24 +30,15 @@ def copy_the_kit(cluster, folder):
             path.write_text(path.read_text().replace(f"{name}:{version('mpiflow')}", cluster.images[image]))
 
 
-def first_run_job(space):
-    """The guide's job file. The tests' images have no PyTorch, so `make test-torch` runs the real script."""
-    stand_in = b"import sys; open(sys.argv[2] + '/model.pt', 'w').write('weights')"
-    space.s3.put_object(Bucket=space.bucket, Key="ddp/code/train.py", Body=stand_in)
-    [text] = blocks(FIRST_RUN, "yaml")
-    return text.replace("s3://team/", f"s3://{space.bucket}/").replace(yaml.safe_load(text)["image"], space.image)
-
-
 @pytest.mark.parametrize("page", pages_with_samples("cluster"))
 @side_by_side
 def test_a_pages_samples_work_as_printed(cluster, page, tmp_path):
-    space = cluster.new_space(config=None if page == FIRST_RUN else NO_WORKSPACE)
+    space = cluster.new_space(config=NO_WORKSPACE)
     client, words = space.client(), {"-n ml": f"-n {space.namespace}"}
     copy_the_kit(cluster, tmp_path / "runtimes")
-    job = first_run_job(space) if page == FIRST_RUN else shell_job(space, "sample", "echo trained").to_yaml()
+    job = shell_job(space, "sample", "echo trained").to_yaml()
     (tmp_path / "job.yaml").write_text(job)
     (tmp_path / "mpijob.yaml").write_text(yaml.safe_dump(mpi_job(space.image, "pass", workers=1)))
-    (tmp_path / "s3.env").write_text("".join(f"{name}={value}\n" for name, value in space.s3_env.items()))
     if page == "migration":
         space.enforce("baseline")
     if page == "cluster":

@@ -10,6 +10,8 @@ DOCS = REPOSITORY / "docs"
 PAGES = {"README": REPOSITORY / "README.md"} | {
     str(path.relative_to(DOCS).with_suffix("")): path for path in sorted(DOCS.rglob("*.md"))
 }
+TUTORIAL = "guides/tutorial"
+"""It has tests of its own; see tutorial.py."""
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 NOT_RUN = {
@@ -18,7 +20,6 @@ NOT_RUN = {
     "tests/cluster/cluster": "It would start a cluster within the tests.",
     "helm template": "It needs helm and a chart. tests/convert reads a manifest from stdin.",
     "aws sagemaker": "It needs an AWS account. tests/convert reads a reply from stdin.",
-    "aws s3 sync": "It needs the AWS CLI. tests/cluster/test_manual.py uploads a stand-in.",
     "overlays/namespaced": "It would limit the controller that all tests share. tests/cluster applies it on its own.",
     "delete clusterrolebinding": "It would take that controller's rights away.",
     "create_recurring_run": "It needs a KFP server.",
@@ -52,7 +53,7 @@ def program(page, where):
 
 
 def pages_with_samples(where):
-    return [page for page in PAGES if commands(page, where) or program(page, where)]
+    return [page for page in PAGES if page != TUTORIAL and (commands(page, where) or program(page, where))]
 
 
 def newest_run(client):
@@ -60,11 +61,11 @@ def newest_run(client):
     return {"RUN": runs[0].run} if (runs := client.list()) else {}
 
 
-def run(command, folder, env, words=None):
+def run(command, folder, env, words=None, timeout=420):
     """Run a shell line, with `words` replaced, and return its output. It must succeed unless it ends in `# fails`."""
     for word, real in (words or {}).items():
         command = re.sub(rf"(?<![\w.-]){re.escape(word)}(?![\w.-])", str(real), command)
     env = env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
-    done = subprocess.run(command, shell=True, cwd=folder, env=env, text=True, capture_output=True, timeout=420)
+    done = subprocess.run(command, shell=True, cwd=folder, env=env, text=True, capture_output=True, timeout=timeout)
     assert done.returncode == int(command.endswith("# fails")), f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout

@@ -41,13 +41,13 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, answer, certs=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, answer, certs=None, host="127.0.0.1"):
+        super().__init__((host, 0), _Handler)
         if certs:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certs / "public.crt", certs / "private.key")
             self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
-        self.url = f"{'https' if certs else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if certs else 'http'}://{host}:{self.server_port}"
         self.answer, self.fault = answer, None
         self.requests, self.closing = [], threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

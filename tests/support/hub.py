@@ -50,8 +50,8 @@ class Xet(Server):
 class Hub(Server):
     """One repository, `org/name`, listed two files to a page. Files named *.bin are in LFS, and in `xet` if set."""
 
-    def __init__(self, certs=None):
-        super().__init__(self._answer, certs)
+    def __init__(self, certs=None, host="127.0.0.1"):
+        super().__init__(self._answer, certs, host)
         self.commits, self.branches, self.links_to = {}, {}, self.url
         self.xet = None
 

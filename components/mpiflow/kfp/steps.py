@@ -1,5 +1,6 @@
 """The step functions of a training pipeline. Each translates between KFP and the client. See `components`."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kfp.dsl import HTML, Artifact, Dataset, Input, Markdown, Metrics, Model, Output
@@ -192,9 +193,9 @@ def download_model(client: Client, trained_model: Input[Model], model: Output[Mo
         trained_model: From run_mpi_job, collect_checkpoints or promote_model.
         model: Holds the model's files.
     """
-    if Reference.parse(trained_model.metadata) is None:
+    if (reference := Reference.parse(trained_model.metadata)) is None:
         raise BadInput("trained_model holds its files already. Give it to your step as it is.")
-    artifacts.download(trained_model, model.path)
+    reference.download(Path(model.path), client)
     model.metadata["source"] = artifacts.data_uri(trained_model)
 
 

@@ -3,16 +3,20 @@
 import json
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from mpiflow.errors import BadInput
+from mpiflow.errors import BadInput, RunNotFound
 from mpiflow.job import MPIJob, Source, input_names, parse_source
 from mpiflow.job.builder import Builder
 from mpiflow.model.status import Data
 from mpiflow_initializers.credentials import Credentials
+
+if TYPE_CHECKING:
+    from mpiflow.client import Client
 
 _OUR_KEYS = {"digest", "run", "pointer", "mirrors_file"}
 _LARGEST_FILE = 1 << 16
@@ -66,12 +70,19 @@ class Reference(Data, frozen=True):
             return Source(uri=uri, include=wanted.include, exclude=wanted.exclude, secret=secret)
         return Source(uri=uri, digest=self.digest, secret=secret)
 
-    def download(self, folder: Path | None = None) -> Path:
-        """Copies the data to this machine, verified against its digest."""
+    def download(self, folder: Path | None = None, client: "Client | None" = None) -> Path:
+        """Copies the data to this machine, verified against its digest.
+
+        A client that has the run needs no right to its Secret, and also reaches a model that is only in the workspace.
+        """
         from mpiflow_initializers.staging.stage import stage
 
         uri = self.location()
         folder = folder or Path(tempfile.mkdtemp(prefix="mpiflow-"))
+        if client and self.run and self.digest:
+            with suppress(RunNotFound):
+                if (run := client.get(self.run)).record().collection.model_digest == self.digest:
+                    return Path(run.download(folder).path)
         return Path(stage(uri, folder, digest=self.digest, credentials=self.credentials()).path)
 
     def credentials(self) -> Credentials:
