@@ -46,11 +46,14 @@ def test_it_asks_before_it_changes_anything_and_then_a_new_namespace_passes_the_
         assert "applied by hand" in install(new.namespace, "TAG=other", fails=True)
         assert not cluster.kubectl("get", "namespace", new.namespace, "--ignore-not-found")
 
+        # The Deployment stays, since it needs the harness's patches to reach the API server.
         stack.callback(cluster.install)
-        stack.callback(cluster.controller.kubectl, "delete", "deployment", NAME, "--ignore-not-found")
-        cluster.controller.kubectl("delete", "deployment", NAME, "--cascade=foreground")
+        stack.callback(cluster.controller.kubectl, "annotate", "deployment", NAME, "mpiflow.dev/installed-by-")
+        cluster.controller.kubectl("annotate", "deployment", NAME, "mpiflow.dev/installed-by=make install")
+        cluster.kubectl("delete", "clusterrole", "mpiflow-debugger")
         said = install(new.namespace, f"STORAGE_CLASS={storage}", *queue)
 
+        assert cluster.kubectl("get", "clusterrole", "mpiflow-debugger")
         assert "Nothing that was checked would stop the job" in said
         assert new.get("localqueue", "training")["spec"]["clusterQueue"] == space.namespace
         assert new.get("pvc", "training")["spec"]["accessModes"] == ["ReadWriteMany"]
