@@ -70,6 +70,20 @@ def test_a_bad_job_gets_the_command_lines_messages_and_runs_once_it_is_corrected
 
 
 @side_by_side
+def test_a_launch_line_is_translated_by_the_controller(bare, cluster):
+    line = """
+        date >> /tmp/steps && torchrun --nnodes 2 --nproc_per_node 2 --node_rank $NODE_RANK --no-python \\
+            sh -c 'echo $RANK $GROUP_RANK $(wc -l < /tmp/steps)'
+    """
+    run = apply(bare, "pasted", {"name": "pasted", "image": cluster.images["busybox"], "command": line})
+
+    status = run.wait(timeout=PATIENCE)
+
+    assert sorted(line.text for line in run.logs() if line.rank is not None) == ["0 0 1", "1 0 1", "2 1 1", "3 1 1"]
+    assert any("asks for no GPUs" in warning for warning in status.warnings)
+
+
+@side_by_side
 def test_a_run_starts_once_the_claim_that_was_applied_after_it_exists(bare):
     volume = {"mount": "/late", "pvc": "late"}
     apply(bare, "hasty", shell_job(bare, "hasty", "true", volumes=[volume], scheduling=NO_NODE))
