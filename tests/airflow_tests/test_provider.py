@@ -14,7 +14,9 @@ from support.airflow_home import ROOT
 # Airflow is loaded first, since it reads its own settings. Then every kind of I/O but importing is noted.
 PARSE = """
 import json, runpy, sys
-from mpiflow.airflow.compat import DAG, IS_AIRFLOW_2, task
+from mpiflow.airflow.compat import DAG, IS_AIRFLOW_2, Asset, task
+if IS_AIRFLOW_2:
+    Asset("test://first")  # This makes it look for providers.
 with DAG("first", schedule=None):
     task(lambda: None, task_id="first")()
 heavy = {"kubernetes", "boto3", "numpy", "kfp"} - ({"kubernetes"} if IS_AIRFLOW_2 else set())  # It loads that itself.
