@@ -17,7 +17,6 @@ from support.side_by_side import side_by_side, started  # noqa: F401
 from support.user_manifests import mpi_job
 
 
-
 def copy_the_kit(cluster, folder):
     """As `make images` leaves it, naming the images under test. Applying it does not scale the shared controller."""
     shutil.copytree(REPOSITORY / "runtimes", folder)

@@ -1,7 +1,7 @@
 """The tutorial's reader, with a namespace whose site has a package index and a mirror of the Hub.
 
-The tests' images have no PyTorch, so the script, the packages and the model are stand-ins. `make test-tutorial` names the
-real ones in MPIFLOW_TEST_TUTORIAL.
+The tests' images have no PyTorch, so the script, the packages and the model are stand-ins. `make test-tutorial` names
+the real ones in MPIFLOW_TEST_TUTORIAL.
 """
 
 import os

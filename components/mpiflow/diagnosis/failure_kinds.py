@@ -254,8 +254,8 @@ SCRIPT_MISSING = Cause(
 MODULE_MISSING = Cause(
     "module-missing",
     "{who} could not load {name}",
-    "Install it in the job's image, or add it to `code`.",
-    "Install it in the environment that `command` runs in, or add it to `code`.",
+    "Install it in the job's image, or add it to `code`. For a Python package, list it under `requirements`.",
+    "Install it in the environment that `command` runs in, or add it to `code` or `requirements`.",
 )
 TOO_FEW_SLOTS = Cause(
     "too-few-slots",

@@ -92,7 +92,7 @@ def seen_by_agent(scan: LogScan) -> Finding | None:
             doing = re.search(r" (?:is|are) (.+)", clauses[0])
             values = {"place": f": {doing[1]}" if doing else ""}
             if rank is None:
-                values = {"who": "the ranks", "place": f": {clauses[0]}" if clauses[0] else ""}
+                values = {"who": "the ranks", "place": f": {'; '.join(clauses[:2])}" if clauses[0] else ""}
             return Finding(failure_kinds.HANG, clauses, values, rank=rank, time=time)
         case "early-exit":
             return Finding(failure_kinds.EXITED_BEFORE_PEERS, clauses, rank=rank, time=time)

@@ -75,8 +75,7 @@ def download(artifact: dsl.Artifact, folder: str | os.PathLike[str] | None = Non
 
 def store_access(record: Record, secret: str | None = None) -> dict[str, str | None]:
     """What a later step needs to read a run's store."""
-    secret = secret or record.job.store_secret
-    return {"secret": secret, "namespace": record.context.get("namespace")} if secret else {}
+    return {"secret": secret or record.job.store_secret, "namespace": record.context.get("namespace")}
 
 
 def log_metrics(artifact: dsl.Metrics, metrics: Mapping[str, float | None]) -> None:

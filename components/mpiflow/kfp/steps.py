@@ -1,6 +1,5 @@
 """The step functions of a training pipeline. Each translates between KFP and the client. See `components`."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from kfp.dsl import HTML, Artifact, Dataset, Input, Markdown, Metrics, Model, Output
@@ -193,9 +192,9 @@ def download_model(client: Client, trained_model: Input[Model], model: Output[Mo
         trained_model: From run_mpi_job, collect_checkpoints or promote_model.
         model: Holds the model's files.
     """
-    if (reference := Reference.parse(trained_model.metadata)) is None:
+    if Reference.parse(trained_model.metadata) is None:
         raise BadInput("trained_model holds its files already. Give it to your step as it is.")
-    reference.download(Path(model.path), client)
+    artifacts.download(trained_model, model.path)
     model.metadata["source"] = artifacts.data_uri(trained_model)
 
 

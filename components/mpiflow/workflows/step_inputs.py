@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ValidationError
 
-from mpiflow.errors import BadInput, RunNotFound
+from mpiflow.errors import BadInput, MpiflowError
 from mpiflow.job import MPIJob, Source, input_names, parse_source
 from mpiflow.job.builder import Builder
 from mpiflow.model.status import Data
 from mpiflow_initializers.credentials import Credentials
 
 if TYPE_CHECKING:
-    from mpiflow.client import Client
+    from mpiflow.run import Run
 
 _OUR_KEYS = {"digest", "run", "pointer", "mirrors_file"}
 _LARGEST_FILE = 1 << 16
@@ -31,7 +31,7 @@ class Reference(Data, frozen=True):
     """The include and exclude globs that were applied, as `globs_of` writes them."""
     secret: str | None = None
     namespace: str | None = None
-    """The Secret's namespace. None for a local run."""
+    """The run's and the Secret's namespace. None for a local run."""
     run: str | None = None
     pointer: str | None = None
 
@@ -70,20 +70,28 @@ class Reference(Data, frozen=True):
             return Source(uri=uri, include=wanted.include, exclude=wanted.exclude, secret=secret)
         return Source(uri=uri, digest=self.digest, secret=secret)
 
-    def download(self, folder: Path | None = None, client: "Client | None" = None) -> Path:
+    def download(self, folder: Path | None = None) -> Path:
         """Copies the data to this machine, verified against its digest.
 
-        A client that has the run needs no right to its Secret, and also reaches a model that is only in the workspace.
+        While a cluster has the run, that needs no right to its Secret, and reaches a model that is only on the volume.
         """
         from mpiflow_initializers.staging.stage import stage
 
         uri = self.location()
         folder = folder or Path(tempfile.mkdtemp(prefix="mpiflow-"))
-        if client and self.run and self.digest:
-            with suppress(RunNotFound):
-                if (run := client.get(self.run)).record().collection.model_digest == self.digest:
-                    return Path(run.download(folder).path)
+        if run := self._run_on_a_cluster():
+            return Path(run.download(folder).path)
         return Path(stage(uri, folder, digest=self.digest, credentials=self.credentials()).path)
+
+    def _run_on_a_cluster(self) -> "Run | None":
+        """None if the run is gone, is closed to this account, or is another one under the same name."""
+        from mpiflow.client import Client
+
+        if self.run and self.namespace and self.digest:
+            with suppress(MpiflowError):
+                run = Client.kubernetes(self.namespace).get(self.run)
+                return run if run.record().collection.model_digest == self.digest else None
+        return None
 
     def credentials(self) -> Credentials:
         """The credentials in its Secret, read with the caller's own rights."""

@@ -30,7 +30,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Iterable, Iterator  # noqa: UP035
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 VERSION = 1
 HERE = Path(__file__).resolve().parent
@@ -260,6 +260,8 @@ def _pip_settings(task: dict[str, Any], scratch: Path) -> tuple[dict[str, str], 
     env.update(asked.get("pip_env") or {}, PYTHONDONTWRITEBYTECODE="1")
     env.setdefault("PIP_RETRIES", "3")
     if index := asked.get("index"):
+        if (address := urlsplit(index)).scheme == "http":  # Or pip would skip it, and say only that it found nothing.
+            env["PIP_TRUSTED_HOST"] = address.netloc if address.port else f"{address.netloc}:80"
         if task.get("secret"):
             user, password = (_secret_key(task, key) for key in ("username", "password"))
             hidden += [password, quote(password, safe="")]

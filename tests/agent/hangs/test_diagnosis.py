@@ -23,6 +23,14 @@ def test_a_hang_with_no_odd_rank_blames_none(record, log):
     assert (found.rank, found.summary) == (None, f"the ranks hung: {WAITING}")
 
 
+def test_a_hang_of_two_ranks_in_different_places_names_both(record, log):
+    both = "rank 0 is idle at t.py:9 in poll; rank 1 is idle at t.py:3 in stuck"
+
+    found = diagnose(record(), log(600, f"[mpiflow] fault kind=hang hung=600 -- {both}", *KILLED))
+
+    assert found.summary == f"the ranks hung: {both}"
+
+
 def test_a_rank_that_hung_after_a_fatal_traceback_keeps_that_cause(record, log):
     raised = 'Traceback (most recent call last):\n  File "t.py", line 1, in f\nValueError: bad row'
 

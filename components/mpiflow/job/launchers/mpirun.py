@@ -109,6 +109,8 @@ def _apply(flag: Flag, line: Line) -> bool:
         line.passed.update(values[0].split(","))
     elif name == "map-by" and re.match(r"node\b", values[0]):
         line.ignore(flag, "mpiflow fills one worker after another, so ranks are numbered differently.")
+    elif (name, *values) in (("bind-to", "none"), ("map-by", "slot")):
+        line.replace(flag, "That is mpiflow's default.")
     else:
-        return (name, *values) in (("bind-to", "none"), ("map-by", "slot"))  # mpiflow's defaults.
+        return False
     return True
