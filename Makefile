@@ -53,6 +53,7 @@ compiled: .venvs/kfp/ready
 	$(KFP)/python pipelines/compile.py
 	$(KFP)/python runtimes/generate.py
 	$(KFP)/python -m mpiflow.job.schema > docs/job.schema.json
+	$(KFP)/python -m mpiflow.web.app > dashboard/openapi.json
 
 setup: .venvs/kfp/ready .venvs/airflow/ready
 

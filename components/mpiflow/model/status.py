@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel
 
 
-class Data(BaseModel, frozen=True, defer_build=True):
+class Data(BaseModel, frozen=True, defer_build=True, json_schema_serialization_defaults_required=True):
     """Unknown keys are ignored, so that what a later release wrote still opens."""
 
     @classmethod
