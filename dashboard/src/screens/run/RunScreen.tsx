@@ -1,0 +1,5 @@
+import { useParams } from "react-router";
+
+export function RunScreen() {
+  return <h1>{useParams().run}</h1>;
+}
