@@ -8,9 +8,11 @@ MINIO := $(HOME)/.cache/mpiflow-minio
 PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 # Some machines set this, and each of the many processes that tests start would then compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
+NPM := $(shell command -v npm)
+DASHBOARD := components/mpiflow/web/static/index.html
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-cluster test-frameworks test-torch lint setup minio
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled dashboard bench-dashboard demo demo-airflow test test-cluster test-frameworks test-torch lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -18,7 +20,7 @@ demo: .venvs/kfp/ready
 demo-airflow: .venvs/airflow/ready
 	@$(AIRFLOW)/python dags/demo.py
 
-test: setup minio prometheus
+test: setup minio prometheus $(if $(NPM),dashboard)
 	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests -n 3 --dist loadfile
 	$(AIRFLOW)/pytest tests/airflow_tests
 
@@ -39,13 +41,25 @@ test-torch: .venvs/kfp/ready
 	python=$$(tests/torch_ddp/install.sh) && export MPIFLOW_TEST_TORCH_PYTHON=$$python \
 		&& $(KFP)/pytest tests/torch_ddp/local.py && tests/cluster/cluster test tests/torch_ddp/on_cluster.py
 
-lint: setup
+lint: setup dashboard/node_modules/.package-lock.json
 	$(KFP)/ruff check .
 	$(KFP)/ruff format --check .
 	$(KFP)/mypy $(SOURCE) --exclude mpiflow/airflow/ --exclude mpiflow/demo/files/
 	cd components/mpiflow/demo/files && $(CURDIR)/$(KFP)/mypy --config-file= --strict --explicit-package-bases --cache-dir $(CURDIR)/.mypy_cache/demo *.py
 	$(AIRFLOW)/mypy components/mpiflow/airflow --cache-dir .mypy_cache/airflow
 	$(KFP)/lint-imports
+	cd dashboard && npm run --silent lint
+
+dashboard: $(DASHBOARD)
+
+$(DASHBOARD): dashboard/node_modules/.package-lock.json $(shell find dashboard/src ! -name schema.d.ts ! -name api) dashboard/index.html dashboard/vite.config.ts
+	@echo "Building the dashboard ..."
+	@cd dashboard && npm run --silent build -- --logLevel warn
+
+dashboard/node_modules/.package-lock.json: dashboard/package-lock.json
+	@[ -n "$(NPM)" ] || { echo "The dashboard needs Node.js 20.19 or later, with npm. Install that, and run this again." >&2; exit 1; }
+	@echo "Setting up dashboard/node_modules ..."
+	@cd dashboard && npm ci --prefer-offline --no-audit --no-fund --loglevel error >/dev/null
 
 # What is generated from the source and committed. Tests check that it is current.
 compiled: .venvs/kfp/ready
@@ -58,15 +72,18 @@ compiled: .venvs/kfp/ready
 setup: .venvs/kfp/ready .venvs/airflow/ready
 
 # They take REGISTRY, IMAGES, PUSH and more, as in: make images REGISTRY=registry.example/ml PUSH=1. See docs/cluster.md.
-images bundle: .venvs/kfp/ready
+images bundle: .venvs/kfp/ready $(if $(NPM),dashboard)
 	@$(KFP)/python -m distribution.$@
 
 # One after the other, also under -j. BENCH gives one of them cases and options: make bench-cluster BENCH="submit"
 bench:
-	@for each in transfers local cluster; do $(MAKE) --no-print-directory bench-$$each BENCH= || exit; done
+	@for each in transfers local cluster dashboard; do $(MAKE) --no-print-directory bench-$$each BENCH= || exit; done
 
 bench-local: .venvs/kfp/ready minio
 	@$(KFP)/python benchmarks/local $(BENCH)
+
+bench-dashboard: .venvs/kfp/ready dashboard
+	@$(KFP)/python benchmarks/dashboard.py $(BENCH)
 
 bench-cluster: .venvs/kfp/ready
 	@[ -d .venvs/sdk ] || $(UV) venv --quiet --python $(PYTHON) .venvs/sdk

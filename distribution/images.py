@@ -12,6 +12,8 @@ from distribution.settings import CONTROLLER_IMAGE, RECIPES, REPOSITORY, VERSION
 
 def build(settings: Settings, image: str) -> None:
     recipe = RECIPES[image]
+    if image == CONTROLLER_IMAGE and not (REPOSITORY / "components/mpiflow/web/static/index.html").exists():
+        print("This image will lack the dashboard's pages. For them, install Node.js 20.19 or later and build again.")
     flags = ["--layers"] if settings.uses_buildah else []
     if base := os.environ.get(recipe.base_variable):
         flags.append(f"--build-arg=BASE={base}")

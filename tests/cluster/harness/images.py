@@ -30,6 +30,7 @@ class Recipe:
         shutil.copy(REPOSITORY / self.containerfile, folder / "Containerfile")
         for name in self.sources:
             source = REPOSITORY / self.context / name
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if source.is_dir():
                 shutil.copytree(source, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
             else:
@@ -51,7 +52,13 @@ RECIPES = {
     ),
     "kfp": Recipe(
         "components/Containerfile",
-        sources=("pyproject.toml", "LICENSE", "components/mpiflow", "initializers/mpiflow_initializers"),
+        sources=(
+            "pyproject.toml",
+            "LICENSE",
+            "dashboard/hatch_build.py",
+            "components/mpiflow",
+            "initializers/mpiflow_initializers",
+        ),
     ),
 }
 
