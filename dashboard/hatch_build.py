@@ -41,12 +41,20 @@ class DashboardHook(BuildHookInterface[Any]):
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _build(self) -> Path:
-        """In a copy, since the source may be read-only, or have a developer's node_modules."""
+        """In a copy, so that the source is left as it is."""
         self._folder = Path(tempfile.mkdtemp(prefix="mpiflow-dashboard-"))
         copy, built = self._folder / "source", self._folder / "static"
         shutil.copytree(SOURCE, copy, ignore=shutil.ignore_patterns("node_modules"), copy_function=shutil.copyfile)
-        # With no retries, a site that cannot reach the registry does not wait minutes for its install.
-        install = ["ci", "--omit=dev", "--prefer-offline", "--no-audit", "--fetch-retries=0", "--fetch-timeout=60000"]
-        for arguments in (install, ["run", "build", "--", f"--outDir={built}"]):
-            subprocess.run(["npm", *arguments], cwd=copy, stdin=subprocess.DEVNULL, check=True)
+        installed = SOURCE / "node_modules/.package-lock.json"
+        if installed.exists() and installed.stat().st_mtime >= (SOURCE / "package-lock.json").stat().st_mtime:
+            (copy / "node_modules").symlink_to(installed.parent)
+        else:  # With no retries, a site that cannot reach the registry does not wait minutes for its install.
+            _npm(
+                copy, "ci", "--omit=dev", "--prefer-offline", "--no-audit", "--fetch-retries=0", "--fetch-timeout=60000"
+            )
+        _npm(copy, "run", "build", "--", f"--outDir={built}")
         return built
+
+
+def _npm(folder: Path, *arguments: str) -> None:
+    subprocess.run(["npm", *arguments], cwd=folder, stdin=subprocess.DEVNULL, check=True)

@@ -4,7 +4,7 @@ import pytest
 
 from mpiflow import Client
 
-pytest_plugins = ["support.minio", "support.records"]
+pytest_plugins = ["support.checkout", "support.minio", "support.records"]
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

@@ -6,6 +6,9 @@ import { RouterProvider } from "react-router/dom";
 import { queryClient } from "./api/queries";
 import { router } from "./routes";
 import "./shared/shared.css";
+import { followTheme } from "./shell/theme";
+
+followTheme();
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

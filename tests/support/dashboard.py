@@ -5,17 +5,16 @@ import re
 import shutil
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
 from mpiflow import Client
+from support.checkout import REPOSITORY
 from support.local_runs import MPIFLOW
 from support.minio import free_port
 from support.needs import missing
 from support.waiting import until
 
-REPOSITORY = Path(__file__).parents[2]
 AXE = REPOSITORY / "dashboard/node_modules/axe-core/axe.min.js"
 WCAG_AA = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"]
 
@@ -64,6 +63,14 @@ class Dashboard:
     def sign_in(self, context):
         """Gives the browser its cookie, as opening the printed address does."""
         context.request.get(f"{self.url}/?token={self.token}")
+
+
+def copy_run(run, home, name):
+    """Another finished run, made of the record of one that really ran."""
+    folder = home / "runs" / name
+    folder.mkdir()
+    (folder / "record.json").write_text(run.record().to_json().replace(run.id, name))
+    return name
 
 
 @contextmanager

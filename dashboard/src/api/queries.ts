@@ -1,4 +1,5 @@
 import { QueryClient, useQuery } from "@tanstack/react-query";
+import { ALL_NAMESPACES } from "../shared/paths";
 import { api, isTransient, unwrap, withTimeout, type Schemas } from "./client";
 
 /** A query that loses the server keeps its data and retries until the server is back. */
@@ -16,7 +17,7 @@ export const queryClient = new QueryClient({
 /** For `refetchInterval`. It stops for a query that was refused and has nothing to show. */
 export const poll =
   (milliseconds: number) =>
-  ({ state }: { state: { data: unknown; error: unknown } }) =>
+  ({ state }: { state: { data: unknown; error: Error | null } }) =>
     state.error && state.data === undefined ? false : milliseconds;
 
 /** After a write. The key of every query about runs starts with "runs". */
@@ -51,4 +52,24 @@ export const permissionsQuery = (namespace: string) => ({
 export type Rights = Partial<Schemas["Permissions"]>;
 
 /** What the user may do in a namespace. It is empty until the server has said, so no action shows too early. */
-export const useRights = (namespace: string): Rights => useQuery(permissionsQuery(namespace)).data ?? {};
+export const useRights = (namespace: string): Rights =>
+  useQuery({ ...permissionsQuery(namespace), enabled: namespace !== "" }).data ?? {};
+
+export function useDefaultNamespace(): string | undefined {
+  const session = useSession().data;
+  const namespaces = useNamespaces().data;
+  return session && (session.namespace ?? namespaces?.items[0]);
+}
+
+export const runsQuery = (namespace: string) => ({
+  queryKey: ["runs", "list", namespace],
+  queryFn: ({ signal }: { signal: AbortSignal }) =>
+    unwrap(
+      namespace === ALL_NAMESPACES
+        ? api.GET("/api/v1/runs", { signal: withTimeout(signal) })
+        : api.GET("/api/v1/namespaces/{namespace}/runs", {
+            params: { path: { namespace } },
+            signal: withTimeout(signal),
+          }),
+    ),
+});

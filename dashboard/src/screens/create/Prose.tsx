@@ -1,0 +1,4 @@
+/** A message or a description, with what is between backticks as code. */
+export function Prose({ text }: { text: string }) {
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part));
+}

@@ -1,0 +1,201 @@
+"""The wizard, against the server's own schema and validation, and the runs that it starts."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from mpiflow import MPIJob
+from support.checkout import REPOSITORY
+from support.dashboard import assert_accessible
+
+RUNS = "**/api/v1/namespaces/local/runs"
+
+
+@pytest.fixture(autouse=True)
+def wizard(page):
+    page.goto("/ns/local/create")
+
+
+def click(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def go_to(page, step):
+    page.get_by_role("navigation", name="Steps").get_by_role("button", name=step).click()
+    expect(page.get_by_role("heading", name=step, exact=True)).to_be_focused()
+
+
+def field(page, label):
+    return page.get_by_role("textbox", name=label, exact=True)
+
+
+def paste(page, text):
+    page.get_by_role("tab", name="A job file").click()
+    field(page, "Job file").fill(text)
+    click(page, "Use this job")
+
+
+def submitted(page, dashboard):
+    page.wait_for_url("**/runs/*")
+    return dashboard.client.get(page.url.rpartition("/")[2])
+
+
+def runs_of(dashboard, name):
+    return [status.run for status in dashboard.client.list() if status.name == name]
+
+
+def test_a_form_is_filled_in_corrected_reloaded_and_submitted_once(page, dashboard):
+    (dashboard.folder / "data").mkdir()
+    (dashboard.folder / "data/words.txt").write_text("staged")
+    expect(page.get_by_text("Which kind of job?")).to_be_visible()
+    assert_accessible(page)
+
+    click(page, "Next")
+    field(page, "Name").press_sequentially("My Job")
+    expect(field(page, "Name")).to_have_attribute("aria-invalid", "true")
+    field(page, "Name").fill("typed")
+    expect(field(page, "Name")).to_have_attribute("aria-invalid", "false")
+
+    click(page, "Next")
+    expect(field(page, "Command")).to_have_attribute("aria-invalid", "false")  # Not before the user has come to it.
+    field(page, "Command").fill('echo "$GREETING $(cat $MPIFLOW_DATASET/words.txt)"')
+    click(page, "Add to Environment variables")
+    expect(field(page, "Environment variables 1: name")).to_be_focused()
+    page.keyboard.type("GREETING\thello: <b>")
+    page.reload()
+    expect(field(page, "Environment variables 1: value")).to_have_value("hello: <b>")
+
+    click(page, "Next")
+    field(page, "Dataset").fill("data")
+    click(page, "Next")
+    field(page, "Workers").fill("2")
+    field(page, "Memory per worker").fill("lots")
+    expect(field(page, "Memory per worker")).to_have_accessible_description(re.compile("'lots'"))
+    assert_accessible(page)
+
+    click(page, "Skip to the review")
+    expect(page.get_by_role("button", name="Submit")).to_be_disabled()
+    click(page, "resources.memory")
+    expect(field(page, "Memory per worker")).to_be_focused()
+    page.keyboard.press("Control+a")
+    page.keyboard.press("Delete")
+    go_to(page, "Review")
+    expect(page.get_by_text(re.compile(r"\d+ checks? passed"))).to_be_visible()
+    assert_accessible(page)
+
+    with page.expect_download() as download:
+        click(page, "Download YAML")
+    for tab, word in (("Python", "Client"), ("KFP", "kfp"), ("Airflow", "MPIJobOperator")):
+        page.get_by_role("tab", name=tab).click()
+        expect(page.get_by_role("tabpanel")).to_contain_text(re.compile(f"{word}.*GREETING", re.DOTALL))
+    page.get_by_role("button", name="Submit").dblclick()
+
+    run = submitted(page, dashboard)
+    run.wait(timeout=120)
+    assert runs_of(dashboard, "typed") == [run.id]
+    assert [line.text for line in run.logs() if line.rank is not None] == ["hello: <b> staged"] * 2
+    assert download.value.suggested_filename == "typed.yaml"
+    assert MPIJob.from_text(download.value.path().read_text()).differences(run.record().job) in ([], ["workspace"])
+    page.goto("/ns/local/create")
+    expect(page.get_by_text("go on with an empty form")).to_be_visible()
+
+
+def test_a_template_runs_and_a_lost_reply_makes_no_second_run(page, dashboard):
+    click(page, "Hello")
+    expect(field(page, "Name")).to_have_value("hello")
+    click(page, "Skip to the review")
+
+    def lose_the_reply(route):
+        route.fetch()
+        route.abort()
+
+    page.route(RUNS, lose_the_reply, times=1)
+    click(page, "Submit")
+    expect(page.get_by_text("The run may not have been submitted")).to_be_visible()
+    page.reload()
+    click(page, "Submit")
+
+    run = submitted(page, dashboard)
+    assert run.wait(timeout=120).attempt == 1
+    assert runs_of(dashboard, "hello") == [run.id]
+
+
+def test_a_pasted_file_and_the_form_edit_the_same_job(page):
+    paste(page, "\ufeffname: pasted\r\ncommand: [python, train.py, two words]\r\nworkers: [\r\n")
+    expect(page.get_by_text("The job has 1 problem")).to_be_visible()
+    go_to(page, "Basics")
+    click(page, "Correct the YAML")
+
+    editor = field(page, "The job's YAML")
+    editor.fill("name: pasted\ncommand: [python, train.py, two words]\ndataset: s3://corpus/a/\nnodes: 4\n")
+    expect(page.get_by_text("Did you mean workers?")).to_be_visible()
+    go_to(page, "Data")
+    expect(field(page, "Dataset")).to_have_value("s3://corpus/a/")
+    go_to(page, "Image and command")
+    expect(field(page, "Command")).to_have_value('python train.py "two words"')
+    field(page, "Image").fill("registry.example/train:1")
+    go_to(page, "Review")
+    expect(editor).to_have_value(re.compile(r"(?=.*image: registry.example/train:1)(?=.*nodes: 4)", re.DOTALL))
+
+
+def test_every_field_of_the_schema_has_a_control(page):
+    schema = json.loads((REPOSITORY / "docs/job.schema.json").read_text())
+    found = set()
+    for step in ("Basics", "Image and command", "Data", "Resources", "Advanced"):
+        go_to(page, step)
+        folded = page.locator(".mf-fold button[aria-expanded=false]")
+        while folded.count():
+            folded.first.click()
+        ids = page.locator("[id^=field-]").evaluate_all("controls => controls.map(control => control.id)")
+        found |= {re.match(r"field-(\w+)", each)[1] for each in ids}
+    assert found == set(schema["properties"])
+
+    field(page, "Hang timeout").fill("soon")
+    click(page, "Add to Volumes")
+    field(page, "Mount").fill("/data")
+    field(page, "PVC").fill("corpus")
+    page.get_by_role("checkbox", name="Use RDMA").check()
+    expect(field(page, "Hang timeout")).to_have_attribute("aria-invalid", "true")
+    expect(page.locator(".mf-preview")).to_contain_text(re.compile(r"- mount: /data\s+pvc: corpus\s+rdma: true"))
+    assert_accessible(page)
+
+
+def test_a_clone_keeps_a_secret_that_the_page_never_sees(page, dashboard):
+    job = {"name": "first", "command": ["printenv", "API_TOKEN", "RATE"], "env": {"API_TOKEN": "s3cr3t", "RATE": "0.1"}}
+    first = dashboard.client.submit(MPIJob.from_dict(job))
+    page.get_by_role("tab", name="An earlier run").click()
+    page.reload()
+    page.get_by_role("tab", name="An earlier run").click()
+    click(page, "Choose a run")
+    page.get_by_role("option", name=first.id).click()
+    expect(field(page, "Name")).to_have_value("first")
+
+    page.goto("/ns/local/runs")
+    click(page, f"Actions for {first.id}")
+    page.get_by_role("menuitem", name="Clone and modify").click()
+    field(page, "Name").fill("second")
+    click(page, "Next")
+    expect(field(page, "Environment variables 1: value")).to_have_value("<hidden>")
+    field(page, "Environment variables 2: value").fill("0.2")
+    click(page, "Skip to the review")
+    expect(page.get_by_text("The job is valid")).to_be_visible()
+    assert "s3cr3t" not in page.content() + page.evaluate("JSON.stringify(sessionStorage)")
+    click(page, "Submit")
+
+    assert submitted(page, dashboard).record().job.env == {"API_TOKEN": "s3cr3t", "RATE": "0.2"}
+
+
+def test_advice_on_quota_is_at_its_field_and_does_not_stop_a_submit(page):
+    """Only a cluster has quota, so its advice is added to the reply."""
+    message = "The job asks for 8 GPUs; 4 are free, so it will wait."
+    advice = {"advice": [{"field": "resources.gpus", "level": "warning", "message": message}]}
+    page.route("**/validate", lambda route: route.fulfill(json=route.fetch().json() | advice))
+    click(page, "Hello")
+    go_to(page, "Resources")
+    expect(field(page, "GPUs per worker")).to_have_accessible_description(re.compile(message))
+    go_to(page, "Review")
+    expect(page.get_by_text(message)).to_be_visible()
+    expect(page.get_by_role("button", name="Submit")).to_be_enabled()
+    page.unroute_all(behavior="ignoreErrors")
