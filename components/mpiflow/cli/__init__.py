@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mpiflow.cli import checkpoints, common, controller, convert, debugging, doctor, metrics, models, runs, storage
+from mpiflow.cli import checkpoints, common, controller, convert, debugging, doctor, metrics, models, runs, storage, ui
 from mpiflow.errors import BadInput, MpiflowError
 
 
@@ -41,6 +41,7 @@ def build() -> typer.Typer:
     app.command("list")(runs.list_runs)
     for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
         app.command()(command)
+    app.command()(ui.ui)
     app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)
     app.command()(doctor.doctor)
@@ -52,6 +53,7 @@ def build() -> typer.Typer:
     app.command()(convert.convert)
     app.command()(metrics.metrics)
     app.command()(controller.controller)
+    app.command()(ui.dashboard)
     return app
 
 

@@ -5,11 +5,13 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue
 
+from mpiflow.diagnosis.severity import Severity
 from mpiflow.model.ledger import Span
 from mpiflow.model.listing import RunSummary
-from mpiflow.model.series import Series
+from mpiflow.model.quota import Advice
 from mpiflow.model.status import Data
 from mpiflow.model.views import RunView
+from mpiflow.workflows.snippets import Snippets
 
 T = TypeVar("T")
 
@@ -92,7 +94,7 @@ class LogEntry(Data, frozen=True):
     rank: int | None
     text: str
     """As it was printed, with any ANSI escapes."""
-    severity: Literal["info", "warning", "error"]
+    severity: Severity
 
 
 class Log(Data, frozen=True):
@@ -112,30 +114,6 @@ class Ranks(Data, frozen=True):
     """With each worker's `ranks`, and each attempt's `resumed_from`."""
     failing_line: LogEntry | None
     """The line that the diagnosis quotes."""
-
-
-class Event(Data, frozen=True):
-    time: datetime
-    attempt: int
-    type: Literal["normal", "warning"]
-    source: str
-    reason: str
-    message: str
-    subject: str = ""
-    worker: int | None = None
-    node: str | None = None
-
-
-class Artifact(Data, frozen=True):
-    kind: Literal["checkpoint", "model", "logs"]
-    name: str
-    step: int | None = None
-    uri: str
-    in_store: bool
-    download: str | None = None
-    """The address of a tar file of it, if the server can reach it."""
-    command: str
-    """Fetches it from a shell."""
 
 
 class JobFile(Data, frozen=True):
@@ -166,19 +144,6 @@ class Retry(BaseModel, frozen=True, extra="forbid"):
     """Each is like `resources.memory=64Gi`."""
 
 
-class Snippets(Data, frozen=True):
-    shell: str
-    python: str
-    kfp: str
-    airflow: str
-
-
-class Advice(Data, frozen=True):
-    field: str
-    level: Literal["info", "warning", "error"]
-    message: str
-
-
 class Validation(Data, frozen=True):
     valid: bool
     problems: tuple[FieldProblem, ...] = ()
@@ -197,31 +162,3 @@ class Template(Data, frozen=True):
     description: str
     """What kind of job it suits."""
     job: dict[str, JsonValue]
-
-
-class Queue(Data, frozen=True):
-    name: str
-    gpus: int | None = None
-    """Its quota, if the user may read it."""
-    gpus_free: int | None = None
-    pending: int = 0
-
-
-class Difference(Data, frozen=True):
-    field: str
-    values: tuple[JsonValue, ...]
-    """One for each run. None where it is not set."""
-
-
-class ComparedMetric(Data, frozen=True):
-    name: str
-    final: tuple[float | None, ...]
-    series: tuple[Series | None, ...]
-
-
-class Comparison(Data, frozen=True):
-    runs: tuple[RunSummary, ...]
-    metrics: tuple[ComparedMetric, ...]
-    job: tuple[Difference, ...]
-    inputs: tuple[Difference, ...]
-    """By the digests of what was staged, and of the image."""

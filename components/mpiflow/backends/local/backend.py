@@ -47,6 +47,7 @@ from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow_initializers import workspace as layout
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.tasks.spec import Task
 
 
@@ -72,7 +73,7 @@ class LocalBackend:
             "submission": self._new_submission(),
         }
         warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
-        return Prepared(job, context, _user(), tuple(warnings))
+        return Prepared(job, context, user(), tuple(warnings))
 
     def run_checks(self, record: Record) -> list[Check]:
         return list(preflight.run_checks(record.job, self._secrets))
@@ -83,7 +84,7 @@ class LocalBackend:
         return [{"run": record.id, "workspace": str(root), "mpirun": mpirun, "job": job.to_dict()}]
 
     def create(self, record: Record, request: Request) -> Record:
-        record = requests.apply(record, request, datetime.now(UTC), _user())
+        record = requests.apply(record, request, datetime.now(UTC), user())
         with self._submitting(record):
             created = self._records.create(record)
         self._reserve.refill()
@@ -92,7 +93,7 @@ class LocalBackend:
     def request(self, record: Record, request: Request) -> Record:
         if request.collect:  # A driver of its own gives it this client's credentials.
             record = record.changed(context=record.context | {"submission": self._new_submission()})
-        return self.save(requests.apply(record, request, datetime.now(UTC), _user()))
+        return self.save(requests.apply(record, request, datetime.now(UTC), user()))
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         return self._records.load(run)
@@ -129,6 +130,11 @@ class LocalBackend:
 
     def locate(self, workspace: str | None, path: str) -> str:
         return str(self._root(workspace) / path)
+
+    def credentials(self, secret: str | None) -> Credentials:
+        """What a task that names this secret has."""
+        folder = self._secrets / secret if secret and (self._secrets / secret).is_dir() else None
+        return Credentials(Credentials.from_secret(folder).secret, {**os.environ, **self._env})
 
     def can_run_tasks(self, job: MPIJob) -> bool:
         return True
@@ -291,7 +297,7 @@ class LocalBackend:
         self._submissions.discard(record.context["submission"])
 
 
-def _user() -> str:
+def user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

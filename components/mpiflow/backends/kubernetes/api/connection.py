@@ -45,6 +45,30 @@ class Connection:
                 self._client = _with_address(self._make_client())
 
 
+class Borrowed(Connection):
+    """Another connection's client, for a namespace of its own. The `lender` may be replaced at any time."""
+
+    def __init__(self, lender: Connection, namespace: str) -> None:
+        self.lender, self.namespace = lender, namespace
+
+    def client(self) -> Any:
+        return self.lender.client()
+
+    def reload(self) -> None:
+        self.lender.reload()
+
+
+def with_token(server: str, ca_file: str, token: str) -> Connection:
+    """As the token's owner, whatever else this process may have."""
+    from kubernetes import client
+
+    configuration = client.Configuration()
+    configuration.host, configuration.ssl_ca_cert, configuration.proxy = server, ca_file, None
+    configuration.connection_pool_maxsize = POOL_SIZE
+    made = client.ApiClient(configuration, "Authorization", f"Bearer {token}")
+    return Connection(lambda: made, "")
+
+
 def connect(
     namespace: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
@@ -52,6 +76,8 @@ def connect(
     api_client: Any = None,
 ) -> Connection:
     """Use, in this order: the caller's client, the named kubeconfig, $KUBECONFIG, ~/.kube/config, the pod's account."""
+    if isinstance(api_client, Connection):
+        return api_client
     if api_client is not None:
         make_client = api_client if callable(api_client) else lambda: api_client
         return Connection(make_client, namespace or _pod_namespace() or "default")

@@ -40,14 +40,14 @@ def needed(job: MPIJob) -> list[Right]:
         job.resources.claims,
         job.scheduling.gang or job.scheduling.priority,
     )
-    rights = [*_rights(TRAINING_RUN, "create get update"), *_rights(kind_of(job), "create")]
-    return [*rights, *_rights(JOB, "create")] if any(beyond_a_trainjob) else rights
+    rights = [*rights_to(TRAINING_RUN, "create get update"), *rights_to(kind_of(job), "create")]
+    return [*rights, *rights_to(JOB, "create")] if any(beyond_a_trainjob) else rights
 
 
 def helpful() -> list[Right]:
     """Without one of these a run still goes to its end, but cannot be followed, listed or deleted."""
-    rights = [*_rights(TRAINING_RUN, "list watch delete"), *_rights(RUN_LOG, "get")]
-    return [*rights, *_rights(POD, "list watch"), Right("get", "", "pods/log")]
+    rights = [*rights_to(TRAINING_RUN, "list watch delete"), *rights_to(RUN_LOG, "get")]
+    return [*rights, *rights_to(POD, "list watch"), Right("get", "", "pods/log")]
 
 
 def rights(context: CheckContext) -> Iterator[Check]:
@@ -73,7 +73,7 @@ def review(api: Api, kind: Kind, **fields: Object) -> Object:
         return {}
 
 
-def _rights(kind: Kind, verbs: str) -> list[Right]:
+def rights_to(kind: Kind, verbs: str) -> list[Right]:
     return [Right(verb, kind.api_version.rpartition("/")[0], kind.plural) for verb in verbs.split()]
 
 
@@ -89,9 +89,11 @@ def _may(context: CheckContext, right: Right) -> bool | None:
         parts = zip(right, ("verbs", "apiGroups", "resources"), strict=True)
         if not rule.get("resourceNames") and all({word, "*"} & set(rule.get(key, ())) for word, key in parts):
             return True
+    return reader.once(right, lambda: allows(reader.api, right))
+
+
+def allows(api: Api, right: Right) -> bool | None:
+    """The verdict of the API server's authorizers, for the namespace or, with none, for all."""
     resource, _, subresource = right.resource.partition("/")
-    asked = scope | {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
-    allowed: bool | None = dig(
-        reader.once(right, lambda: review(reader.api, ACCESS_REVIEW, spec={"resourceAttributes": asked})), "allowed"
-    )
-    return allowed
+    asked = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
+    return review(api, ACCESS_REVIEW, spec={"resourceAttributes": asked | {"namespace": api.namespace}}).get("allowed")

@@ -1,0 +1,41 @@
+"""The built app. Any address that is not a file of it, or of the API, is one of its screens."""
+
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+
+from mpiflow.web.routes.context import SiteOf
+
+FOLDER = Path(__file__).with_name("static")
+NOT_BUILT = (
+    "The dashboard's app is not built, so only its API is served. In a checkout of mpiflow, run `make dashboard`."
+)
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.api_route("/{path:path}", methods=["GET", "HEAD"])
+def page(request: Request, site: SiteOf, path: str) -> Response:
+    if path.partition("/")[0] == "api":
+        raise HTTPException(404)
+    if "token" not in request.query_params or not hasattr(request.state, "credential"):
+        return _file(site.static, path)
+    rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+    address = f"/{quote(path.lstrip('/'))}{'?' * bool(rest)}{rest}"
+    in_browser = "text/html" in request.headers.get("accept", "")
+    response = RedirectResponse(address, 303) if in_browser else _file(site.static, path)
+    site.login.remember(request, response)
+    return response
+
+
+def _file(folder: Path, path: str) -> Response:
+    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+    if path.startswith("assets/"):  # Named by their content.
+        if path not in files:
+            raise HTTPException(404)
+        return FileResponse(files[path], headers={"Cache-Control": "private, max-age=31536000, immutable"})
+    if "index.html" not in files:
+        return PlainTextResponse(f"{NOT_BUILT}\n", 503)
+    return FileResponse(files.get(path, files["index.html"]))

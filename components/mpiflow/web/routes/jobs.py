@@ -1,0 +1,97 @@
+"""Writing, checking and submitting a job."""
+
+from contextlib import suppress
+
+import yaml
+from fastapi import APIRouter, Depends, Request
+from pydantic import JsonValue
+
+from mpiflow.errors import BadInput, InvalidJob, RunNotFound
+from mpiflow.job import MPIJob, hidden_values
+from mpiflow.job.schema import job_schema
+from mpiflow.model.check import Check
+from mpiflow.model.quota import Queue
+from mpiflow.web.accounts import Account
+from mpiflow.web.models import Draft, FieldProblem, Items, RunDetail, Submission, Template, Validation
+from mpiflow.web.routes.context import NAMESPACE, Site, SiteOf, User
+from mpiflow.web.routes.runs import detail_of
+from mpiflow.web.templates import templates
+from mpiflow.workflows import drafts
+from mpiflow.workflows.snippets import snippets
+
+router = APIRouter()
+
+
+async def _changes_nothing(request: Request) -> None:
+    request.state.changes_nothing = True
+
+
+@router.get("/job-schema")
+def get_job_schema() -> dict[str, JsonValue]:
+    return job_schema()
+
+
+@router.get(NAMESPACE + "/templates")
+def list_templates(user: User, namespace: str) -> Items[Template]:
+    return Items[Template](items=tuple(templates(local=user.local)))
+
+
+@router.get(NAMESPACE + "/queues")
+def list_queues(user: User, namespace: str) -> Items[Queue]:
+    return Items[Queue](items=tuple(user.queues(namespace)))
+
+
+@router.post(NAMESPACE + "/validate", dependencies=[Depends(_changes_nothing)])
+def validate_job(user: User, site: SiteOf, namespace: str, body: Draft) -> Validation:
+    """The checks of a submit. An invalid job is an answer, and not an error."""
+    user.client(namespace, "create")
+    job = None
+    try:
+        job = _read(body, site)
+        _with_hidden_values(job, body, user, namespace)
+        found = Validation(valid=True, advice=tuple(user.check(namespace, job)))
+    except InvalidJob as error:
+        found = Validation(valid=False, problems=tuple(FieldProblem(**each._asdict()) for each in error.problems))
+    if job:
+        code = snippets(job, None if user.local else namespace)
+        return found.model_copy(update={"job": job.to_dict(), "yaml": job.to_yaml(), "code": code})
+    with suppress(RecursionError):
+        text = yaml.safe_dump(body.job, sort_keys=False, width=120) if body.text is None else body.text
+        return found.model_copy(update={"job": body.job or drafts.as_written(text), "yaml": text})
+    return found
+
+
+@router.post(NAMESPACE + "/doctor", dependencies=[Depends(_changes_nothing)])
+def run_doctor(user: User, site: SiteOf, namespace: str, body: Draft) -> Items[Check]:
+    """The checks of `mpiflow doctor` that start no pod."""
+    return Items[Check](items=tuple(user.client(namespace, "create").doctor(_read(body, site))))
+
+
+@router.post(NAMESPACE + "/runs", status_code=201)
+def submit_run(request: Request, user: User, site: SiteOf, namespace: str, body: Submission) -> RunDetail:
+    client = user.client(namespace, "create")
+    job = _with_hidden_values(_read(body, site), body, user, namespace)
+    if user.local:
+        user.check(namespace, job)
+    run = client.submit(job, body.key)
+    request.state.run = run.id
+    return detail_of(run.record(), namespace, site)
+
+
+def _read(draft: Draft, site: Site) -> MPIJob:
+    if (draft.job is None) == (draft.text is None):
+        raise BadInput("Give the job in exactly one of `job`, as data, and `text`, as YAML.")
+    job = MPIJob.from_dict(draft.job or {}) if draft.text is None else MPIJob.from_text(draft.text)
+    if not site.login.on_users_machine:
+        drafts.refuse_paths(job)
+    return job
+
+
+def _with_hidden_values(job: MPIJob, draft: Draft, user: Account, namespace: str) -> MPIJob:
+    """The result goes to the backend, and never into a reply."""
+    data, original = job.to_dict(), {}
+    if draft.based_on:
+        with suppress(RunNotFound):  # It matters only if a value is hidden.
+            original = user.client(namespace, "read").get(draft.based_on).record().job.to_dict()
+    restored = hidden_values.restore(data, original)
+    return job if restored == data else MPIJob.model_validate(restored)

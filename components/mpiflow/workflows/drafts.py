@@ -1,0 +1,32 @@
+"""Reads a job that someone is writing in a form, where the process that reads it may not be theirs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob, user_manifest, yaml_document
+from mpiflow.job.problems import Mistake, Position, invalid_job
+
+_NO_PATHS = "The dashboard cannot see your machine's files. Use an s3:// or pvc:// URI."
+
+
+def refuse_paths(job: MPIJob) -> None:
+    """A path would be the server's. The message leaves it out, since it has been resolved there."""
+    places: dict[tuple[str, ...], str | None] = {(name, "uri"): source.uri for name, source in job.inputs.items()}
+    places |= {("checkpoints", "to"): job.checkpoints.to, ("workspace",): job.workspace}
+    if "/" in (job.resume_from or ""):
+        places["resume_from",] = job.resume_from
+    paths = [field for field, uri in places.items() if uri and (uri.startswith(("/", "file:")) or "://" not in uri)]
+    if paths:
+        raise invalid_job(Mistake(Position(), field, _NO_PATHS) for field in paths)
+
+
+def as_written(text: str) -> dict[str, Any] | None:
+    """The data of a job file that may be invalid. None if it has none."""
+    with suppress(InvalidJob):
+        if user_manifest.looks_like_user_manifest(text):
+            return {"manifest": user_manifest.only_job(text, "job")}
+        if isinstance(data := yaml_document.parse(text, "job").data, Mapping):
+            return {str(key): value for key, value in data.items()}
+    return None
