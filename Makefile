@@ -12,10 +12,14 @@ NPM := $(shell command -v npm)
 DASHBOARD := components/mpiflow/web/static/index.html
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled dashboard bench-dashboard demo demo-airflow test test-cluster test-frameworks test-torch lint setup minio
+.PHONY: ui soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled dashboard bench-dashboard demo demo-airflow test test-cluster test-frameworks test-torch lint setup minio
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
+
+# UI gives options of `mpiflow ui`: make ui UI="--no-browser --port 9000"
+ui: .venvs/kfp/ready dashboard
+	@$(KFP)/python dashboard/demo.py $(UI)
 
 demo-airflow: .venvs/airflow/ready
 	@$(AIRFLOW)/python dags/demo.py

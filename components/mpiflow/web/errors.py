@@ -63,7 +63,10 @@ async def handle(request: Request, error: Exception) -> JSONResponse:
         return reply_to(error)
     if isinstance(error, RequestValidationError):  # Without the input, which may hold a secret.
         problems = [
-            Problem("" if each["type"] == "json_invalid" else dotted(each["loc"][1:]), f"{each['msg']}.")
+            Problem(
+                "" if each["type"] == "json_invalid" else dotted(each["loc"][1:]),
+                f"{each['msg'].removeprefix('Value error, ')}.",
+            )
             for each in error.errors()[:30]
         ]
         listed = " ".join(": ".join(filter(None, problem)) for problem in problems)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -17,8 +18,6 @@ from mpiflow.web.logins import Login
 MAX_BODY_BYTES = 4 << 20
 HEALTH = "/healthz"
 
-_PUBLIC = ("/api/openapi.json", "/assets/")
-"""The same for every installation, and without data."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "font-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
@@ -72,7 +71,8 @@ class Guard:
                 raise errors.WrongHost(
                     "The dashboard does not answer to this name. Use the address it was set up with."
                 )
-            if _is_write(request) or not path.startswith(_PUBLIC):
+            holds_data = _is_write(request) or path.startswith("/api/v1/")
+            with suppress(*([] if holds_data else [errors.Unauthenticated])):
                 request.state.credential = self._login.credential(request)
             if _is_write(request):
                 self._check_write(request, host)

@@ -1,9 +1,9 @@
 """The API's requests, and those of its replies that are not views of the core."""
 
-from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from datetime import UTC, datetime
+from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, model_validator
 
 from mpiflow.diagnosis.severity import Severity
 from mpiflow.model.ledger import Span
@@ -70,6 +70,8 @@ class RunList(Data, frozen=True):
     items: tuple[RunSummary, ...]
     """All of them, newest first."""
     warnings: tuple[str, ...] = ()
+    now: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    """By the server's clock."""
 
 
 class Link(Data, frozen=True):
@@ -124,7 +126,18 @@ class JobFile(Data, frozen=True):
     """The fields whose values are hidden."""
 
 
-class Draft(BaseModel, frozen=True, extra="forbid"):
+class Body(BaseModel, frozen=True, extra="forbid"):
+    @model_validator(mode="after")
+    def _is_unicode(self) -> Self:
+        """JSON can spell half a character, which no reply could hold."""
+        try:
+            self.model_dump_json()
+        except ValueError:
+            raise ValueError("This holds text that is not valid Unicode. Type it again") from None
+        return self
+
+
+class Draft(Body, frozen=True):
     """Give one of `job` and `text`."""
 
     job: dict[str, JsonValue] | None = None
@@ -139,7 +152,7 @@ class Submission(Draft, frozen=True):
     """The same key and job never make a second run. Make one up for each form that is filled in."""
 
 
-class Retry(BaseModel, frozen=True, extra="forbid"):
+class Retry(Body, frozen=True):
     overrides: tuple[str, ...] = ()
     """Each is like `resources.memory=64Gi`."""
 

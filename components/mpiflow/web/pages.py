@@ -10,7 +10,8 @@ from mpiflow.web.routes.context import SiteOf
 
 FOLDER = Path(__file__).with_name("static")
 NOT_BUILT = (
-    "The dashboard's app is not built, so only its API is served. In a checkout of mpiflow, run `make dashboard`."
+    "The dashboard's pages were not built, so only its API is served. In a clone, run `make dashboard`. Otherwise "
+    "install Node.js 20.19 or later, and then mpiflow again."
 )
 
 router = APIRouter(include_in_schema=False)
@@ -20,7 +21,9 @@ router = APIRouter(include_in_schema=False)
 def page(request: Request, site: SiteOf, path: str) -> Response:
     if path.partition("/")[0] == "api":
         raise HTTPException(404)
-    if "token" not in request.query_params or not hasattr(request.state, "credential"):
+    if not hasattr(request.state, "credential"):
+        return _file(site.static, path, 401)  # The app holds no data, and says how to sign in.
+    if "token" not in request.query_params:
         return _file(site.static, path)
     rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
     address = f"/{quote(path.lstrip('/'))}{'?' * bool(rest)}{rest}"
@@ -30,7 +33,7 @@ def page(request: Request, site: SiteOf, path: str) -> Response:
     return response
 
 
-def _file(folder: Path, path: str) -> Response:
+def _file(folder: Path, path: str, status: int = 200) -> Response:
     files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
     if path.startswith("assets/"):  # Named by their content.
         if path not in files:
@@ -38,4 +41,6 @@ def _file(folder: Path, path: str) -> Response:
         return FileResponse(files[path], headers={"Cache-Control": "private, max-age=31536000, immutable"})
     if "index.html" not in files:
         return PlainTextResponse(f"{NOT_BUILT}\n", 503)
-    return FileResponse(files.get(path, files["index.html"]))
+    if path in files and path != "index.html":
+        return FileResponse(files[path])
+    return FileResponse(files["index.html"], status)

@@ -37,7 +37,7 @@ def templates(*, local: bool) -> list[Template]:
         template(
             "finetune",
             "Transformers fine-tuning",
-            "A Trainer script, with a base model from the Hub. It saves into $MPIFLOW_CHECKPOINTS, and resumes from it.",
+            "A Trainer script, with a base model from the Hub. It saves into $MPIFLOW_CHECKPOINTS.",
             command=["python", "train.py", "--model", "$MPIFLOW_MODEL", "--output_dir", "$MPIFLOW_CHECKPOINTS"],
             model={"uri": "hf://HuggingFaceTB/SmolLM2-135M"},
             **data | store | gpus,
@@ -45,7 +45,7 @@ def templates(*, local: bool) -> list[Template]:
         template(
             "mpi",
             "MPI program",
-            "A program that calls MPI itself, such as mpi4py, Horovod or a simulation. Slots are the ranks on a worker.",
+            "A program that calls MPI itself, as with mpi4py or Horovod. Slots are the ranks on each worker.",
             command=["python", "simulate.py"],
             slots_per_worker=2 if local else 4,
             code=data["code"],

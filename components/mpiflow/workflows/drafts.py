@@ -6,6 +6,7 @@ from typing import Any
 
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob, user_manifest, yaml_document
+from mpiflow.job.patches import dig
 from mpiflow.job.problems import Mistake, Position, invalid_job
 
 _NO_PATHS = "The dashboard cannot see your machine's files. Use an s3:// or pvc:// URI."
@@ -29,4 +30,13 @@ def as_written(text: str) -> dict[str, Any] | None:
             return {"manifest": user_manifest.only_job(text, "job")}
         if isinstance(data := yaml_document.parse(text, "job").data, Mapping):
             return {str(key): value for key, value in data.items()}
+    return None
+
+
+def size_of(data: Mapping[str, Any] | None) -> MPIJob | None:
+    """A job of the same size and queue as an invalid one, if those fields are valid."""
+    sections = {"resources": ("gpus", "gpu_resource"), "scheduling": ("queue", "gang")}
+    fields = {f"{name}.{key}": dig(data, name, key) for name, keys in sections.items() for key in keys}
+    with suppress(InvalidJob):
+        return MPIJob.from_dict({"name": "draft", "command": ["true"], "workers": dig(data, "workers"), **fields})
     return None

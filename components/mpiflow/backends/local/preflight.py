@@ -1,5 +1,6 @@
 """What would stop a job on this machine."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -32,7 +33,7 @@ def paths(job: MPIJob) -> Iterator[Check]:
     for name, source in job.inputs.items():
         if "://" in source.uri:
             yield Check.not_checked(name, f"{source.uri} is read only when it is staged.")
-        elif Path(source.uri).exists():
+        elif os.path.exists(source.uri):
             yield Check.ok(name, f"{source.uri} exists.")
         else:
             yield Check.failed(name, f"{name}: there is no file or folder {source.uri}.", "Correct the path.")

@@ -35,8 +35,11 @@ class Account(Protocol):
     def watch(self, namespace: str, run: str, action: Literal["read", "logs"]) -> AbstractContextManager[WatchedRun]:
         """Only for reading: it may have the credentials of another user with the same rights."""
 
-    def check(self, namespace: str, job: MPIJob) -> list[Advice]:
-        """Raises `InvalidJob` if a submit would fail."""
+    def check(self, namespace: str, job: MPIJob) -> tuple[str, ...]:
+        """The warnings of a submit. Raises `InvalidJob` if it would fail."""
+
+    def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
+        """About the quota for the job's GPUs."""
 
     def queues(self, namespace: str) -> list[Queue]: ...
 

@@ -20,6 +20,7 @@ from mpiflow.backends.kubernetes.browse import listing, namespaces, quotas
 from mpiflow.backends.kubernetes.heartbeat import Heartbeat
 from mpiflow.backends.kubernetes.preflight import preflight
 from mpiflow.backends.kubernetes.preflight.rbac import Right, allows, rights_to
+from mpiflow.backends.kubernetes.renderer import read_site
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, NoController
 from mpiflow.job import MPIJob
@@ -119,14 +120,15 @@ class ClusterAccount:
         self._require(_valid(namespace), action)
         return self._shared(namespace, (action, run), lambda lent: WatchedRun(KubernetesBackend(api_client=lent), run))
 
-    def check(self, namespace: str, job: MPIJob) -> list[Advice]:
-        prepared = self.client(namespace, "create").backend.prepare(job)
+    def check(self, namespace: str, job: MPIJob) -> tuple[str, ...]:
+        return self.client(namespace, "create").backend.prepare(job).warnings
+
+    def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
+        self._require(_valid(namespace), "create")
         reader, resource = self._reader(namespace), job.resources.gpu_resource
-        found = [Advice(field="", level="warning", message=text) for text in prepared.warnings]
-        return [
-            *advise(prepared.job, quotas.queues(reader, resource), quotas.resource_quotas(reader, resource)),
-            *found,
-        ]
+        with suppress(BadInput):  # The checks of a submit report that.
+            job = read_site(reader).fill_in(job)[0]
+        return list(advise(job, quotas.queues(reader, resource), quotas.resource_quotas(reader, resource)))
 
     def queues(self, namespace: str) -> list[Queue]:
         self._require(_valid(namespace), "read")

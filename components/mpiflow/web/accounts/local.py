@@ -55,12 +55,18 @@ class LocalAccount:
         _require_local(namespace)
         return self._pool.use(run, lambda: WatchedRun(self._backend, run))
 
-    def check(self, namespace: str, job: MPIJob) -> list[Advice]:
+    def check(self, namespace: str, job: MPIJob) -> tuple[str, ...]:
         _require_local(namespace)
         if missing := [check for check in preflight.paths(job) if check.state == "failed"]:
-            problems = [Problem(f"{check.name}.uri", f"T{str(check).partition(': t')[2]}") for check in missing]
+            problems = [
+                Problem(f"{check.name}.uri", f"There is no file or folder {job.inputs[check.name].uri}. {check.fix}")
+                for check in missing
+            ]
             raise InvalidJob("\n".join(map(str, missing)), problems=problems)
-        return [Advice(field="", level="warning", message=text) for text in self._backend.prepare(job).warnings]
+        return self._backend.prepare(job).warnings
+
+    def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
+        return []
 
     def queues(self, namespace: str) -> list[Queue]:
         _require_local(namespace)

@@ -10,7 +10,7 @@ from mpiflow.errors import BadInput, InvalidJob, RunNotFound
 from mpiflow.job import MPIJob, hidden_values
 from mpiflow.job.schema import job_schema
 from mpiflow.model.check import Check
-from mpiflow.model.quota import Queue
+from mpiflow.model.quota import Advice, Queue
 from mpiflow.web.accounts import Account
 from mpiflow.web.models import Draft, FieldProblem, Items, RunDetail, Submission, Template, Validation
 from mpiflow.web.routes.context import NAMESPACE, Site, SiteOf, User
@@ -45,20 +45,26 @@ def list_queues(user: User, namespace: str) -> Items[Queue]:
 def validate_job(user: User, site: SiteOf, namespace: str, body: Draft) -> Validation:
     """The checks of a submit. An invalid job is an answer, and not an error."""
     user.client(namespace, "create")
-    job = None
+    data: dict[str, JsonValue] | None
+    job, problems, advice = None, [], []
     try:
         job = _read(body, site)
         _with_hidden_values(job, body, user, namespace)
-        found = Validation(valid=True, advice=tuple(user.check(namespace, job)))
+        advice += [Advice(field="", level="warning", message=text) for text in user.check(namespace, job)]
     except InvalidJob as error:
-        found = Validation(valid=False, problems=tuple(FieldProblem(**each._asdict()) for each in error.problems))
+        problems += [FieldProblem(**problem._asdict()) for problem in error.problems]
     if job:
-        code = snippets(job, None if user.local else namespace)
-        return found.model_copy(update={"job": job.to_dict(), "yaml": job.to_yaml(), "code": code})
-    with suppress(RecursionError):
-        text = yaml.safe_dump(body.job, sort_keys=False, width=120) if body.text is None else body.text
-        return found.model_copy(update={"job": body.job or drafts.as_written(text), "yaml": text})
-    return found
+        data, text = job.to_dict(), job.to_yaml()
+    elif body.text is None:
+        data, text = body.job or {}, yaml.safe_dump(body.job, sort_keys=False, width=120)
+    else:
+        data, text = drafts.as_written(body.text), body.text
+    if sized := job or drafts.size_of(data):
+        advice[:0] = user.advice(namespace, sized)
+    code = job and snippets(job, None if user.local else namespace)
+    return Validation(
+        valid=not problems, problems=tuple(problems), job=data, yaml=text, code=code, advice=tuple(advice)
+    )
 
 
 @router.post(NAMESPACE + "/doctor", dependencies=[Depends(_changes_nothing)])

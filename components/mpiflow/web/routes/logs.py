@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 
-from mpiflow.diagnosis.severity import failing_line, severity
+from mpiflow.diagnosis.severity import Severity, failing_line, with_severity
 from mpiflow.diagnosis.text import printable
 from mpiflow.lifecycle.log_reading import MAX_PAGE_LINES
 from mpiflow.model.series import Series
@@ -37,7 +37,9 @@ def get_log(
     """The lines after `cursor`, or with `tail` that many of the last. To follow, ask again with the reply's cursor."""
     with user.watch(namespace, run, "logs") as watched:
         page = watched.run().log_page(cursor, limit=limit, tail=tail, attempt=attempt, worker=worker, rank=rank)
-    return Log(lines=tuple(map(_entry, page.lines)), cursor=page.cursor, more=page.more, ended=page.ended)
+    return Log(
+        lines=tuple(starmap(_entry, with_severity(page.lines))), cursor=page.cursor, more=page.more, ended=page.ended
+    )
 
 
 @router.get(RUN + "/logs/export", response_class=Response)
@@ -84,7 +86,7 @@ def get_ranks(user: User, namespace: str, run: str) -> Ranks:
         view = run.view(ranks=True)
         failed = view.diagnosis if view.phase == Phase.FAILED else None
         line = failed and failing_line(failed, view.attempt, run.logs(attempt=view.attempt))
-        return Ranks(run=view, failing_line=_entry(line) if line else None)
+        return Ranks(run=view, failing_line=_entry(line, "error") if line else None)
 
     with user.watch(namespace, run, "logs") as watched:
         return watched.recent("ranks", read)
@@ -97,8 +99,8 @@ def download_report(user: User, namespace: str, run: str) -> Response:
     return HTMLResponse(page.encode(errors="replace"), headers=attachment(f"{run}.html"))
 
 
-def _entry(line: LogLine) -> LogEntry:
-    return LogEntry(time=line.time, attempt=line.attempt, rank=line.rank, text=line.text, severity=severity(line))
+def _entry(line: LogLine, severity: Severity) -> LogEntry:
+    return LogEntry(time=line.time, attempt=line.attempt, rank=line.rank, text=line.text, severity=severity)
 
 
 def _as_text(line: LogLine) -> str:
@@ -108,6 +110,6 @@ def _as_text(line: LogLine) -> str:
 
 def _as_json(lines: Iterable[LogLine]) -> Iterator[str]:
     yield "["
-    for index, line in enumerate(lines):
-        yield f"{',' * bool(index)}\n{json.dumps(line._asdict() | {'severity': severity(line)})}"
+    for index, (line, severity) in enumerate(with_severity(lines)):
+        yield f"{',' * bool(index)}\n{json.dumps(line._asdict() | {'severity': severity})}"
     yield "\n]\n"

@@ -11,7 +11,7 @@ _PROJECT = Kind("project.openshift.io/v1", "Project", "projects", False)
 
 
 def candidates(api: Api, user: str) -> set[str]:
-    """All of them, or else the user's projects, or else those that the controller names; and a service account's own."""
+    """The user's projects, or else all, or else those that the controller names; and a service account's own."""
     own = {user.split(":")[2]} if user.startswith("system:serviceaccount:") else set()
     for kind in (_PROJECT, NAMESPACE):
         with suppress(Refused):
