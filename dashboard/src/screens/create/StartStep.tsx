@@ -180,12 +180,12 @@ function EarlierRun({ change }: StartProps) {
   });
   return (
     <Loaded query={query} what="runs">
-      {({ items }) => {
+      {({ items, now }) => {
         const options = items
           .filter(({ kind }) => kind === "TrainingRun")
           .map(({ run, phase, created }) => ({
             value: run,
-            description: `${phase}, created ${formatAgo(created, query.dataUpdatedAt)}`,
+            description: `${phase}, created ${formatAgo(created, Date.parse(now))}`,
           }));
         if (!options.length) return <Content component="p">There is no earlier run here.</Content>;
         return (

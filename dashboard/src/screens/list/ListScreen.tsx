@@ -47,13 +47,13 @@ export function ListScreen() {
       </PageSection>
       <PageSection className="mf-list" isFilled>
         <Loaded query={query} what="runs">
-          {({ items, warnings }) => (
+          {({ items, warnings, now }) => (
             <Stack hasGutter>
               {warnings.map((warning) => (
                 <Alert key={warning} variant="warning" isInline component="p" title={warning} />
               ))}
               {items.length ? (
-                <Runs key={namespace} runs={items} now={query.dataUpdatedAt} />
+                <Runs key={namespace} runs={items} now={Date.parse(now)} />
               ) : (
                 <Empty title="No runs yet" icon={CubesIcon} actions={create}>
                   Runs appear here as soon as they are submitted, from this page, a pipeline, Python or the shell.
