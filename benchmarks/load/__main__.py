@@ -8,14 +8,14 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path[:0] = [str(HERE.parent), str(HERE.parents[1] / "tests")]
 
-from cases import agent, controller, latency, listing, quiet, restart, start, submit  # noqa: E402
+from cases import agent, controller, dashboard, latency, listing, quiet, restart, start, submit  # noqa: E402
 from stand_in import NAME, stand_in_node  # noqa: E402
 from tables import machine  # noqa: E402
 
 from cluster.harness.host import announced  # noqa: E402
 from cluster.harness.spaces import Cluster  # noqa: E402
 
-# The last two leave thousands of runs in the API server.
+# The last three leave thousands of runs in the API server.
 CASES = {
     "submit": submit,
     "latency": latency,
@@ -23,6 +23,7 @@ CASES = {
     "start": start,
     "restart": restart,
     "agent": agent,
+    "dashboard": dashboard,
     "list": listing,
     "controller": controller,
 }
@@ -38,6 +39,7 @@ def parse_options():
     parser.add_argument("--repeat", type=int, default=3, help="turns, for start, restart and list")
     parser.add_argument("--runs", type=int, default=1000, help="runs in all, for list and controller")
     parser.add_argument("--backlog", type=int, default=5000, help="lines already in each log, for controller")
+    parser.add_argument("--viewers", type=int, default=50, help="of one log, for dashboard")
     parser.add_argument("--finished", type=int, nargs="*", default=[1000, 3000, 10000], help="runs, for controller")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):

@@ -301,6 +301,10 @@ class Run:
             if upload_status.failure_in(shown):
                 return asked.model_copy(update={"error": shown})
 
+    def dashboard_url(self) -> str | None:
+        """The run's page, if the site has set `dashboard_url`."""
+        return self._backend.dashboard_url(self.id)
+
     def report_html(self) -> str:
         return self._report(report.render_html)
 

@@ -20,6 +20,7 @@ from support.waiting import until
 KIT = REPOSITORY / "runtimes"
 FOLDERS = sorted(str(path.parent.relative_to(KIT)) for path in KIT.rglob("kustomization.yaml"))
 NOT_IN_THE_TEST_CLUSTER = {"NetworkAttachmentDefinition", "MachineConfig", "ServiceMonitor", "PrometheusRule"}
+NOT_IN_THE_TEST_CLUSTER |= {"Route", "OAuthClient"}
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import urllib3
+import yaml
 
 from support.local_runs import MPIFLOW
 from support.waiting import until
@@ -51,6 +52,10 @@ class WebApi:
 
     def error(self, method, path, status, body=None):
         return self.call(method, path, status, json=body)["error"]
+
+
+def token_of(kubeconfig):
+    return yaml.safe_load(kubeconfig.read_text())["users"][0]["user"]["token"]
 
 
 @contextmanager

@@ -142,6 +142,9 @@ class Backend(Base, Protocol):
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         """Run a command, or a shell, beside a worker's ranks, and wait for its exit code. Raises `NotRunning`."""
 
+    def dashboard_url(self, run: str) -> str | None:
+        """The run's page, if the site has a dashboard."""
+
     def hold(self, run: str) -> AbstractContextManager[None]:
         """Keep the run's watches open while this lasts, and release them when the last holder leaves."""
 

@@ -81,7 +81,8 @@ def log_metrics(artifact: dsl.Metrics, metrics: Mapping[str, float | None]) -> N
 
 def write_reports(run: Run, report: dsl.HTML, summary: dsl.Markdown) -> None:
     write(report, run.report_html())
-    write(summary, run.report_markdown())
+    link = f"\n[Open the run in the dashboard]({url})\n" if (url := run.dashboard_url()) else ""
+    write(summary, run.report_markdown() + link)
 
 
 def write(artifact: dsl.Artifact, text: str) -> None:

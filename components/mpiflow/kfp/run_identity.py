@@ -45,7 +45,7 @@ def run_to_end(
             run = (_find_unretryable(client, job, key) if is_retry else None) or client.submit(
                 job, key, owner=owner, lease=parse_lease(lease), origin=origin(pipeline_run, report)
             )
-            log(f"Waiting for run {run.id}.")
+            log(f"Waiting for run {run.id}.{f' See {url}' if (url := run.dashboard_url()) else ''}")
             run.wait(on_log=None if run.status().phase.final else log, cancel_on_interrupt=False)
     except JobFailed:
         artifacts.write_reports(run, report, summary)

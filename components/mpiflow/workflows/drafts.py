@@ -1,20 +1,20 @@
 """Reads a job that someone is writing in a form, where the process that reads it may not be theirs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from mpiflow.errors import InvalidJob
-from mpiflow.job import MPIJob, user_manifest, yaml_document
+from mpiflow.job import MPIJob, Source, user_manifest, yaml_document
 from mpiflow.job.patches import dig
-from mpiflow.job.problems import Mistake, Position, invalid_job
+from mpiflow.job.problems import FieldPath, Mistake, Position, invalid_job
 
 _NO_PATHS = "The dashboard cannot see your machine's files. Use an s3:// or pvc:// URI."
 
 
 def refuse_paths(job: MPIJob) -> None:
     """A path would be the server's. The message leaves it out, since it has been resolved there."""
-    places: dict[tuple[str, ...], str | None] = {(name, "uri"): source.uri for name, source in job.inputs.items()}
+    places: dict[FieldPath, str | None] = dict(_source_uris(dict(job), ()))
     places |= {("checkpoints", "to"): job.checkpoints.to, ("workspace",): job.workspace}
     if "/" in (job.resume_from or ""):
         places["resume_from",] = job.resume_from
@@ -40,3 +40,11 @@ def size_of(data: Mapping[str, Any] | None) -> MPIJob | None:
     with suppress(InvalidJob):
         return MPIJob.from_dict({"name": "draft", "command": ["true"], "workers": dig(data, "workers"), **fields})
     return None
+
+
+def _source_uris(fields: Mapping[str, Any], path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    for name, value in fields.items():
+        if isinstance(value, Source):
+            yield (*path, name, "uri"), value.uri
+        elif isinstance(value, dict):
+            yield from _source_uris(value, (*path, name))

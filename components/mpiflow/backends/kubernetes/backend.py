@@ -187,6 +187,12 @@ class KubernetesBackend:
     def exec(self, record: Record, worker: int, command: Sequence[str], streams: Streams) -> int:
         return debugging.run_command(self._api, record, self._pods(record), worker, command, streams)
 
+    def dashboard_url(self, run: str) -> str | None:
+        with contextlib.suppress(MpiflowError):  # A link is never worth a failure.
+            if root := self._renderer.site().dashboard_url:
+                return f"{root}/ns/{self.namespace}/runs/{run}"
+        return None
+
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:
         self._holders.append(run)  # No lock: a generator's cleanup can run at any line of any thread.

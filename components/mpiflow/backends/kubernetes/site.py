@@ -1,6 +1,7 @@
 """What a site sets once for a namespace, in the ConfigMap `mpiflow-config`."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Self
@@ -44,6 +45,12 @@ def _with_unit(text: object) -> object:
     return text
 
 
+def _web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:-]+/?", text := text.strip()):
+        raise ValueError("Give only the scheme and the host, such as https://mpiflow.example.com.")
+    return text.rstrip("/")
+
+
 _YAML = BeforeValidator(_from_yaml)
 
 
@@ -66,6 +73,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     launcher_timeout: v.Limit = timedelta(minutes=30)
     keep_pods: v.Duration = timedelta(days=1)
     keep_records: v.Duration = timedelta(days=30)
+    dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
     prune_after: Annotated[v.Duration, BeforeValidator(_with_unit)] | None = None
 
     @classmethod

@@ -254,6 +254,9 @@ class LocalBackend:
         env = rank_environment(record, self._root(record.job.workspace), self._secrets, submitted)
         return debugging.run_command(record, self._attempt(record), env, worker, command, streams)
 
+    def dashboard_url(self, run: str) -> str | None:
+        return None
+
     def hold(self, run: str) -> AbstractContextManager[None]:
         return nullcontext()
 

@@ -58,10 +58,8 @@ class LocalAccount:
     def check(self, namespace: str, job: MPIJob) -> tuple[str, ...]:
         _require_local(namespace)
         if missing := [check for check in preflight.paths(job) if check.state == "failed"]:
-            problems = [
-                Problem(f"{check.name}.uri", f"There is no file or folder {job.inputs[check.name].uri}. {check.fix}")
-                for check in missing
-            ]
+            texts = {check.name: str(check).partition(": ")[2] for check in missing}
+            problems = [Problem(f"{field}.uri", text[0].upper() + text[1:]) for field, text in texts.items()]
             raise InvalidJob("\n".join(map(str, missing)), problems=problems)
         return self._backend.prepare(job).warnings
 
