@@ -20,6 +20,8 @@ NOT_RUN = {
     "aws s3 sync": "It needs the AWS CLI. tests/cluster/test_manual.py uploads a stand-in.",
     "overlays/namespaced": "It would limit the controller that all tests share. tests/cluster applies it on its own.",
     "delete clusterrolebinding": "It would take that controller's rights away.",
+    "mpiflow-ui": "It needs an OAuth server.",
+    "runtimes/dashboard": "The same. tests/cluster/test_dashboard.py checks its pods.",
     "create_recurring_run": "It needs a KFP server.",
 }
 _ON_A_CLUSTER = re.compile(r"kubectl | -n ml\b|Client\.kubernetes")

@@ -73,7 +73,7 @@ def test_every_error_code_is_listed():
     }
 
     assert "invalid-job" in codes
-    assert {code for code in codes if f"`{code}`" not in prose(PAGES["python"])} == set()
+    assert {code for code in codes if f"`{code}`" not in prose(PAGES["python"]) + prose(PAGES["dashboard"])} == set()
 
 
 def test_every_target_of_make_exists():
