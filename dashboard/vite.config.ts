@@ -3,5 +3,10 @@ import { defineConfig } from "vite";
 
 export default defineConfig({
   plugins: [react()],
-  build: { outDir: "../components/mpiflow/web/static", emptyOutDir: true, reportCompressedSize: false },
+  build: {
+    outDir: "../components/mpiflow/web/static",
+    emptyOutDir: true,
+    reportCompressedSize: false,
+    chunkSizeWarningLimit: 800,
+  },
 });

@@ -48,7 +48,8 @@ export function DeleteDialog(props: DialogProps) {
   const others = props.targets.some(({ kind = "TrainingRun" }) => kind !== "TrainingRun");
   return (
     <ConfirmDialog {...props} verb="Delete" dismiss="Keep" act={remove}>
-      This cannot be undone. A run&apos;s record and history are removed, and what it uploaded to a store stays there.
+      This cannot be undone. A live run is cancelled first. What is in a run&apos;s checkpoint store stays, but a run
+      that has no store may lose its checkpoints and model.
       {others && " A TrainJob or MPIJob is stopped at once, with its pods."}
     </ConfirmDialog>
   );

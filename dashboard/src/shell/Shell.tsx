@@ -58,7 +58,7 @@ function Header() {
     showTheme(storedTheme());
   };
   return (
-    <Masthead display={{ default: "inline" }}>
+    <Masthead className="mf-header" display={{ default: "inline" }}>
       <MastheadMain>
         <MastheadBrand>
           <Link className="mf-brand" to={namespace ? paths.runs(namespace) : "/"}>

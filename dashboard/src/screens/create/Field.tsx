@@ -43,7 +43,7 @@ function SectionField({ path, label, shape, value, onChange }: FieldProps<Sectio
   const help = <Help path={path} description={shape.description} messages={messages} />;
 
   if (shape.switchable) {
-    const on = value != null && value !== false;
+    const on = value != null && String(value) !== "false";
     return (
       <>
         <Checkbox
@@ -159,7 +159,7 @@ function ListField({ path, label, shape, value, onChange }: FieldProps<{ kind: "
       {...{ path, label }}
       help={<Help path={path} description={shape.description} messages={messages} />}
       rows={rows.map(({ id, row }, index) => {
-        const name = `${label} ${index + 1}`;
+        const name = `${label.replace(/s$/, "")} ${index + 1}`;
         const content = (
           <Field
             path={`${path}[${index}]`}

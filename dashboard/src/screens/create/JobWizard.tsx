@@ -201,6 +201,8 @@ function ShowStep({ number }: { number: number }) {
   const { activeStep, goToStepByIndex } = useWizardContext();
   useLayoutEffect(() => {
     if (activeStep && activeStep.index !== number) goToStepByIndex(number);
+    // In a narrow window this button shows the step's name. No prop changes the label that hides that name.
+    document.querySelector(".pf-v6-c-wizard__toggle")?.removeAttribute("aria-label");
   });
   return null;
 }

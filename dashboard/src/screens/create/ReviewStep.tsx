@@ -1,4 +1,4 @@
-import { Alert, Button, Content, Flex, Stack, Tab, Tabs, TextArea } from "@patternfly/react-core";
+import { Alert, Button, Content, Flex, Tab, Tabs, TextArea } from "@patternfly/react-core";
 import { CopyIcon, DownloadIcon } from "@patternfly/react-icons";
 import { useState } from "react";
 import { CodeView } from "../../shared/CodeView";
@@ -62,8 +62,8 @@ export function ReviewStep({ shape, draft, change, checked, goTo }: ReviewProps)
           ]}
         </Tabs>
       </div>
-      <Stack hasGutter id="review-findings">
-        <Stack hasGutter aria-live="polite" className="mf-findings">
+      <div className="mf-fields" id="review-findings">
+        <div className="mf-fields" aria-live="polite">
           {problems.length > 0 && (
             <Alert variant="danger" isInline component="h3" title={`The job has ${plural(problems.length, "problem")}`}>
               <ul className="mf-problems">
@@ -101,9 +101,9 @@ export function ReviewStep({ shape, draft, change, checked, goTo }: ReviewProps)
               Submit takes them from {draft.basedOn}. In a download or in code, write them in yourself.
             </Alert>
           )}
-        </Stack>
+        </div>
         {result?.valid && result.yaml && <Checks text={result.yaml} basedOn={draft.basedOn} />}
-      </Stack>
+      </div>
     </div>
   );
 }

@@ -80,7 +80,7 @@ function Templates({ change }: StartProps) {
     <Stack hasGutter>
       <Loaded query={query} what="templates">
         {({ items }) => (
-          <Gallery hasGutter minWidths={{ default: "17rem" }}>
+          <Gallery hasGutter minWidths={{ default: "15rem" }}>
             {items.map(({ id, title, description, job }) => (
               <Card key={id} id={`template-${id}`} isClickable isCompact>
                 <CardHeader

@@ -74,6 +74,7 @@ export const isEmpty = (value: unknown) =>
 /** A section's fields, also if it was written in its short form. */
 export function fieldsOf(shape: Section, value: unknown): Data {
   if (isData(value)) return value;
+  if (shape.switchable && /^(true|false)$/.test(String(value))) return {};
   return typeof value === "string" && shape.lead ? { [shape.lead]: value } : {};
 }
 

@@ -44,7 +44,7 @@ export function RunTable({ rows, view, change, ...row }: RowProps & { rows: Run[
     change({ sort: column, order: descending ? "desc" : "asc" });
   };
   return (
-    <Table aria-label="Runs" variant="compact" gridBreakPoint="" className="mf-runs">
+    <Table role="table" aria-label="Runs" variant="compact" gridBreakPoint="" className="mf-runs">
       <Thead noWrap>
         <Tr>
           <Th aria-label="Selected" className="mf-tick">
@@ -149,7 +149,7 @@ function Status({ run }: { run: Run }) {
   const metrics = Object.entries(run.metrics)
     .slice(0, 3)
     .map(([name, value]) => `${name} ${formatMetric(value)}`);
-  const explanation = run.detail || metrics.join(" · ");
+  const explanation = run.detail.replace(`${run.failure_kind}: `, "") || metrics.join(" · ");
   const goodput = run.restarts > 0 && run.goodput != null && `${Math.round(run.goodput * 100)}% goodput`;
   return (
     <>
