@@ -88,6 +88,7 @@ bench-local: .venvs/kfp/ready minio
 
 bench-dashboard: .venvs/kfp/ready dashboard
 	@$(KFP)/python benchmarks/dashboard.py $(BENCH)
+	@$(KFP)/python benchmarks/dashboard_log.py $(BENCH)
 
 bench-cluster: .venvs/kfp/ready
 	@[ -d .venvs/sdk ] || $(UV) venv --quiet --python $(PYTHON) .venvs/sdk

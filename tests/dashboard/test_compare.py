@@ -25,7 +25,9 @@ def runs(dashboard):
         (data := dashboard.folder / f"data-{rate}").mkdir()
         (data / "samples").write_text(str(rate))
         env = {"RATE": rate, "API_TOKEN": f"hunter{rate}-secret"}
-        started.append(dashboard.client.submit(python_job(TRAINING, name="tune", workers=1, env=env, dataset=str(data))))
+        started.append(
+            dashboard.client.submit(python_job(TRAINING, name="tune", workers=1, env=env, dataset=str(data)))
+        )
     for run in started:
         run.wait(timeout=120)
     return started

@@ -12,7 +12,7 @@ from support.local_runs import python_job
 LONG = """
 import os
 rank = int(os.environ["RANK"])
-print("\\n".join(f"sample {number:05} of rank {rank}" for number in range(50_000)))
+print("\\n".join(f"sample {number:06} of rank {rank}" for number in range(130_000)))
 """
 
 MIXED = r"""
@@ -95,34 +95,42 @@ def test_filters_live_in_the_address_and_apply_to_an_export(page, mixed):
 
     page.get_by_label("Ranks").fill("0")
     page.get_by_role("button", name="Clear the filters").click()
-    page.get_by_label("Search the log").press_sequentially("$5 (A+B)")
+    search = page.get_by_label("Search the log")
+    search.press_sequentially("$5 )")
+    search.press("ArrowLeft")
+    page.keyboard.type("(A+B")
     expect(page.locator("mark")).to_have_text("$5 (a+b)")
     page.get_by_label("Only matching lines").check()
     expect(lines(page)).to_have_count(1)
     assert_accessible(page)
 
 
-def test_every_one_of_100_000_lines_can_be_found_and_few_are_drawn(page, dashboard):
+def test_a_long_log_draws_few_lines_and_any_can_be_found(page, dashboard):
     run = dashboard.client.submit(python_job(LONG, name="long"))
     run.wait(timeout=120)
     page.goto(f"/ns/local/runs/{run.id}/logs")
 
-    expect(page.get_by_text(f"{sum(1 for _ in run.logs()):,} lines")).to_be_visible()
+    left_out = sum(1 for _ in run.logs()) - 250_000
+    expect(page.get_by_text(f"The first {left_out:,} lines are not shown or searched.")).to_be_visible()
     expect(page.get_by_text("end outcome=succeeded")).to_be_in_viewport()
     assert lines(page).count() < 100
 
     search, current = page.get_by_label("Search the log"), page.get_by_role("log").locator("[aria-current]")
-    search.fill("sample 31415")
-    expect(page.get_by_text("1 / 2", exact=True)).to_be_visible()
+    search.fill("sample 031415")
+    expect(page.get_by_text("1 / 2")).to_be_visible()
     expect(current).to_be_in_viewport()
     first = current.locator(".mf-text").inner_text()
     search.press("Enter")
     expect(current).not_to_contain_text(first)
     expect(current).to_be_in_viewport()
-    assert {first, current.locator(".mf-text").inner_text()} == {f"sample 31415 of rank {rank}" for rank in (0, 1)}
+    assert {first, current.locator(".mf-text").inner_text()} == {f"sample 031415 of rank {rank}" for rank in (0, 1)}
 
+    search.clear()
+    rank = next(line.rank for line in run.logs() if line.rank is not None)
+    page.get_by_label("Ranks").fill(str(rank))
+    expect(page.get_by_text("130,000 lines", exact=True)).to_be_visible()
     page.get_by_role("log").press("Home")
-    expect(page.get_by_text("[mpiflow] launch")).to_be_in_viewport()
+    expect(page.get_by_text(f"sample 000000 of rank {rank}")).to_be_in_viewport()
 
 
 def test_following_pauses_on_a_scroll_and_loses_no_line_in_an_outage(page, dashboard, tmp_path):
@@ -144,7 +152,7 @@ def test_following_pauses_on_a_scroll_and_loses_no_line_in_an_outage(page, dashb
     log.press("End")
     expect(follow).to_be_checked()
     page.context.set_offline(True)
-    expect(page.get_by_text(re.compile("connection.*lost|lost.*connection", re.I))).to_be_visible()
+    expect(page.get_by_text("Connection lost")).to_be_visible()
     (tmp_path / "3").touch()
     expect(log.get_by_text("batch 2 line 99")).to_be_in_viewport()
     page.context.set_offline(False)

@@ -3,6 +3,7 @@
 import json
 import re
 import tarfile
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -71,7 +72,9 @@ def failed(dashboard):
 
 
 def open_tab(page, title):
-    page.get_by_role("navigation", name="Parts of the run").get_by_role("link", name=title).click()
+    link = page.get_by_role("navigation", name="Parts of the run").get_by_role("link", name=title)
+    link.click()
+    expect(link).to_have_attribute("aria-current", "page")
 
 
 def verdict(page):
@@ -90,7 +93,7 @@ def test_a_failure_leads_with_its_cause_and_links_to_the_failing_line(page, fail
     expect(card.get_by_role("link", name="Clone and modify")).to_have_attribute(
         "href", f"/ns/local/create?from={failed.id}"
     )
-    expect(page.get_by_role("region", name="Latest output")).to_contain_text(MARKUP)
+    expect(page.get_by_role("region", name="Last output of rank 1")).to_contain_text(MARKUP)
     assert page.locator("main img").count() == 0
     assert_accessible(page)
 
@@ -133,11 +136,12 @@ def test_a_live_run_shows_its_restart_its_stacks_and_a_loss_that_diverges(page, 
     page.goto(f"/ns/local/runs/{run.id}")
     expect(verdict(page)).to_contain_text("Running, with no sign of trouble")
     expect(page.get_by_role("figure", name="loss")).to_contain_text("at step 16")
-    assert_accessible(page)
 
     (gates / "kill").touch()
-    expect(verdict(page)).to_contain_text(re.compile("Running.*It restarted .* ago: rank 1 on worker 1 was killed"))
-    expect(page.get_by_role("table", name="Attempts")).to_contain_text("Restarted in place after killed (1)")
+    expect(verdict(page)).to_contain_text(re.compile("Running again.*It restarted .* ago: rank 1 .* was killed"))
+    expect(page.get_by_role("table", name="Attempts")).to_contain_text(
+        "Restarted in place: 1 \N{MULTIPLICATION SIGN} killed"
+    )
     expect(page.get_by_role("list", name="Time spent")).to_contain_text(re.compile(r"Goodput \d+%.*Restarting"))
 
     open_tab(page, "Metrics")
@@ -150,6 +154,11 @@ def test_a_live_run_shows_its_restart_its_stacks_and_a_loss_that_diverges(page, 
     expect(chart).to_contain_text("Restarted here: rank 1 on worker 1 was killed")
     (gates / "diverge").touch()
     expect(page.get_by_role("row", name="loss")).to_contain_text("not finite")
+    page.get_by_text("Log scale").click()
+    page.get_by_role("button", name="Against").click()
+    page.get_by_role("option", name="time").click()
+    expect(chart).to_contain_text("time since the first value")
+    assert "NaN" not in chart.inner_html()
     assert_accessible(page)
 
     open_tab(page, "Stacks")
@@ -159,13 +168,22 @@ def test_a_live_run_shows_its_restart_its_stacks_and_a_loss_that_diverges(page, 
 
     open_tab(page, "Events")
     page.get_by_text("Only warnings").click()
-    expect(page.get_by_role("row", name="Restarted in place: rank 1")).to_be_visible()
+    expect(page.get_by_role("row", name="rank 1 on worker 1 was killed")).to_be_visible()
     expect(page.get_by_role("row", name="Running")).to_have_count(0)
     assert_accessible(page)
 
     open_tab(page, "Overview")
-    expect(verdict(page)).to_contain_text("loss is NaN or infinite since step 21")
+    expect(verdict(page)).to_contain_text(re.compile("needs a look.*loss is NaN or infinite since step 21"))
     assert_accessible(page)
+
+    def an_hour_on(route):
+        view = route.fetch().json()
+        route.fulfill(json=view | {"now": (datetime.now(UTC) + timedelta(hours=1)).isoformat()})
+
+    page.route(f"**/api/**/runs/{run.id}", an_hour_on)
+    expect(verdict(page)).to_contain_text("Nothing has been printed for 1h")
+    expect(verdict(page)).not_to_contain_text("It restarted")
+    page.unroute_all(behavior="wait")
     page.get_by_role("button", name="Cancel run").click()
     page.get_by_role("dialog").get_by_role("button", name="Cancel run").click()
     expect(verdict(page)).to_contain_text("Cancelled in the dashboard")
@@ -199,7 +217,24 @@ def test_the_grid_of_256_workers_fits_and_opens_on_the_one_at_fault(page, dashbo
     page.keyboard.press("ArrowDown")
     expect(start).not_to_be_checked()
     above, below = start.bounding_box(), page.get_by_role("radio", checked=True).bounding_box()
-    assert below["x"] == pytest.approx(above["x"], abs=1) and below["y"] > above["y"]
+    assert below["x"] == pytest.approx(above["x"], abs=1)
+    assert below["y"] > above["y"]
+
+
+def test_a_run_that_never_started_explains_each_empty_tab(page, dashboard):
+    run = dashboard.client.submit(python_job("", name="unstaged", dataset=f"{dashboard.url}/assets/missing.csv"))
+    failure_of(run)
+    page.goto(f"/ns/local/runs/{run.id}")
+
+    expect(verdict(page)).to_contain_text(re.compile("could not be staged.*missing.csv.*No checkpoint"))
+    for tab, text in {
+        "Logs": "Nothing was printed",
+        "Metrics": "This run reported no metrics",
+        "Workers": "No workers to show",
+        "Checkpoints": "This run left no checkpoint or model",
+    }.items():
+        open_tab(page, tab)
+        expect(page.get_by_role("heading", name=text)).to_be_visible()
 
 
 def test_a_viewer_is_offered_no_write(page, failed):

@@ -41,9 +41,7 @@ export function Comparison({ runs, metrics, job, inputs }: Compared) {
   });
   return (
     <>
-      <Panel title="Curves">
-        {charted.length ? <Charts metrics={charted} /> : "None of these runs printed a metric."}
-      </Panel>
+      {charted.length > 0 && <Charts metrics={charted} />}
       <Side title="Final metrics" runs={runs} rows={finals} empty="None of these runs reported a metric." />
       <Side title="What differs in the jobs" runs={runs} rows={job.map(differing)} empty="The jobs are the same." />
       <Side

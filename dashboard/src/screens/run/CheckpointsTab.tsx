@@ -73,7 +73,7 @@ function Artifact({ artifact, resumes }: { artifact: Schemas["Artifact"]; resume
     <li>
       <div className="mf-bar">
         <strong>{name}</strong>
-        {step !== null && <span>Step {step.toLocaleString()}</span>}
+        {step !== null && !name.includes(String(step)) && <span>Step {step.toLocaleString()}</span>}
         {resumes && (
           <Label isCompact color="blue">
             Resumes from here

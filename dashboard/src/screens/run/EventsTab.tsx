@@ -9,6 +9,9 @@ import { useEvents } from "./queries";
 import { WithCode } from "./text";
 import { epochSeconds, type Run, type TabProps } from "./types";
 
+const tells = (phase: Schemas["Event"], { time, summary }: Schemas["Restart"]) =>
+  phase.message.includes(summary) && Math.abs(epochSeconds(phase.time) - epochSeconds(time)) < 5;
+
 /** The changes of phase and the restarts in place, which the run itself holds. */
 function milestones({ history, attempts }: Run): Schemas["Event"][] {
   const plain = { source: "mpiflow", subject: "", worker: null, node: null };
@@ -22,15 +25,17 @@ function milestones({ history, attempts }: Run): Schemas["Event"][] {
       detail || (phase === "Failed" && attempts.find(({ number }) => number === attempt)?.diagnosis?.summary) || "",
   }));
   const restarts = attempts.flatMap(({ number: attempt, restarts: each }) =>
-    each.map(({ time, kind, summary, worker }) => ({
-      ...plain,
-      time,
-      attempt,
-      type: "warning" as const,
-      reason: kind,
-      message: `Restarted in place: ${summary}`,
-      worker,
-    })),
+    each
+      .filter((restart) => !phases.some((phase) => tells(phase, restart)))
+      .map(({ time, kind, summary, worker }) => ({
+        ...plain,
+        time,
+        attempt,
+        type: "warning" as const,
+        reason: kind,
+        message: `Restarted in place: ${summary}`,
+        worker,
+      })),
   );
   return [...restarts, ...phases];
 }

@@ -10,8 +10,8 @@ import {
   DescriptionListTerm,
 } from "@patternfly/react-core";
 import { Table, Tbody, Td, Th, Thead, Tr } from "@patternfly/react-table";
-import type { ReactNode } from "react";
-import { useSearchParams } from "react-router";
+import { useState, type ReactNode } from "react";
+import { useNavigate, useSearchParams } from "react-router";
 import { paths } from "../../shared/paths";
 import type { TabProps } from "./types";
 
@@ -48,7 +48,7 @@ export function Rows({ label, columns, rows }: { label: string; columns: ReactNo
       <Thead>
         <Tr>
           {columns.map((column, index) => (
-            <Th key={index} modifier="wrap">
+            <Th key={index} modifier="nowrap">
               {column}
             </Th>
           ))}
@@ -69,15 +69,19 @@ export function Rows({ label, columns, rows }: { label: string; columns: ReactNo
 
 /** A tab's settings, which live in the address. An empty value is the default. */
 export function useSettings(): [(name: string) => string, (changes: Record<string, string>) => void] {
-  const [params, setParams] = useSearchParams();
+  const [params] = useSearchParams();
+  const navigate = useNavigate();
+  // The router answers late. A text box whose value lags behind loses its caret.
+  const [pending, setPending] = useState<URLSearchParams>();
+  if (pending && String(pending) === String(params)) setPending(undefined);
+  const current = pending ?? params;
   const change = (changes: Record<string, string>) => {
-    const next = Object.entries({ ...Object.fromEntries(new URLSearchParams(location.search)), ...changes });
-    setParams(
-      next.filter(([, value]) => value),
-      { replace: true, preventScrollReset: true, flushSync: true },
-    );
+    const settings = Object.entries({ ...Object.fromEntries(current), ...changes });
+    const next = new URLSearchParams(settings.filter(([, value]) => value));
+    setPending(next);
+    void navigate(`?${next}`, { replace: true });
   };
-  return [(name) => params.get(name) ?? "", change];
+  return [(name) => current.get(name) ?? "", change];
 }
 
 export function tabPath({ namespace, run }: TabProps, tab: string, settings: Record<string, string | number> = {}) {

@@ -73,7 +73,7 @@ export function Chart({ logarithmic = false, ...plot }: Plot & { logarithmic?: b
     () => layOut({ name, axis, curves }, width, logarithmic),
     [name, axis, curves, width, logarithmic],
   );
-  const several = curves.length > 1;
+  const several = curves[0]?.style !== undefined;
   const formatPlace = (place: number) => (axis === "time" ? formatSeconds(place) : `${axis} ${formatMetric(place)}`);
   const readings = curves.map((curve) => ({
     curve,
@@ -85,7 +85,10 @@ export function Chart({ logarithmic = false, ...plot }: Plot & { logarithmic?: b
   const point = (event: PointerEvent) => {
     const place = x.invert(event.clientX - event.currentTarget.getBoundingClientRect().left);
     const mark = curves.flatMap(({ marks }) => marks).find((each) => Math.abs(x(each.x) - x(place)) < 5);
-    const nearest = places.reduce((best, each) => (Math.abs(each - place) < Math.abs(best - place) ? each : best), 0);
+    const nearest = places.reduce(
+      (best, each) => (Math.abs(each - place) < Math.abs(best - place) ? each : best),
+      places[0] ?? 0,
+    );
     setCursor(mark?.x ?? nearest);
   };
   const step = (event: KeyboardEvent) => {
@@ -106,7 +109,7 @@ export function Chart({ logarithmic = false, ...plot }: Plot & { logarithmic?: b
         <strong>{name}</strong>
         {readings.map(({ curve, point: at }) => (
           <span key={curve.label} title={curve.label}>
-            {several && <Swatch style={curve.style} />}
+            {several && <Swatch style={curve.style ?? 0} />}
             {at ? formatMetric(at.y) : "–"}
           </span>
         ))}
@@ -148,7 +151,7 @@ export function Chart({ logarithmic = false, ...plot }: Plot & { logarithmic?: b
             {axis === "time" ? "time since the first value" : axis}
           </text>
           {curves.map((curve, number) => (
-            <g key={curve.label} className={`mf-style-${curve.style}`}>
+            <g key={curve.label} className={`mf-style-${curve.style ?? 0}`}>
               {curve.marks.map((mark, order) => (
                 <g
                   key={order}
@@ -187,7 +190,13 @@ export function Chart({ logarithmic = false, ...plot }: Plot & { logarithmic?: b
               {readings.map(
                 ({ curve, point: at }) =>
                   at?.y != null && (
-                    <circle key={curve.label} className={`mf-style-${curve.style}`} cx={x(at.x)} cy={y(at.y)} r={4.5} />
+                    <circle
+                      key={curve.label}
+                      className={`mf-style-${curve.style ?? 0}`}
+                      cx={x(at.x)}
+                      cy={y(at.y)}
+                      r={4.5}
+                    />
                   ),
               )}
             </g>

@@ -10,8 +10,8 @@ export interface Point {
 
 export interface Source {
   label: string;
-  /** Which of the five colours and dashes its curves have. */
-  style: number;
+  /** Beside other runs: which of the five colours and dashes its curves have. */
+  style?: number;
   restarts: number;
   /** Those of its restarts whose times are known. */
   known: Restart[];
@@ -34,7 +34,7 @@ const LARGEST = 1e300;
 
 export const sourceOf = (run: Run): Source => ({
   label: run.run,
-  style: 0,
+
   restarts: run.restarts,
   known: restartsOf(run),
 });

@@ -1,5 +1,6 @@
 import { useVirtualizer } from "@tanstack/react-virtual";
-import { useCallback, useEffect, useRef, type KeyboardEvent } from "react";
+import { useCallback, useEffect, useEffectEvent, useRef, type KeyboardEvent } from "react";
+import type { Filter } from "./filters";
 import type { Line } from "./lines";
 import { LogRow } from "./LogRow";
 
@@ -11,12 +12,14 @@ interface ListProps {
   withAttempt: boolean;
   /** The line to scroll to and mark. */
   current?: Line;
+  /** When it changes, the current line is brought back into view. */
+  filter: Filter;
   following: boolean;
   onFollowing: (following: boolean) => void;
 }
 
 /** Draws only the lines in view. Scrolling away from the end stops following, and scrolling back to it resumes. */
-export function LogList({ lines, search, withAttempt, current, following, onFollowing }: ListProps) {
+export function LogList({ lines, search, withAttempt, current, filter, following, onFollowing }: ListProps) {
   const box = useRef<HTMLDivElement>(null);
   const lastTop = useRef(0);
   // oxlint-disable-next-line react/incompatible-library
@@ -37,10 +40,10 @@ export function LogList({ lines, search, withAttempt, current, following, onFoll
     lastTop.current = box.current?.scrollTop ?? 0;
   }, [following, lines, height, list.scrollRect?.height]);
 
-  const place = current ? lines.indexOf(current) : -1;
+  const show = useEffectEvent((line: Line) => list.scrollToIndex(lines.indexOf(line), { align: "center" }));
   useEffect(() => {
-    if (place >= 0 && !following) list.scrollToIndex(place, { align: "center" });
-  }, [list, current, place, following]);
+    if (current) show(current);
+  }, [current, filter]);
 
   const noteScroll = ({ scrollTop, scrollHeight, clientHeight }: HTMLElement) => {
     const atEnd = scrollHeight - scrollTop - clientHeight < 2;

@@ -3,7 +3,7 @@ import type { Line } from "./lines";
 import "./logs.css";
 import { pieces } from "./terminal";
 
-export const MAX_SHOWN = 2000;
+const MAX_SHOWN = 2000;
 
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const SIGNS = { info: "", warning: "!", error: "✕" };
@@ -18,7 +18,7 @@ interface RowProps {
 
 export const LogRow = memo(function LogRow({ line, search = null, withTime, withAttempt, isCurrent }: RowProps) {
   const [whole, setWhole] = useState(false);
-  const cut = !whole && line.plain.length > MAX_SHOWN;
+  const cut = !whole && !(isCurrent && search) && line.plain.length > MAX_SHOWN;
   const parts = pieces(cut ? line.plain.slice(0, MAX_SHOWN) : line.text, search);
   const printed = new Date(line.time * 1000);
   return (

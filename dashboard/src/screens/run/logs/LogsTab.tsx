@@ -46,10 +46,11 @@ export function LogsTab(props: TabProps) {
   const lines = query.data?.lines ?? NO_LINES;
   const reading = query.data?.more ?? true;
 
-  const shown = useMemo(
-    () => matching(lines, { ranks, attempt, severity, containing, foldBars }),
-    [lines, ranks, attempt, severity, containing, foldBars],
+  const filter = useMemo(
+    () => ({ ranks, attempt, severity, containing, foldBars }),
+    [ranks, attempt, severity, containing, foldBars],
   );
+  const shown = useMemo(() => matching(lines, filter), [lines, filter]);
   const matches = useMemo(
     () => (search ? shown.filter(({ plain }) => plain.search(search) >= 0) : []),
     [shown, search],
@@ -182,6 +183,7 @@ export function LogsTab(props: TabProps) {
               search={search}
               withAttempt={run.attempt > 1}
               current={current}
+              filter={filter}
               following={follow}
               onFollowing={setFollowing}
             />

@@ -1,6 +1,6 @@
 import { Link } from "react-router";
 import { useRights } from "../../../api/queries";
-import { formatDuration, formatGpuHours, plural } from "../../../shared/format";
+import { formatDuration, formatGpuHours } from "../../../shared/format";
 import { Chart } from "../charts/Chart";
 import { latestMetrics, plot, sourceOf } from "../charts/curves";
 import { LogRow } from "../logs/LogRow";
@@ -19,8 +19,11 @@ const MAX_METRICS = 6;
 export function OverviewTab(props: TabProps) {
   const { run } = props;
   const { logs = false } = useRights(props.namespace);
-  const series = useSeries(props, logs).data ?? [];
-  const lines = useLog(props, { tail: 200 }, logs).data?.lines ?? [];
+  const history = useSeries(props, logs);
+  const series = history.data ?? [];
+  const blamed = run.phase === "Failed" ? (run.diagnosis?.rank ?? undefined) : undefined;
+  const log = useLog(props, { tail: 200, rank: blamed }, logs);
+  const lines = log.data?.lines ?? [];
   const printed = lines.filter(({ rank, redrawn }) => !redrawn && (rank !== null || run.job.manifest));
   const main = series.find(({ name }) => /loss/i.test(name)) ?? series[0];
   const metrics = [...latestMetrics(run, series)];
@@ -29,7 +32,14 @@ export function OverviewTab(props: TabProps) {
       {run.ended && run.diagnosis && run.phase !== "Succeeded" ? (
         <FailureCard {...props} diagnosis={run.diagnosis} />
       ) : (
-        <HealthCard {...props} health={health(run, series, lines.at(-1)?.time)} />
+        <HealthCard
+          {...props}
+          health={health(
+            run,
+            history.data,
+            log.data?.lines.map(({ time }) => time),
+          )}
+        />
       )}
       <Figures figures={figuresOf(run)} />
       <Timeline {...props} />
@@ -41,7 +51,10 @@ export function OverviewTab(props: TabProps) {
           </Panel>
         )}
         {printed.length > 0 && (
-          <Panel title="Latest output" actions={<Link to={tabPath(props, "logs")}>All logs</Link>}>
+          <Panel
+            title={blamed === undefined ? "Latest output" : `Last output of rank ${blamed}`}
+            actions={<Link to={tabPath(props, "logs")}>All logs</Link>}
+          >
             <div className="mf-log mf-excerpt">
               {printed.slice(-LAST_LINES).map((line) => (
                 <LogRow key={line.number} line={line} />
@@ -59,7 +72,7 @@ function figuresOf(run: Run): [string, string][] {
   const workers = run.workers.length || workerCount(run);
   const figures: [string, string][] = [
     [run.ended ? "Took" : "So far", formatDuration(run.seconds)],
-    ["Workers", run.ended ? plural(workers, "worker") : `${running}/${workers} running`],
+    ["Workers", run.ended ? workers.toLocaleString() : `${running}/${workers} running`],
     ["Goodput", run.goodput === null ? "–" : formatShare(run.goodput)],
     ["Restarts", run.restarts.toLocaleString()],
     ["Newest checkpoint", run.checkpoints[0]?.name ?? "None"],

@@ -20,7 +20,7 @@ const USES: Record<keyof Schemas["TimeSplit"], string> = {
 };
 
 interface Stretch {
-  use: keyof typeof USES | "running";
+  use: keyof typeof USES | "running" | "ended";
   title: string;
   from: number;
   to: number;
@@ -34,18 +34,20 @@ interface Lane {
 
 function lanesOf(run: Run, end: number): Lane[] {
   const attempts = run.attempts.slice(-MAX_LANES).map(({ number, outcome, ended, diagnosis }): Lane => {
-    const phases = run.history.filter(({ attempt, seconds }) => attempt === number && seconds);
+    const phases = run.history.filter(({ attempt, phase }) => attempt === number && !isFinal(phase));
     const restarts = restartsOf(run).filter(({ attempt, inPlace }) => attempt === number && inPlace);
     return {
       name: `Attempt ${number}`,
-      stretches: phases
-        .filter(({ phase }) => !isFinal(phase))
-        .map(({ phase, time, seconds }) => ({
-          use: phase.toLowerCase() as Stretch["use"],
-          title: phase,
-          from: epochSeconds(time),
-          to: epochSeconds(time) + (seconds ?? 0),
-        })),
+      stretches: phases.flatMap(({ phase, time, seconds }): Stretch[] => {
+        const from = epochSeconds(time);
+        const to = from + (seconds ?? 0);
+        const stop = Math.min(Math.max(ended ? epochSeconds(ended) : to, from), to);
+        const parts: Stretch[] = [
+          { use: phase.toLowerCase() as Stretch["use"], title: phase, from, to: stop },
+          { use: "ended", title: "Collecting", from: stop, to },
+        ];
+        return parts.filter((part) => part.to > part.from);
+      }),
       marks: [
         ...restarts.map(({ time, reason }) => ({ time, title: `Restarted: ${reason}`, sign: "↻" })),
         ...(outcome === "failed" && ended
@@ -140,7 +142,7 @@ function Attempts(props: TabProps) {
   const { attempts, earlier_attempts: earlier, phase } = props.run;
   const counted = (kinds: Record<string, number>) =>
     Object.entries(kinds)
-      .map(([kind, count]) => `${kind} (${count})`)
+      .map(([kind, count]) => `${count} × ${kind}`)
       .join(", ");
   const rows = attempts.toReversed().map((attempt) => [
     <Link key="log" to={tabPath(props, "logs", { attempt: attempt.number })}>
@@ -152,8 +154,8 @@ function Attempts(props: TabProps) {
       {attempt.preemptions > 0 && <p>Preempted {plural(attempt.preemptions, "time")}.</p>}
       {Object.keys(attempt.restarts_by_kind).length > 0 && (
         <p>
-          Restarted in place after {counted(attempt.restarts_by_kind)}.
-          {attempt.restarts.length > 0 && ` The last: ${attempt.restarts.at(-1)?.summary}.`}
+          Restarted in place: {counted(attempt.restarts_by_kind)}.
+          {attempt.restarts.slice(-1).map(({ summary }) => ` Most recently, ${summary}.`)}
         </p>
       )}
       {attempt.diagnosis && <p>{sentence(attempt.diagnosis.summary)}</p>}

@@ -68,6 +68,11 @@ export function HealthCard({ health, ...props }: TabProps & { health: Health }) 
         </p>
       )}
       <Concerns {...props} concerns={health.concerns} />
+      {props.run.phase === "Succeeded" && props.run.model && (
+        <p>
+          The model is at <Link to={tabPath(props, "checkpoints")}>{props.run.model}</Link>
+        </p>
+      )}
     </Lead>
   );
 }

@@ -1,5 +1,6 @@
 /** Whether a run that has not failed is all right, and what to do if it is not. */
 import { formatDuration, plural } from "../../../shared/format";
+import { isFinal } from "../../../shared/StatusLabel";
 import { restartsOf } from "../restarts";
 import { formatMetric, ranges, sentence } from "../text";
 import { epochSeconds, worldSize, type Run, type Series } from "../types";
@@ -10,6 +11,8 @@ const RECENT_SECONDS = 15 * 60;
 
 export interface Concern {
   text: string;
+  /** mpiflow has dealt with it. */
+  handled?: boolean;
   /** The tab that tells more. */
   see?: { tab: "logs" | "metrics" | "workers" | "stacks" | "events"; settings?: Record<string, number> };
 }
@@ -21,18 +24,19 @@ export interface Health {
   concerns: Concern[];
 }
 
-/** `lastOutput` is the time of the log's last line, if that is known. */
-export function health(run: Run, series: Series[], lastOutput?: number): Health {
-  const concerns = [
-    ...(run.ended ? [] : liveConcerns(run, lastOutput)),
-    ...notFinite(run, series),
+/** `printed` has the times of the log's last lines. It and `series` are missing until they have been read. */
+export function health(run: Run, series?: Series[], printed?: number[]): Health {
+  const concerns: Concern[] = [
+    ...(run.ended ? [] : liveConcerns(run, printed ?? [])),
+    ...notFinite(run, series ?? []),
     ...run.warnings.map((text) => ({ text })),
   ];
-  const [tone, title, summary] = verdict(run, concerns.length > 0);
+  const [tone, title, summary] = verdict(run, concerns, Boolean(series && printed));
   return { tone: concerns.length ? "warning" : tone, title, summary, concerns };
 }
 
-function verdict(run: Run, troubled: boolean): [Health["tone"], string, string] {
+function verdict(run: Run, concerns: Concern[], allRead: boolean): [Health["tone"], string, string] {
+  const troubled = concerns.some(({ handled }) => !handled);
   const lasted = formatDuration(epochSeconds(run.now) - epochSeconds(run.since));
   const detail = run.detail && sentence(run.detail);
   const restarts = run.restarts ? `, after ${plural(run.restarts, "restart")}` : "";
@@ -44,13 +48,15 @@ function verdict(run: Run, troubled: boolean): [Health["tone"], string, string] 
   if (run.cancelling) return ["info", "Cancelling", "The ranks get their grace period to save, and are then stopped."];
   if (run.phase === "Queued") return ["info", `Waiting in the queue for ${lasted}`, detail];
   if (run.phase === "Starting") return ["info", `Starting for ${lasted}`, detail];
-  if (run.phase === "Restarting") return ["warning", "Restarting by itself", detail];
+  if (run.phase === "Restarting") return ["warning", "Restarting", detail];
   const running = run.workers.filter(({ state }) => state === "running").length;
   const summary = detail || `${running} of ${plural(run.workers.length, "worker")} running for ${lasted}${restarts}.`;
-  return ["success", troubled ? "Running, but needs a look" : "Running, with no sign of trouble", summary];
+  if (troubled) return ["warning", "Running, but needs a look", summary];
+  if (concerns.length) return ["warning", "Running again after a fault", summary];
+  return allRead && !detail ? ["success", "Running, with no sign of trouble", summary] : ["info", "Running", summary];
 }
 
-function* liveConcerns(run: Run, lastOutput?: number): Generator<Concern> {
+function* liveConcerns(run: Run, printed: number[]): Generator<Concern> {
   const now = epochSeconds(run.now);
   const lost = run.workers.filter(({ state }) => state === "lost");
   if (lost[0]) {
@@ -59,13 +65,15 @@ function* liveConcerns(run: Run, lastOutput?: number): Generator<Concern> {
     yield { text, see: { tab: "workers" } };
   }
   const restart = restartsOf(run).at(-1);
-  if (restart && now - restart.time < RECENT_SECONDS) {
+  const retried = run.history.some(({ attempt, phase }) => attempt >= (restart?.attempt ?? 0) && isFinal(phase));
+  if (restart && !retried && now - restart.time < RECENT_SECONDS) {
     const text = sentence(`It restarted ${formatDuration(now - restart.time)} ago: ${restart.reason}`);
-    yield { text, see: { tab: "logs", settings: { at: restart.time } } };
+    yield { text, handled: true, see: { tab: "logs", settings: { at: restart.time } } };
   }
   if (run.phase !== "Running" || run.detail) return;
-  const quiet = now - Math.max(lastOutput ?? now, epochSeconds(run.since));
-  if (quiet > QUIET_SECONDS) {
+  const quiet = now - Math.max(printed.at(-1) ?? now, epochSeconds(run.since));
+  const usualPause = Math.max(...printed.map((time, index) => time - (printed[index - 1] ?? time)));
+  if (quiet > Math.max(QUIET_SECONDS, 2 * usualPause)) {
     yield { text: `Nothing has been printed for ${formatDuration(quiet)}.`, see: { tab: "stacks" } };
   }
   const trained = run.time_split?.training ?? 0;
