@@ -22,6 +22,8 @@ NOT_RUN = {
     "aws sagemaker": "It needs an AWS account. tests/convert reads a reply from stdin.",
     "overlays/namespaced": "It would limit the controller that all tests share. tests/cluster applies it on its own.",
     "delete clusterrolebinding": "It would take that controller's rights away.",
+    "mpiflow-ui": "It needs an OAuth server.",
+    "runtimes/dashboard": "The same. tests/cluster/test_dashboard.py checks its pods.",
     "create_recurring_run": "It needs a KFP server.",
 }
 _ON_A_CLUSTER = re.compile(r"kubectl | -n ml\b|Client\.kubernetes")

@@ -164,6 +164,9 @@ class Backend(Base, Protocol):
     def user(self) -> str:
         """Who this client is, as `submitted_by` would say. Empty if that is unknown."""
 
+    def dashboard_url(self, run: str) -> str | None:
+        """The run's page, if the site has a dashboard."""
+
     def hold(self, run: str) -> AbstractContextManager[None]:
         """Keep the run's watches open while this lasts, and release them when the last holder leaves."""
 

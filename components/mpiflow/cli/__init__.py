@@ -18,6 +18,7 @@ from mpiflow.cli import (
     models,
     runs,
     storage,
+    ui,
 )
 from mpiflow.errors import BadInput, MpiflowError
 
@@ -54,6 +55,7 @@ def build() -> typer.Typer:
     for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
         app.command()(command)
     app.command()(download.download)
+    app.command()(ui.ui)
     app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)
     app.command()(doctor.doctor)
@@ -65,6 +67,7 @@ def build() -> typer.Typer:
     app.command()(convert.convert)
     app.command()(metrics.metrics)
     app.command()(controller.controller)
+    app.command()(ui.dashboard)
     return app
 
 

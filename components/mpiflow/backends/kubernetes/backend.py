@@ -211,6 +211,12 @@ class KubernetesBackend:
     def user(self) -> str:
         return preflight.user(self._renderer.reader.recent(0))
 
+    def dashboard_url(self, run: str) -> str | None:
+        with contextlib.suppress(MpiflowError):  # A link is never worth a failure.
+            if root := self._renderer.site().dashboard_url:
+                return f"{root}/ns/{self.namespace}/runs/{run}"
+        return None
+
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:
         self._holders.append(run)  # No lock: a generator's cleanup can run at any line of any thread.

@@ -53,6 +53,12 @@ def _plain_url(url: str) -> str:
 
 
 _Url = Annotated[str, AfterValidator(_plain_url)]
+def _web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:-]+/?", text := text.strip()):
+        raise ValueError("Give only the scheme and the host, such as https://mpiflow.example.com.")
+    return text.rstrip("/")
+
+
 _YAML = BeforeValidator(_from_yaml)
 
 
@@ -80,6 +86,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     launcher_timeout: v.Limit = timedelta(minutes=30)
     keep_pods: v.Duration = timedelta(days=1)
     keep_records: v.Duration = timedelta(days=30)
+    dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
     prune_after: Annotated[v.Duration, BeforeValidator(_with_unit)] | None = None
 
     @classmethod

@@ -49,6 +49,7 @@ from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow.packing.code import Code
 from mpiflow.packing.limit import Limit
 from mpiflow_initializers import workspace as layout
+from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.tasks.spec import Task
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class LocalBackend:
             "submission": self._new_submission(),
         }
         warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
-        return Prepared(job, context, _user(), tuple(warnings))
+        return Prepared(job, context, user(), tuple(warnings))
 
     def send_code(self, code: Code, workspace: str | None) -> None:
         """Straight into the workspace, so that an edit just after the submit does not reach the run."""
@@ -101,7 +102,7 @@ class LocalBackend:
         return [{"run": record.id, "workspace": str(root), "mpirun": mpirun, "job": job.to_dict()}]
 
     def create(self, record: Record, request: Request) -> Record:
-        record = requests.apply(record, request, datetime.now(UTC), _user())
+        record = requests.apply(record, request, datetime.now(UTC), user())
         with self._submitting(record):
             created = self._records.create(record)
         self._reserve.refill()
@@ -110,7 +111,7 @@ class LocalBackend:
     def request(self, record: Record, request: Request) -> Record:
         if request.collect:  # A driver of its own gives it this client's credentials.
             record = record.changed(context=record.context | {"submission": self._new_submission()})
-        return self.save(requests.apply(record, request, datetime.now(UTC), _user()))
+        return self.save(requests.apply(record, request, datetime.now(UTC), user()))
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         return self._records.load(run)
@@ -147,6 +148,11 @@ class LocalBackend:
 
     def locate(self, workspace: str | None, path: str) -> str:
         return str(self._root(workspace) / path)
+
+    def credentials(self, secret: str | None) -> Credentials:
+        """What a task that names this secret has."""
+        folder = self._secrets / secret if secret and (self._secrets / secret).is_dir() else None
+        return Credentials(Credentials.from_secret(folder).secret, {**os.environ, **self._env})
 
     def can_run_tasks(self, job: MPIJob) -> bool:
         return True
@@ -274,7 +280,10 @@ class LocalBackend:
         yield "from this machine", lambda: nullcontext(open_results(place, wanted, credentials))
 
     def user(self) -> str:
-        return _user()
+        return user()
+
+    def dashboard_url(self, run: str) -> str | None:
+        return None
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -319,7 +328,7 @@ class LocalBackend:
         self._submissions.discard(record.context["submission"])
 
 
-def _user() -> str:
+def user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -1,0 +1,50 @@
+"""Reads a job that someone is writing in a form, where the process that reads it may not be theirs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from mpiflow.errors import InvalidJob
+from mpiflow.job import MPIJob, Source, user_manifest, yaml_document
+from mpiflow.job.patches import dig
+from mpiflow.job.problems import FieldPath, Mistake, Position, invalid_job
+
+_NO_PATHS = "The dashboard cannot see your machine's files. Use an s3:// or pvc:// URI."
+
+
+def refuse_paths(job: MPIJob) -> None:
+    """A path would be the server's. The message leaves it out, since it has been resolved there."""
+    places: dict[FieldPath, str | None] = dict(_source_uris(dict(job), ()))
+    places |= {("checkpoints", "to"): job.checkpoints.to, ("workspace",): job.workspace}
+    if "/" in (job.resume_from or ""):
+        places["resume_from",] = job.resume_from
+    paths = [field for field, uri in places.items() if uri and (uri.startswith(("/", "file:")) or "://" not in uri)]
+    if paths:
+        raise invalid_job(Mistake(Position(), field, _NO_PATHS) for field in paths)
+
+
+def as_written(text: str) -> dict[str, Any] | None:
+    """The data of a job file that may be invalid. None if it has none."""
+    with suppress(InvalidJob):
+        if user_manifest.looks_like_user_manifest(text):
+            return {"manifest": user_manifest.only_job(text, "job")}
+        if isinstance(data := yaml_document.parse(text, "job").data, Mapping):
+            return {str(key): value for key, value in data.items()}
+    return None
+
+
+def size_of(data: Mapping[str, Any] | None) -> MPIJob | None:
+    """A job of the same size and queue as an invalid one, if those fields are valid."""
+    sections = {"resources": ("gpus", "gpu_resource"), "scheduling": ("queue", "gang")}
+    fields = {f"{name}.{key}": dig(data, name, key) for name, keys in sections.items() for key in keys}
+    with suppress(InvalidJob):
+        return MPIJob.from_dict({"name": "draft", "command": ["true"], "workers": dig(data, "workers"), **fields})
+    return None
+
+
+def _source_uris(fields: Mapping[str, Any], path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+    for name, value in fields.items():
+        if isinstance(value, Source):
+            yield (*path, name, "uri"), value.uri
+        elif isinstance(value, dict):
+            yield from _source_uris(value, (*path, name))
