@@ -24,8 +24,8 @@ ui: .venvs/kfp/ready dashboard
 demo-airflow: .venvs/airflow/ready
 	@$(AIRFLOW)/python dags/demo.py
 
-test: setup minio prometheus $(if $(NPM),dashboard)
-	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests -n 3 --dist loadfile
+test: setup minio prometheus
+	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests --ignore tests/dashboard -n 3 --dist loadfile
 	@$(MAKE) --no-print-directory --jobs 2 test-newest-airflow test-oldest-airflow
 
 # Side by side, since the newest begins with tests that use one core. The oldest's output comes in one piece.
@@ -35,13 +35,13 @@ test-newest-airflow: .venvs/airflow/ready
 test-oldest-airflow: .venvs/airflow-2.11/ready
 	@output=$$(.venvs/airflow-2.11/bin/pytest tests/airflow_tests -m oldest_airflow 2>&1); status=$$?; printf '%s\n' "$$output"; exit $$status
 
-# Not in CI: all of Airflow's tests on each supported release. AIRFLOWS narrows it: make test-airflows test-newest-airflow test-oldest-airflow AIRFLOWS=3.0
+# Not in CI: all of Airflow's tests on each supported release. AIRFLOWS narrows it: make test-airflows AIRFLOWS=3.0
 AIRFLOWS ?= 2.11 3.0 3.1 3.2 3.3
 AIRFLOW_VENVS := $(patsubst %-3.3,%,$(AIRFLOWS:%=.venvs/airflow-%))
 test-airflows: minio $(AIRFLOW_VENVS:=/ready)
 	status=0; for venv in $(AIRFLOW_VENVS); do $$venv/bin/pytest tests/airflow_tests || status=1; done; exit $$status
 
-test-cluster: setup
+test-cluster: setup $(if $(QUICK),,dashboard)
 	tests/cluster/cluster test
 	$(KFP)/pytest tests/images
 
@@ -61,6 +61,10 @@ test-launchers: .venvs/kfp/ready
 test-torch: .venvs/kfp/ready
 	python=$$(tests/torch_ddp/install.sh) && export MPIFLOW_TEST_TORCH_PYTHON=$$python \
 		&& $(KFP)/pytest tests/torch_ddp/local.py && tests/cluster/cluster test tests/torch_ddp/on_cluster.py
+
+# Not in CI: the dashboard's screens in Chromium.
+test-dashboard: .venvs/kfp/ready minio dashboard
+	$(KFP)/pytest tests/dashboard
 
 # Not in CI: the tutorial with the real PyTorch, Transformers and model.
 test-tutorial: setup

@@ -15,6 +15,8 @@ from support.user_manifests import mpi_job, train_job
 from support.waiting import until
 from support.web_api import PUBLIC_HOST, served, token_of
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def team(cluster):
@@ -130,7 +132,7 @@ def test_readers_of_one_log_share_one_stream(team, live, tmp_path):
             assert len(until(lambda: [each for each in proxy.requests if "follow=true" in each], "a stream")) == 1
 
 
-def test_a_job_cannot_name_the_servers_files(user, team, runs):
+def test_a_job_cannot_name_the_servers_files(user, team, runs, tmp_path):
     job = shell_job(team, "paths", "true").to_dict() | {"code": "/etc", "dataset": "~/data"}
 
     checked = user.post(f"namespaces/{team.namespace}/validate", {"job": job})
@@ -139,6 +141,10 @@ def test_a_job_cannot_name_the_servers_files(user, team, runs):
     assert checked["job"] == job
     for path in (runs, f"namespaces/{team.namespace}/doctor"):
         assert user.error("POST", path, 422, {"job": job})["problems"] == checked["problems"]
+
+    (config := tmp_path / "config.yaml").write_text("num_processes: 3\n")
+    line = {"name": "line", "image": team.image, "command": f"accelerate launch --config_file {config} train.py"}
+    assert not user.post(f"namespaces/{team.namespace}/validate", {"job": line})["valid"]
 
 
 def test_the_form_knows_the_quota_and_the_sites_checks(user, team, live):

@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from mpiflow import InvalidJob, MPIJob
-from mpiflow.workflows.drafts import refuse_paths
+from mpiflow.workflows.drafts import refuse_fixed_fields, refuse_paths
 from mpiflow.workflows.snippets import snippets
 
 
@@ -17,6 +17,13 @@ def test_a_path_is_refused_without_saying_where_it_leads(field, path, monkeypatc
 
     assert raised.value.problems[0].field.startswith(field)
     assert "servers-home" not in str(raised.value)
+
+
+def test_a_retry_cannot_bring_a_launch_line():
+    with pytest.raises(InvalidJob) as raised:
+        refuse_fixed_fields(["resources.memory=1Gi", " command =accelerate launch --config_file /etc/hosts t.py"])
+
+    assert [problem.field for problem in raised.value.problems] == ["command"]
 
 
 def test_uris_and_a_runs_name_are_no_paths():

@@ -1,6 +1,6 @@
 """Reads a job that someone is writing in a form, where the process that reads it may not be theirs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob, Source, user_manifest, yaml_document
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath, Mistake, Position, invalid_job
+from mpiflow.model.requests import FIXED, MAY_CHANGE
 
 _NO_PATHS = "The dashboard cannot see your machine's files. Use an s3:// or pvc:// URI."
 
@@ -21,6 +22,13 @@ def refuse_paths(job: MPIJob) -> None:
     paths = [field for field, uri in places.items() if uri and (uri.startswith(("/", "file:")) or "://" not in uri)]
     if paths:
         raise invalid_job(Mistake(Position(), field, _NO_PATHS) for field in paths)
+
+
+def refuse_fixed_fields(overrides: Iterable[str]) -> None:
+    """Before a retry's overrides are read, since a launch line among them could name a file of the server's."""
+    fields = [each.partition("=")[0].strip() for each in overrides]
+    if fixed := [field for field in fields if field and field.partition(".")[0] not in MAY_CHANGE]:
+        raise invalid_job(Mistake(Position(), (field,), FIXED) for field in fixed)
 
 
 def as_written(text: str) -> dict[str, Any] | None:

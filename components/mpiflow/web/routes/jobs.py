@@ -87,8 +87,12 @@ def submit_run(request: Request, user: User, site: SiteOf, namespace: str, body:
 def _read(draft: Draft, site: Site) -> MPIJob:
     if (draft.job is None) == (draft.text is None):
         raise BadInput("Give the job in exactly one of `job`, as data, and `text`, as YAML.")
-    job = MPIJob.from_dict(draft.job or {}) if draft.text is None else MPIJob.from_text(draft.text)
-    if not site.login.on_users_machine:
+    own_files = site.login.on_users_machine
+    if draft.text is None:
+        job = MPIJob.from_dict(draft.job or {}, read_files=own_files)
+    else:
+        job = MPIJob.from_text(draft.text, read_files=own_files)
+    if not own_files:
         drafts.refuse_paths(job)
     return job
 

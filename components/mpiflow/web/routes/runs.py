@@ -77,6 +77,7 @@ def retry_run(user: User, site: SiteOf, namespace: str, run: str, body: Retry | 
     client = user.client(namespace, "retry")
     if not site.login.on_users_machine:
         drafts.refuse_paths(client.get(run).record().job)
+        drafts.refuse_fixed_fields(body.overrides if body else ())
     return detail_of(client.retry(run, body.overrides if body else ()).record(), namespace, site)
 
 
