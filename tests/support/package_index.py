@@ -34,7 +34,8 @@ class _Handler(BaseHTTPRequestHandler):
         index, path = self.server, urlsplit(self.path).path
         index.requests.append(self.path)
         name = path.strip("/").rpartition("/")[2]
-        links = [f'<a href="/files/{file}">{file}</a>' for file in index.wheels if file.startswith(f"{name}-")]
+        stem = f"{name.replace('-', '_')}-"
+        links = [f'<a href="/files/{file}">{file}</a>' for file in index.wheels if file.lower().startswith(stem)]
         if index.login and self.headers["Authorization"] != f"Basic {base64.b64encode(index.login.encode()).decode()}":
             self.reply(401)
         elif name in index.wheels:

@@ -53,6 +53,8 @@ def _plain_url(url: str) -> str:
 
 
 _Url = Annotated[str, AfterValidator(_plain_url)]
+
+
 def _web_address(text: str) -> str:
     if not re.fullmatch(r"https?://[\w.:-]+/?", text := text.strip()):
         raise ValueError("Give only the scheme and the host, such as https://mpiflow.example.com.")
