@@ -1,6 +1,7 @@
 """The dashboard in Chromium, against `mpiflow ui --local`. Prints Markdown. See docs/benchmarks.md."""
 
 import argparse
+import random
 import statistics
 import sys
 import tempfile
@@ -17,7 +18,8 @@ from support.dashboard import Dashboard, chromium, copy_run
 TRAINING = "for step in 1 2 3; do echo loss=0.$step accuracy=0.9$step step=$step; done"
 
 # Resolves, with the time since the epoch in ms, once the frame has been drawn in which `selector` has `text`.
-DRAWN = """([selector, text]) => new Promise(resolve => {
+DRAWN = """([selector, text]) => new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error(`${selector} never showed ${text}`)), 120000);
     const look = () => [...document.querySelectorAll(selector)].some(each => each.textContent.includes(text))
         ? setTimeout(() => resolve(performance.timeOrigin + performance.now()))
         : requestAnimationFrame(look);
@@ -25,7 +27,7 @@ DRAWN = """([selector, text]) => new Promise(resolve => {
 })"""
 
 
-def drawn(page, selector, text=""):
+def drawn(page, selector, text):
     return page.evaluate(DRAWN, [selector, text]) / 1000
 
 
@@ -40,22 +42,24 @@ def first_visit(browser, dashboard, count):
     with open_page(browser, dashboard) as page:
         began = time.time()
         page.goto(f"{dashboard.url}/ns/local/runs", wait_until="commit")
-        ended = drawn(page, "tbody button")
-        page.get_by_role("button", name=f"All {count:,}").wait_for(timeout=1000)
-        return ended - began
+        return drawn(page, "main:has(tbody button) [aria-label=Status]", f"All {count:,}") - began
 
 
 def changes(browser, dashboard, count):
     """From a run's change of phase, by the time in its record, until its row shows it. Each run makes two."""
     with open_page(browser, dashboard) as page:
         page.goto(f"{dashboard.url}/ns/local/runs")
-        for number in range(count // 2):
-            run = dashboard.client.submit(
-                MPIJob.from_dict({"name": "live", "command": f"sleep {3 + number % 10 / 10}"})
-            )
+        end = dashboard.folder / "end"
+        job = MPIJob.from_dict({"name": "live", "command": f"until [ -e {end} ]; do sleep 0.1; done; rm {end}"})
+        for _ in range(count // 2):
+            run = dashboard.client.submit(job)
             line = f'tr:has(a[href$="{run.id}"])'
-            shown = {phase: drawn(page, line, phase) for phase in ("Running", "Succeeded")}
-            yield from (shown[each.phase] - each.time.timestamp() for each in run.view().history if each.phase in shown)
+            shown = {"Running": drawn(page, line, "Running")}
+            time.sleep(random.random())  # So that changes fall anywhere between two of the page's requests.
+            end.touch()
+            shown["Succeeded"] = drawn(page, line, "Succeeded")
+            times = {change.phase: change.time.timestamp() for change in reversed(run.view().history)}
+            yield from (moment - times[phase] for phase, moment in shown.items())
             run.delete()
 
 

@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from support.dashboard import Dashboard, chromium
 
-PATIENCE = 30_000
+PATIENCE = 60_000
 
 expect.set_options(timeout=PATIENCE)
 

@@ -63,7 +63,9 @@ def test_a_form_is_filled_in_corrected_reloaded_and_submitted_once(page, dashboa
     field(page, "Command").fill('echo "$GREETING $(cat $MPIFLOW_DATASET/words.txt)"')
     click(page, "Add to Environment variables")
     expect(field(page, "Environment variables 1: name")).to_be_focused()
-    page.keyboard.type("GREETING\thello: <b>")
+    page.keyboard.type("GREETING")
+    page.keyboard.press("Tab")
+    page.keyboard.type("hello: <b>")
     page.reload()
     expect(field(page, "Environment variables 1: value")).to_have_value("hello: <b>")
 
@@ -87,7 +89,7 @@ def test_a_form_is_filled_in_corrected_reloaded_and_submitted_once(page, dashboa
 
     with page.expect_download() as download:
         click(page, "Download YAML")
-    for tab, word in (("Python", "Client"), ("KFP", "kfp"), ("Airflow", "MPIJobOperator")):
+    for tab, word in (("Python", "Client"), ("KFP", "mpiflow.kfp"), ("Airflow", "mpiflow.airflow")):
         page.get_by_role("tab", name=tab).click()
         expect(page.get_by_role("tabpanel")).to_contain_text(re.compile(f"{word}.*GREETING", re.DOTALL))
     page.get_by_role("button", name="Submit").dblclick()
