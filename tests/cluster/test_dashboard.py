@@ -2,11 +2,13 @@
 
 import base64
 import json
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 
 from cluster.harness.host import REPOSITORY
+from mpiflow.backends.kubernetes.browse.other_jobs import summary_of_other
 from support.api_proxy import ApiProxy
 from support.cluster_runs import FOR_EVER, NO_NODE, NO_WORKSPACE, PATIENCE, shell_job
 from support.user_manifests import mpi_job, train_job
@@ -176,6 +178,9 @@ def test_other_jobs_are_listed_and_an_admin_sees_every_namespace(server, user, t
     }
     assert {run, "theirs"} <= {row["run"] for row in admin.get("runs")["items"]}
     assert admin.get("namespaces")["all"]
+    assert owner.post(f"{live}/stacks")["ranks"] == 1
+    running = summary_of_other(team.get("trainjob", f"{run}-1"), (), datetime.now(UTC))
+    assert (running.phase, running.workers_running) == ("Running", 1)
     user.error("DELETE", f"{jobs}/TrainJob/theirs", 403)
     assert "an attempt of the run" in owner.error("DELETE", f"{jobs}/TrainJob/{run}-1", 400)["message"]
     owner.call("DELETE", f"{jobs}/TrainJob/theirs", 204)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 
 from mpiflow import MPIJob
-from support.local_runs import SLEEPER, failure_of, python_job
+from support.local_runs import SLEEPER, failure_of, mpiflow, python_job
 from support.waiting import until
 
 RUNS = "namespaces/local/runs"
@@ -132,6 +133,17 @@ def test_a_download_stays_within_the_runs_own_files(api, stored, cloned, folder)
     (link := Path(model["uri"], "link")).symlink_to(folder / "private")
     assert "leads out of" in api.error("GET", model["download"], 409)["message"]
     link.unlink()
+
+
+def test_the_command_of_a_result_in_the_workspace_copies_it_out(api, runs, folder):
+    (run := runs.submit(python_job(TRAIN, workers=1, env={"LR": "1", "HF_TOKEN": "x"}))).wait()
+    command = api.get(f"{RUNS}/{run.id}/artifacts")["items"][0]["command"]
+
+    mpiflow(*command.split()[1:], cwd=folder, env=os.environ | {"MPIFLOW_HOME": str(folder / "home")})
+
+    model = api.get(f"{RUNS}/{run.id}/artifacts")["items"][0]
+    assert (model["uri"], model["in_store"]) == (f"{folder}/results/{run.id}/model", True)
+    assert files_of(api, model) == {"weights.txt": "x"}
 
 
 def test_a_damaged_file_breaks_the_download_off(api, stored):

@@ -30,7 +30,7 @@ class Pool:
     """It knows nothing of rights: check them before each `use`."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # An abandoned download is cleaned up at any line of any thread.
         self._entries: dict[Hashable, _Entry] = {}
 
     @contextmanager

@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mpiflow.backends.base import Backend
 from mpiflow.backends.local.backend import LocalBackend
 from mpiflow.errors import MpiflowError
+from mpiflow.lifecycle.tasks import store_for
 from mpiflow.model.record import Record
 from mpiflow.model.status import Data
 from mpiflow_initializers import files, locations, workspace
@@ -46,15 +48,14 @@ class Member(NamedTuple):
     read: Callable[[], Iterator[bytes]]
 
 
-def artifacts_of(record: Record) -> list[Artifact]:
+def artifacts_of(backend: Backend, record: Record) -> list[Artifact]:
     """The model, the checkpoints from the newest, and the logs."""
     local = not record.context.get("namespace")
-    store = f"{(record.job.checkpoints.to or '').rstrip('/').removeprefix('file://')}/{record.id}/"
 
     def artifact(
         kind: Literal["checkpoint", "model", "logs"], name: str, uri: str, step: int | None = None
     ) -> Artifact:
-        in_store = uri.startswith("s3") or uri.removeprefix("file://").startswith(store)
+        in_store = not uri.startswith(backend.locate(record.job.workspace, f"{workspace.RUNS}/{record.id}") + "/")
         if in_store and (local or uri.startswith("s3")):
             verb = ["checkpoints", "restore"] if kind == "checkpoint" else ["stage"]
             command = shlex.join(["mpiflow", *verb, uri, f"{record.id}-{kind}"])
@@ -76,9 +77,10 @@ class LocalFiles:
     def __init__(self, backend: LocalBackend, record: Record) -> None:
         self._run = record.id
         self._checkpoints = Path(backend.locate(record.job.workspace, str(workspace.checkpoints(record.id))))
-        self._credentials = backend.credentials(record.job.checkpoints.secret)
-        store = record.job.checkpoints.to and locations.parse(record.job.checkpoints.to, self._credentials)
-        parents = [self._checkpoints.parents[1], *([store] if isinstance(store, Path) else [])]
+        stores = [record.job.checkpoints, *([store_for(record, record.recollection)] if record.recollection else [])]
+        self._credentials = backend.credentials(stores[-1].secret)
+        places = [locations.parse(store.to, self._credentials) for store in stores if store.to]
+        parents = [self._checkpoints.parents[1], *(place for place in places if isinstance(place, Path))]
         self._own = [parent.resolve() / record.id for parent in parents]
 
     def members(self, artifact: Artifact) -> list[Member]:

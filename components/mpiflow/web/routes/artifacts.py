@@ -18,7 +18,7 @@ router = APIRouter()
 @router.get(RUN + "/artifacts")
 def list_artifacts(request: Request, user: User, namespace: str, run: str) -> Items[Artifact]:
     with user.watch(namespace, run, "read") as watched:
-        found = artifacts_of(watched.record())
+        found = artifacts_of(watched.backend, watched.record())
     if user.local:
         path = f"{request.url.path}/download"
         found = [each.model_copy(update={"download": f"{path}?{urlencode({'uri': each.uri})}"}) for each in found]
@@ -30,7 +30,7 @@ def download_artifact(user: User, namespace: str, run: str, uri: str) -> Respons
     """A tar file. `uri` is that of one of the run's artifacts."""
     with user.watch(namespace, run, "read") as watched:
         record, backend = watched.record(), watched.backend
-    if not (artifact := next((each for each in artifacts_of(record) if each.uri == uri), None)):
+    if not (artifact := {each.uri: each for each in artifacts_of(backend, record)}.get(uri)):
         raise NotFound(f"Run {run} has no such checkpoint or model. `keep` may have removed it; choose another.")
     if not isinstance(backend, LocalBackend):
         raise BadInput(f"The dashboard has no credentials for a cluster's stores. Run: {artifact.command}")
