@@ -178,7 +178,7 @@ def test_other_jobs_are_listed_and_an_admin_sees_every_namespace(server, user, t
     }
     assert {run, "theirs"} <= {row["run"] for row in admin.get("runs")["items"]}
     assert admin.get("namespaces")["all"]
-    assert owner.post(f"{live}/stacks")["ranks"] == 1
+    assert owner.post(f"{live}/stacks")["ranks"] == 3
     running = summary_of_other(team.get("trainjob", f"{run}-1"), (), datetime.now(UTC))
     assert (running.phase, running.workers_running) == ("Running", 1)
     user.error("DELETE", f"{jobs}/TrainJob/theirs", 403)
