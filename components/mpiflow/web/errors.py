@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from mpiflow.backends.kubernetes.api.client import ApiError
 from mpiflow.errors import BadInput, MpiflowError, Problem
 from mpiflow.job.problems import dotted
+from mpiflow_initializers.errors import NotFound
 
 _STATUS = {
     **dict.fromkeys(["unauthenticated"], 401),
@@ -73,7 +74,7 @@ async def handle(request: Request, error: Exception) -> JSONResponse:
         return reply_to(BadInput(f"{listed} /api/openapi.json describes the request.", problems=problems))
     assert isinstance(error, HTTPException)
     message = f"{error.detail}: {request.method} {request.url.path[:200]}. /api/openapi.json lists the routes."
-    code = "not-found" if error.status_code == 404 else "bad-input"
+    code = NotFound.code if error.status_code == 404 else BadInput.code
     return _reply(error.status_code, {"code": code, "message": message, "problems": []})
 
 

@@ -55,8 +55,8 @@ class Guard:
         try:
             await (self._refusal(request) or self._app)(scope, receive, send_with_headers)
         except Exception as error:
-            if isinstance(error, MpiflowError):
-                log.warning("%s %r broke off: %s", request.method, scope["path"], error)
+            if status and isinstance(error.__cause__, MpiflowError):
+                log.warning("%s %r broke off: %s", request.method, scope["path"], error.__cause__)
             else:
                 log.exception("%s %r failed.", request.method, scope["path"])
             if not status:  # Otherwise the connection closes, so that nobody takes the reply for whole.
