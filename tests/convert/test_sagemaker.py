@@ -60,6 +60,7 @@ def test_a_request_becomes_fields_and_notes(api):
         "resources": {"cpu": "81", "memory": "979Gi", "gpus": 8},
         "env": {"NCCL_DEBUG": "INFO"},
         "code": {"uri": "s3://data/source/sourcedir.tar.gz"},
+        "requirements": "requirements.txt",
         "inputs": {
             "train": {"uri": "s3://data/train/"},
             "eval-set": {"uri": "s3://data/eval"},

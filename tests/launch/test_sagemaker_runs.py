@@ -1,6 +1,7 @@
 """Converted SageMaker jobs, run on this machine."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from mpiflow import MPIJob
 from mpiflow.convert import convert
 from mpiflow.errors import InvalidJob
 from support.local_runs import failure_of, printed
+from support.package_index import package_index, wheel
 from support.sagemaker import archive, channel, request, upload
 
 SCRIPT = """
@@ -87,6 +89,21 @@ def test_a_script_finds_its_arguments_variables_channels_and_folders(client, min
     assert config["resourceconfig.json"]["current_host"] == hosts[1]
     stored = {key.removeprefix(f"out/{run.id}/") for key in minio.keys(bucket, "out/")}
     assert {"model/model-3.bin", "logs/output/data/report-3.txt", "checkpoints/state-3.txt/state-3.txt"} <= stored
+
+
+@pytest.mark.usefixtures("s3_env")
+def test_the_requirements_in_the_archive_are_installed(client, minio, bucket, monkeypatch):
+    code = {"./train.py": "import greeter; print(greeter.VERSION)", "./requirements.txt": "greeter\n"}
+    upload(minio.client, bucket, code)
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+
+    with package_index(wheel("greeter", "1.5")) as index:
+        run = submit(client, request(bucket, count=1, Environment={"PIP_INDEX_URL": index.url}))
+        run.wait()
+
+    assert printed(run) == ["1.5"]
 
 
 @pytest.mark.usefixtures("s3_env")

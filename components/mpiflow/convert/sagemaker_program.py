@@ -73,6 +73,8 @@ class Program:
             result.drop(
                 "sagemaker_submit_directory", f"Give its source as `code`, or put it in the image's {BASE}/code."
             )
+        if result.job.code and (not program or program.endswith(".py")):
+            result.set("sagemaker_submit_directory", "requirements", "requirements.txt")
         if program.endswith(".py"):
             return variables.escaped_command(["python", program], self._env), True
         if program:

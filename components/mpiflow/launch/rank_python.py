@@ -47,6 +47,14 @@ def _restore_pythonpath() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
+def _set_unexportable_variables() -> None:
+    """A shell drops a name such as SM_CHANNEL_EVAL-SET, so those come as JSON."""
+    if "MPIFLOW_UNEXPORTABLE" in os.environ:
+        import json
+
+        os.environ.update(json.loads(os.environ.pop("MPIFLOW_UNEXPORTABLE")))
+
+
 def _note_exit_codes() -> None:
     """An atexit hook cannot see an uncaught SystemExit, but the interpreter reads its `code` with no frame running."""
     import ctypes
@@ -236,4 +244,5 @@ if __name__ == "sitecustomize":
     if sys.version_info < (3, 12):
         sys.exit = _exit  # type: ignore[assignment]
     sys.meta_path.insert(0, _WatchForMpi4py())
+    _set_unexportable_variables()
     _restore_pythonpath()

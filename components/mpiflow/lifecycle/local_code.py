@@ -82,7 +82,8 @@ def _pin(backend: Backend, job: MPIJob) -> tuple[MPIJob, Code | None, list[str]]
         # As with any pinned input, the workspace may have it from an earlier run.
         warning = f"code: The run needs the workspace to have the pinned code already. {error}"
         return job.model_copy(update={"code": source if keeps_path else _uploaded(source.digest)}), None, [warning]
-    _check_requirements(job, code)
+    if not job.sagemaker:  # Its file may be in an archive, and need not exist.
+        _check_requirements(job, code)
     pinned = source.model_copy(update={"digest": code.digest}) if keeps_path else _uploaded(code.digest)
     return job.model_copy(update={"code": pinned}), code, []
 

@@ -58,6 +58,7 @@ def _install(record: Record) -> Task:
         "code": record.inputs["code"].path if isinstance(job.requirements, str) else None,
         "python": program if re.fullmatch(r"(/.*/)?python[\d.]*", program) else "python",
         "pip_env": {name: value for name, value in plain_env(job).items() if name.startswith("PIP_")},
+        **({"sagemaker": True} if job.sagemaker else {}),
     }
     return Task("install", run=record.id, arguments=arguments)
 

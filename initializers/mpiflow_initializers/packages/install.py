@@ -22,8 +22,10 @@ import ssl
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import tempfile
 import venv
+import zlib
 from collections import deque
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -85,7 +87,32 @@ class Failure(Exception):
 def install(task: dict[str, Any]) -> dict[str, Any]:
     asked, root = task["arguments"], Path(task["workspace"])
     code = root / asked["code"] if asked.get("code") else None
-    wanted = asked["requirements"]
+    if not (code and asked.get("sagemaker")):
+        return _install(task, code, asked["requirements"])
+    with tempfile.TemporaryDirectory(prefix="mpiflow-code-") as scratch:
+        code = _unpacked(code, Path(scratch))
+        if asked["requirements"] == "requirements.txt" and not (code / "requirements.txt").exists():
+            return _install(task, None, [])  # SageMaker installs that file only if the code has one.
+        return _install(task, code, asked["requirements"])
+
+
+def _unpacked(code: Path, scratch: Path) -> Path:
+    """A SageMaker job's code may be one archive. If that is damaged, the ranks' own unpacking says so."""
+    entries = [path for path in code.iterdir() if path.name != ".mpiflow"]
+    if len(entries) != 1 or not entries[0].is_file():
+        return code
+    try:
+        with tarfile.open(entries[0]) as archive:
+            for member in archive:  # Older Pythons have no filter for extraction.
+                if member.isfile() and not member.name.startswith("/") and ".." not in member.name.split("/"):
+                    archive.extract(member, scratch, set_attrs=False)
+    except (tarfile.TarError, EOFError, zlib.error):
+        return code
+    return scratch
+
+
+def _install(task: dict[str, Any], code: Path | None, wanted: Any) -> dict[str, Any]:
+    asked, root = task["arguments"], Path(task["workspace"])
     texts = _read_files(code, wanted) if code else {"requirements.txt": "\n".join(wanted)}
     lines = [line for text in texts.values() for line in _meaningful(text)]
     builds = any(_is_local(line) for line in lines)

@@ -85,8 +85,8 @@ def _scripts(host: Host) -> tuple[str, str]:
         after += [f'set -- "$@" {shlex.join(host.arguments())}']
     if plan.slots == 1 < plan.gpus and not (host.is_distributed or plan.has_launcher):
         after.append("unset LOCAL_RANK")  # With it, Transformers and Accelerate would use only the first GPU.
-    if odd := [f"{name}={value}" for name, value in variables.items() if not name.isidentifier() and "=" not in name]:
-        after.append(f'if command -v -- "$1" >/dev/null; then set -- /usr/bin/env {shlex.join(odd)} "$@"; fi')
+    if odd := {name: value for name, value in variables.items() if not name.isidentifier() and "=" not in name}:
+        after.append(f"export MPIFLOW_UNEXPORTABLE={shlex.quote(json.dumps(odd))}")  # For rank_python.py.
     return "\n".join(before), "\n".join(after)
 
 
@@ -97,15 +97,29 @@ def _code(staged: Path, target: Path, program: str) -> None:
     if len(paths) == 1 and (paths[0].endswith((".tar.gz", ".tgz")) or tarfile.is_tarfile(staged / paths[0])):
         target.mkdir()
         try:
-            with tarfile.open(staged / paths[0]) as archive:
-                archive.extractall(target, filter="data")
-        except (tarfile.TarError, EOFError, zlib.error) as error:
+            _unpack(staged / paths[0], target.resolve())
+        except (tarfile.TarError, EOFError, KeyError, zlib.error) as error:
             reason = str(error).splitlines()[0].rstrip(":")
             raise ValueError(f"{paths[0]} cannot be unpacked ({reason}). Pack it again with `tar -czf`.") from None
     else:
         _mirror(staged, paths, target, copy=True)
     if (script := (target / program).resolve()).is_relative_to(target.resolve()) and script.is_file():
         script.chmod(script.stat().st_mode | stat.S_IXUSR)
+
+
+def _unpack(file: Path, target: Path) -> None:
+    """tarfile has no filter for extraction before Python 3.11.4, which Debian 12 lacks."""
+    with tarfile.open(file) as archive:
+        for member in archive:
+            if not (path := (target / member.name).resolve()).is_relative_to(target):
+                raise tarfile.TarError(f"{member.name} leads out of the folder")
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                path.symlink_to(member.linkname)
+            elif content := archive.extractfile(member):
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+                path.chmod(member.mode & 0o755 | 0o600)
 
 
 def _mirror(staged: Path, paths: list[str], target: Path, *, copy: bool) -> None:
