@@ -78,11 +78,7 @@ class LocalFiles:
         self._run = record.id
         self._checkpoints = Path(backend.locate(record.job.workspace, str(workspace.checkpoints(record.id))))
         stores = [record.job.checkpoints, *([store_for(record, record.recollection)] if record.recollection else [])]
-<<<<<<< HEAD
         self._credentials = backend.credentials(stores[-1].secret or record.job.secret)
-=======
-        self._credentials = backend.credentials(stores[-1].secret)
->>>>>>> dash
         places = [locations.parse(store.to, self._credentials) for store in stores if store.to]
         parents = [self._checkpoints.parents[1], *(place for place in places if isinstance(place, Path))]
         self._own = [parent.resolve() / record.id for parent in parents]
