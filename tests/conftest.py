@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,8 @@ from mpiflow import Client
 pytest_plugins = ["support.checkout", "support.minio", "support.records"]
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A background job ignores SIGINT, and so would every process that a test sends it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -132,7 +132,7 @@ def test_a_dry_run_starts_nothing(job_file):
         (["run", "job.yaml", "--local", "-n", "ml"], "only one"),
         (["run", "job.yaml"], "--local"),
         (["run", "job.yaml", "--local", "--dry-run", "--set", "dataset=absent"], "dataset: there is no file"),
-        (["checkpoints", "list", "test-aaaaaaaa"], "mpiflow status"),
+        (["checkpoints", "list", "test-aaaaaaaa"], "mpiflow list --local"),
         (["logs", "../home", "--local"], "No run is named"),
     ],
 )

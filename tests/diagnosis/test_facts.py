@@ -188,9 +188,10 @@ def test_restarts_back_off_and_run_out(record, log):
     run = record(max_restarts=9)
     found = diagnose(run, log("[mpiflow] exit rank=1 code=137"))
 
-    delays = [should_restart(run.changed(restarts=n), found) for n in range(10)]
+    delays = [should_restart(run.changed(restarts=n).with_attempt(number=n + 1), found) for n in range(10)]
 
     assert [delay and delay.total_seconds() for delay in delays] == [5, 10, 20, 40, 80, 160, 300, 300, 300, None]
+    assert should_restart(run.changed(restarts=3), found).total_seconds() == 5  # Restarts in place add no wait.
     assert should_restart(run.changed(cancel="enough"), found) is None
 
 

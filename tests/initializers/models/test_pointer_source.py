@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mpiflow.backends.kubernetes.render.task_job import task_container
+from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow_initializers.__main__ import main
 from mpiflow_initializers.errors import MpiflowError
@@ -52,7 +52,8 @@ def test_a_mirrors_copy_of_a_pointer_is_neither_trusted_nor_staged(promote, s3_e
 def test_a_task_pod_finds_the_model_that_a_pointer_names_on_a_claim(promote, tmp_path):
     def in_pod(task):
         """The rendered task, with a temporary folder in the place of the pod's /pvc."""
-        container = task_container("task", task, "pvc://shared/team", Site.from_config({"helper_image": "h"}), {})
+        job = render_task("task", task, "pvc://shared/team", Site(helper_image="h"), None, namespace="ml")
+        [container] = job["spec"]["template"]["spec"]["containers"]
         text = container["args"][1].replace('"/pvc/', f'"{tmp_path}/')
         assert main(["task", text, "--result", str(tmp_path / "result")]) == 0
         return json.loads((tmp_path / "result").read_text())["value"]
