@@ -52,7 +52,9 @@ def test_a_mirrors_copy_of_a_pointer_is_neither_trusted_nor_staged(promote, s3_e
 def test_a_task_pod_finds_the_model_that_a_pointer_names_on_a_claim(promote, tmp_path):
     def in_pod(task):
         """The rendered task, with a temporary folder in the place of the pod's /pvc."""
-        job = render_task("task", task, "pvc://shared/team", Site(helper_image="h"), None, namespace="ml")
+        job = render_task(
+            "task", task, "pvc://shared/team", Site(helper_image="h"), None, namespace="ml", whole_claims=True
+        )
         [container] = job["spec"]["template"]["spec"]["containers"]
         text = container["args"][1].replace('"/pvc/', f'"{tmp_path}/')
         assert main(["task", text, "--result", str(tmp_path / "result")]) == 0
