@@ -38,6 +38,7 @@ def test_a_pages_samples_work_as_printed(cluster, page, tmp_path):
     job = shell_job(space, "sample", "echo trained").to_yaml()
     (tmp_path / "job.yaml").write_text(job)
     (tmp_path / "mpijob.yaml").write_text(yaml.safe_dump(mpi_job(space.image, "pass", workers=1)))
+    (tmp_path / "s3.env").write_text("".join(f"{name}={value}\n" for name, value in space.s3_env.items()))
     if page == "migration":
         space.enforce("baseline")
     if page == "cluster":

@@ -24,7 +24,7 @@ world.barrier()
 print("up")
 signal.sigwait([signal.SIGTERM])
 world.barrier()
-time.sleep(5 * world.rank)
+time.sleep(3 + 5 * world.rank)  # Open MPI 5 aborts a rank that is still in the barrier when its peer exits.
 pathlib.Path(os.environ["MPIFLOW_OUTPUT"], f"saved-{world.rank}").touch()
 os._exit(143)
 """

@@ -79,6 +79,15 @@ class DagResult:
             return {event.uri: event.extra for event in events}
 
 
+def _forget_triggerers():
+    """Airflow 2 leaves a deferred task to a triggerer whose heartbeat is recent, though a test has ended it."""
+    from airflow.jobs.job import Job
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        session.query(Job).filter_by(job_type="TriggererJob").delete()
+
+
 class Dags:
     """Runs DAGs in this process, as `airflow dags test` does."""
 
@@ -102,6 +111,8 @@ class Dags:
             self.by_id |= bag.dags
 
     def run(self, dag_id, **conf):
+        if IS_AIRFLOW_2:
+            _forget_triggerers()
         dag = self.by_id[dag_id]
         params = [owner.params.get_param(name) for owner in (dag, *dag.tasks) for name in owner.params or ()]
         defaults = [(param, param.value) for param in params]
