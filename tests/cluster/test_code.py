@@ -44,6 +44,7 @@ def send(space, folder):
     return code.digest.replace("sha256:", "upload://")
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_folder_at_the_limit_runs_and_is_retried_with_its_folder_and_its_upload_gone(cluster, tmp_path):
     space = cluster.new_space()

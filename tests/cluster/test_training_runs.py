@@ -72,7 +72,7 @@ def test_a_bad_job_gets_the_command_lines_messages_and_runs_once_it_is_corrected
 @side_by_side
 def test_a_launch_line_is_translated_by_the_controller(bare, cluster):
     line = """
-        date >> /tmp/steps && torchrun --nnodes 2 --nproc_per_node 2 --node_rank $NODE_RANK --no-python \\
+        uname >> /tmp/steps && torchrun --nnodes 2 --nproc_per_node 2 --node_rank $NODE_RANK --no-python \\
             sh -c 'echo $RANK $GROUP_RANK $(wc -l < /tmp/steps)'
     """
     run = apply(bare, "pasted", {"name": "pasted", "image": cluster.images["busybox"], "command": line})
