@@ -174,7 +174,7 @@ class Promises:
         wanted = list(range(1, last + 1))[-(self._keep or last) :]
         assert stored == wanted, f"The ranks finished {last} checkpoints, and the store has {stored}."
         assert cancelled or {"model", "logs"} <= set(published), f"The store has only {sorted(published)}."
-        assert self._results.strays() == []
+        assert not (strays := self._results.strays()), f"The store has strays: {strays}"
 
     def _in_use(self, helpers):
         """Quota, live pods and, with `helpers`, what only a live run needs."""

@@ -8,6 +8,8 @@ from support.folders import contents
 MANIFEST = "/.mpiflow/manifest.json"
 LEFTOVERS = "/.mpiflow/leftovers/"
 SIDE_FILES = "/.mpiflow/side-files.json"
+JOB_FILE = "/job/job.yaml"
+LONE_FILES = SIDE_FILES, JOB_FILE
 
 
 def assert_whole(where, manifest, files, meant):
@@ -53,7 +55,7 @@ class Store:
         keys = [key for key in self._keys() if LEFTOVERS not in key]
         folders = tuple(key.removesuffix(MANIFEST[1:]) for key in keys if key.endswith(MANIFEST))
         uploads = [upload["Key"] for upload in self._s3.list_multipart_uploads(Bucket=self._bucket).get("Uploads", ())]
-        return [key for key in keys if not key.startswith(folders) and not key.endswith(SIDE_FILES)] + [
+        return [key for key in keys if not key.startswith(folders) and not key.endswith(LONE_FILES)] + [
             f"parts of {key}" for key in uploads if key.startswith(self._prefix)
         ]
 
