@@ -5,6 +5,7 @@ KFP := .venvs/kfp/bin
 AIRFLOW := .venvs/airflow/bin
 S5CMD := $(HOME)/.cache/mpiflow-s5cmd
 MINIO := $(HOME)/.cache/mpiflow-minio
+MLFLOW := $(HOME)/.cache/mpiflow-mlflow
 PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 # Some machines set this, and each of the many processes that tests start would then compile all its imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,7 +13,7 @@ NPM := $(shell command -v npm)
 DASHBOARD := components/mpiflow/web/static/index.html
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -24,7 +25,7 @@ ui: .venvs/kfp/ready dashboard
 demo-airflow: .venvs/airflow/ready
 	@$(AIRFLOW)/python dags/demo.py
 
-test: setup minio prometheus
+test: setup minio prometheus mlflow
 	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests --ignore tests/dashboard -n 3 --dist loadfile
 	@$(MAKE) --no-print-directory --jobs 2 test-newest-airflow test-oldest-airflow
 
@@ -137,6 +138,15 @@ prometheus:
 	@command -v prometheus >/dev/null || [ -x $(PROMETHEUS)/bin/prometheus ] || ! command -v micromamba >/dev/null \
 		|| micromamba create --yes --quiet --prefix $(PROMETHEUS) --channel conda-forge prometheus || true
 
+# The server, in an environment of its own: mpiflow needs only the client.
+mlflow: $(MLFLOW)/ready
+
+$(MLFLOW)/ready: | $(UV)
+	@echo "Setting up the MLflow server ..."
+	@$(UV) venv --quiet --allow-existing --python $(PYTHON) $(@D)
+	@$(UV) pip install --quiet --python $(@D) mlflow==3.19.0
+	@touch $@
+
 # An older Airflow, beside the packages that it was released with. This fails if one of our lower bounds excludes them.
 .venvs/airflow-%/ready: tests/airflow_tests/versions/%.txt pyproject.toml | $(UV)
 	@echo "Setting up $(@D) ..."
@@ -148,7 +158,8 @@ prometheus:
 # KFP and Airflow need different Kubernetes clients, so each has an environment of its own.
 .venvs/%/ready: pyproject.toml uv.lock | $(UV)
 	@echo "Setting up .venvs/$* ..."
-	@UV_PROJECT_ENVIRONMENT=.venvs/$* $(UV) sync --quiet --frozen --python $(PYTHON) --extra local --extra $*
+	@UV_PROJECT_ENVIRONMENT=.venvs/$* $(UV) sync --quiet --frozen --python $(PYTHON) --extra local --extra mlflow \
+		--extra model-registry --extra $*
 	@touch $@
 
 $(UV):
