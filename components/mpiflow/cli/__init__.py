@@ -14,9 +14,12 @@ from mpiflow.cli import (
     debugging,
     doctor,
     download,
+    ending,
+    listing,
     metrics,
     models,
-    runs,
+    showing,
+    starting,
     storage,
     ui,
 )
@@ -49,11 +52,16 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    app.command()(runs.demo)
-    app.command()(runs.run)
-    app.command("list")(runs.list_runs)
-    for command in (runs.status, runs.logs, runs.report, runs.cancel, runs.retry, runs.collect, runs.delete):
-        app.command()(command)
+    app.command()(starting.demo)
+    app.command()(starting.run)
+    app.command("list")(listing.list_runs)
+    app.command()(showing.status)
+    app.command()(showing.logs)
+    app.command()(showing.report)
+    app.command()(ending.cancel)
+    app.command()(starting.retry)
+    app.command()(ending.collect)
+    app.command()(ending.delete)
     app.command()(download.download)
     app.command()(ui.ui)
     app.command()(debugging.stacks)

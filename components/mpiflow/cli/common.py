@@ -22,6 +22,12 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class StatusFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
 Output = Annotated[
     Format, typer.Option("--output", "-o", help="json prints one document on stdout, and the rest on stderr.")
 ]
