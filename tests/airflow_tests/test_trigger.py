@@ -1,6 +1,8 @@
 """The trigger by itself, on real local runs, in orders of events that a live Airflow gives only by chance."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -118,3 +120,36 @@ def test_the_trigger_outlasts_an_outage_and_does_nothing_slow_on_the_loop(gate, 
     assert run.status().phase == "Succeeded"
     assert len(threads) > 3
     assert threading.main_thread() not in threads
+
+
+def test_a_database_that_fails_as_the_trigger_starts_does_not_end_it(gate, run, monkeypatch):
+    def unreachable(key, address):
+        raise ConnectionError
+
+    monkeypatch.setattr("mpiflow.airflow.trigger.own_xcom", unreachable)
+    trigger = trigger_for(run)
+    trigger.task_instance = type("Task", (), {"dag_id": "d", "run_id": "r", "task_id": "train", "map_index": -1})
+    gate.open()
+    assert event_of(trigger)["run"] == run.id
+    assert run.status().phase == "Succeeded"
+
+
+FIRST_READS = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+from mpiflow import Client
+
+def read(number):
+    time.sleep(number / 200)
+    return client.get(sys.argv[1]).status().run
+
+client = Client.local()
+sys.setswitchinterval(1e-4)
+print(*ThreadPoolExecutor(16).map(read, range(16)))
+"""
+
+
+@pytest.mark.oldest_airflow
+def test_triggers_that_start_together_in_a_new_triggerer_all_read_their_run(run):
+    done = subprocess.run([sys.executable, "-c", FIRST_READS, run.id], capture_output=True, text=True)
+    assert done.stdout.split() == [run.id] * 16, done.stderr

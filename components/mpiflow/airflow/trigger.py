@@ -154,7 +154,11 @@ class MPIJobTrigger(BaseTrigger):
         """A restarted triggerer starts the trigger again, and an XCom is the only state that a trigger can store."""
         if self.task_instance is None:
             return ""
-        return load_cursor(own_xcom(CURSOR_KEY, address(self.task_instance)), self.waiter)
+        try:
+            return load_cursor(own_xcom(CURSOR_KEY, address(self.task_instance)), self.waiter)
+        except Exception as error:  # A trigger that fails cancels its run, and repeated lines are better than that.
+            self.log.warning("Could not read the place in the log, so it starts from the top: %s", error)
+            return ""
 
     def _log_lines(self, lines: list[str], cursor: str) -> None:
         for line in lines:

@@ -8,8 +8,11 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel
 
 
-class Data(BaseModel, frozen=True, defer_build=True, json_schema_serialization_defaults_required=True):
-    """Unknown keys are ignored, so that what a later release wrote still opens."""
+class Data(BaseModel, frozen=True, json_schema_serialization_defaults_required=True):
+    """Unknown keys are ignored, so that what a later release wrote still opens.
+
+    No model may set `defer_build`: before pydantic 2.14, threads that first use one together get its parent class.
+    """
 
     @classmethod
     def from_known(cls, data: Mapping[str, object]) -> Self:
