@@ -28,7 +28,7 @@ RETRIED = (408, 429, 500, 502, 503, 504, *range(520, 525))
 NETWORK_POLICY_HINT = "From a pod, a NetworkPolicy may block it."
 _MAX_WAIT = 310
 """The Hub's quota is for five minutes at a time."""
-_CA_SETTINGS = ("MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+CA_SETTINGS = ("MPIFLOW_CA_BUNDLE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 class Options(NamedTuple):
@@ -220,7 +220,7 @@ class HttpClient:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             return context
         loaded = {ssl.get_default_verify_paths().cafile}
-        for name in _CA_SETTINGS:
+        for name in CA_SETTINGS:
             if (bundle := self._credentials.get(name)) and bundle not in loaded:
                 loaded.add(bundle)
                 try:
