@@ -61,6 +61,7 @@ spec:
         ['name', 'image', 'command', 'workers', 'resources', 'slots_per_worker', 'launcher', 'mpirun_flags', 'env',
         'secrets', 'workspace', 'code', 'dataset', 'model', 'checkpoints', 'resume_from', 'scheduling', 'rdma',
         'runtime', 'volumes', 'pull_secrets', 'service_account', 'labels', 'max_restarts', 'timeout', 'stall_timeout',
+        'tracking',
         'hang_timeout', 'grace_period', 'webhook', 'manifest', 'translated_from', 'inputs', 'secret', 'sagemaker',
         'requirements']
     - name: beyondATrainJob

@@ -199,6 +199,9 @@ spec:
                 model:
                   description: The URI of the final model.
                   type: string
+                trackingUrl:
+                  description: The page of the run's MLflow run.
+                  type: string
                 code:
                   description: The code's `digest`, and the `commit` and `dirty` of spec.git.
                   type: object

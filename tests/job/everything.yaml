@@ -63,6 +63,7 @@ timeout: 24h
 stall_timeout: 30m
 hang_timeout: off
 grace_period: 5m
+tracking: {mlflow: "https://mlflow.corp.example", experiment: llama, secret: mlflow}
 webhook: {secret: team-chat}
 sagemaker:
   hyperparameters: {epochs: 3, optimizer.name: '"adam"'}

@@ -49,6 +49,7 @@ class RunOperator(MPIFlowOperator):
         record = run.record()
         result |= {"model_digest": record.collection.model_digest, "store_secret": record.job.store_secret}
         result["inputs"] = {name: {"source": it.source, "digest": it.digest} for name, it in status.inputs.items()}
+        result |= {"tracking": status.tracking.model_dump()} if status.tracking else {}
         self._emit_asset_events(context, status.model, result)
         return self._returned(context, result)
 

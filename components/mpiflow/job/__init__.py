@@ -12,6 +12,7 @@ from mpiflow.job.sections import (
     Source,
     Toleration,
     Topology,
+    Tracking,
     Volume,
     Webhook,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "Source",
     "Toleration",
     "Topology",
+    "Tracking",
     "Volume",
     "Webhook",
     "from_form",

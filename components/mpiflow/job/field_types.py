@@ -197,6 +197,10 @@ SourceUri = Annotated[str, _stripped(uris.source)]
 StoreUri = Annotated[str, _stripped(uris.store)]
 WorkspaceUri = Annotated[str, _stripped(uris.workspace)]
 ResumeFrom = Annotated[str, _stripped(uris.resume_from)]
+TrackingUrl = Annotated[str, _stripped(uris.tracking_server)]
+ExperimentName = Annotated[
+    str, _matching(r"[^\x00-\x1f]{1,256}", "Give one line of at most 256 characters.")
+]
 WebhookUrl = Annotated[str, _stripped(uris.webhook)]
 
 # Not `Field`: pydantic 2.11, which older Airflows pin, would share one default among the fields of such a type.

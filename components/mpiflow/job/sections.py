@@ -287,6 +287,19 @@ class PodPatch(Section, frozen=True):
         return patch
 
 
+class Tracking(Section, frozen=True):
+    """The MLflow server that gets the run's parameters and metrics."""
+
+    shorthand = "mlflow"
+
+    mlflow: v.TrackingUrl
+    """The tracking server's address."""
+    experiment: v.ExperimentName | None = None
+    """The experiment, which is created if need be. Default: the job's name."""
+    secret: v.ObjectName | None = None
+    """A Secret with a `token`, or a `username` and a `password`, and optionally `ca.crt`."""
+
+
 class Webhook(Section, frozen=True):
     """Where each run's result is posted."""
 

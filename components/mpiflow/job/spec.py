@@ -33,6 +33,7 @@ from mpiflow.job.sections import (
     Scheduling,
     Section,
     Source,
+    Tracking,
     Translation,
     Volume,
     Webhook,
@@ -130,6 +131,8 @@ class MPIJob(Section, frozen=True):
     """Restarts the ranks when they have all only waited, with no output and no new file, for this long. Or `off`."""
     grace_period: v.Duration = timedelta(seconds=30)
     """The time that ranks get to save after SIGTERM."""
+    tracking: Tracking | None = None
+    """Gives each run one MLflow run, with its parameters, metrics and links."""
     webhook: Webhook | None = None
     """Where each run's result is posted."""
     sagemaker: Annotated[SageMaker | None, BeforeValidator(v.switch)] = None

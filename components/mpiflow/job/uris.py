@@ -63,6 +63,16 @@ def webhook(url: str) -> str:
     return url
 
 
+def tracking_server(url: str) -> str:
+    """An address that was copied from a browser ends with a page of MLflow's own, after a #."""
+    if _carries_credentials(url):
+        raise ValueError(f"This URL holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
+    url = url.partition("#")[0].rstrip("/")
+    if not re.fullmatch(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%+:@/-]{1,200})?", url, re.I | re.A):
+        raise ValueError("Give the tracking server's address, such as https://mlflow.corp.example.")
+    return re.sub(r"^\w+", lambda scheme: scheme[0].lower(), url)
+
+
 def image(reference: str) -> str:
     if re.match(r"(\w+://)?[^/@]+:[^/@]+@(?!sha\d+:)", reference):
         raise ValueError("This holds credentials. Put them in a Secret, and give its name under pull_secrets.")

@@ -202,6 +202,8 @@ def _run_outputs(run: Run, collection: Collection, model: Model, metrics: Metric
     """Fills in the two artifacts, and returns the other outputs."""
     record = run.record()
     store = artifacts.store_access(record, secret) if collection.model else {}
+    if record.tracking:
+        model.metadata.update(mlflow_url=record.tracking.url, mlflow_run_id=record.tracking.run_id)
     artifacts.set_reference(
         model, collection.model, digest=collection.model_digest, checkpoint=collection.checkpoint, run=run.id, **store
     )

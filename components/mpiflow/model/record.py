@@ -32,6 +32,7 @@ from mpiflow.model.status import (
     SavedCheckpoint,
     StagedInput,
     Stored,
+    TrackedRun,
     WorkerState,
 )
 
@@ -262,6 +263,7 @@ class Record(Stored, frozen=True):
     live_checkpoints: tuple[SavedCheckpoint, ...] = ()
     """What the uploader last reported, until a collection replaces it."""
     earlier_attempts: EarlierAttempts | None = None
+    tracking: TrackedRun | None = None
     ledger: Ledger | None = None
     """None in a record from before this field."""
     later_job_fields: dict[FieldPath, Any] = Field(default={}, exclude=True)
@@ -432,6 +434,7 @@ class Record(Stored, frozen=True):
             checkpoint=self.collection.checkpoint,
             checkpoints=self.checkpoints,
             model=self.collection.model,
+            tracking=self.tracking,
             diagnosis=self.diagnosis,
             warnings=(*self.warnings, *refused, *([UPLOADS_FAIL + failing] if failing else [])),
         )

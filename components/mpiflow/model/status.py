@@ -182,6 +182,14 @@ class Collection(Stored, frozen=True):
     metrics: dict[str, float | None] = {}
 
 
+class TrackedRun(Stored, frozen=True):
+    """A run's MLflow run. `url` is its page."""
+
+    url: str
+    run_id: str
+    experiment_id: str
+
+
 class RunStatus(Data, frozen=True):
     """A run at one moment. A metric that is not a finite number is `None`."""
 
@@ -211,5 +219,6 @@ class RunStatus(Data, frozen=True):
     checkpoints: tuple[SavedCheckpoint, ...] = ()
     """The newest few, starting with the one to resume from. A live run has them too."""
     model: str | None = None
+    tracking: TrackedRun | None = None
     diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()

@@ -44,6 +44,7 @@ def _result(content: Content) -> Iterator[str]:
         yield _code_block(diagnosis.evidence)
         yield f"**Next:** {_with_code(diagnosis.next_step)}" if diagnosis.next_step else ""
     yield _list([*content.result, *(("Warning", text) for text in content.run.warnings)])
+    yield f"[Open the run in MLflow](<{tracked.url}>)" if (tracked := content.run.tracking) else ""
 
 
 def _workers(content: Content) -> str:

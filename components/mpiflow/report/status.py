@@ -48,6 +48,7 @@ def status_text(status: RunStatus) -> str:
         ("Restarts", str(status.restarts or "")),
         *(("", f"{age(each.time)} ago: {one_line(each.summary)} ({each.kind})") for each in status.recent_restarts),
         ("Goodput", goodput_text(status)),
+        ("MLflow", status.tracking.url if status.tracking else ""),
         ("Code", _code_text(status.code) if status.code and status.code.commit else ""),
         ("User", one_line(", ".join(f"{verb} by {user}" for verb, user in users.items() if user))),
         *(("Warning", warning) for warning in status.warnings),

@@ -331,7 +331,7 @@ def _scoring_job(
     """The training job's image, code and settings, on one rank, with nothing to collect and nobody to notify."""
     if not command or str(command).strip() in ("", "[]"):  # A form takes these as unset, which would score by training.
         raise BadInput("score_command: This is empty. Give a command that scores $MPIFLOW_MODEL on $MPIFLOW_DATASET.")
-    alone = {"workers": 1, "slots_per_worker": None, "resources.gpus": min(job.resources.gpus, 1)}
+    alone = {"workers": 1, "slots_per_worker": None, "resources.gpus": min(job.resources.gpus, 1), "tracking": None}
     unset = dict.fromkeys(("model", "checkpoints", "resume_from", "rdma", "webhook", "scheduling.topology"))
     return from_form(job.merged({**alone, **unset, "dataset": holdout}), overrides, command=command)
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob, input_names
@@ -89,6 +89,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     keep_pods: v.Duration = timedelta(days=1)
     keep_records: v.Duration = timedelta(days=30)
     dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    kfp_run_url: Annotated[str, Field(pattern=r"^https?://\S*\{id\}\S*$")] | None = None
     prune_after: Annotated[v.Duration, BeforeValidator(_with_unit)] | None = None
 
     @classmethod
@@ -147,6 +148,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
             *job.sources,
             *(["requirements"] if job.requirements else []),
             *(["checkpoints"] if job.checkpoints.to else []),
+            *(["tracking"] if job.tracking else []),
             *(["resume_from"] * bool(job.resume_from)),
         ]
         if not needs and not job.workspace:

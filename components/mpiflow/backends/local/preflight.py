@@ -42,6 +42,7 @@ def paths(job: MPIJob) -> Iterator[Check]:
 
 def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
     names = [*job.secrets, *(source.secret for source in job.sources.values()), job.checkpoints.secret, job.secret]
+    names.append(job.tracking.secret if job.tracking else None)
     for name in filter(None, dict.fromkeys(names)):
         if (secrets / name).is_dir():
             yield Check.ok("secret", f"The secret {name} is in {secrets / name}.")

@@ -11,10 +11,10 @@ from mpiflow.model.events import Event, events_of
 from mpiflow.model.record import Record
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.views import run_view
+from mpiflow.report.links import links_of
 from mpiflow.web.accounts import OtherKind
 from mpiflow.web.errors import Uncollected
-from mpiflow.web.links import links_of
-from mpiflow.web.models import Items, JobFile, Retry, RunDetail, RunList
+from mpiflow.web.models import Items, JobFile, Link, Retry, RunDetail, RunList
 from mpiflow.web.routes.context import NAMESPACE, RUN, Site, SiteOf, User
 from mpiflow.workflows import comparison, drafts
 
@@ -25,12 +25,14 @@ router = APIRouter()
 
 def detail_of(record: Record, namespace: str, site: Site) -> RunDetail:
     now = datetime.now(UTC)
+    links = [*links_of(record.origin, namespace, site.kfp_run_url)]
+    links += [("MLflow run", record.tracking.url)] if record.tracking else []
     return RunDetail(
         **dict(run_view(record, now)) | {"namespace": namespace},
         now=now,
         spans=record.ledger.spans if record.ledger else (),
         cancelling=record.cancel is not None and not record.phase.final,
-        links=tuple(links_of(record.origin, namespace, site.kfp_run_url)),
+        links=tuple(Link(label=label, url=url) for label, url in links),
     )
 
 

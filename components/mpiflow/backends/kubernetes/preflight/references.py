@@ -94,6 +94,7 @@ def secrets(context: CheckContext) -> Iterator[Check]:
     sources = {input_names.field(name): source for name, source in job.sources.items()}
     holders = {**sources, "checkpoints": job.checkpoints, "webhook": job.webhook}
     named += [(f"{field}.secret", part.secret) for field, part in holders.items() if part and part.secret]
+    named += [("tracking.secret", job.tracking.secret)] if job.tracking and job.tracking.secret else []
     named += [("volumes", volume.secret) for volume in job.volumes if volume.secret]
     for holder, key in (("secret", "secretName"), ("secretKeyRef", "name"), ("secretRef", "name")):
         named += _in_kubernetes_data(job, holder, key)

@@ -9,6 +9,7 @@ from mpiflow.model.status import Phase
 _FIELDS = {
     *("phase", "detail", "since", "finished", "queue", "attempt", "restarts", "workers", "gpus", "submittedBy"),
     *("cancelledBy", "metrics", "checkpoint", "model", "diagnosis", "warnings", "problems", "settled"),
+    "trackingUrl",
     *("goodput", "gpuHours", "code"),
 }
 
@@ -66,6 +67,7 @@ def render_status(item: Object, record: Record, now: datetime, *, settled: bool 
         "metrics": {name: value for name, value in list(run.metrics.items())[:100] if value is not None},
         "checkpoint": run.checkpoint,
         "model": run.model,
+        "trackingUrl": run.tracking and run.tracking.url,
         "code": run.code and run.code.model_dump(exclude_none=True),
         "diagnosis": why and {"kind": why.kind, "summary": why.summary, "nextStep": why.next_step},
         "warnings": [text[:1000] for text in run.warnings],

@@ -4,18 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
-from mpiflow.web.models import Link
-
 _AIRFLOW_REPORT = re.compile(r"(https?://[^\s?#]+)/mpiflow/report\?\S*")
 
 
-def links_of(origin: Mapping[str, str], namespace: str, kfp_run_url: str | None) -> Iterator[Link]:
-    """Airflow's address comes with the run. A KFP step does not know its server's, so the site gives that."""
+def links_of(origin: Mapping[str, str], namespace: str, kfp_run_url: str | None) -> Iterator[tuple[str, str]]:
+    """Labels and URLs. Airflow's address comes with the run. A KFP step does not know its server's."""
     safe = {key: quote(value, safe="") for key, value in origin.items()}
     if kfp_run_url and "pipeline_run" in origin:
         url = kfp_run_url.replace("{namespace}", namespace).replace("{id}", safe["pipeline_run"])
-        yield Link(label="Pipeline run", url=url)
+        yield "Pipeline run", url
     if (airflow := _AIRFLOW_REPORT.fullmatch(origin.get("report", ""))) and {"dag", "dag_run", "task"} <= safe.keys():
         mapped = f"/mapped/{safe['map_index']}" if "map_index" in safe else ""
         url = f"{airflow[1]}/dags/{safe['dag']}/runs/{safe['dag_run']}/tasks/{safe['task']}{mapped}"
-        yield Link(label=f"Airflow task {origin['dag']}.{origin['task']}", url=url)
+        yield f"Airflow task {origin['dag']}.{origin['task']}", url
