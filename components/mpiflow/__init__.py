@@ -14,6 +14,7 @@ from mpiflow.errors import (
     NotRunning,
     Problem,
     ReadOnly,
+    RunChanged,
     RunNotFound,
     Unavailable,
     WaitTimeout,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from mpiflow.model.status import Collection, Diagnosis, Downloaded, LogLine, Phase, RunStatus, StagedInput
     from mpiflow.model.views import LogPage, RunView
     from mpiflow.run import Run
+    from mpiflow.workflows.selection import Selection
 
 __all__ = [
     "BadInput",
@@ -50,9 +52,11 @@ __all__ = [
     "Problem",
     "ReadOnly",
     "Run",
+    "RunChanged",
     "RunNotFound",
     "RunStatus",
     "RunView",
+    "Selection",
     "Source",
     "Stacks",
     "StagedInput",
@@ -62,7 +66,10 @@ __all__ = [
 ]
 
 # A name comes from the first of these that has it, so the quickest to load are first.
-_MODULES = ("model.status", "model.check", "model.stacks", "job", "model.views", "lifecycle.updates", "run", "client")
+_MODULES = (
+    *("model.status", "model.check", "model.stacks", "job", "model.views", "lifecycle.updates", "run", "client"),
+    "workflows.selection",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -5,8 +5,9 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import timedelta
-from typing import Any, Self
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self, Unpack
 
 from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, MpiflowError, NoController, RunNotFound
@@ -17,6 +18,7 @@ from mpiflow.lifecycle.updates import cursor_for_retry
 from mpiflow.model.check import Check
 from mpiflow.model.record import Record, run_name
 from mpiflow.model.requests import Claim, Prepared, Request
+from mpiflow.model.run_filter import ME, Filters, RunFilter
 from mpiflow.model.status import RunStatus, StagedInput
 from mpiflow.report.plan import Plan, plan
 from mpiflow.run import OnLog, Run, status_of
@@ -123,17 +125,33 @@ class Client:
         except RunNotFound:
             return None
 
-    def list(self) -> builtins.list[RunStatus]:
-        """Every run, newest first."""
-        records = sorted(self.backend.records(), key=lambda record: record.created, reverse=True)
-        try:
-            if live := next((record for record in records if not record.idle), None):
-                self.backend.ensure_driven(live)
-        except NoController as error:
-            logging.getLogger("mpiflow").warning("The live runs are as they were last seen. %s", error)
-        except MpiflowError:
-            pass  # That run's status says so.
-        return [status_of(self.backend, record) for record in records]
+    def list(self, **filters: Unpack[Filters]) -> builtins.list[RunStatus]:
+        """Every run, or those that meet all the filters, newest first."""
+        return self.statuses(self.records(**filters))
+
+    def records(self, **filters: Unpack[Filters]) -> builtins.list[Record]:
+        wanted, now = RunFilter.parse(**filters), datetime.now(UTC)
+        if wanted.owner == ME:
+            if not (user := self.backend.user()):
+                raise BadInput(f"The cluster does not say who you are. Give the owner's name in place of `{ME}`.")
+            wanted = replace(wanted, owner=user)
+        matching = (record for record in self.backend.records() if wanted.matches(record, now))
+        return sorted(matching, key=lambda record: record.created, reverse=True)
+
+    def statuses(self, records: Iterable[Record]) -> builtins.list[RunStatus]:
+        """Also logs why a run is not driven, since a local driver's crash is reported only once."""
+        problems: dict[str, str] = {}
+
+        def keep(error: MpiflowError) -> None:
+            if isinstance(error, NoController):
+                problems.setdefault(error.code, f"The live runs are as they were last seen. {error}")
+            else:
+                problems[str(error)] = str(error)
+
+        statuses = [status_of(self.backend, record, keep) for record in records]
+        for problem in problems.values():
+            logging.getLogger("mpiflow").warning("%s", problem)
+        return statuses
 
     def stage(
         self,

@@ -50,6 +50,12 @@ class Conflict(MpiflowError):
     code = "conflict"
 
 
+class RunChanged(MpiflowError):
+    """A run is no longer as it was when it was selected, so it was left alone."""
+
+    code = "run-changed"
+
+
 class Unavailable(MpiflowError):
     """The backend did not answer. A waiting client backs off and tries again."""
 

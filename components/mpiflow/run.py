@@ -16,6 +16,7 @@ from mpiflow.backends.base import Backend
 from mpiflow.diagnosis import with_ranks
 from mpiflow.errors import (
     BadInput,
+    Conflict,
     JobCancelled,
     JobFailed,
     MpiflowError,
@@ -47,8 +48,20 @@ OnLog = Callable[[str], object]
 
 
 class Run:
-    def __init__(self, backend: Backend, record: Record, lease: timedelta | None = None, *, cursor: str = ""):
-        """This handle renews the run's `lease` as it reads. Following starts at `cursor` unless it is given one."""
+    def __init__(
+        self,
+        backend: Backend,
+        record: Record,
+        lease: timedelta | None = None,
+        *,
+        cursor: str = "",
+        guard: Callable[[Record], None] | None = None,
+    ):
+        """This handle renews the run's `lease` as it reads. Following starts at `cursor` unless it is given one.
+
+        `guard` sees the record that a cancel or a deletion would change, and raises to prevent that.
+        """
+        self._guard = guard
         self.id = record.id
         self._backend = backend
         self._lease = lease
@@ -226,10 +239,14 @@ class Run:
         """Stop the ranks, and collect what they saved. With `owner`, only if nobody has taken the run over since."""
 
         def decide(record: Record) -> Request | None:
+            if self._guard:
+                self._guard(record)
             over = record.phase.final or record.cancel is not None
             return None if over or owner not in (None, record.owner) else Request(cancel=reason)
 
         self._last = ask(self._backend, self.id, decide)
+        if self._guard:  # So that it learns of the cancel.
+            self._guard(self._last)
         if not wait:
             return status_of(self._backend, self._last)
         try:
@@ -247,13 +264,20 @@ class Run:
         """
         with suppress(*([NoController] if force else [])):
             self.cancel("Deleted on request.")
-        if not force and (why := (record := self.record()).uncollected):
+        while True:
+            with suppress(Conflict):
+                return self._remove(self.record(), force)
+
+    def _remove(self, record: Record, force: bool) -> None:
+        if self._guard:
+            self._guard(record)
+        if not force and (why := record.uncollected):
             raise MpiflowError(
                 f"Run {self.id} has ended, but was not deleted: its workspace holds the only copy of results that "
                 f"were not collected ({why.rstrip('.')}). Once the store works, run {record.command('collect')}. "
                 "To lose them, delete it with --force."
             )
-        self._backend.delete(self.id)
+        self._backend.delete(self.id, record.revision if self._guard else None)
 
     def collect(
         self, to: str | None = None, *, keep: int | None = None, secret: str | None = None, on_log: OnLog | None = None
@@ -393,7 +417,7 @@ class Run:
             )
 
 
-def status_of(backend: Backend, record: Record) -> RunStatus:
+def status_of(backend: Backend, record: Record, on_error: Callable[[MpiflowError], object] | None = None) -> RunStatus:
     """With a warning if nothing drives the run."""
     try:
         if not record.idle:
@@ -402,6 +426,8 @@ def status_of(backend: Backend, record: Record) -> RunStatus:
         pass
     except MpiflowError as error:
         record = record.with_warning(str(error))
+        if on_error:
+            on_error(error)
     return record.status()
 
 

@@ -126,8 +126,11 @@ class Backend(Base, Protocol):
 
     def records(self) -> list[Record]: ...
 
-    def delete(self, run: str) -> None:
-        """Remove the run and everything that it owns. What is in the checkpoint store stays."""
+    def delete(self, run: str, revision: str | None = None) -> None:
+        """Remove the run and everything that it owns. What is in the checkpoint store stays.
+
+        Raises `Conflict` if a `revision` is given, and is no longer the record's.
+        """
 
     def ensure_driven(self, record: Record, *, patient: bool = False) -> None:
         """Raises unless something reconciles the run: the controller, or a local driver, which this starts.

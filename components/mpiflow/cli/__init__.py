@@ -9,6 +9,7 @@ import typer
 from mpiflow.cli import (
     checkpoints,
     common,
+    compare,
     controller,
     convert,
     debugging,
@@ -56,6 +57,7 @@ def build() -> typer.Typer:
     app.command()(starting.run)
     app.command("list")(listing.list_runs)
     app.command()(showing.status)
+    app.command()(compare.compare)
     app.command()(showing.logs)
     app.command()(showing.report)
     app.command()(ending.cancel)

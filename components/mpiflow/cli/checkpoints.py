@@ -143,15 +143,13 @@ def prune(
     """Remove expired runs, checkpoints that are safe in a store, and inputs that no run uses."""
     from dataclasses import asdict
 
-    from mpiflow.job.units import parse_duration
+    from mpiflow.job.units import parse_age
     from mpiflow.workflows import pruning
 
     try:
-        age = parse_duration(older_than)
+        age = parse_age(older_than)
     except ValueError as error:
         raise BadInput(f"--older-than: {error}") from None
-    if age and older_than.strip().replace(".", "").isdecimal():
-        raise BadInput(f"--older-than: {older_than} has no unit. Write it like {older_than}d or {older_than}h.")
     places = [place if "://" in place else os.path.abspath(os.path.expanduser(place)) for place in workspace or ()]
     if missing := [place for place in places if "://" not in place and not os.path.isdir(place)]:
         raise BadInput(f"--workspace: {missing[0]} is not a folder.")

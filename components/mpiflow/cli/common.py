@@ -1,12 +1,13 @@
 """What the commands share: options, the choice of a backend, and output."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -83,3 +84,17 @@ def note(text: str) -> None:
 def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def terminal_width(stream: TextIO) -> int | None:
+    """None for a pipe or a file."""
+    return (os.get_terminal_size(stream.fileno()).columns or 80) if stream.isatty() else None
+
+
+def cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def split_commas(values: Sequence[str] | None) -> list[str]:
+    """The items of an option that may be repeated, or hold several."""
+    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]

@@ -1,17 +1,44 @@
 """`mpiflow cancel`, `collect` and `delete`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mpiflow.cli import bulk, filters
 from mpiflow.cli.common import Format, Local, Namespace, Output, note, show
-from mpiflow.cli.runs import RunName, find_run
+from mpiflow.cli.runs import RunName, client_to_list, find_run
 from mpiflow.cli.waiting import show_status
 from mpiflow.errors import BadInput, MpiflowError
 
+if TYPE_CHECKING:
+    from mpiflow.model.run_filter import Filters
 
-def cancel(name: RunName, local: Local = False, namespace: Namespace = None, output: Output = Format.TEXT) -> None:
-    """Stop a run. Its ranks get the grace period to save, and its checkpoints are collected."""
+OneRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's name, or `last`. Or select with options.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before acting on the selected runs.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the selected runs, and change nothing.")]
+
+
+def cancel(
+    name: OneRun = None,
+    label: filters.Labels = None,
+    phase: filters.Phases = None,
+    older_than: filters.OlderThan = None,
+    newer_than: filters.NewerThan = None,
+    job: filters.Job = None,
+    owner: filters.Owner = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    local: Local = False,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Stop a run, or all that match. The ranks get the grace period to save, and the checkpoints are collected."""
+    wanted: Filters = {"labels": label, "phase": phase, "older_than": older_than, "newer_than": newer_than}
+    wanted |= {"job": job, "owner": owner}
+    _check_choice(name, wanted, dry_run)
+    if name is None:
+        bulk.cancel(client_to_list(local, namespace), wanted, bulk.Options(yes, dry_run, output))
+        return
     found = find_run(name, local, namespace)
     note(f"{found.id} has already ended." if found.record().phase.final else f"Cancelling {found.id} ...")
     show_status(found.cancel(), output)
@@ -38,13 +65,35 @@ def collect(
 
 
 def delete(
-    name: RunName,
+    name: OneRun = None,
+    label: filters.Labels = None,
+    phase: filters.Phases = None,
+    older_than: filters.OlderThan = None,
+    newer_than: filters.NewerThan = None,
+    job: filters.Job = None,
+    owner: filters.Owner = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
     force: Annotated[bool, typer.Option("--force", help="Delete even if uncollected results would be lost.")] = False,
     local: Local = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Cancel a run if it is live, and remove it. What was collected to its store stays."""
+    """Remove a run, or all that match, and cancel it first if it is live. What was collected to its store stays."""
+    wanted: Filters = {"labels": label, "phase": phase, "older_than": older_than, "newer_than": newer_than}
+    wanted |= {"job": job, "owner": owner}
+    _check_choice(name, wanted, dry_run)
+    if name is None:
+        bulk.delete(client_to_list(local, namespace), wanted, bulk.Options(yes, dry_run, output), force)
+        return
     found = find_run(name, local, namespace)
     found.delete(force=force)
     show(output, {"run": found.id, "deleted": True}, f"Deleted {found.id}.")
+
+
+def _check_choice(name: str | None, wanted: "Filters", dry_run: bool) -> None:
+    selects = any(value is not None for value in wanted.values())
+    if name is None and not selects:
+        raise BadInput("Give a run's name, or select runs with --label, --phase, --older-than, --job or --owner.")
+    if name is not None and (selects or dry_run):
+        raise BadInput("The options that select runs, and --dry-run, are for when no run is named. Leave one out.")

@@ -32,6 +32,11 @@ def cluster_if_any(namespace: str | None) -> "Client | None":
         return None
 
 
+def client_to_list(local: bool, namespace: str | None) -> "Client":
+    """With neither --local nor a namespace: the cluster if there is one, else this machine."""
+    return client(local, namespace) if local else cluster_if_any(namespace) or client(True, None)
+
+
 def _client_of(name: str, local: bool, namespace: str | None) -> "Client":
     """With neither --local nor a namespace: this machine if it has a run of that name, else the cluster."""
     if local or namespace:

@@ -188,6 +188,15 @@ def simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
             yield from simple_commands(part)
 
 
+def all_words(command: Sequence[str]) -> list[str]:
+    """The command's words, with a shell's script replaced by those of its commands."""
+    if not (index := script_index(command)):
+        return list(command)
+    inner = (word for part in _script_parts(command[index]) for word in part)
+    unquoted = (re.sub(r"""(?s)^([\w.+-]+=)(["'])(.*)\2$""", r"\1\3", word) for word in inner)
+    return [*command[: index - 1], *unquoted, *command[index + 1 :]]
+
+
 def _script_parts(text: str) -> list[list[str]]:
     parts: list[list[str]] = [[]]
     token = rf"(?<!\S)#[^\n]*|[;&|\n()]|(?:{_QUOTED.pattern}|\$\(\w+\)|[^\s;&|()])+"

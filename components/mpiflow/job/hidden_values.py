@@ -10,9 +10,18 @@ HIDDEN = "<hidden>"
 _WEBHOOK = ("webhook", "url")
 _HIDDEN_URL = f"https://{HIDDEN}"
 _PLAIN = re.compile(r"(?i)true|false|-?\d{0,9}(\.\d{0,12})?(e[-+]?\d{1,3})?")
-_SECRET_NAME = re.compile(r"(?i)token(?!s|iz)|key|secret|pass|pwd|pin|auth|cred|otp")
+_SECRET_NAME = re.compile(r"(?i)token(?!s|iz)|key|secret|pass|pwd|pin(?!g|n|[_-]mem)|auth|cred|otp")
 
 Data = dict[str, Any]
+
+
+def is_plain(value: str) -> bool:
+    """A short number or a boolean."""
+    return bool(_PLAIN.fullmatch(value))
+
+
+def suggests_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
 
 
 def hide(job: Data) -> tuple[Data, list[str]]:
@@ -20,7 +29,7 @@ def hide(job: Data) -> tuple[Data, list[str]]:
     hidden = []
 
     def change(path: FieldPath, value: Any) -> Any:
-        if _PLAIN.fullmatch(str(value)) and not _SECRET_NAME.search(str(path[-1])):
+        if is_plain(str(value)) and not suggests_a_secret(str(path[-1])):
             return value
         hidden.append(dotted(path))
         return _HIDDEN_URL if path == _WEBHOOK else HIDDEN

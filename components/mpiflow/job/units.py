@@ -32,6 +32,13 @@ def parse_duration(value: object) -> timedelta:
     return timedelta(milliseconds=round(seconds * 1000))
 
 
+def parse_age(value: object) -> timedelta:
+    """A duration that decides what is deleted. A bare number would be seconds to someone who meant days."""
+    if (age := parse_duration(value)) and re.fullmatch(_NUMBER, number := str(value).strip()):
+        raise ValueError(f"{number} has no unit. Write it like {number}d or {number}h.")
+    return age
+
+
 def _seconds(text: str) -> Decimal | None:
     if re.fullmatch(_NUMBER, text):
         return Decimal(text)

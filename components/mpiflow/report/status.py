@@ -24,7 +24,7 @@ def activity(status: RunStatus, width: int = 2000) -> str:
     if status.detail or status.phase.final or not status.workers:
         return one_line(status.detail, width)
     states = Counter(worker.state for worker in status.workers)
-    others = "".join(f", {number} {state}" for state, number in states.items() if state != "running")
+    others = "".join(f", {many} {state}" for state, many in states.items() if state != "running")
     return f"{states['running']}/{len(status.workers)} workers running{others}"
 
 
@@ -34,7 +34,7 @@ def headline(status: RunStatus) -> str:
 
 
 def status_text(status: RunStatus) -> str:
-    rows = [("Metrics", ", ".join(f"{name} {_number(value)}" for name, value in status.metrics.items()))]
+    rows = [("Metrics", ", ".join(f"{name} {number(value)}" for name, value in status.metrics.items()))]
     if status.diagnosis:
         head = failure_text(status)
     elif status.phase.final:
@@ -121,6 +121,6 @@ def restarts_text(status: RunStatus) -> str:
     return f"{'gave up after' if gave_up else 'after'} {count(status.restarts, 'restart')}"
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     """Whole numbers stay whole, with no separators, because commas separate the metrics."""
     return "not finite" if value is None else f"{value:.10g}" if value.is_integer() else f"{value:.5g}"

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from mpiflow.job import hidden_values
+from mpiflow.errors import BadInput
+from mpiflow.job.parameters import differing, matches, parameters, without_secrets
+from mpiflow.job.units import quoted
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.record import Record
 from mpiflow.model.series import Series
 from mpiflow.model.status import Data
 from mpiflow.report.summary import summary_of
+from mpiflow.run import Run
 
 
 class Difference(Data, frozen=True):
@@ -29,6 +32,8 @@ class ComparedMetric(Data, frozen=True):
 class Comparison(Data, frozen=True):
     runs: tuple[RunSummary, ...]
     metrics: tuple[ComparedMetric, ...]
+    parameters: tuple[Difference, ...]
+    """The variables and the command's arguments, one by one. `job` has them too, as fields."""
     job: tuple[Difference, ...]
     inputs: tuple[Difference, ...]
     """By the digests of what was staged, and of the image."""
@@ -40,7 +45,22 @@ class Compared(NamedTuple):
     series: Sequence[Series]
 
 
-def compare(runs: Sequence[Compared]) -> Comparison:
+def compare_runs(runs: Sequence[Run], named: Sequence[str] = (), *, series: bool = True) -> Comparison:
+    """Without `series`, the log of a run is read only if it is live, and so ahead of the metrics in its record."""
+    ids = [run.id for run in runs]
+    if repeated := [name for name in ids if ids.count(name) > 1]:
+        raise BadInput(f"The run {repeated[0]} is given twice. Give each run once.")
+
+    def read(run: Run) -> Compared:
+        record = run.record()
+        curves = run.series() if series or not record.phase.final else []
+        return Compared(record.context.get("namespace", "local"), record, curves)
+
+    return compare(list(map(read, runs)), named)
+
+
+def compare(runs: Sequence[Compared], named: Sequence[str] = ()) -> Comparison:
+    """The `named` parameters are given even if they are the same, and their text unless it looks like a secret."""
     records = [run.record for run in runs]
     curves = [{series.name: series for series in run.series} for run in runs]
     finals = [
@@ -60,9 +80,21 @@ def compare(runs: Sequence[Compared]) -> Comparison:
             )
             for name in dict.fromkeys(name for own in finals for name in own)
         ),
-        job=tuple(_differences(jobs, [hidden_values.hide(job)[0] for job in jobs])),
+        parameters=tuple(_parameters(records, named)),
+        job=tuple(_differences(jobs, [without_secrets(record.job) for record in records])),
         inputs=tuple(_differences(digests, digests)),
     )
+
+
+def _parameters(records: Sequence[Record], named: Sequence[str]) -> Iterator[Difference]:
+    owned = [parameters(record.job) for record in records]
+    known = dict.fromkeys(name for own in owned for name in own)
+    if absent := [asked for asked in named if not any(matches(name, asked) for name in known)]:
+        raise BadInput(f"None of these runs has a parameter {quoted(absent[0])}. Give a variable or an argument.")
+    chosen = [name for name in known if any(matches(name, asked) for asked in named)]
+    for name in dict.fromkeys([*chosen, *differing(owned)]):
+        values = (own[name].shown(named=name in chosen) if name in own else None for own in owned)
+        yield Difference(field=name, values=tuple(values))
 
 
 def _differences(real: Sequence[Mapping[str, Any]], shown: Sequence[Mapping[str, Any]]) -> Iterator[Difference]:

@@ -144,11 +144,17 @@ class KubernetesBackend:
                 raise BadInput(f"The namespace {self.namespace} does not exist. Name another with -n.")
         return found
 
-    def delete(self, run: str) -> None:
+    def delete(self, run: str, revision: str | None = None) -> None:
         try:
-            self._api.delete(TRAINING_RUN, run)
+            self._api.delete(
+                TRAINING_RUN, run, **({"preconditions": {"resourceVersion": revision}} if revision else {})
+            )
         except Forbidden as error:
             raise ReadOnly(f"This account may not delete the run {run}. {error}") from error
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            raise Conflict(f"The run {run} has changed.") from None
         self._close(run)
 
     def ensure_driven(self, record: Record, *, patient: bool = False) -> None:

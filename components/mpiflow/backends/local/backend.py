@@ -126,10 +126,13 @@ class LocalBackend:
     def records(self) -> list[Record]:
         return self._records.all()
 
-    def delete(self, run: str) -> None:
-        root = self._root(self.load(run).job.workspace)
-        shutil.rmtree(root / layout.RUNS / run, ignore_errors=True)
-        self._records.delete(run)
+    def delete(self, run: str, revision: str | None = None) -> None:
+        def remove_files(record: Record) -> None:
+            if revision not in (None, record.revision):
+                raise Conflict(f"The record of {run} has changed.")
+            shutil.rmtree(self._root(record.job.workspace) / layout.RUNS / run, ignore_errors=True)
+
+        self._records.delete(run, remove_files)
         self._reserve.refill()
 
     def ensure_driven(self, record: Record, *, patient: bool = False) -> None:

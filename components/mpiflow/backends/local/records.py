@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -81,8 +81,11 @@ class Records:
                 records.append(self.load(path.parent.name))
         return records
 
-    def delete(self, run: str) -> None:
+    def delete(self, run: str, first: Callable[[Record], None]) -> None:
+        """`first` is called while nobody can change the record."""
+        self.load(run)
         with suppress(FileNotFoundError), locked(self.folder(run) / "lock"):
+            first(self.load(run))
             shutil.rmtree(self.folder(run).rename(self._runs / f".{run}.{time.time_ns()}"), ignore_errors=True)
 
     def _write(self, record: Record) -> Record:
