@@ -68,10 +68,8 @@ class LogReader:
     def lines(self, record: Record, tail: int | None = None) -> Iterator[LogLine]:
         """The matching lines so far, or only the last `tail` of them."""
         self._wanted.check(record)
-        if tail is not None and tail < 0:
-            raise _wrong("tail", f"A tail of {tail} lines is not possible. Give 0 or more.")
         lines = self._matching(record)
-        return lines if tail is None else iter(deque(lines, maxlen=tail))
+        return lines if tail is None else iter(deque(lines, maxlen=_valid(tail)))
 
     def page(self, record: Record, limit: int, tail: int | None = None) -> LogPage:
         """The next lines, or with `tail` the last ones. Either way at most `limit`, and fewer if they are long."""
@@ -82,8 +80,11 @@ class LogReader:
             lines = list(_one_page(rest, limit))
             cursor = self.cursor
             return LogPage(lines=tuple(lines), cursor=cursor, more=any(rest), ended=record.phase.final)
-        lines = list(_one_page(reversed(list(self.lines(record, min(tail, limit)))), limit))
-        return LogPage(lines=tuple(reversed(lines)), cursor=self.cursor, more=False, ended=record.phase.final)
+        last = deque(enumerate(self.lines(record), 1), maxlen=max(min(_valid(tail), limit), 1))
+        lines = list(_one_page((line for _, line in reversed(last)), limit)) if tail else []
+        skipped = (last[-1][0] if last else 0) - len(lines)
+        ended = record.phase.final
+        return LogPage(lines=tuple(reversed(lines)), cursor=self.cursor, more=False, ended=ended, skipped=skipped)
 
     def _matching(self, record: Record) -> Iterator[LogLine]:
         notes = [(line, None) for note in record.notes if (line := note.line()).time > self._noted]
@@ -97,6 +98,12 @@ class LogReader:
                 self._position = after
             if self._wanted.matches(line, record.job.slots_per_worker):
                 yield line
+
+
+def _valid(tail: int) -> int:
+    if tail < 0:
+        raise _wrong("tail", f"A tail of {tail} lines is not possible. Give 0 or more.")
+    return tail
 
 
 def _one_page(lines: Iterable[LogLine], limit: int) -> Iterator[LogLine]:

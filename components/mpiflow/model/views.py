@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer
 
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, hidden_values
+from mpiflow.job.sections import Section
 from mpiflow.model.record import Attempt, EarlierAttempts, Outcome, Record
 from mpiflow.model.status import Data, Diagnosis, LogLine, Phase, Restart, RunStatus
 
@@ -73,7 +74,7 @@ class RunView(RunStatus, frozen=True):
     """A run's status, with its job and its past."""
 
     job: MPIJob
-    """Without the webhook and every `env`: they may hold tokens, and views get shared."""
+    """Without the webhook, every `env` and what looks like a credential in a command, since views get shared."""
     backend: str | None = None
     namespace: str | None = None
     origin: dict[str, str] = {}
@@ -103,6 +104,8 @@ class LogPage(Data, frozen=True):
     """More lines are there already."""
     ended: bool
     """The run has ended, so no line will come after those that are there."""
+    skipped: int = 0
+    """How many lines a `tail` left out before these."""
 
 
 def run_view(record: Record, now: datetime) -> RunView:
@@ -175,6 +178,13 @@ def _seconds(start: datetime, end: datetime) -> float:
 
 
 def _redacted(job: MPIJob) -> MPIJob:
+    commands = job.model_dump(include=set(hidden_values.COMMAND_FIELDS), exclude_defaults=True)
+    for field, shown in hidden_values.hide_in_commands(commands).items():
+        if shown != commands[field]:
+            section = getattr(job, field)
+            job = job.model_copy(
+                update={field: section.model_validate(shown) if isinstance(section, Section) else shown}
+            )
     return job.model_copy(
         update={
             "env": {},
