@@ -26,6 +26,7 @@ def job_schema() -> dict[str, Any]:
             section |= {"if": {"type": "object"}, "then": {"oneOf": choices}}
         if model.shorthand:
             section["type"] = ["object", "string", "boolean"] if name == "Rdma" else ["object", "string"]
+    schema["$defs"]["SageMaker"]["type"] = ["object", "boolean"]
     toleration = schema["$defs"]["Toleration"]["properties"]
     toleration["tolerationSeconds"] = toleration["toleration_seconds"]
     schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["manifest"]}]

@@ -12,12 +12,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from mpiflow.job import command as commands
 from mpiflow.job import field_types as v
-from mpiflow.job import input_names, user_manifest, variables
+from mpiflow.job import input_names, user_manifest, variables, yaml_document
 from mpiflow.job.builder import Builder
 from mpiflow.job.launchers import counts, programs
 from mpiflow.job.patches import dig
@@ -274,7 +273,7 @@ class MPIJob(Section, frozen=True):
     def to_yaml(self) -> str:
         """A job file that can be run again. For a user manifest with no other settings, it is that manifest."""
         bare = self.manifest and self == self.from_dict(self.manifest)
-        return yaml.safe_dump(self.manifest if bare else self.to_dict(), sort_keys=False, width=120)
+        return yaml_document.dump(self.manifest if bare else self.to_dict())
 
     def differences(self, other: "MPIJob") -> list[str]:
         """The fields that differ, such as `resources.gpus` and `env.EPOCHS`."""

@@ -28,6 +28,16 @@ class Document:
     problems: list[Mistake] = field(default_factory=list)
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def dump(data: Any) -> str:
+    """Text of several lines, such as a script, is written as a block wherever YAML allows one."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=120)
+
+
 def parse(text: str, origin: str, at: FieldPath = ()) -> Document:
     """Reads the value for the field `at`.
 
