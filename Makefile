@@ -63,9 +63,9 @@ test-torch: .venvs/kfp/ready
 	python=$$(tests/torch_ddp/install.sh) && export MPIFLOW_TEST_TORCH_PYTHON=$$python \
 		&& $(KFP)/pytest tests/torch_ddp/local.py && tests/cluster/cluster test tests/torch_ddp/on_cluster.py
 
-# Not in CI: the dashboard's screens in Chromium.
-test-dashboard: .venvs/kfp/ready minio dashboard
-	$(KFP)/pytest tests/dashboard
+# The dashboard's screens in Chromium. QUICK=1 runs one test of each.
+test-dashboard: .venvs/kfp/ready dashboard
+	$(KFP)/pytest tests/dashboard $(if $(QUICK),-m 'not thorough')
 
 # Not in CI: the tutorial with the real PyTorch, Transformers and model.
 test-tutorial: setup

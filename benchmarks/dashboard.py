@@ -32,9 +32,7 @@ def drawn(page, selector, text):
 
 
 def open_page(browser, dashboard):
-    page = browser.new_page(viewport={"width": 1440, "height": 900})
-    dashboard.sign_in(page.context)
-    return page
+    return browser.new_page(viewport={"width": 1440, "height": 900}, storage_state=dashboard.signed_in())
 
 
 def first_visit(browser, dashboard, count):

@@ -1,3 +1,4 @@
+import "./api/token"; // Before the router reads the address.
 import "@patternfly/react-core/dist/styles/base.css";
 import { QueryClientProvider } from "@tanstack/react-query";
 import { StrictMode } from "react";

@@ -1,7 +1,11 @@
 """The dashboard's server on a cluster, behind what the OAuth proxy would send. It has no credentials of its own."""
 
 import base64
+import io
 import json
+import os
+import re
+import tarfile
 from datetime import UTC, datetime
 
 import pytest
@@ -9,13 +13,15 @@ import yaml
 
 from cluster.harness.host import REPOSITORY
 from mpiflow.backends.kubernetes.browse.other_jobs import summary_of_other
+from mpiflow.kfp import run_mpi_job
 from support.api_proxy import ApiProxy
-from support.cluster_runs import FOR_EVER, NO_NODE, NO_WORKSPACE, PATIENCE, shell_job
+from support.cluster_runs import FOR_EVER, NO_NODE, NO_WORKSPACE, PATIENCE, shell_job, success_of
+from support.downloads import TRAIN
+from support.kfp_runs import Try
+from support.minio import SETTING_PREFIXES
 from support.user_manifests import mpi_job, train_job
 from support.waiting import until
 from support.web_api import PUBLIC_HOST, served, token_of
-
-pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +37,7 @@ def server(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dashboard")
     (folder / "ca.crt").write_bytes(base64.b64decode(cluster.server["certificate-authority-data"]))
     options = f"--url=https://{PUBLIC_HOST}", f"--api-server={cluster.server['server']}", "--api-ca=ca.crt"
+    options += ("--kfp-run-url=https://kfp.example/{namespace}/runs/{id}",)
     with served(folder, "dashboard", *options, env={"KUBECONFIG": str(cluster.admin_kubeconfig)}) as server:
         yield server
         assert "Traceback" not in server.log.read_text()
@@ -105,6 +112,7 @@ def test_nothing_is_revealed_to_another_namespace_or_without_a_login(server, bar
     assert by_cookie.error("POST", f"{live}/cancel", 403)["code"] == "cross-site"
 
 
+@pytest.mark.thorough
 def test_a_shared_log_needs_each_readers_own_right_for_as_long_as_they_read(server, user, team, live):
     team.cluster.kubectl("create", "clusterrole", team.namespace, "--verb=get,list,watch", "--resource=trainingruns")
     try:
@@ -122,6 +130,7 @@ def test_a_shared_log_needs_each_readers_own_right_for_as_long_as_they_read(serv
     assert "ready" in texts(user, live)
 
 
+@pytest.mark.thorough
 def test_readers_of_one_log_share_one_stream(team, live, tmp_path):
     tokens = [token_of(team.account("mpiflow-viewer")) for _ in range(3)]
     with ApiProxy(team.kubeconfig, tmp_path) as proxy:
@@ -132,6 +141,7 @@ def test_readers_of_one_log_share_one_stream(team, live, tmp_path):
             assert len(until(lambda: [each for each in proxy.requests if "follow=true" in each], "a stream")) == 1
 
 
+@pytest.mark.thorough
 def test_a_job_cannot_name_the_servers_files(user, team, runs, tmp_path):
     job = shell_job(team, "paths", "true").to_dict() | {"code": "/etc", "dataset": "~/data"}
 
@@ -147,6 +157,7 @@ def test_a_job_cannot_name_the_servers_files(user, team, runs, tmp_path):
     assert not user.post(f"namespaces/{team.namespace}/validate", {"job": line})["valid"]
 
 
+@pytest.mark.thorough
 def test_the_form_knows_the_quota_and_the_sites_checks(user, team, live):
     if not team.queue:
         pytest.skip("This cluster has no Kueue.")
@@ -161,10 +172,11 @@ def test_the_form_knows_the_quota_and_the_sites_checks(user, team, live):
     assert user.get(f"namespaces/{team.namespace}/queues")["items"][0]["gpus"] == 4
 
 
+@pytest.mark.thorough
 def test_other_jobs_are_listed_and_an_admin_sees_every_namespace(server, user, team, runs, live):
     waiting = train_job("pass", queue=team.queue)
     waiting["spec"]["trainer"]["resourcesPerNode"] = {"limits": {"nvidia.com/gpu": 2}}
-    waiting["metadata"]["name"] = "theirs"
+    waiting["metadata"] |= {"name": "theirs", "annotations": {"opendatahub.io/username": "team-b"}}
     waiting["spec"]["suspend"] = True
     team.apply(waiting, mpi_job(team.image, "pass", runPolicy={"suspend": True}))
     admin, owner = with_role(server, team, "mpiflow-admin", everywhere=True), with_role(server, team, "cluster-admin")
@@ -184,6 +196,7 @@ def test_other_jobs_are_listed_and_an_admin_sees_every_namespace(server, user, t
     }
     assert {run, "theirs"} <= {row["run"] for row in admin.get("runs")["items"]}
     assert admin.get("namespaces")["all"]
+    assert [rows()[name]["submitted_by"] for name in ("theirs", "pi")] == ["team-b", ""]
     assert owner.post(f"{live}/stacks")["ranks"] == 3
     running = summary_of_other(team.get("trainjob", f"{run}-1"), (), datetime.now(UTC))
     assert (running.phase, running.workers_running) == ("Running", 1)
@@ -193,6 +206,7 @@ def test_other_jobs_are_listed_and_an_admin_sees_every_namespace(server, user, t
     until(lambda: "theirs" not in rows(), "it to go")
 
 
+@pytest.mark.thorough
 def test_a_user_cancels_retries_and_deletes_under_their_own_name_with_a_kubeconfig(team, runs, tmp_path):
     body = {"job": shell_job(team, "mine", "true", scheduling=NO_NODE).to_dict(), "key": "one form"}
     with served(tmp_path, "ui", "--no-browser", env={"KUBECONFIG": str(team.kubeconfig)}) as api:
@@ -210,6 +224,57 @@ def test_a_user_cancels_retries_and_deletes_under_their_own_name_with_a_kubeconf
         until(lambda: api.request("GET", f"{runs}/{run}").status == 404, "the run to go")
 
 
+@pytest.mark.thorough
+def test_a_kfp_step_links_to_its_run_and_the_run_links_back(user, team, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(team.kubeconfig))
+    job = shell_job(team, "step", "true").to_yaml()
+
+    code, log = Try(run_mpi_job, tmp_path, job=job, backend="kubernetes", pipeline_run="1234").end()
+
+    assert code == 0, log
+    url, namespace, run = re.search(rf"See (https://{PUBLIC_HOST}/ns/(\S+)/runs/(\S+))", log).groups()
+    assert f"[Open the run in the dashboard]({url})" in (tmp_path / "summary").read_text()
+    assert user.get(f"namespaces/{namespace}/runs/{run}")["links"] == [
+        {"label": "Pipeline run", "url": f"https://kfp.example/{team.namespace}/runs/1234"}
+    ]
+
+
+@pytest.mark.thorough
+def test_a_folder_of_code_goes_up_and_its_model_comes_down_with_a_kubeconfig(server, cluster, tmp_path, monkeypatch):
+    """With no S3 settings, so the files come through a helper pod."""
+    for name in [name for name in os.environ if name.startswith(SETTING_PREFIXES)]:
+        monkeypatch.delenv(name)
+    space, size = cluster.new_space(), 20 << 20
+    runs = f"namespaces/{space.namespace}/runs"
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.sh").write_text(TRAIN)
+    job = shell_job(space, "folder", "sh train.sh", env={"SIZE": size}).to_dict() | {"code": "src"}
+
+    def ui(kubeconfig):
+        env = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull, "KUBECONFIG": str(kubeconfig)}
+        return served(tmp_path, "ui", "--no-browser", env=env | {"AWS_SHARED_CREDENTIALS_FILE": os.devnull})
+
+    with ui(space.kubeconfig) as api:
+        check = f"namespaces/{space.namespace}/validate"
+        assert api.post(check, {"job": job})["problems"] == []
+        assert api.post(check, {"job": job | {"code": "nowhere"}})["problems"][0]["field"] == "code"
+        success_of(run := space.client().get(api.post(runs, {"job": job}, 201)["run"]))
+        clone = api.post(check, {"job": api.get(f"{runs}/{run.id}/job")["job"], "based_on": run.id})
+        assert "an earlier run uploaded" in str(clone["advice"])
+        model = api.get(f"{runs}/{run.id}/artifacts")["items"][0]
+        api.post(model["download"], status=204)
+        with tarfile.open(fileobj=io.BytesIO(api.request("GET", model["download"]).data)) as tar:
+            assert len(tar.extractfile(f"{run.id}-model/weights.bin").read()) == size
+    until(lambda: "mpiflow-download-" not in space.kubectl("get", "jobs", "-oname"), "the helper to go")
+
+    with ui(space.account("mpiflow-viewer")) as viewer:
+        assert "role mpiflow-user" in viewer.error("POST", model["download"], 409)["message"]
+    deployed = server.through_the_proxy(token_of(space.kubeconfig))
+    assert deployed.get(f"{runs}/{run.id}/artifacts")["items"][0] == model | {"download": None}
+    assert model["command"] in deployed.error("GET", model["download"], 400)["message"]
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("proxy", ["openshift", "oauth2-proxy"])
 def test_the_deployment_is_restricted_and_gives_the_dashboard_no_token(team, proxy):
     objects = list(yaml.safe_load_all(team.cluster.kubectl("kustomize", REPOSITORY / "runtimes/dashboard" / proxy)))

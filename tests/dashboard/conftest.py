@@ -15,7 +15,7 @@ def dashboard(tmp_path_factory):
         yield dashboard
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     with chromium() as browser:
         yield browser
@@ -24,11 +24,9 @@ def browser():
 @pytest.fixture
 def page(browser, dashboard):
     """Signed in, so `page.goto("/")` works. An uncaught error, a CSP violation or an outside request fails the test."""
-    context = browser.new_context(
-        base_url=dashboard.url, viewport={"width": 1440, "height": 900}, locale="en-US", reduced_motion="reduce"
-    )
+    looks = {"viewport": {"width": 1440, "height": 900}, "locale": "en-US", "reduced_motion": "reduce"}
+    context = browser.new_context(base_url=dashboard.url, storage_state=dashboard.signed_in(), **looks)
     context.set_default_timeout(PATIENCE)
-    dashboard.sign_in(context)
     faults = []
     context.on("weberror", lambda error: faults.append(error.error))
     context.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))

@@ -61,6 +61,7 @@ def test_two_runs_show_their_curves_their_results_and_only_what_differs(page, ru
     assert_accessible(page)
 
 
+@pytest.mark.thorough
 def test_at_most_five_are_compared_and_a_missing_one_can_be_removed(page, dashboard, runs):
     names = [*(run.id for run in runs), *(copy_run(runs[0], dashboard.home, f"copy-{number}") for number in range(3))]
     page.goto(f"/ns/local/compare?runs={','.join(names)},gone")

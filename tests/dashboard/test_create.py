@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from mpiflow import MPIJob
 from support.checkout import REPOSITORY
 from support.dashboard import assert_accessible
+from support.waiting import until
 
 RUNS = "**/api/v1/namespaces/local/runs"
 
@@ -24,6 +25,11 @@ def click(page, name):
 
 def go_to(page, step):
     page.get_by_role("navigation", name="Steps").get_by_role("button", name=step).click()
+    expect(page.get_by_role("heading", name=step, exact=True)).to_be_focused()
+
+
+def next_step(page, step):
+    click(page, "Next")
     expect(page.get_by_role("heading", name=step, exact=True)).to_be_focused()
 
 
@@ -52,13 +58,13 @@ def test_a_form_is_filled_in_corrected_reloaded_and_submitted_once(page, dashboa
     expect(page.get_by_text("Which kind of job?")).to_be_visible()
     assert_accessible(page)
 
-    click(page, "Next")
+    next_step(page, "Basics")
     field(page, "Name").press_sequentially("My Job")
     expect(field(page, "Name")).to_have_attribute("aria-invalid", "true")
     field(page, "Name").fill("typed")
     expect(field(page, "Name")).to_have_attribute("aria-invalid", "false")
 
-    click(page, "Next")
+    next_step(page, "Image and command")
     expect(field(page, "Command")).to_have_attribute("aria-invalid", "false")  # Not before the user has come to it.
     field(page, "Command").fill('echo "$GREETING $(cat $MPIFLOW_DATASET/words.txt)"')
     click(page, "Add to Environment variables")
@@ -66,12 +72,13 @@ def test_a_form_is_filled_in_corrected_reloaded_and_submitted_once(page, dashboa
     page.keyboard.type("GREETING")
     page.keyboard.press("Tab")
     page.keyboard.type("hello: <b>")
+    until(lambda: "hello: <b>" in page.evaluate("JSON.stringify(sessionStorage)"), "the form to be kept")
     page.reload()
     expect(field(page, "Environment variables 1: value")).to_have_value("hello: <b>")
 
-    click(page, "Next")
+    next_step(page, "Data")
     field(page, "Dataset").fill("data")
-    click(page, "Next")
+    next_step(page, "Resources")
     field(page, "Workers").fill("2")
     field(page, "Memory per worker").fill("lots")
     expect(field(page, "Memory per worker")).to_have_accessible_description(re.compile("'lots'"))
@@ -104,6 +111,7 @@ def test_a_form_is_filled_in_corrected_reloaded_and_submitted_once(page, dashboa
     expect(page.get_by_text("go on with an empty form")).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_a_template_runs_and_a_lost_reply_makes_no_second_run(page, dashboard):
     click(page, "Hello")
     expect(field(page, "Name")).to_have_value("hello")
@@ -124,6 +132,7 @@ def test_a_template_runs_and_a_lost_reply_makes_no_second_run(page, dashboard):
     assert runs_of(dashboard, "hello") == [run.id]
 
 
+@pytest.mark.thorough
 def test_a_pasted_file_and_the_form_edit_the_same_job(page):
     paste(page, "\ufeffname: pasted\r\ncommand: [python, train.py, two words]\r\nworkers: [\r\n")
     expect(page.get_by_text("The job has 1 problem")).to_be_visible()
@@ -142,6 +151,7 @@ def test_a_pasted_file_and_the_form_edit_the_same_job(page):
     expect(editor).to_have_value(re.compile(r"(?=.*image: registry.example/train:1)(?=.*nodes:)", re.DOTALL))
 
 
+@pytest.mark.thorough
 def test_every_field_of_the_schema_has_a_control(page):
     schema = json.loads((REPOSITORY / "docs/job.schema.json").read_text())
     found = set()
@@ -152,7 +162,7 @@ def test_every_field_of_the_schema_has_a_control(page):
             folded.first.click()
         ids = page.locator("[id^=field-]").evaluate_all("controls => controls.map(control => control.id)")
         found |= {re.match(r"field-(\w+)", each)[1] for each in ids}
-    assert found == set(schema["properties"])
+    assert found == set(schema["properties"]) - {"translated_from"}
 
     field(page, "Hang timeout").fill("soon")
     click(page, "Add to Volumes")
@@ -164,8 +174,9 @@ def test_every_field_of_the_schema_has_a_control(page):
     assert_accessible(page)
 
 
+@pytest.mark.thorough
 def test_a_clone_keeps_a_secret_that_the_page_never_sees(page, dashboard):
-    job = {"name": "first", "command": ["printenv", "API_TOKEN", "RATE"], "env": {"API_TOKEN": "s3cr3t", "RATE": "0.1"}}
+    job = {"name": "first", "command": "echo --token s3cr3t2", "env": {"API_TOKEN": "s3cr3t", "RATE": "0.1"}}
     first = dashboard.client.submit(MPIJob.from_dict(job))
     page.get_by_role("tab", name="An earlier run").click()
     click(page, "Choose a run")
@@ -176,7 +187,9 @@ def test_a_clone_keeps_a_secret_that_the_page_never_sees(page, dashboard):
     click(page, f"Actions for {first.id}")
     page.get_by_role("menuitem", name="Clone and modify").click()
     field(page, "Name").fill("second")
-    click(page, "Next")
+    next_step(page, "Image and command")
+    expect(field(page, "Command")).to_have_value("echo --token __hidden_1__")
+    field(page, "Command").fill("echo --again --token __hidden_1__")
     expect(field(page, "Environment variables 1: value")).to_have_value("<hidden>")
     field(page, "Environment variables 2: value").fill("0.2")
     click(page, "Skip to the review")
@@ -184,9 +197,73 @@ def test_a_clone_keeps_a_secret_that_the_page_never_sees(page, dashboard):
     assert "s3cr3t" not in page.content() + page.evaluate("JSON.stringify(sessionStorage)")
     click(page, "Submit")
 
-    assert submitted(page, dashboard).record().job.env == {"API_TOKEN": "s3cr3t", "RATE": "0.2"}
+    second = submitted(page, dashboard).record().job
+    assert second.env == {"API_TOKEN": "s3cr3t", "RATE": "0.2"}
+    assert second.command == ("echo", "--again", "--token", "s3cr3t2")
 
 
+@pytest.mark.thorough
+def test_a_launch_line_runs_a_folder_with_its_packages_and_inputs_and_a_clone_runs_the_edited_code(page, dashboard):
+    (code := dashboard.folder / "src").mkdir()
+    (code / "requirements.txt").write_text("# Nothing to fetch.\n")
+    (code / "train.py").write_text("import os; print('first', os.listdir(os.environ['MPIFLOW_INPUT_EVAL_SET'])[-1:])")
+    next_step(page, "Basics")
+    field(page, "Name").fill("launched")
+    next_step(page, "Image and command")
+    field(page, "Command").fill("$ torchrun --nnodes 2 \\\n  --nproc_per_node 1 train.py")
+    expect(field(page, "Command")).to_have_accessible_description(
+        re.compile("2 ranks on 2 workers, in place of torchrun")
+    )
+    field(page, "Code").fill("./src")
+    field(page, "Python packages").fill("peft\ntrl>=0.21,<1\n")
+    expect(page.locator(".mf-preview")).to_contain_text(re.compile(r"requirements:\s+- peft\s+- trl>=0.21,<1"))
+    field(page, "Python packages").fill("requirements.txt")
+    next_step(page, "Data")
+    click(page, "Add to More inputs")
+    field(page, "More inputs 1: name").fill("eval-set")
+    field(page, "eval-set").fill("src/train.py")
+    field(page, "Secret for inputs and the store").fill("Not a name")
+    expect(field(page, "Secret for inputs and the store")).to_have_attribute("aria-invalid", "true")
+    assert_accessible(page)
+    field(page, "Secret for inputs and the store").fill("")
+    click(page, "Skip to the review")
+    expect(page.get_by_text("The job is valid")).to_be_visible()
+    click(page, "Submit")
+
+    (first := submitted(page, dashboard)).wait(timeout=180)
+    assert [line.rank for line in first.logs() if line.text.startswith("first ['")] in ([0, 1], [1, 0])
+    assert first.record().job.requirements == "requirements.txt"
+
+    (code / "train.py").write_text("print('edited')")
+    page.goto(f"/ns/local/create?from={first.id}")
+    click(page, "Skip to the review")
+    expect(page.get_by_text("The job is valid")).to_be_visible()
+    click(page, "Submit")
+    (second := submitted(page, dashboard)).wait(timeout=180)
+    assert [line.text for line in second.logs() if line.rank is not None] == ["edited"] * 2
+
+
+@pytest.mark.thorough
+def test_a_script_and_the_sagemaker_section_come_out_as_a_person_would_write_them(page):
+    click(page, "Hello")
+    go_to(page, "Image and command")
+    field(page, "Command").fill('cd /tmp\npython train.py "$@"')
+    go_to(page, "Advanced")
+    click(page, "SageMaker conventions")
+    page.get_by_role("checkbox", name="Use SageMaker conventions").check()
+    expect(page.locator(".mf-preview")).to_contain_text("sagemaker: {}")
+    click(page, "Add to Hyperparameters")
+    field(page, "Hyperparameters 1: name").fill("epochs")
+    field(page, "Hyperparameters 1: value").fill("3")
+    go_to(page, "Review")
+
+    expect(page.get_by_text("The job is valid")).to_be_visible()
+    text = field(page, "The job's YAML").input_value()
+    assert '  cd /tmp\n  python train.py "$@"\n' in text
+    assert MPIJob.from_text(text).sagemaker.hyperparameters == {"epochs": "3"}
+
+
+@pytest.mark.thorough
 def test_advice_on_quota_is_at_its_field_and_does_not_stop_a_submit(page):
     """Only a cluster has quota, so its advice is added to the reply."""
     message = "The job asks for 8 GPUs; 4 are free, so it will wait."

@@ -44,8 +44,10 @@ def no_request_outlives_its_test(page):
     page.unroute_all(behavior="ignoreErrors")
 
 
+@pytest.mark.thorough
 def test_a_new_user_is_told_to_sign_in_and_then_finds_an_empty_list(browser, tmp_path):
-    with Dashboard(tmp_path) as fresh, browser.new_page() as page:
+    with Dashboard(tmp_path) as fresh, browser.new_context() as context:
+        page = context.new_page()
         page.goto(fresh.url)
         expect(page.get_by_role("heading", name="You are signed out")).to_be_visible()
         expect(page.get_by_role("main")).to_contain_text("mpiflow ui")
@@ -55,11 +57,18 @@ def test_a_new_user_is_told_to_sign_in_and_then_finds_an_empty_list(browser, tmp
         expect(page).to_have_url(f"{fresh.url}/ns/local/runs")
         expect(page.get_by_role("link", name="Create run")).to_be_visible()
         assert_accessible(page)
+        assert context.cookies() == []
+
+        page = context.new_page()
+        page.goto(fresh.url)
+        expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()
 
         fresh.stop()
         expect(page.get_by_text("Connection lost")).to_be_visible()
         fresh.start()  # With a new token.
         expect(page.get_by_text("You are signed out")).to_be_visible()
+        context.new_page().goto(f"{fresh.url}/?token={fresh.token}")
+        expect(page.get_by_text("You are signed out")).to_be_hidden()
 
 
 def test_search_filters_order_and_page_are_in_the_address(page, runs):
@@ -80,8 +89,10 @@ def test_search_filters_order_and_page_are_in_the_address(page, runs):
     page.get_by_role("button", name="Failed 1").click()
     expect(names(page)).to_have_text([bad])
     expect(row(page, bad)).to_contain_text(MARKUP)
+    assert_accessible(page)
 
 
+@pytest.mark.thorough
 def test_live_runs_appear_by_themselves_and_several_are_cancelled_and_deleted(page, dashboard, runs):
     good = runs[0]
     page.goto("/ns/local/runs?sort=name")
@@ -111,6 +122,7 @@ def test_live_runs_appear_by_themselves_and_several_are_cancelled_and_deleted(pa
     assert {status.run for status in dashboard.client.list()} == {good, runs[1], *runs[2]}
 
 
+@pytest.mark.thorough
 def test_the_keyboard_alone_retries_a_run(page, dashboard, runs):
     bad = runs[1]
     page.goto("/ns/local/runs?status=failed")
@@ -132,6 +144,7 @@ def test_the_keyboard_alone_retries_a_run(page, dashboard, runs):
     until(lambda: (status := run.status()).attempt == 2 and status.phase.final, "a second attempt to end")
 
 
+@pytest.mark.thorough
 def test_a_lost_connection_keeps_the_list_and_recovers(page, runs):
     page.goto("/ns/local/runs")
     expect(names(page)).to_have_count(20)
@@ -148,6 +161,7 @@ def test_a_lost_connection_keeps_the_list_and_recovers(page, runs):
     expect(names(page)).to_have_count(20)
 
 
+@pytest.mark.thorough
 def test_a_viewer_sees_no_write_action_and_a_stranger_no_run(page, runs):
     rights = "**/permissions"
     change_replies(page, rights, lambda all_of: {right: right in ("read", "logs") for right in all_of})
@@ -167,8 +181,9 @@ def test_a_viewer_sees_no_write_action_and_a_stranger_no_run(page, runs):
     expect(page.get_by_text("You may not create runs in local")).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_an_admin_sees_all_namespaces_with_other_jobs_and_why_they_wait(page, dashboard, runs):
-    ours = page.request.get("/api/v1/namespaces/local/runs").json()
+    ours = page.request.get(f"/api/v1/namespaces/local/runs?token={dashboard.token}").json()
     waiting = {"phase": "Queued", "ended": None, "detail": "Insufficient quota", "queue": "a100", "workers": 8}
     theirs = [
         ours["items"][0] | waiting | {"kind": "TrainJob", "namespace": "team-b", "run": "theirs", "gpus": 64},
@@ -195,6 +210,7 @@ def test_an_admin_sees_all_namespaces_with_other_jobs_and_why_they_wait(page, da
     expect(names(page)).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_a_chosen_theme_outlasts_a_reload(page):
     page.goto("/no/such/page")
     page.get_by_role("button", name="Theme").click()

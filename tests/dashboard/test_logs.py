@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from support.dashboard import assert_accessible
 from support.local_runs import python_job
+from support.waiting import until
 
 LONG = """
 import os
@@ -65,6 +66,7 @@ def test_colours_progress_bars_and_markup_are_shown_sanely(page, mixed):
     expect(lines(page).filter(has_text="ready")).to_have_text("ready to train now")
     expect(log.locator("b.mf-ansi-green")).to_have_text("ready")
     expect(log.locator(".mf-ansi-red")).to_have_text("train")
+    expect(page.get_by_role("progressbar")).to_have_count(0)
     expect(log).to_contain_text("<script>alert(1)</script>")
     bars = lines(page).filter(has_text="%|")
     expect(bars).to_have_text([f"train: 100%|##########| pass {epoch}" for epoch in range(2)])
@@ -76,6 +78,7 @@ def test_colours_progress_bars_and_markup_are_shown_sanely(page, mixed):
     expect(log).to_contain_text("the far end")
 
 
+@pytest.mark.thorough
 def test_filters_live_in_the_address_and_apply_to_an_export(page, mixed):
     page.goto(f"/ns/local/runs/{mixed.id}/logs")
 
@@ -105,13 +108,24 @@ def test_filters_live_in_the_address_and_apply_to_an_export(page, mixed):
     assert_accessible(page)
 
 
+@pytest.mark.thorough
 def test_a_long_log_draws_few_lines_and_any_can_be_found(page, dashboard):
     run = dashboard.client.submit(python_job(LONG, name="long"))
     run.wait(timeout=120)
+    held = []
+    page.route(re.compile(r"/logs\?limit="), lambda route: held.append(route))  # The first page of the whole log.
     page.goto(f"/ns/local/runs/{run.id}/logs")
 
-    expect(page.get_by_text(f"{sum(1 for _ in run.logs()):,} lines")).to_be_visible(timeout=180_000)
     expect(page.get_by_text("end outcome=succeeded")).to_be_in_viewport()
+    expect(page.get_by_text("the last 500 lines")).to_be_visible()
+    page.get_by_role("log").press("Home")
+    first = page.get_by_text([line.text for line in run.logs()][-500])
+    expect(first).to_be_in_viewport()
+    until(lambda: page.title() and held, "the page to ask for the rest")
+    held[0].continue_()
+
+    expect(page.get_by_text(f"{sum(1 for _ in run.logs()):,} lines")).to_be_visible(timeout=180_000)
+    expect(first).to_be_in_viewport()
     assert lines(page).count() < 100
 
     search, current = page.get_by_label("Search the log"), page.get_by_role("log").locator("[aria-current]")
@@ -121,6 +135,7 @@ def test_a_long_log_draws_few_lines_and_any_can_be_found(page, dashboard):
     expect(current).to_contain_text("sample 031415")
 
 
+@pytest.mark.thorough
 def test_following_pauses_on_a_scroll_and_loses_no_line_in_an_outage(page, dashboard, tmp_path):
     run = dashboard.client.submit(python_job(LIVE, str(tmp_path), name="live", workers=1))
     page.goto(f"/ns/local/runs/{run.id}/logs?rank=0")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tarfile
 from datetime import UTC, datetime, timedelta
 
@@ -88,7 +89,7 @@ def test_a_failure_leads_with_its_cause_and_links_to_the_failing_line(page, fail
     expect(card.get_by_role("heading")).to_contain_text(f"ValueError: bad label {MARKUP}")
     expect(card.get_by_role("link", name="Rank 1 on worker 1")).to_be_visible()
     expect(card.locator("pre")).to_have_text("\n".join(diagnosis.evidence))
-    expect(card).to_contain_text(diagnosis.next_step.replace("`", ""))
+    expect(card).to_contain_text("the log has the whole output. To go on from step-10, use Retry, or a new job")
     expect(card.get_by_role("link", name="step-10")).to_be_visible()
     expect(card.get_by_role("link", name="Clone and modify")).to_have_attribute(
         "href", f"/ns/local/create?from={failed.id}"
@@ -104,11 +105,12 @@ def test_a_failure_leads_with_its_cause_and_links_to_the_failing_line(page, fail
     assert_accessible(page)
 
 
+@pytest.mark.thorough
 def test_a_checkpoint_downloads_and_the_job_hides_what_may_be_secret(page, failed):
     page.goto(f"/ns/local/runs/{failed.id}/checkpoints")
 
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download step-10").click()
+        page.get_by_role("button", name="Download step-10").click()
     with tarfile.open(download.value.path()) as archive:
         weights = next(member for member in archive if member.name.endswith("weights"))
         assert archive.extractfile(weights).read() == b"ten steps"
@@ -120,17 +122,23 @@ def test_a_checkpoint_downloads_and_the_job_hides_what_may_be_secret(page, faile
     assert_accessible(page)
 
 
-def test_a_checkpoint_out_of_the_servers_reach_has_its_command(page, failed):
-    def unreachable(route):
-        route.fulfill(json={"items": [item | {"download": None} for item in route.fetch().json()["items"]]})
+@pytest.mark.thorough
+def test_a_download_that_fails_says_why_and_gives_the_command(page, dashboard):
+    run = dashboard.client.submit(
+        python_job("import os; print(1, file=open(os.environ['MPIFLOW_OUTPUT'] + '/w', 'w'))")
+    )
+    shutil.rmtree(run.wait(timeout=120).model)
+    page.goto(f"/ns/local/runs/{run.id}/checkpoints")
 
-    page.route("**/artifacts", unreachable)
-    page.goto(f"/ns/local/runs/{failed.id}/checkpoints")
+    page.get_by_role("button", name="Download model").click()
 
-    expect(page.get_by_label("Command that fetches step-10")).to_have_value(re.compile("store"))
-    expect(page.get_by_role("link", name="Download")).to_have_count(0)
+    expect(page.get_by_text("It was pruned, deleted or replaced")).to_be_visible()
+    command = page.get_by_role("textbox", name="Command that fetches model")
+    expect(command).to_have_value(f"mpiflow download {run.id} {run.id}-model --local")
+    assert_accessible(page)
 
 
+@pytest.mark.thorough
 def test_a_live_run_shows_its_restart_its_stacks_and_a_loss_that_diverges(page, dashboard):
     run, gates = train(dashboard, "live", "kill")
     page.goto(f"/ns/local/runs/{run.id}")
@@ -190,6 +198,7 @@ def test_a_live_run_shows_its_restart_its_stacks_and_a_loss_that_diverges(page, 
     assert run.status().phase == "Cancelled"
 
 
+@pytest.mark.thorough
 def test_the_grid_of_256_workers_fits_and_opens_on_the_one_at_fault(page, dashboard, failed):
     """So many are too slow to run, so they are written into the record of a real run."""
     path = dashboard.home / "runs" / copy_run(failed, dashboard.home, "wide") / "record.json"
@@ -221,6 +230,7 @@ def test_the_grid_of_256_workers_fits_and_opens_on_the_one_at_fault(page, dashbo
     assert below["y"] > above["y"]
 
 
+@pytest.mark.thorough
 def test_a_run_that_never_started_explains_each_empty_tab(page, dashboard):
     run = dashboard.client.submit(python_job("", name="unstaged", dataset=f"{dashboard.url}/assets/missing.csv"))
     failure_of(run)
@@ -237,6 +247,7 @@ def test_a_run_that_never_started_explains_each_empty_tab(page, dashboard):
         expect(page.get_by_role("heading", name=text)).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_a_viewer_is_offered_no_write(page, failed):
     """A local server allows everything. The cluster's tests cover a real viewer."""
 
@@ -252,6 +263,7 @@ def test_a_viewer_is_offered_no_write(page, failed):
     expect(page.get_by_role("menuitem")).to_have_text(["Compare with…", "Download the report"])
 
 
+@pytest.mark.thorough
 def test_a_missing_run_and_forbidden_logs_say_so(page, failed):
     page.goto("/ns/local/runs/no-such-run")
     expect(page.get_by_role("heading", name="Not found")).to_be_visible()
@@ -262,6 +274,7 @@ def test_a_missing_run_and_forbidden_logs_say_so(page, failed):
     expect(page.get_by_text("You may not read logs.")).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_retry_refuses_a_bad_change_and_resumes_with_a_good_one(page, dashboard):
     run, gates = train(dashboard, "retried", "raise")
     (gates / "diverge").touch()
@@ -287,7 +300,7 @@ def test_retry_refuses_a_bad_change_and_resumes_with_a_good_one(page, dashboard)
     expect(page.get_by_role("log")).to_contain_text("resume checkpoint=step-10")
     expect(page.get_by_role("log")).not_to_contain_text("ValueError")
     open_tab(page, "Checkpoints")
-    expect(page.get_by_role("region", name="Model").get_by_role("link", name="Download")).to_be_visible()
+    expect(page.get_by_role("region", name="Model").get_by_role("button", name="Download")).to_be_visible()
 
     page.get_by_role("button", name="Actions").click()
     page.get_by_role("menuitem", name="Delete").click()

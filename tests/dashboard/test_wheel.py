@@ -7,8 +7,12 @@ import sys
 import tarfile
 import zipfile
 
+import pytest
+
 from support.checkout import REPOSITORY
 from support.needs import missing
+
+pytestmark = pytest.mark.thorough
 
 
 def build(uv, source, folder, *options, **variables):

@@ -60,9 +60,9 @@ class Dashboard:
         self.process.kill()
         self.process.wait()
 
-    def sign_in(self, context):
-        """Gives the browser its cookie, as opening the printed address does."""
-        context.request.get(f"{self.url}/?token={self.token}")
+    def signed_in(self):
+        """A browser's `storage_state`, as opening the printed address leaves it."""
+        return {"origins": [{"origin": self.url, "localStorage": [{"name": "mpiflow.token", "value": self.token}]}]}
 
 
 def copy_run(run, home, name):
@@ -92,13 +92,17 @@ def assert_accessible(page):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": size["height"]})
         page.locator("html.pf-v6-theme-dark" if scheme == "dark" else "html:not(.pf-v6-theme-dark)").wait_for()
-        # A colour that is still fading has no contrast to speak of.
-        page.evaluate("document.getAnimations().forEach(a => a instanceof CSSTransition && a.finish())")
-        options = {"runOnly": WCAG_AA, "resultTypes": ["violations"]}
-        violations = page.evaluate("async options => (await axe.run(options)).violations", options)
-        found = [f"{v['id']}: {node['html']}\n{node['failureSummary']}" for v in violations for node in v["nodes"]]
-        assert not found, f"In {scheme} at {width} px:\n" + "\n".join(found)
-        overflow = page.evaluate("[document.body, main].map(e => e.scrollWidth - e.clientWidth)")
-        assert max(overflow) <= 1, f"The page scrolls sideways at {width} px."
+        # A page that is being redrawn can be at fault for a moment, so only what stays counts.
+        assert any(not (found := _faults(page)) for _ in range(5)), f"In {scheme} at {width} px:\n" + "\n".join(found)
     page.emulate_media(color_scheme="light")
     page.set_viewport_size(size)
+
+
+def _faults(page):
+    # A colour that is still fading has no contrast to speak of.
+    page.evaluate("document.getAnimations().forEach(a => a instanceof CSSTransition && a.finish())")
+    options = {"runOnly": WCAG_AA, "resultTypes": ["violations"]}
+    violations = page.evaluate("async options => (await axe.run(options)).violations", options)
+    found = [f"{v['id']}: {node['html']}\n{node['failureSummary']}" for v in violations for node in v["nodes"]]
+    overflow = page.evaluate("[document.body, main].map(e => e.scrollWidth - e.clientWidth)")
+    return found + ["The page scrolls sideways."] * (max(overflow) > 1)

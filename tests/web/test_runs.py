@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ from urllib.parse import urlencode
 import pytest
 
 from mpiflow import MPIJob
+from support.downloads import content
 from support.local_runs import SLEEPER, failure_of, mpiflow, python_job
 from support.waiting import until
 
@@ -37,7 +39,7 @@ FAIL = """
 
 @pytest.fixture(scope="module")
 def stored(runs, folder):
-    job = python_job(TRAIN, env={"LR": "0.5", "HF_TOKEN": SECRET}, checkpoints=str(folder / "store"))
+    job = python_job(TRAIN, "--key", SECRET, env={"LR": "0.5", "HF_TOKEN": SECRET}, checkpoints=str(folder / "store"))
     origin = {"pipeline_run": "a b", "dag": "d", "dag_run": "manual__1+2", "task": "g.train"}
     run = runs.submit(job, origin=origin | {"report": "https://airflow.example/sub/mpiflow/report?dag_id=d"})
     run.wait()
@@ -100,7 +102,9 @@ def test_a_clone_gets_the_hidden_values_and_no_reply_does(api, stored, cloned):
     assert checked["valid"]
     assert SECRET not in f"{replies} {checked} {api.get(RUNS)} {api.log.read_text()}"
     assert Path(cloned.status().model, "weights.txt").read_text() == SECRET[::-1]
-    assert api.error("POST", RUNS, 422, {"text": job["yaml"]})["problems"][0]["field"] == "env.HF_TOKEN"
+    assert cloned.record().job.command == stored.record().job.command
+    problems = api.error("POST", RUNS, 422, {"text": job["yaml"]})["problems"]
+    assert {problem["field"] for problem in problems} == {"command", "env.HF_TOKEN"}
 
 
 def test_a_comparison_has_the_curves_and_only_what_differs(api, stored, cloned):
@@ -124,26 +128,24 @@ def test_a_download_has_every_part_of_a_save(api, which, request):
     assert "train/loss" in files_of(api, logs)["attempt-1.log"]
 
 
-def test_a_download_stays_within_the_runs_own_files(api, stored, cloned, folder):
+def test_a_download_stays_within_the_runs_own_files(api, runs, stored, folder):
+    (run := runs.submit(python_job(TRAIN, workers=1, env={"LR": "1", "HF_TOKEN": "x"}))).wait()
     (folder / "private").write_text("private")
-    model = api.get(f"{RUNS}/{cloned.id}/artifacts")["items"][0]
+    model = api.get(f"{RUNS}/{run.id}/artifacts")["items"][0]
 
     for uri in (folder / "private", f"{model['uri']}/..", stored.status().model):
-        api.error("GET", f"{RUNS}/{cloned.id}/artifacts/download?{urlencode({'uri': uri})}", 404)
-    (link := Path(model["uri"], "link")).symlink_to(folder / "private")
-    assert "leads out of" in api.error("GET", model["download"], 409)["message"]
-    link.unlink()
+        api.error("GET", f"{RUNS}/{run.id}/artifacts/download?{urlencode({'uri': uri})}", 404)
+    Path(model["uri"], "link").symlink_to(folder / "private")
+    assert "has changed since the run ended: link" in api.error("GET", model["download"], 409)["message"]
 
 
-def test_the_command_of_a_result_in_the_workspace_copies_it_out(api, runs, folder):
-    (run := runs.submit(python_job(TRAIN, workers=1, env={"LR": "1", "HF_TOKEN": "x"}))).wait()
-    command = api.get(f"{RUNS}/{run.id}/artifacts")["items"][0]["command"]
+def test_each_command_fetches_what_its_download_holds(api, cloned, tmp_path, folder):
+    model, newest, *_, logs = api.get(f"{RUNS}/{cloned.id}/artifacts")["items"]
 
-    mpiflow(*command.split()[1:], cwd=folder, env=os.environ | {"MPIFLOW_HOME": str(folder / "home")})
-
-    model = api.get(f"{RUNS}/{run.id}/artifacts")["items"][0]
-    assert (model["uri"], model["in_store"]) == (f"{folder}/results/{run.id}/model", True)
-    assert files_of(api, model) == {"weights.txt": "x"}
+    for artifact in (model, newest, logs):
+        words = shlex.split(artifact["command"])
+        mpiflow(*words[1:], cwd=tmp_path, env=os.environ | {"MPIFLOW_HOME": str(folder / "home")})
+        assert {name: data.decode() for name, data in content(tmp_path / words[3]).items()} == files_of(api, artifact)
 
 
 def test_a_damaged_file_breaks_the_download_off(api, stored):
@@ -163,7 +165,7 @@ def test_a_download_from_s3_uses_the_runs_secret(api, runs, folder, minio, bucke
 
     newest = api.get(f"{RUNS}/{run.id}/artifacts")["items"][1]
 
-    assert newest["command"].startswith(f"mpiflow checkpoints restore s3://{bucket}/runs/{run.id}/checkpoints/")
+    assert newest["uri"].startswith(f"s3://{bucket}/runs/{run.id}/checkpoints/")
     assert files_of(api, newest) == {"model-2.bin": "model at 2", "optimizer-2.bin": "optimizer at 2"}
 
 
@@ -183,6 +185,7 @@ def test_pages_and_exports_hold_the_whole_log(api, failed):
         paged += [line["text"] for line in page["lines"]]
 
     assert paged == [line.text for line in failed.logs()]
+    assert api.get(f"{RUNS}/{failed.id}/logs", tail=2)["skipped"] == len(paged) - 2
     assert [line["text"] for line in api.get(f"{RUNS}/{failed.id}/logs/export", format="json")] == paged
     text = api.request("GET", f"{RUNS}/{failed.id}/logs/export?rank=1").data.decode()
     assert text.endswith(" [rank 1] ValueError: the shard is <b>bad</b>\n")

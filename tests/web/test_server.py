@@ -28,18 +28,12 @@ JOB = {"job": {"name": "unwanted", "command": ["true"]}}
 BROWSER = {"Accept": "text/html"}
 
 
-@pytest.fixture(scope="module")
-def cookie(api):
-    reply = api.with_headers(BROWSER).request("GET", f"/?token={api.token}")
-    return {"Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
-
-
 @pytest.fixture
 def pages(tmp_path):
     """A server whose app is whatever is in `tmp_path / "static"`, and which has no account to serve the API with."""
     (tmp_path / "static/assets").mkdir(parents=True)
     with server.listen(0) as listener:
-        login = TokenLogin(None, port := listener.getsockname()[1])
+        login, port = TokenLogin(None), listener.getsockname()[1]
         running = uvicorn.Server(uvicorn.Config(create_app(Site(login, Pool(), tmp_path / "static")), log_config=None))
         (thread := threading.Thread(target=running.run, args=[[listener]])).start()
         yield WebApi(f"http://127.0.0.1:{port}", None, login.token, {"Authorization": f"Bearer {login.token}"})
@@ -61,20 +55,31 @@ def test_every_route_needs_the_token(api, headers):
             assert "`mpiflow ui` printed" in error["message"]
 
 
-def test_a_browser_trades_the_token_for_a_cookie_that_no_script_can_read(api, cookie):
+def test_a_browser_gets_the_token_where_no_other_server_is_sent_it(api):
     reply = api.with_headers(BROWSER).request("GET", f"//ns/local/runs?q=a&token={api.token}")
 
-    assert (reply.status, reply.headers["Location"]) == (303, "/ns/local/runs?q=a")
-    assert "HttpOnly" in reply.headers["Set-Cookie"]
-    assert api.with_headers(cookie).get("session")["namespace"] == "local"
-    assert "Set-Cookie" not in api.with_headers(BROWSER).request("GET", "/?token=wrong").headers
+    assert (reply.status, reply.headers["Location"]) == (303, f"/ns/local/runs?q=a#token={api.token}")
+    assert "Set-Cookie" not in reply.headers
+    assert "Location" not in api.with_headers(BROWSER).request("GET", "/?token=wrong").headers
     assert api.log.read_text().count(api.token) == 1
 
 
-def test_another_site_can_change_nothing_with_the_cookie(api, cookie, runs):
-    from_the_app = cookie | {"X-Requested-With": "mpiflow"}
-    for headers in (cookie, *(from_the_app | {"Origin": origin} for origin in ("http://127.0.0.1:1", "null"))):
-        assert api.with_headers(headers).error("POST", RUNS, 403, JOB)["code"] == "cross-site"
+def test_a_link_reads_one_address_once(api):
+    link, browser = api.post("links", {"url": "/api/v1/session"})["url"], api.with_headers({})
+
+    assert api.token not in link
+    browser.error("GET", link.replace("session", RUNS), 401)
+    assert browser.call("GET", link, 200)["namespace"] == "local"
+    browser.error("GET", link, 401)
+    browser.error("POST", api.post("links", {"url": f"/api/v1/{RUNS}"})["url"], 401, JOB)
+    api.error("POST", "links", 400, {"url": "https://other.example/"})
+
+
+def test_another_sites_page_can_change_nothing(api, runs):
+    from_the_app = api.headers | {"X-Requested-With": "mpiflow"}
+    for origin in ("http://127.0.0.1:1", "null"):
+        assert api.with_headers(from_the_app | {"Origin": origin}).error("POST", RUNS, 403, JOB)["code"] == "cross-site"
+    assert api.with_headers({}).error("POST", f"{RUNS}?token={api.token}", 403, JOB)["code"] == "cross-site"
     asked = api.with_headers({"Origin": "http://other.example", "Access-Control-Request-Method": "POST"})
 
     assert "Access-Control-Allow-Origin" not in asked.request("OPTIONS", RUNS).headers
@@ -139,7 +144,7 @@ def test_the_browser_is_given_a_token_that_works_once(tmp_path, api):
         first, second = (other.with_headers(BROWSER).request("GET", path) for _ in range(2))
 
         assert other.token not in (api.token, path.partition("=")[2])
-        assert ("Set-Cookie" in first.headers, "Set-Cookie" in second.headers) == (True, False)
+        assert [each.headers.get("Location") for each in (first, second)] == [f"/#token={other.token}", None]
         assert other.get("session")["mode"] == "local"
 
 

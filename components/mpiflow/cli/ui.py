@@ -59,7 +59,7 @@ def ui(
         if port is not None:
             raise
         listener = server.listen(0)
-    login = TokenLogin(account, port := listener.getsockname()[1])
+    login, port = TokenLogin(account), listener.getsockname()[1]
     address = f"http://{server.LOOPBACK}:{port}/?token="
     if not (pages.FOLDER / "index.html").exists():
         note(pages.NOT_BUILT)

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, MpiflowError
@@ -15,6 +16,11 @@ from mpiflow_initializers.errors import Obstructed, SourceChanged
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.results.base import LATEST, Found, Opened, Place, Results, Wanted
 from mpiflow_initializers.results.folder import fill
+from mpiflow_initializers.sources.base import Listing, RemoteFile
+from mpiflow_initializers.staging.globs import Globs
+from mpiflow_initializers.staging.selection import select_files
+
+T = TypeVar("T")
 
 _NAMES_SHOWN = 20
 
@@ -22,8 +28,40 @@ _NAMES_SHOWN = 20
 def download(
     backend: Backend, record: Record, dest: str | os.PathLike[str], checkpoint: str | None, logs: bool, replace: bool
 ) -> Downloaded:
-    wanted, places = _wanted(record, checkpoint, logs), places_of(backend, record)
-    folder = _folder(dest, places)
+    wanted = _wanted(record, checkpoint, logs)
+    folder = _folder(dest, places_of(backend, record))
+
+    def fetch(place: Place, results: Results, found: Found, _: ExitStack) -> Downloaded:
+        return _fetch(record, place, wanted, results, found, folder, replace)
+
+    advice = "\nOnce that is put right, the same command continues from what has arrived."
+    return _from_first_place(backend, record, wanted, fetch, advice)
+
+
+class OpenResult(NamedTuple):
+    results: Results
+    files: list[RemoteFile]
+    held: ExitStack
+    """Any helper pod lasts until this is closed."""
+
+
+def open_result(backend: Backend, record: Record, checkpoint: str | None, logs: bool) -> OpenResult:
+    """What `download` would fetch, for a caller that reads the files itself."""
+
+    def keep_open(place: Place, results: Results, found: Found, held: ExitStack) -> OpenResult:
+        return OpenResult(results, select_files(Listing(place.uri, found.files), Globs()), held.pop_all())
+
+    return _from_first_place(backend, record, _wanted(record, checkpoint, logs), keep_open)
+
+
+def _from_first_place(
+    backend: Backend,
+    record: Record,
+    wanted: Wanted,
+    use: Callable[[Place, Results, Found, ExitStack], T],
+    advice: str = "",
+) -> T:
+    places = places_of(backend, record)
     if _is_newer_in_workspace(record, wanted):
         places.sort(key=lambda place: place.in_store)
     failures: list[tuple[str, MpiflowError]] = []
@@ -37,10 +75,11 @@ def download(
             note(f"Cannot use {failures[-1][0]}: {failures[-1][1]}\nTrying {place.uri} {route}.")
             told = len(failures)
         try:
-            with opened() as results:
+            with ExitStack() as held:
+                results = held.enter_context(opened())
                 if (found := results.find()).files:
                     exists = True
-                    return _fetch(record, place, wanted, results, found, folder, replace)
+                    return use(place, results, found, held)
         except Obstructed as error:
             raise BadInput(str(error)) from None
         except MpiflowError as error:
@@ -49,7 +88,7 @@ def download(
         names |= dict.fromkeys(each["name"] for each in found.checkpoints)
         if found.checkpoints:  # An empty answer may be from another site's bucket of the same name.
             answered.add(place)
-    raise _not_downloaded(record, wanted, places, [] if exists else list(names), failures)
+    raise _not_downloaded(record, wanted, places, [] if exists else list(names), failures, advice)
 
 
 def list_checkpoints(backend: Backend, record: Record) -> list[dict[str, Any]]:
@@ -165,17 +204,19 @@ def _fetch(
 
 
 def _not_downloaded(
-    record: Record, wanted: Wanted, places: list[Place], names: list[str], failures: list[tuple[str, MpiflowError]]
+    record: Record,
+    wanted: Wanted,
+    places: list[Place],
+    names: list[str],
+    failures: list[tuple[str, MpiflowError]],
+    advice: str,
 ) -> MpiflowError:
     if names:
         unread = f" Not every place could be read:{_listed(failures)}" if failures else ""
         return BadInput(f"Run {record.id} has no checkpoint {wanted.checkpoint!r}. It has: {_some(names)}.{unread}")
     if failures:
         what = f"checkpoint {wanted.checkpoint}" if wanted.checkpoint else f"the {wanted.kind}"
-        return MpiflowError(
-            f"Cannot download {what} of {record.id}:{_listed(failures)}\n"
-            "Once that is put right, the same command continues from what has arrived."
-        )
+        return MpiflowError(f"Cannot download {what} of {record.id}:{_listed(failures)}{advice}")
     where = f"at {' or '.join(place.uri for place in places)}" if places else "in any workspace or store"
     if wanted.kind == "model":
         return MpiflowError(f"The model of {record.id} is no longer {where}. It was pruned, deleted or replaced.")

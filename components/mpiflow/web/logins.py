@@ -3,18 +3,20 @@
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Sequence
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
-from starlette.responses import Response
 
 from mpiflow.backends.kubernetes.api.connection import with_token
 from mpiflow.web.accounts import Account
 from mpiflow.web.accounts.cluster import ClusterAccount
 from mpiflow.web.errors import Unauthenticated
 from mpiflow.web.pool import Pool
+
+TICKET_SECONDS = 60
 
 
 class Login(Protocol):
@@ -30,21 +32,25 @@ class Login(Protocol):
     def is_deliberate(self, request: Request) -> bool:
         """Whether the credential is one that no browser or proxy adds by itself."""
 
-    def remember(self, request: Request, response: Response) -> None:
-        """Lets the browser come back with no token in its address."""
+    def for_the_app(self) -> str | None:
+        """The token that the app keeps and sends with each request, unless a proxy adds one."""
+
+    def link(self, url: str) -> str:
+        """An address at which a browser can GET `url` by itself, with no header of the app's."""
 
     def account(self, credential: str) -> Account: ...
 
 
 class TokenLogin:
-    """For one user, on loopback."""
+    """For one user, on loopback. It sets no cookie: a browser would send that to every other port too."""
 
     on_users_machine = True
 
-    def __init__(self, account: Account, port: int) -> None:
+    def __init__(self, account: Account) -> None:
         self.token = secrets.token_urlsafe(32)
-        self._account, self._cookie = account, f"mpiflow-{port}"
+        self._account = account
         self._single_use: set[bytes] = set()
+        self._tickets: dict[bytes, float] = {}
 
     def single_use_token(self) -> str:
         """For a browser's command line, which other users of the machine can read."""
@@ -60,7 +66,10 @@ class TokenLogin:
         if _digest(in_address) in self._single_use:
             self._single_use.discard(_digest(in_address))
             return self.token
-        for given in (_bearer(request), in_address, request.cookies.get(self._cookie, "")):
+        address = f"{request.scope['raw_path'].decode('latin-1')}?{request.scope['query_string'].decode('latin-1')}"
+        if request.method == "GET" and self._tickets.pop(_digest(address), 0) > time.monotonic():
+            return self.token
+        for given in (_bearer(request), in_address):
             if secrets.compare_digest(_digest(given), _digest(self.token)):
                 return self.token
         raise Unauthenticated(
@@ -70,8 +79,14 @@ class TokenLogin:
     def is_deliberate(self, request: Request) -> bool:
         return secrets.compare_digest(_digest(_bearer(request)), _digest(self.token))
 
-    def remember(self, request: Request, response: Response) -> None:
-        response.set_cookie(self._cookie, self.token, httponly=True, samesite="lax")
+    def for_the_app(self) -> str:
+        return self.token
+
+    def link(self, url: str) -> str:
+        """It works once, so the browser's list of downloads holds nothing of use."""
+        address = f"{url}{'&' if '?' in url else '?'}ticket={secrets.token_urlsafe(32)}"
+        self._tickets[_digest(address)] = time.monotonic() + TICKET_SECONDS
+        return address
 
     def account(self, credential: str) -> Account:
         return self._account
@@ -98,8 +113,11 @@ class ProxyLogin:
     def is_deliberate(self, request: Request) -> bool:
         return False  # A proxy turns its cookie into a bearer token.
 
-    def remember(self, request: Request, response: Response) -> None:
-        """The proxy does."""
+    def for_the_app(self) -> None:
+        return None
+
+    def link(self, url: str) -> str:
+        return url
 
     def account(self, credential: str) -> Account:
         def make() -> ClusterAccount:

@@ -107,6 +107,8 @@ class Log(Data, frozen=True):
     """More lines are there already."""
     ended: bool
     """The run has ended, so no line will come after those that are there."""
+    skipped: int
+    """How many lines a `tail` left out before these."""
 
 
 class Ranks(Data, frozen=True):
@@ -120,7 +122,7 @@ class Ranks(Data, frozen=True):
 
 class JobFile(Data, frozen=True):
     job: dict[str, JsonValue]
-    """Without the defaults. A value that may be a secret reads `<hidden>`."""
+    """Without the defaults. A value that may be a secret reads `<hidden>`, or in a command `__hidden_1__`."""
     yaml: str
     hidden: tuple[str, ...] = ()
     """The fields whose values are hidden."""
@@ -144,7 +146,7 @@ class Draft(Body, frozen=True):
     text: str | None = None
     """A job file, or a TrainJob or MPIJob, as YAML or JSON."""
     based_on: str | None = None
-    """A run of this namespace, whose values replace each `<hidden>`."""
+    """A run of this namespace, whose values replace the hidden ones."""
 
 
 class Submission(Draft, frozen=True):
@@ -155,6 +157,11 @@ class Submission(Draft, frozen=True):
 class Retry(Body, frozen=True):
     overrides: tuple[str, ...] = ()
     """Each is like `resources.memory=64Gi`."""
+
+
+class Address(Body, frozen=True):
+    url: str = Field(pattern=r"^/api/v1/[!-~]*$", max_length=8000)
+    """A path of this API, with any query."""
 
 
 class Validation(Data, frozen=True):

@@ -21,16 +21,12 @@ router = APIRouter(include_in_schema=False)
 def page(request: Request, site: SiteOf, path: str) -> Response:
     if path.partition("/")[0] == "api":
         raise HTTPException(404)
-    if not hasattr(request.state, "credential"):
-        return _file(site.static, path, 401)  # The app holds no data, and says how to sign in.
-    if "token" not in request.query_params:
-        return _file(site.static, path)
-    rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-    address = f"/{quote(path.lstrip('/'))}{'?' * bool(rest)}{rest}"
-    in_browser = "text/html" in request.headers.get("accept", "")
-    response = RedirectResponse(address, 303) if in_browser else _file(site.static, path)
-    site.login.remember(request, response)
-    return response
+    in_browser, signed_in = "text/html" in request.headers.get("accept", ""), hasattr(request.state, "credential")
+    if in_browser and signed_in and "token" in request.query_params and (token := site.login.for_the_app()):
+        rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+        return RedirectResponse(f"/{quote(path.lstrip('/'))}{'?' * bool(rest)}{rest}#token={token}", 303)
+    # The app holds no data. It adds the token to its own requests, or says how to sign in.
+    return _file(site.static, path, 200 if in_browser or signed_in else 401)
 
 
 def _file(folder: Path, path: str, status: int = 200) -> Response:

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from mpiflow.diagnosis.text import count
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob, Source, user_manifest, yaml_document
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath, Mistake, Position, invalid_job
+from mpiflow.model.quota import Advice
 from mpiflow.model.requests import FIXED, MAY_CHANGE
+from mpiflow_initializers.staging.archive import UPLOAD
 
 _NO_PATHS = "The dashboard cannot see your machine's files. Use an s3:// or pvc:// URI."
 
@@ -29,6 +32,16 @@ def refuse_fixed_fields(overrides: Iterable[str]) -> None:
     fields = [each.partition("=")[0].strip() for each in overrides]
     if fixed := [field for field in fields if field and field.partition(".")[0] not in MAY_CHANGE]:
         raise invalid_job(Mistake(Position(), (field,), FIXED) for field in fixed)
+
+
+def explanations(job: MPIJob) -> Iterator[Advice]:
+    """What a form would not show: what became of a launch line, and whose code an upload is."""
+    if line := job.translated_from:
+        ranks = f"{count(job.world_size, 'rank')} on {count(job.workers, 'worker')}"
+        yield Advice(field="command", level="info", message=f"mpiflow starts {ranks}, in place of {line.launcher}.")
+    if job.code and job.code.uri.startswith(UPLOAD):
+        message = "This is the code that an earlier run uploaded. To run a newer version, give its folder or its URI."
+        yield Advice(field="code.uri", level="info", message=message)
 
 
 def as_written(text: str) -> dict[str, Any] | None:

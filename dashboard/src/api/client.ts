@@ -1,10 +1,18 @@
 import createClient from "openapi-fetch";
 import type { components, paths } from "./schema";
+import { storedToken } from "./token";
 
 export type Schemas = components["schemas"];
 
 /** The server refuses a write without this header, which another site's page cannot send. */
 export const api = createClient<paths>({ headers: { "X-Requested-With": "mpiflow" }, redirect: "manual" });
+
+api.use({
+  onRequest({ request }) {
+    const token = storedToken();
+    if (token) request.headers.set("Authorization", `Bearer ${token}`);
+  },
+});
 
 /** `status` is 0 if no reply came. */
 export class ApiError extends Error {

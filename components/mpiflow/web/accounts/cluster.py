@@ -25,6 +25,7 @@ from mpiflow.client import Client
 from mpiflow.errors import BadInput, NoController
 from mpiflow.job import MPIJob
 from mpiflow.job.sections import Resources
+from mpiflow.lifecycle import local_code
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.quota import Advice, Queue, advise
 from mpiflow.model.status import Phase
@@ -121,7 +122,7 @@ class ClusterAccount:
         return self._shared(namespace, (action, run), lambda lent: WatchedRun(KubernetesBackend(api_client=lent), run))
 
     def check(self, namespace: str, job: MPIJob) -> tuple[str, ...]:
-        return self.client(namespace, "create").backend.prepare(job).warnings
+        return local_code.prepare(self.client(namespace, "create").backend, job)[0].warnings
 
     def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
         self._require(_valid(namespace), "create")

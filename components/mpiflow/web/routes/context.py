@@ -41,6 +41,11 @@ def signed_in(request: Request, site: SiteOf) -> Account:
 User = Annotated[Account, Depends(signed_in)]
 
 
+async def changes_nothing(request: Request) -> None:
+    """Keeps a POST out of the log of writes."""
+    request.state.changes_nothing = True
+
+
 def attachment(name: str) -> dict[str, str]:
     """The header of a download."""
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)

@@ -2,28 +2,23 @@
 
 from contextlib import suppress
 
-import yaml
 from fastapi import APIRouter, Depends, Request
 from pydantic import JsonValue
 
 from mpiflow.errors import BadInput, InvalidJob, RunNotFound
-from mpiflow.job import MPIJob, hidden_values
+from mpiflow.job import MPIJob, hidden_values, yaml_document
 from mpiflow.job.schema import job_schema
 from mpiflow.model.check import Check
 from mpiflow.model.quota import Advice, Queue
 from mpiflow.web.accounts import Account
 from mpiflow.web.models import Draft, FieldProblem, Items, RunDetail, Submission, Template, Validation
-from mpiflow.web.routes.context import NAMESPACE, Site, SiteOf, User
+from mpiflow.web.routes.context import NAMESPACE, Site, SiteOf, User, changes_nothing
 from mpiflow.web.routes.runs import detail_of
 from mpiflow.web.templates import templates
 from mpiflow.workflows import drafts
 from mpiflow.workflows.snippets import snippets
 
 router = APIRouter()
-
-
-async def _changes_nothing(request: Request) -> None:
-    request.state.changes_nothing = True
 
 
 @router.get("/job-schema")
@@ -41,22 +36,24 @@ def list_queues(user: User, namespace: str) -> Items[Queue]:
     return Items[Queue](items=tuple(user.queues(namespace)))
 
 
-@router.post(NAMESPACE + "/validate", dependencies=[Depends(_changes_nothing)])
+@router.post(NAMESPACE + "/validate", dependencies=[Depends(changes_nothing)])
 def validate_job(user: User, site: SiteOf, namespace: str, body: Draft) -> Validation:
     """The checks of a submit. An invalid job is an answer, and not an error."""
     user.client(namespace, "create")
     data: dict[str, JsonValue] | None
-    job, problems, advice = None, [], []
+    advice: list[Advice] = []
+    job, problems = None, []
     try:
         job = _read(body, site)
         _with_hidden_values(job, body, user, namespace)
+        advice += drafts.explanations(job)
         advice += [Advice(field="", level="warning", message=text) for text in user.check(namespace, job)]
     except InvalidJob as error:
         problems += [FieldProblem(**problem._asdict()) for problem in error.problems]
     if job:
         data, text = job.to_dict(), job.to_yaml()
     elif body.text is None:
-        data, text = body.job or {}, yaml.safe_dump(body.job, sort_keys=False, width=120)
+        data, text = body.job or {}, yaml_document.dump(body.job)
     else:
         data, text = drafts.as_written(body.text), body.text
     if sized := job or drafts.size_of(data):
@@ -67,7 +64,7 @@ def validate_job(user: User, site: SiteOf, namespace: str, body: Draft) -> Valid
     )
 
 
-@router.post(NAMESPACE + "/doctor", dependencies=[Depends(_changes_nothing)])
+@router.post(NAMESPACE + "/doctor", dependencies=[Depends(changes_nothing)])
 def run_doctor(user: User, site: SiteOf, namespace: str, body: Draft) -> Items[Check]:
     """The checks of `mpiflow doctor` that start no pod."""
     return Items[Check](items=tuple(user.client(namespace, "create").doctor(_read(body, site))))

@@ -37,9 +37,7 @@ def get_log(
     """The lines after `cursor`, or with `tail` that many of the last. To follow, ask again with the reply's cursor."""
     with user.watch(namespace, run, "logs") as watched:
         page = watched.run().log_page(cursor, limit=limit, tail=tail, attempt=attempt, worker=worker, rank=rank)
-    return Log(
-        lines=tuple(starmap(_entry, with_severity(page.lines))), cursor=page.cursor, more=page.more, ended=page.ended
-    )
+    return Log(**dict(page) | {"lines": tuple(starmap(_entry, with_severity(page.lines)))})
 
 
 @router.get(RUN + "/logs/export", response_class=Response)

@@ -2,10 +2,10 @@
 
 from importlib.metadata import version
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
-from mpiflow.web.models import Namespaces, Permissions, Session
-from mpiflow.web.routes.context import NAMESPACE, SiteOf, User
+from mpiflow.web.models import Address, Namespaces, Permissions, Session
+from mpiflow.web.routes.context import NAMESPACE, SiteOf, User, changes_nothing
 
 router = APIRouter()
 
@@ -19,6 +19,12 @@ def get_session(user: User, site: SiteOf) -> Session:
         version=version("mpiflow"),
         sign_out=site.sign_out,
     )
+
+
+@router.post("/links", dependencies=[Depends(changes_nothing)])
+def make_link(site: SiteOf, body: Address) -> Address:
+    """An address at which a browser downloads `url` with no header. It may work only once, and for a minute."""
+    return Address(url=site.login.link(body.url))
 
 
 @router.get("/namespaces")

@@ -1,11 +1,11 @@
-import { Breadcrumb, BreadcrumbItem, Button, PageSection, Title } from "@patternfly/react-core";
+import { Button, PageSection } from "@patternfly/react-core";
 import { ColumnsIcon, TimesIcon } from "@patternfly/react-icons";
 import { useQuery } from "@tanstack/react-query";
-import { Link } from "react-router";
 import { api, unwrap, withTimeout } from "../../api/client";
 import { poll } from "../../api/queries";
 import { useTitle } from "../../shared/hooks";
-import { paths, useNamespace } from "../../shared/paths";
+import { useNamespace } from "../../shared/paths";
+import { ScreenHeader } from "../../shared/ScreenHeader";
 import { Empty, Loaded } from "../../shared/states";
 import { Swatch } from "../run/charts/Chart";
 import { useSettings } from "../run/parts";
@@ -37,14 +37,7 @@ export function CompareScreen() {
   });
   return (
     <>
-      <PageSection className="mf-run-head" hasBodyWrapper={false}>
-        <Breadcrumb>
-          <BreadcrumbItem>
-            <Link to={paths.runs(namespace)}>Runs</Link>
-          </BreadcrumbItem>
-          <BreadcrumbItem isActive>Compare</BreadcrumbItem>
-        </Breadcrumb>
-        <Title headingLevel="h1">Compare runs</Title>
+      <ScreenHeader title="Compare runs">
         <div className="mf-bar">
           {runs.map((run, index) => (
             <span key={run} className="mf-chosen">
@@ -63,7 +56,7 @@ export function CompareScreen() {
             <AddRun namespace={namespace} chosen={runs} onAdd={(run) => choose([...runs, run])} />
           )}
         </div>
-      </PageSection>
+      </ScreenHeader>
       <PageSection isFilled hasBodyWrapper={false} className="mf-run">
         {possible ? (
           <Loaded query={query} what="the comparison">

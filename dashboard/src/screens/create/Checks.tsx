@@ -4,7 +4,7 @@ import { api, unwrap, withTimeout, type Schemas } from "../../api/client";
 import { plural } from "../../shared/format";
 import { useDebounced } from "../../shared/hooks";
 import { useNamespace } from "../../shared/paths";
-import { Prose } from "./Prose";
+import { Prose } from "../../shared/Prose";
 
 type Check = Schemas["Check"];
 

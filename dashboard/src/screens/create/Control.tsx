@@ -76,7 +76,7 @@ export function Control({ path, label, shape, value, onChange }: FieldProps) {
     control = (
       <Area
         {...common}
-        codec={kind === "words" || kind === "lines" ? CODECS[kind] : CODECS.yaml}
+        codec={kind === "words" || kind === "lines" || kind === "packages" ? CODECS[kind] : CODECS.yaml}
         value={value}
         onChange={onChange}
       />
@@ -114,6 +114,12 @@ function shellLine(words: string[]): string {
   return words.map(quoted).join(" ");
 }
 
+const linesOf = (text: string) =>
+  text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
+
 const CODECS = {
   words: {
     show: (value) => (Array.isArray(value) ? shellLine(value.map(String)) : String(value)),
@@ -122,12 +128,17 @@ const CODECS = {
   },
   lines: {
     show: (value) => [value].flat().join("\n"),
-    read: (text) =>
-      text
-        .split("\n")
-        .map((line) => line.trim())
-        .filter(Boolean),
+    read: linesOf,
     placeholder: "One on each line",
+    rows: 1,
+  },
+  packages: {
+    show: (value) => [value].flat().join("\n"),
+    read: (text) =>
+      /^[\w./ -]*(\.txt|\.in|\/[\w.-]+)$/.test(text.trim())
+        ? text.trim().replace(/^-r +/, "")
+        : linesOf(text).filter((line) => !line.startsWith("#")),
+    placeholder: "requirements.txt, or a package on each line",
     rows: 1,
   },
   yaml: {

@@ -1,21 +1,13 @@
-import {
-  Breadcrumb,
-  BreadcrumbItem,
-  Button,
-  Flex,
-  FlexItem,
-  PageBreadcrumb,
-  PageSection,
-  Title,
-} from "@patternfly/react-core";
+import { Button, PageSection } from "@patternfly/react-core";
 import { LockIcon, UndoIcon } from "@patternfly/react-icons";
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { Link, useSearchParams } from "react-router";
+import { useSearchParams } from "react-router";
 import { withTimeout } from "../../api/client";
 import { permissionsQuery } from "../../api/queries";
 import { useTitle } from "../../shared/hooks";
-import { paths, useNamespace } from "../../shared/paths";
+import { useNamespace } from "../../shared/paths";
+import { ScreenHeader } from "../../shared/ScreenHeader";
 import { Empty, Loaded } from "../../shared/states";
 import "./create.css";
 import { forgetDraft, newDraft, storedDraft } from "./draft";
@@ -42,26 +34,16 @@ export function CreateScreen() {
   );
   return (
     <>
-      <PageBreadcrumb>
-        <Breadcrumb>
-          <BreadcrumbItem>
-            <Link to={paths.runs(namespace)}>Runs</Link>
-          </BreadcrumbItem>
-          <BreadcrumbItem isActive>{title}</BreadcrumbItem>
-        </Breadcrumb>
-      </PageBreadcrumb>
-      <PageSection>
-        <Flex alignItems={{ default: "alignItemsCenter" }}>
-          <FlexItem grow={{ default: "grow" }}>
-            <Title headingLevel="h1">{title}</Title>
-          </FlexItem>
-          {rights.data?.create && (
-            <Button variant="link" icon={<UndoIcon />} onClick={startOver}>
+      <ScreenHeader
+        title={title}
+        beside={
+          rights.data?.create && (
+            <Button className="mf-end" variant="link" icon={<UndoIcon />} onClick={startOver}>
               Start over
             </Button>
-          )}
-        </Flex>
-      </PageSection>
+          )
+        }
+      />
       <PageSection type="wizard" hasBodyWrapper={false} isFilled>
         <Loaded query={rights}>
           {({ create }) =>

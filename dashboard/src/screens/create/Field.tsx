@@ -61,6 +61,8 @@ function SectionField({ path, label, shape, value, onChange }: FieldProps<Sectio
   const leadShape = shape.lead && shape.fields[shape.lead];
   if (lead && leadShape) {
     const description = [shape.description, leadShape.description].join(" ");
+    // The digest of an upload would go on choosing the old code.
+    const unpinned = (String(data[lead]).startsWith("upload://") && withField(data, "digest", undefined)) || data;
     return (
       <div>
         <Control
@@ -68,7 +70,7 @@ function SectionField({ path, label, shape, value, onChange }: FieldProps<Sectio
           label={label}
           shape={{ ...leadShape, description }}
           value={data[lead]}
-          onChange={(next) => change(withField(data, lead, next))}
+          onChange={(next) => change(withField(unpinned, lead, next))}
         />
         {messages.length > 0 && <Help path={path} messages={messages} />}
         <Fold

@@ -8,7 +8,7 @@ import { Fold } from "./Fold";
 import { FormContext, type Message } from "./form";
 import { Help } from "./Help";
 import { advancedGroups, FIELDS, isWithin, stepOf, type Step } from "./layout";
-import { isData, isEmpty, type Data, type Shape } from "./shape";
+import { isData, isEmpty, shapeAt, type Data, type Shape } from "./shape";
 
 interface FieldsStepProps {
   step: Step;
@@ -48,13 +48,20 @@ export function FieldsStep({ step, shape, job, onChange, messages, strict }: Fie
         ) : (
           <div>
             <Content component="p">Most jobs need none of these.</Content>
-            {advancedGroups(shape).map(([title, paths]) => (
+            {advancedGroups(shape).map(([title, paths, section]) => (
               <Fold
                 key={title}
                 title={title}
-                paths={paths}
+                paths={section ? [section] : paths}
                 filled={paths.filter((path) => !isEmpty(valueAt(job, path))).length}
               >
+                {section && (
+                  <Help
+                    path={section}
+                    description={shapeAt(shape, section)?.description}
+                    messages={messages.filter(({ field }) => field === section)}
+                  />
+                )}
                 {fields(paths)}
               </Fold>
             ))}

@@ -1,7 +1,7 @@
 import { FormHelperText, HelperText, HelperTextItem } from "@patternfly/react-core";
 import { InfoCircleIcon } from "@patternfly/react-icons";
+import { Prose } from "../../shared/Prose";
 import type { Message } from "./form";
-import { Prose } from "./Prose";
 
 interface HelpProps {
   id?: string;

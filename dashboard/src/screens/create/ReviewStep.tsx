@@ -4,11 +4,11 @@ import { useState } from "react";
 import { CodeView } from "../../shared/CodeView";
 import { downloadText } from "../../shared/download";
 import { plural } from "../../shared/format";
+import { Prose } from "../../shared/Prose";
 import { Checks } from "./Checks";
 import { AS_TYPED } from "./Control";
 import type { ChangeDraft, Checked, Draft } from "./draft";
 import { stepOf, type Step } from "./layout";
-import { Prose } from "./Prose";
 import type { Shape } from "./shape";
 import { Loading } from "../../shared/states";
 
@@ -96,7 +96,7 @@ export function ReviewStep({ shape, draft, change, checked, goTo }: ReviewProps)
               title={<Prose text={message} />}
             />
           ))}
-          {text.includes("<hidden>") && draft.basedOn && (
+          {/<hidden>|__hidden_\d/.test(text) && draft.basedOn && (
             <Alert variant="info" isInline component="p" title="Some values are hidden">
               Submit takes them from {draft.basedOn}. In a download or in code, write them in yourself.
             </Alert>

@@ -20,10 +20,10 @@ import { runsQuery } from "../../api/queries";
 import { Choice } from "../../shared/Choice";
 import { formatAgo } from "../../shared/format";
 import { useNamespace } from "../../shared/paths";
+import { Prose } from "../../shared/Prose";
 import { Loaded } from "../../shared/states";
 import { AS_TYPED } from "./Control";
 import { newDraft, type ChangeDraft, type Draft } from "./draft";
-import { Prose } from "./Prose";
 import { fetchJob } from "./queries";
 import { isEmpty } from "./shape";
 

@@ -7,7 +7,7 @@ export type Step = (typeof STEPS)[number];
 
 export const FIELDS: Partial<Record<Step, string[]>> = {
   Basics: ["name", "timeout", "max_restarts"],
-  "Image and command": ["image", "command", "code", "env", "secrets"],
+  "Image and command": ["image", "command", "code", "requirements", "env", "secrets"],
   Data: ["dataset", "model", "inputs", "checkpoints", "resume_from", "secret"],
   Resources: [
     "workers",
@@ -27,6 +27,8 @@ const GROUPS: Record<string, string[]> = {
   MPI: ["mpirun_flags", "launcher"],
 };
 
+const NOT_EDITED = ["translated_from"];
+
 const LABELS: Record<string, string> = {
   env: "Environment variables",
   "webhook.env": "Variable",
@@ -37,6 +39,13 @@ const LABELS: Record<string, string> = {
   "resources.cpu": "CPU per worker",
   "resources.memory": "Memory per worker",
   mpirun_flags: "mpirun flags",
+  requirements: "Python packages",
+  sagemaker: "SageMaker conventions",
+  register: "Model registry",
+  "register.to": "Registry's address",
+  "register.name": "Model's name",
+  tracking: "Experiment tracking",
+  "tracking.mlflow": "MLflow server",
 };
 
 export function labelOf(path: string): string {
@@ -51,15 +60,16 @@ export function labelOf(path: string): string {
 export const isWithin = (field: string, path: string) =>
   field === path || field.startsWith(`${path}.`) || field.startsWith(`${path}[`);
 
-/** The folds of the Advanced step, each with its fields. */
-export function advancedGroups(job: Shape): [string, string[]][] {
-  const placed = [...Object.values(FIELDS), ...Object.values(GROUPS)].flat();
-  const groups = Object.entries(GROUPS);
+/** The folds of the Advanced step, each with its fields, and with its section if it has the whole of one. */
+export function advancedGroups(job: Shape): [string, string[], string?][] {
+  const placed = [...Object.values(FIELDS), ...Object.values(GROUPS), NOT_EDITED].flat();
+  const groups: [string, string[], string?][] = Object.entries(GROUPS);
   for (const [name, shape] of Object.entries(job.kind === "section" ? job.fields : {})) {
     if (placed.includes(name)) continue;
     const split = shape.kind === "section" && !shape.switchable;
     const paths = split ? Object.keys(shape.fields).map((inner) => `${name}.${inner}`) : [name];
-    groups.push([labelOf(name), paths.filter((path) => !placed.includes(path))]);
+    const rest = paths.filter((path) => !placed.includes(path));
+    groups.push([labelOf(name), rest, split && rest.length === paths.length ? name : undefined]);
   }
   return groups;
 }
@@ -68,5 +78,7 @@ export function advancedGroups(job: Shape): [string, string[]][] {
 export function stepOf(job: Shape, field: string): Step {
   const has = (paths: string[] = []) => paths.some((path) => isWithin(field, path) && shapeAt(job, path));
   const step = STEPS.find((each) => has(FIELDS[each]));
-  return step ?? (advancedGroups(job).some(([, paths]) => has(paths)) ? "Advanced" : "Review");
+  return (
+    step ?? (advancedGroups(job).some(([, paths, section]) => field === section || has(paths)) ? "Advanced" : "Review")
+  );
 }

@@ -1,5 +1,5 @@
 import { api, unwrap, withTimeout } from "../../api/client";
-import { shapeOf, type JsonSchema } from "./shape";
+import { isData, shapeOf, withField, type JsonSchema } from "./shape";
 
 export const shapeQuery = {
   queryKey: ["job-schema"],
@@ -8,5 +8,11 @@ export const shapeQuery = {
   staleTime: Infinity,
 };
 
-export const fetchJob = (namespace: string, run: string, signal?: AbortSignal) =>
-  unwrap(api.GET("/api/v1/namespaces/{namespace}/runs/{run}/job", { params: { path: { namespace, run } }, signal }));
+/** A run's job, for a new run. A folder of code was pinned as it was then, and a clone must run it as it is now. */
+export async function fetchJob(namespace: string, run: string, signal?: AbortSignal) {
+  const params = { path: { namespace, run } };
+  const { job } = await unwrap(api.GET("/api/v1/namespaces/{namespace}/runs/{run}/job", { params, signal }));
+  const { code } = job;
+  const isFolder = isData(code) && /^(\/|file:)/.test(String(code.uri));
+  return { job: isFolder ? { ...job, code: withField(code, "digest", undefined) } : job };
+}

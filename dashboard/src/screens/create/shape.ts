@@ -28,7 +28,7 @@ export type Shape = { description?: string; default?: unknown } & (
   | { kind: "map"; item: Shape }
   | { kind: "choice"; choices: string[] }
   | { kind: "text"; integer: boolean }
-  | { kind: "boolean" | "words" | "lines" | "yaml" }
+  | { kind: "boolean" | "words" | "lines" | "packages" | "yaml" }
 );
 
 const WORDS = ["command", "mpirun_flags"];
@@ -48,6 +48,7 @@ export function shapeOf(field: JsonSchema, root = field, name = ""): Shape {
   if (node.items) {
     const item = shapeOf(node.items, root);
     if (item.kind === "section") return { ...notes, kind: "list", item };
+    if (name === "requirements") return { ...notes, kind: "packages" };
     return { ...notes, kind: WORDS.includes(name) ? "words" : "lines" };
   }
   if (typeof node.additionalProperties === "object") {
@@ -100,6 +101,7 @@ export function fits(shape: Shape, value: unknown): boolean {
       return isData(value) && Object.values(value).every((inner) => fits(shape.item, inner));
     case "words":
     case "lines":
+    case "packages":
       return [value].flat().every(plain);
     case "choice":
       return shape.choices.includes(String(value));

@@ -1,10 +1,12 @@
-import { Button, ClipboardCopy, Label, List, ListItem } from "@patternfly/react-core";
+import { Alert, Button, ClipboardCopy, Label, List, ListItem } from "@patternfly/react-core";
 import { DownloadIcon, SaveIcon } from "@patternfly/react-icons";
-import type { Schemas } from "../../api/client";
+import { useMutation } from "@tanstack/react-query";
+import { api, unwrap, type Schemas } from "../../api/client";
+import { downloadFromApi } from "../../shared/download";
+import { Prose } from "../../shared/Prose";
 import { Empty, Loaded } from "../../shared/states";
 import { Panel } from "./parts";
-import { useArtifacts } from "./queries";
-import { WithCode } from "./text";
+import { RUN, useArtifacts } from "./queries";
 import type { TabProps } from "./types";
 
 const KINDS = [
@@ -21,9 +23,9 @@ export function CheckpointsTab(props: TabProps) {
         <>
           {artifacts.every(({ kind }) => kind === "logs") && (
             <Empty title={run.ended ? "This run left no checkpoint or model" : "No checkpoint yet"} icon={SaveIcon}>
-              <WithCode text="Save checkpoints into `$MPIFLOW_CHECKPOINTS`, and the final model into `$MPIFLOW_OUTPUT`." />
+              <Prose text="Save checkpoints into `$MPIFLOW_CHECKPOINTS`, and the final model into `$MPIFLOW_OUTPUT`." />
               {!run.ended && !run.job.checkpoints?.to && (
-                <WithCode text=" This job has no `checkpoints.to`, so they are listed once it ends." />
+                <Prose text=" This job has no `checkpoints.to`, so they are listed once it ends." />
               )}
             </Empty>
           )}
@@ -34,7 +36,12 @@ export function CheckpointsTab(props: TabProps) {
                 <Panel key={kind} title={title}>
                   <ul className="mf-artifacts">
                     {found.map((artifact, index) => (
-                      <Artifact key={artifact.uri} artifact={artifact} resumes={kind === "checkpoint" && index === 0} />
+                      <Artifact
+                        key={artifact.uri}
+                        {...props}
+                        artifact={artifact}
+                        resumes={kind === "checkpoint" && index === 0}
+                      />
                     ))}
                   </ul>
                   {kind === "model" && run.model_digest && <p className="mf-subtle">Digest {run.model_digest}</p>}
@@ -57,8 +64,21 @@ export function CheckpointsTab(props: TabProps) {
   );
 }
 
-function Artifact({ artifact, resumes }: { artifact: Schemas["Artifact"]; resumes: boolean }) {
+function Artifact({
+  namespace,
+  run,
+  artifact,
+  resumes,
+}: TabProps & { artifact: Schemas["Artifact"]; resumes: boolean }) {
   const { name, step, uri, in_store: inStore, download, command } = artifact;
+  // The files are found first, since a browser would not show why a download failed.
+  const fetching = useMutation({
+    mutationFn: async (url: string) => {
+      const params = { path: { namespace, run: run.run }, query: { uri } };
+      await unwrap(api.POST(`${RUN}/artifacts/download`, { params }));
+      await downloadFromApi(url);
+    },
+  });
   const copy = (
     <ClipboardCopy
       isReadOnly
@@ -86,12 +106,12 @@ function Artifact({ artifact, resumes }: { artifact: Schemas["Artifact"]; resume
         )}
         {download && (
           <Button
-            component="a"
-            href={download}
-            download
+            onClick={() => fetching.mutate(download)}
+            isLoading={fetching.isPending || undefined}
+            isAriaDisabled={fetching.isPending}
             variant="secondary"
             size="sm"
-            icon={<DownloadIcon />}
+            icon={fetching.isPending ? undefined : <DownloadIcon />}
             aria-label={`Download ${name}`}
             className="mf-end"
           >
@@ -100,7 +120,12 @@ function Artifact({ artifact, resumes }: { artifact: Schemas["Artifact"]; resume
         )}
       </div>
       <code>{uri}</code>
-      {download ? (
+      {fetching.error && (
+        <Alert variant="danger" isInline isLiveRegion component="p" title="It could not be downloaded">
+          <Prose text={fetching.error.message} />
+        </Alert>
+      )}
+      {download && !fetching.error ? (
         <details>
           <summary>Fetch it from a shell</summary>
           {copy}

@@ -3,10 +3,10 @@ import { HistoryIcon } from "@patternfly/react-icons";
 import { Link } from "react-router";
 import type { Schemas } from "../../api/client";
 import { formatTime } from "../../shared/format";
+import { Prose } from "../../shared/Prose";
 import { Empty, Loaded } from "../../shared/states";
 import { Rows, tabPath, useSettings } from "./parts";
 import { useEvents } from "./queries";
-import { WithCode } from "./text";
 import { epochSeconds, type Run, type TabProps } from "./types";
 
 const tells = (phase: Schemas["Event"], { time, summary }: Schemas["Restart"]) =>
@@ -64,7 +64,7 @@ export function EventsTab(props: TabProps) {
             {reason}
           </Label>,
           <>
-            <WithCode text={message} />
+            <Prose text={message} />
             <p className="mf-subtle">
               {[source !== "mpiflow" && source, subject, worker !== null && `worker ${worker}`, node]
                 .filter(Boolean)

@@ -1,12 +1,13 @@
 import { Button } from "@patternfly/react-core";
 import { ChartLineIcon, DownloadIcon } from "@patternfly/react-icons";
 import { downloadText } from "../../shared/download";
+import { Prose } from "../../shared/Prose";
 import { Empty, Loaded } from "../../shared/states";
 import { Charts } from "./charts/Charts";
 import { latestMetrics, sourceOf } from "./charts/curves";
 import { Panel, Rows } from "./parts";
 import { useSeries } from "./queries";
-import { formatMetric, WithCode } from "./text";
+import { formatMetric } from "./text";
 import type { Series, TabProps } from "./types";
 
 export function MetricsTab(props: TabProps) {
@@ -22,7 +23,7 @@ function Metrics({ run, series }: TabProps & { series: Series[] }) {
   if (!latest.length) {
     return (
       <Empty title={run.ended ? "This run reported no metrics" : "No metrics yet"} icon={ChartLineIcon}>
-        <WithCode text='Print JSON lines such as `{"step": 10, "loss": 0.42}`, and each number gets a live chart here.' />
+        <Prose text='Print JSON lines such as `{"step": 10, "loss": 0.42}`, and each number gets a live chart here.' />
       </Empty>
     );
   }

@@ -16,8 +16,9 @@ import { useMutation } from "@tanstack/react-query";
 import { useId, useState } from "react";
 import { api, unwrap } from "../../api/client";
 import { refreshRuns } from "../../api/queries";
+import { Prose } from "../../shared/Prose";
 import { RUN } from "./queries";
-import { WithCode } from "./text";
+import { forThePage } from "./text";
 import type { Run, TabProps } from "./types";
 
 export const mayRetry = (run: Run) => run.phase === "Failed" || run.phase === "Cancelled";
@@ -50,7 +51,7 @@ export function RetryDialog({ namespace, run, onClose }: TabProps & { onClose: (
           </Content>
           {run.phase === "Failed" && run.diagnosis && !run.diagnosis.worth_retrying && (
             <Alert variant="warning" isInline component="p" title="With no change, it is likely to fail again">
-              <WithCode text={run.diagnosis.next_step} />
+              <Prose text={forThePage(run.diagnosis.next_step)} />
             </Alert>
           )}
           <FormGroup label="Changes (optional)" fieldId={`${id}-changes`}>
@@ -64,13 +65,13 @@ export function RetryDialog({ namespace, run, onClose }: TabProps & { onClose: (
             />
             <HelperText id={`${id}-help`}>
               <HelperTextItem>
-                <WithCode text="A resource, a limit or a scheduling field on each line, such as `resources.memory=64Gi` or `timeout=8h`." />
+                <Prose text="A resource, a limit or a scheduling field on each line, such as `resources.memory=64Gi` or `timeout=8h`." />
               </HelperTextItem>
             </HelperText>
           </FormGroup>
           {retry.error && (
             <Alert variant="danger" isInline isLiveRegion component="p" title="The run was not retried">
-              <WithCode text={retry.error.message} />
+              <Prose text={retry.error.message} />
             </Alert>
           )}
         </Form>

@@ -1,4 +1,4 @@
-import { Breadcrumb, BreadcrumbItem, Nav, NavItem, NavList, PageSection, Title } from "@patternfly/react-core";
+import { Nav, NavItem, NavList, PageSection } from "@patternfly/react-core";
 import type { ComponentType } from "react";
 import { Link, Navigate, useParams } from "react-router";
 import { hasStatus } from "../../api/client";
@@ -6,6 +6,7 @@ import { useRights } from "../../api/queries";
 import { formatAgo, formatTime, plural } from "../../shared/format";
 import { useTitle } from "../../shared/hooks";
 import { paths, useNamespace } from "../../shared/paths";
+import { ScreenHeader } from "../../shared/ScreenHeader";
 import { Loaded } from "../../shared/states";
 import { StatusLabel } from "../../shared/StatusLabel";
 import { CheckpointsTab } from "./CheckpointsTab";
@@ -44,18 +45,15 @@ export function RunScreen() {
   const offered = TABS.filter((each) => each === current || each.path !== "stacks" || (rights.stacks && !run?.ended));
   return (
     <>
-      <PageSection className="mf-run-head" hasBodyWrapper={false}>
-        <Breadcrumb>
-          <BreadcrumbItem>
-            <Link to={paths.runs(namespace)}>Runs</Link>
-          </BreadcrumbItem>
-          <BreadcrumbItem isActive>{name}</BreadcrumbItem>
-        </Breadcrumb>
-        <div className="mf-bar">
-          <Title headingLevel="h1">{name}</Title>
-          <output aria-label="Status">{run && <StatusLabel phase={run.phase} cancelling={run.cancelling} />}</output>
-          {run && <RunActions key={name} namespace={namespace} run={run} />}
-        </div>
+      <ScreenHeader
+        title={name}
+        beside={
+          <>
+            <output aria-label="Status">{run && <StatusLabel phase={run.phase} cancelling={run.cancelling} />}</output>
+            {run && <RunActions key={name} namespace={namespace} run={run} />}
+          </>
+        }
+      >
         {run && <Origin run={run} />}
         {run && (
           <Nav variant="horizontal-subnav" aria-label="Parts of the run" className="mf-tabs">
@@ -68,7 +66,7 @@ export function RunScreen() {
             </NavList>
           </Nav>
         )}
-      </PageSection>
+      </ScreenHeader>
       <PageSection isFilled hasBodyWrapper={false} className="mf-run">
         <Loaded query={query} what="the run">
           {(loaded) => (

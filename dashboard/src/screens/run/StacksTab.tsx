@@ -5,10 +5,11 @@ import { Link } from "react-router";
 import { api, unwrap } from "../../api/client";
 import { useRights } from "../../api/queries";
 import { formatTime, plural } from "../../shared/format";
+import { Prose } from "../../shared/Prose";
 import { Empty } from "../../shared/states";
 import { Panel, tabPath } from "./parts";
 import { RUN } from "./queries";
-import { ranges, WithCode } from "./text";
+import { ranges } from "./text";
 import type { TabProps } from "./types";
 
 const STATES: Record<string, string> = {
@@ -64,7 +65,7 @@ export function StacksTab(props: TabProps) {
       </div>
       {take.error && (
         <Alert variant="danger" isInline isLiveRegion component="p" title="The stacks could not be taken">
-          <WithCode text={take.error.message} />
+          <Prose text={take.error.message} />
         </Alert>
       )}
       {stacks?.groups.map(({ ranks, workers, state, where, python, native }) => (

@@ -1,6 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { api, unwrap, withTimeout } from "../../api/client";
-import { poll, useRights } from "../../api/queries";
+import { poll, refreshRuns, useRights } from "../../api/queries";
+import { downloadFromApi } from "../../shared/download";
 import type { Run, TabProps } from "./types";
 
 export const RUN = "/api/v1/namespaces/{namespace}/runs/{run}";
@@ -8,8 +9,8 @@ export const RUN = "/api/v1/namespaces/{namespace}/runs/{run}";
 export const runUrl = ({ namespace, run }: TabProps) =>
   RUN.replace("{namespace}", encodeURIComponent(namespace)).replace("{run}", encodeURIComponent(run.run));
 
-export const downloadFile = (href: string) =>
-  Object.assign(document.createElement("a"), { href, download: "" }).click();
+/** A link is refused only to a page that is signed out or disconnected, which the shell says. */
+export const downloadFile = (url: string) => void downloadFromApi(url).catch(() => refreshRuns());
 
 /** An ended run is polled too, because anyone may retry it. */
 export const useRun = (namespace: string, run: string) =>

@@ -23,6 +23,8 @@ from mpiflow.job.user_manifest import QUEUE_LABEL, fixed_fields
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.status import Phase
 
+_OWNER_KEYS = ("submitted-by", "username", "creator", "owner", "user", "requester")
+
 
 def summary_of_other(job: Object, workloads: Sequence[Object], now: datetime) -> RunSummary:
     """Its GPU-hours count from its last admission."""
@@ -51,10 +53,18 @@ def summary_of_other(job: Object, workloads: Sequence[Object], now: datetime) ->
         workers_running=running,
         gpus=gpus,
         queue=label(job, QUEUE_LABEL),
+        submitted_by=_owner(job),
         created=created(job),
         ended=transition_time(end),
         gpu_hours=round(gpus * seconds / 3600, 6) if gpus else None,
     )
+
+
+def _owner(job: Object) -> str:
+    """Kubernetes does not record who made an object, so this is only what its annotations or labels claim."""
+    marks = (dig(job, "metadata", "labels") or {}) | (dig(job, "metadata", "annotations") or {})
+    named = {key.rpartition("/")[2]: value for key, value in marks.items() if value}
+    return next((one_line(named[key], 100) for key in _OWNER_KEYS if key in named), "")
 
 
 def _running_workers(job: Object) -> int:

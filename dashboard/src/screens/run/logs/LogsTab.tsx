@@ -3,7 +3,7 @@ import { SearchIcon, TerminalIcon } from "@patternfly/react-icons";
 import { useDeferredValue, useId, useMemo, useState } from "react";
 import { Choice } from "../../../shared/Choice";
 import { plural } from "../../../shared/format";
-import { Empty, Loaded } from "../../../shared/states";
+import { Empty, Loaded, Loading } from "../../../shared/states";
 import { useSettings } from "../parts";
 import { useRanks } from "../queries";
 import { sentence } from "../text";
@@ -15,6 +15,7 @@ import { LogList } from "./LogList";
 import { useLog } from "./useLog";
 
 const NO_LINES: Line[] = [];
+const FIRST_SHOWN = 500;
 const SEVERITIES = [
   { value: "", label: "All" },
   { value: "warning", label: "Warnings and errors" },
@@ -37,14 +38,19 @@ export function LogsTab(props: TabProps) {
   const containing = setting("only") ? search : null;
   const foldBars = !setting("bars") && !search;
 
+  // The end shows first, while the rest is read. A line has the same number in both, so the list keeps its place.
+  const [onlyEnd, setOnlyEnd] = useState(true);
+  const end = useLog(props, { tail: FIRST_SHOWN }, onlyEnd);
+  const everything = useLog(props, {}, end.isFetched);
+  if (onlyEnd && (everything.data?.caughtUp || everything.error)) setOnlyEnd(false);
   // Of a log that is too long to hold, the server picks one attempt's or rank's lines, which reach further back.
-  const everything = useLog(props, {});
   const narrowing = { attempt: attempt ?? undefined, rank: onlyRank(ranks) };
   const narrowed = Boolean(everything.data?.lines[0]?.number) && (narrowing.attempt ?? narrowing.rank) !== undefined;
   const part = useLog(props, narrowing, narrowed);
-  const query = narrowed ? part : everything;
+  const query = narrowed ? part : onlyEnd ? end : everything;
   const lines = query.data?.lines ?? NO_LINES;
-  const reading = query.data?.more ?? true;
+  const reading = query === end || (query.data?.more ?? true);
+  const leftOut = lines[0]?.number ?? 0;
 
   const filter = useMemo(
     () => ({ ranks, attempt, severity, containing, foldBars }),
@@ -159,19 +165,20 @@ export function LogsTab(props: TabProps) {
         )}
         <span className="mf-subtle mf-end" id={`${id}-status`}>
           {typeof parsed === "string" && <strong role="alert">{parsed} </strong>}
-          {query.data?.more && <Spinner size="sm" aria-label="Reading the log" />}{" "}
+          {query.data && reading && <Spinner size="sm" aria-label="Reading the log" />}{" "}
           {shown.length < lines.length && `${shown.length.toLocaleString()} of `}
+          {query === end && leftOut > 0 && "the last "}
           {plural(lines.length, "line")}
         </span>
         <Export {...props} shown={shown} />
       </div>
-      {Boolean(lines[0]?.number) && (
+      {query !== end && leftOut > 0 && (
         <Alert
           variant="info"
           isInline
           isPlain
           component="p"
-          title={`The first ${plural(lines[0]?.number ?? 0, "line")} are not shown or searched. Choose one rank or attempt, or export the whole log.`}
+          title={`The first ${plural(leftOut, "line")} are not shown or searched. Choose one rank or attempt, or export the whole log.`}
         />
       )}
       <Loaded query={query} what="the log">
@@ -187,6 +194,8 @@ export function LogsTab(props: TabProps) {
               following={follow}
               onFollowing={setFollowing}
             />
+          ) : reading ? (
+            <Loading what="the log" />
           ) : lines.length || narrowed ? (
             <Empty
               title="No line matches"

@@ -3,7 +3,7 @@ import type { LogEntry } from "../types";
 import { plainText } from "./terminal";
 
 export interface Line extends LogEntry {
-  /** Its place among all the lines that were read. */
+  /** Its place in the log. */
   number: number;
   plain: string;
   /** A later line drew the same progress bar again. */
@@ -15,8 +15,10 @@ const BAR = /^(.{0,200}?)(?:(\d{1,3})%\||(\d+)\/(\d+) (?:\[[=>.]+\]|━))/;
 
 /** Reads lines in their order. Ranks interleave, so it follows each one's progress bars apart. */
 export class LineReader {
-  private count = 0;
   private unfinished = new Map<string, { line: Line; share: number }>();
+
+  /** `count` lines come before the first that it reads. */
+  constructor(private count: number) {}
 
   read = ({ time, attempt, rank, text, severity }: LogEntry): Line => {
     const plain = plainText(text);

@@ -16,6 +16,8 @@ export interface Log {
   cursor: string;
   /** The server has more lines already. */
   more: boolean;
+  /** It has been read to its end at least once. */
+  caughtUp: boolean;
   /** The attempt with which the run had ended, once every line has been read. */
   endedWith?: number;
   reader: LineReader;
@@ -38,10 +40,17 @@ export function useLog({ namespace, run }: TabProps, { tail, ...filter }: Wanted
       const params = { path: { namespace, run: run.run }, query: { ...filter, ...from, limit: PAGE_LINES } };
       const page = await unwrap(api.GET(`${RUN}/logs`, { params, signal: withTimeout(signal, 60) }));
       signal.throwIfAborted();
-      const reader = before?.reader ?? new LineReader();
+      const reader = before?.reader ?? new LineReader(page.skipped);
       const held = append(before ?? { lines: [], characters: 0 }, page.lines.map(reader.read), tail ?? MAX_LINES);
       const endedWith = page.ended && !page.more && run.ended ? run.attempt : undefined;
-      return { ...held, cursor: page.cursor, more: page.more, endedWith, reader };
+      return {
+        ...held,
+        cursor: page.cursor,
+        more: page.more,
+        caughtUp: before?.caughtUp || !page.more,
+        endedWith,
+        reader,
+      };
     },
     refetchInterval: (query) => {
       const log = query.state.data;

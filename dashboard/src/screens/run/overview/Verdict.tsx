@@ -13,9 +13,10 @@ import { useRights } from "../../../api/queries";
 import { plural } from "../../../shared/format";
 import { LinkButton } from "../../../shared/LinkButton";
 import { paths } from "../../../shared/paths";
+import { Prose } from "../../../shared/Prose";
 import { Facts, tabPath } from "../parts";
 import { RetryDialog } from "../RetryDialog";
-import { sentence, WithCode } from "../text";
+import { forThePage, sentence } from "../text";
 import type { TabProps } from "../types";
 import type { Concern, Health } from "./health";
 
@@ -49,7 +50,7 @@ function Concerns({ concerns, ...props }: TabProps & { concerns: Concern[] }) {
     <ul className="mf-concerns">
       {concerns.map(({ text, see }, index) => (
         <li key={index}>
-          <WithCode text={text} />{" "}
+          <Prose text={text} />{" "}
           {see && (stacks || see.tab !== "stacks") && (
             <Link to={tabPath(props, see.tab, see.settings)}>See the {see.tab}</Link>
           )}
@@ -64,7 +65,7 @@ export function HealthCard({ health, ...props }: TabProps & { health: Health }) 
     <Lead tone={health.tone} title={health.title}>
       {health.summary && (
         <p>
-          <WithCode text={health.summary} />
+          <Prose text={health.summary} />
         </p>
       )}
       <Concerns {...props} concerns={health.concerns} />
@@ -107,7 +108,7 @@ export function FailureCard({ diagnosis, ...props }: TabProps & { diagnosis: Sch
           ["Where", where],
           ["Evidence", evidence],
           ["Saved", saved ? <Link to={tabPath(props, "checkpoints")}>{saved}</Link> : "No checkpoint"],
-          ["Next step", diagnosis.next_step && <WithCode text={diagnosis.next_step} />],
+          ["Next step", diagnosis.next_step && <Prose text={forThePage(diagnosis.next_step)} />],
         ]}
       />
       <Concerns {...props} concerns={run.warnings.map((text) => ({ text }))} />

@@ -26,7 +26,13 @@ export function ranges(numbers: number[]): string {
   return starts.map((start, index) => (start === ends[index] ? start : `${start}-${ends[index]}`)).join(", ");
 }
 
-/** The core's messages put fields and commands in backticks. */
-export function WithCode({ text }: { text: string }) {
-  return text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? <code key={index}>{piece}</code> : piece));
-}
+const ON_THE_PAGE: [RegExp, string][] = [
+  [/`mpiflow retry [^`]*`/g, "Retry"],
+  [/`mpiflow cancel`/g, "Cancel run"],
+  [/`mpiflow logs [^`]*`/g, "the log"],
+  [/`mpiflow checkpoints list`/g, "the Checkpoints tab"],
+];
+
+/** Advice that was written for a shell, with the page's own button or tab in place of a command. */
+export const forThePage = (advice: string) =>
+  ON_THE_PAGE.reduce((text, [command, words]) => text.replace(command, words), advice);
