@@ -52,9 +52,7 @@ def test_a_value_follows_its_name_and_a_new_name_has_none():
         {"command": "train --token s3cr3t --hf-token=s3cr3t2 wandb.api_key=s3cr3t3"},
         {"command": ["train", "--password", "s3cr3t & s3cr3t", "--db_password=s3cr3t s3cr3t", "-u", "me:s3cr3t"]},
         {"command": "train --db postgres://me:s3cr3t@db/x --data 'https://a.example/x?sig=s3cr3t&v=1'"},
-        {
-            "command": "export HF_TOKEN='s3cr3t a'\ngit clone https://s3cr3ts3cr3ts3cr3t@a/x\ntrain --key s3cr3t"
-        },
+        {"command": "export HF_TOKEN='s3cr3t a'\ngit clone https://s3cr3ts3cr3ts3cr3t@a/x\ntrain --key s3cr3t"},
         {"command": 'curl -H "Authorization: Bearer s3cr3ts3cr3t" a.example && train hf_s3cr3taaaaaaaaaaaaaaaaaaaa'},
         {"command": ["train", "--config", '{"api_key": "s3cr3t", "lr": 1}']},
         {"command": "HF_TOKEN=s3cr3t torchrun --nproc_per_node 2 train.py --hub_token \\\n  s3cr3t2"},
