@@ -11,6 +11,7 @@ PROMETHEUS := $(HOME)/.cache/mpiflow-prometheus
 unexport PYTHONDONTWRITEBYTECODE
 NPM := $(shell command -v npm)
 DASHBOARD := components/mpiflow/web/static/index.html
+CHOSEN := $(if $(QUICK),-m 'not thorough')
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
 .PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
@@ -26,12 +27,12 @@ demo-airflow: .venvs/airflow/ready
 	@$(AIRFLOW)/python dags/demo.py
 
 test: setup minio prometheus mlflow
-	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests --ignore tests/dashboard -n 3 --dist loadfile
+	$(KFP)/pytest tests --ignore tests/cluster --ignore tests/images --ignore tests/airflow_tests --ignore tests/dashboard -n 3 --dist loadfile $(CHOSEN)
 	@$(MAKE) --no-print-directory --jobs 2 test-newest-airflow test-oldest-airflow
 
 # Side by side, since the newest begins with tests that use one core. The oldest's output comes in one piece.
 test-newest-airflow: .venvs/airflow/ready
-	$(AIRFLOW)/pytest tests/airflow_tests
+	$(AIRFLOW)/pytest tests/airflow_tests $(CHOSEN)
 
 test-oldest-airflow: .venvs/airflow-2.11/ready
 	@output=$$(.venvs/airflow-2.11/bin/pytest tests/airflow_tests -m oldest_airflow 2>&1); status=$$?; printf '%s\n' "$$output"; exit $$status
@@ -44,7 +45,7 @@ test-airflows: minio $(AIRFLOW_VENVS:=/ready)
 
 test-cluster: setup $(if $(QUICK),,dashboard)
 	tests/cluster/cluster test
-	$(KFP)/pytest tests/images
+	$(KFP)/pytest tests/images $(CHOSEN)
 
 # FAULTS and SEED are optional.
 soak: .venvs/kfp/ready
@@ -65,7 +66,7 @@ test-torch: .venvs/kfp/ready
 
 # The dashboard's screens in Chromium. QUICK=1 runs one test of each.
 test-dashboard: .venvs/kfp/ready dashboard
-	$(KFP)/pytest tests/dashboard $(if $(QUICK),-m 'not thorough')
+	$(KFP)/pytest tests/dashboard $(CHOSEN)
 
 # Not in CI: the tutorial with the real PyTorch, Transformers and model.
 test-tutorial: setup

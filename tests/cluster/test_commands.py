@@ -1,11 +1,14 @@
 """A command and its variables mean on a cluster what they mean locally."""
 
+import pytest
+
 from mpiflow import Phase
 from support.cluster_runs import failure_of, shell_job, watch_until_printed
 
 SAVER = """sh -c 'trap "sleep 1; echo saved; exit" TERM; echo ready; while :; do sleep 0.1; done'"""
 
 
+@pytest.mark.thorough
 def test_a_crash_in_a_pipeline_fails_with_the_images_path_extended(space):
     program = "import os; raise ValueError(os.environ['PATH'] + ' ' + os.environ['OUT'])"
     env = {"PATH": "/opt/mine:$PATH", "OUT": "$(MPIFLOW_OUTPUT)/a"}

@@ -124,6 +124,7 @@ def test_submit_names_every_cheap_problem_and_the_account(bare):
     assert "Use one of training" in str(raised.value)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_probe_reports_what_the_ranks_see_and_leaves_nothing(bare, tmp_path):
     too_old = "def __getattr__(name): raise RuntimeError('The NVIDIA driver on your system is too old')"

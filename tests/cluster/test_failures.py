@@ -213,6 +213,7 @@ def test_an_input_that_cannot_be_staged_fails_the_run_before_any_gpu_is_asked_fo
 
 
 @pytest.mark.parametrize("image", ["absent", "openmpi4"])
+@pytest.mark.thorough
 @side_by_side
 def test_a_helper_image_that_is_missing_or_wrong_is_blamed_on_the_site(cluster, image):
     space = cluster.new_space(config={"helper_image": cluster.images.get(image, "localhost/absent:1")})

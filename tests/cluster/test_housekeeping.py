@@ -122,6 +122,7 @@ def test_a_webhook_in_a_secret_is_posted_by_a_pod_and_its_refusal_is_only_a_warn
     assert f"Job/{run.id}-1-webhook" not in objects_of(space, run.id)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_an_ended_run_loses_its_pods_and_later_its_record_unless_it_was_written_by_hand(cluster):
     space = cluster.new_space(config=NO_WORKSPACE)
@@ -172,6 +173,7 @@ def test_retention_spares_a_run_that_is_retried_just_as_it_expires(cluster, tmp_
     run.delete()
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_the_controller_prunes_once_the_site_asks_and_keeps_a_hand_written_run(cluster):
     space = cluster.new_space()

@@ -30,6 +30,7 @@ def install(cluster, tmp_path):
     return run
 
 
+@pytest.mark.thorough
 def test_it_asks_before_it_changes_anything_and_then_a_new_namespace_passes_the_doctor(cluster, install, space):
     new = Space(cluster)
     storage = f"nfs-{secrets.token_hex(3)}"
@@ -60,6 +61,7 @@ def test_it_asks_before_it_changes_anything_and_then_a_new_namespace_passes_the_
         assert new.kubectl("auth", "can-i", "create", "trainingruns", "--as=anyone", "--as-group=ml-team") == "yes\n"
 
 
+@pytest.mark.thorough
 def test_it_keeps_what_a_namespace_has_set(cluster, install):
     space = cluster.new_space(config={"helper_image": "old", "keep_pods": "2h"})
     before = space.get("configmap", "mpiflow-config")["data"]

@@ -44,6 +44,7 @@ def test_a_new_controller_does_not_take_a_rotated_log_for_a_stall(cluster, bare)
     assert as_viewer(run).record().attempt.ended > datetime.fromisoformat(led) + timedelta(seconds=19)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_listing_leaves_a_followed_runs_streams_open_and_a_finished_runs_log_is_not_kept(bare):
     def logs_in_memory():

@@ -50,6 +50,7 @@ def test_a_run_neither_cuts_open_egress_nor_opens_denied_egress(cluster):
     assert not [policy for policy in space.get("networkpolicies") if {} in policy["spec"].get("egress", ())]
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_doctor_and_the_diagnosis_name_a_store_that_cannot_be_reached(cluster, tmp_path):
     space, closed = cluster.new_space(), "http://127.0.0.1:9"

@@ -62,6 +62,7 @@ def test_clients_say_so_the_timeout_holds_and_all_goes_on_once_it_is_back(cluste
     assert [change.phase for change in timed.record().history[-2:]] == [Phase.RUNNING, Phase.FAILED]
 
 
+@pytest.mark.thorough
 def test_a_trainjob_that_a_deposed_leader_made_after_a_cancel_is_removed(cluster, bare):
     job = shell_job(bare, "overtaken", "true", scheduling=NO_NODE | {"start_timeout": "1h"})
     run, live = bare.client().submit(job), bare.client().submit(job)

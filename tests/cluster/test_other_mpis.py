@@ -45,6 +45,7 @@ def test_the_launcher_needs_no_interface_named_eth0(cluster, image):
     assert [rank["total"] for rank in reports(run)] == [2, 2]
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_failed_rank_ends_the_run_though_hydra_would_wait_for_the_others(bare):
     script = 'if [ "$RANK" = 1 ]; then echo "no such shard"; exit 3; fi; sleep 600'

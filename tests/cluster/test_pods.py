@@ -211,6 +211,7 @@ def test_an_mpi_image_that_lacks_a_program_says_so(space, role, program):
 
 
 @pytest.mark.parametrize("image", ["openmpi4", "openmpi5"])
+@pytest.mark.thorough
 @side_by_side
 def test_when_one_worker_is_deleted_the_ranks_of_all_workers_save(cluster, space, image):
     run = start(space, python_job(cluster.images[image], SAVES_ON_SIGTERM, workers=2, grace_period="2m"))
@@ -222,6 +223,7 @@ def test_when_one_worker_is_deleted_the_ranks_of_all_workers_save(cluster, space
     run.cancel()
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_the_timeout_holds_with_no_client_and_ranks_save_first(space):
     run = start(space, python_job(space.image, SAVES_ON_SIGTERM, workers=2, timeout="25s", grace_period="2m"))
@@ -247,6 +249,7 @@ def test_a_worker_kills_its_ranks_once_a_later_attempt_has_begun(space):
     assert saved(space, run) == []
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_workers_give_up_when_no_launcher_comes(cluster):
     space = cluster.new_space(config={"launcher_timeout": "5s"})

@@ -119,6 +119,7 @@ def test_deleting_a_live_run_whose_ranks_ignore_sigterm_leaves_nothing(bare):
         run.status()
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_key_whose_run_was_deleted_trains_again(space):
     client, job = space.client(), shell_job(space, "again", "echo trained")

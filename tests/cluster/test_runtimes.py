@@ -24,6 +24,7 @@ def test_a_plain_trainjob_spreads_its_ranks_over_the_workers(space, runtime):
         assert f"process {rank} of 4 on {runtime}-node-0-{worker}" in log
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_kueue_places_the_workers_within_the_required_topology(cluster):
     space = cluster.new_space(topology=True)

@@ -83,6 +83,7 @@ def test_a_launch_line_is_translated_by_the_controller(bare, cluster):
     assert any("asks for no GPUs" in warning for warning in status.warnings)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_run_starts_once_the_claim_that_was_applied_after_it_exists(bare):
     volume = {"mount": "/late", "pvc": "late"}

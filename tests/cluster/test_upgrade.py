@@ -284,6 +284,7 @@ def test_a_task_waits_for_a_helper_image_that_can_read_it(cluster):
     assert run.wait(timeout=PATIENCE).inputs["dataset"].files == 1
 
 
+@pytest.mark.thorough
 def test_a_rolling_upgrade_of_the_controller_restarts_no_rank(cluster, bare):
     controller = cluster.controller
     run = bare.viewer().get(bare.client().submit(shell_job(bare, "rolling", FOR_EVER, workers=2)).id)

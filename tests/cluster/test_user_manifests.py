@@ -65,6 +65,7 @@ def test_a_user_manifest_runs_once_for_its_key_and_leaves_no_worker(lax, kind, t
 
 
 @pytest.mark.parametrize("kind", ["MPIJob", "TrainJob"])
+@pytest.mark.thorough
 @side_by_side
 def test_the_rank_that_raised_is_named_with_its_error(lax, kind):
     run = lax.client().submit(MPIJob.from_dict(manifest_of(kind, lax, RANK_1_RAISES, f"bad-{kind.lower()}")))
@@ -79,6 +80,7 @@ def test_the_rank_that_raised_is_named_with_its_error(lax, kind):
 
 
 @pytest.mark.parametrize("kind", ["MPIJob", "TrainJob"])
+@pytest.mark.thorough
 @side_by_side
 def test_cancel_leaves_only_the_record_and_the_log(lax, kind):
     run = lax.client().submit(MPIJob.from_dict(manifest_of(kind, lax, FOR_EVER, f"cut-{kind.lower()}", workers=1)))

@@ -80,6 +80,7 @@ def test_images_are_pushed_and_the_manifests_name_them(registry, env, tmp_path):
         assert named_images(tmp_path / "dist/manifests" / compiled) == {f"{registry}/ml/mpiflow-kfp:{VERSION}"}
 
 
+@pytest.mark.thorough
 def test_a_bundle_is_checked_loaded_and_installed_with_no_index(registry, env, tmp_path):
     run("make", "bundle", f"REGISTRY={registry}/first", "IMAGES=initializer", "EXTRAS=", cwd=REPOSITORY, env=env)
     bundle = (tmp_path / "dist/bundle").rename(tmp_path / "carried here")

@@ -46,6 +46,7 @@ def test_finetune_trains_as_a_gang_and_collects_to_the_store(dags, space, form):
     assert record.origin["dag"] == "mpiflow_finetune"
 
 
+@pytest.mark.thorough
 def test_a_user_manifests_mpijob_runs_with_the_dag_runs_label(dags, space, form, tmp_path):
     space.enforce("baseline")
     (file := tmp_path / "mpijob.json").write_text(json.dumps(mpi_job(space.image, ALL_REDUCE, workers=1)))
