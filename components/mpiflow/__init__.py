@@ -26,7 +26,16 @@ if TYPE_CHECKING:
     from mpiflow.lifecycle.updates import Update
     from mpiflow.model.check import Check
     from mpiflow.model.stacks import Stacks
-    from mpiflow.model.status import Collection, Diagnosis, Downloaded, LogLine, Phase, RunStatus, StagedInput
+    from mpiflow.model.status import (
+        Collection,
+        Diagnosis,
+        Downloaded,
+        LogLine,
+        Phase,
+        Registration,
+        RunStatus,
+        StagedInput,
+    )
     from mpiflow.model.views import LogPage, RunView
     from mpiflow.run import Run
     from mpiflow.workflows.selection import Selection
@@ -51,6 +60,7 @@ __all__ = [
     "Phase",
     "Problem",
     "ReadOnly",
+    "Registration",
     "Run",
     "RunChanged",
     "RunNotFound",

@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from subprocess import CompletedProcess
@@ -26,7 +26,8 @@ from mpiflow.errors import (
     Unavailable,
     WaitTimeout,
 )
-from mpiflow.lifecycle import debugging, tasks, upload_status
+from mpiflow.integrations import registry
+from mpiflow.lifecycle import debugging, registration_request, tasks, upload_status
 from mpiflow.lifecycle.log_reading import LogFilter, LogReader
 from mpiflow.lifecycle.standalone_tasks import OUTAGE_LIMIT
 from mpiflow.lifecycle.submission import ask
@@ -35,7 +36,7 @@ from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
-from mpiflow.model.status import Collection, Downloaded, LogLine, Phase, RunStatus
+from mpiflow.model.status import Collection, Downloaded, LogLine, Phase, Registration, RunStatus
 from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
 
@@ -302,6 +303,46 @@ class Run:
             )
         return self._last.collection
 
+    def register(
+        self,
+        to: str | None = None,
+        *,
+        kind: str | None = None,
+        name: str | None = None,
+        secret: str | None = None,
+        metrics: Mapping[str, float] | None = None,
+        check: bool = True,
+        on_log: OnLog | None = None,
+    ) -> Registration:
+        """Wait for the run's end, and make its model a version in a registry. A repeat finds the same version.
+
+        What is not given is as in the last try, or the job's `register`. `metrics` are added to the run's own.
+        This waits for one try, and with `check` raises if that fails. A registry that is down is then tried again
+        with no client.
+        """
+        given = {"to": to, "kind": kind, "name": name, "secret": secret}
+        self._last = self.record()
+        asked = registration_request.wanted(self._last, given, metrics or {})
+        if on_log and not self._last.phase.final:
+            on_log(f"{self.id} has not ended yet. Waiting for it ...")
+        registry.model_of(self._wait_until(lambda record: record.phase.final))
+        is_free, sent = registration_request.may_replace, False
+
+        def decide(record: Record) -> Request | None:
+            nonlocal sent
+            sent = is_free(record)
+            return Request(register=asked) if sent else None
+
+        while not (answer := self._wait_until(is_free).registration) or answer.id != asked.id:
+            self._last = ask(self._backend, self.id, decide)
+            if sent and (self._last.registration and self._last.registration.id) != asked.id:
+                raise MpiflowError(
+                    "The cluster dropped the request to register. Ask an admin to apply runtimes/ again."
+                )
+        if check and (problem := self._last.registration_problem):
+            raise (Unavailable if answer.state == "pending" else BadInput)(f"{self.id}: {problem}")
+        return answer.shown()
+
     def download(
         self, dest: str | os.PathLike[str], *, checkpoint: str | None = None, logs: bool = False, replace: bool = False
     ) -> Downloaded:
@@ -325,7 +366,7 @@ class Run:
 
         def is_free(record: Record) -> bool:
             failing = record.recollection and upload_status.failure_in(record.recollection.detail)
-            return record.idle or (record.phase.final and bool(failing))
+            return record.phase.final and (not record.recollecting or bool(failing))
 
         def is_answered(record: Record) -> bool:
             nonlocal shown

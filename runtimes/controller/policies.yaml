@@ -53,7 +53,7 @@ spec:
     - name: starts-pods
       expression: >-
         oldObject == null
-        || ['job', 'submission', 'collect'].exists(field, dyn(object.spec)[?field] != dyn(oldObject.spec)[?field])
+        || ['job', 'submission', 'collect', 'register'].exists(field, dyn(object.spec)[?field] != dyn(oldObject.spec)[?field])
   variables:
     # Every field of a job is in one of these two lists. The second has what some release of Trainer gives no TrainJob.
     - name: withinATrainJob
@@ -63,7 +63,7 @@ spec:
         'runtime', 'volumes', 'pull_secrets', 'service_account', 'labels', 'max_restarts', 'timeout', 'stall_timeout',
         'tracking',
         'hang_timeout', 'grace_period', 'webhook', 'manifest', 'translated_from', 'inputs', 'secret', 'sagemaker',
-        'requirements']
+        'register', 'requirements']
     - name: beyondATrainJob
       expression: >-
         [['pod_patch'], ['run_as_user'], ['rdma', 'ipc_lock'], ['resources', 'claims'], ['scheduling', 'gang'],
@@ -101,8 +101,8 @@ spec:
     - expression: variables.kind == 'MPIJob' || variables.mayCreateTrainJobs
       reason: Forbidden
       message: >-
-        Starting, retrying or collecting a run takes the right to create trainjobs in its namespace. Ask an admin to
-        bind the ClusterRole mpiflow-user to this account there.
+        Starting, retrying, collecting or registering a run takes the right to create trainjobs in its namespace. Ask
+        an admin to bind the ClusterRole mpiflow-user to this account there.
     - expression: variables.kind != 'MPIJob' || variables.mayCreateMPIJobs
       reason: Forbidden
       message: >-

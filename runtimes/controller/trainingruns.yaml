@@ -116,6 +116,36 @@ spec:
                     secret:
                       description: The Secret that holds that store's credentials.
                       type: string
+                register:
+                  description: Makes the model of a run that has succeeded a version in a model registry.
+                  type: object
+                  required: [id, to, kind]
+                  properties:
+                    id:
+                      description: Names this request. A new id tries once more, and never makes a second version.
+                      type: string
+                      maxLength: 64
+                    to:
+                      description: The registry's address.
+                      type: string
+                      maxLength: 500
+                    kind:
+                      description: Which registry it is.
+                      type: string
+                      enum: [kubeflow, mlflow]
+                    name:
+                      description: The model's name there. The default is the job's.
+                      type: string
+                      maxLength: 128
+                    secret:
+                      description: The Secret that holds the registry's login.
+                      type: string
+                      maxLength: 253
+                    metrics:
+                      description: More metrics for the version, beside the run's own.
+                      type: object
+                      maxProperties: 50
+                      additionalProperties: {type: number}
                 git:
                   description: The commit of the folder of code that the client sent, as the client reports it.
                   type: object
@@ -202,6 +232,10 @@ spec:
                 trackingUrl:
                   description: The page of the run's MLflow run.
                   type: string
+                registration:
+                  description: The model's `state` in a registry (`to`), and its `name`, `version` and `reference` there.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 code:
                   description: The code's `digest`, and the `commit` and `dirty` of spec.git.
                   type: object

@@ -65,6 +65,7 @@ hang_timeout: off
 grace_period: 5m
 tracking: {mlflow: "https://mlflow.corp.example", experiment: llama, secret: mlflow}
 webhook: {secret: team-chat}
+register: {to: "https://registry.example", kind: kubeflow, name: llama-sft, secret: registry}
 sagemaker:
   hyperparameters: {epochs: 3, optimizer.name: '"adam"'}
   script_mode: false

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mpiflow.airflow.form import BACKEND_FROM_FORM, backend_params, job_from_params, job_params
     from mpiflow.airflow.hook import MPIFlowHook
+    from mpiflow.airflow.registering import RegisterModelOperator
     from mpiflow.airflow.retraining import PlanRetrainingOperator, PromoteOperator, ScoreOperator
     from mpiflow.airflow.sensor import MPIJobSensor
     from mpiflow.airflow.staging import DatasetInitializerOperator, MirrorOperator, ModelInitializerOperator
@@ -26,6 +27,7 @@ __all__ = [
     "ModelInitializerOperator",
     "PlanRetrainingOperator",
     "PromoteOperator",
+    "RegisterModelOperator",
     "ScoreOperator",
     "TrainingSteps",
     "backend_params",
@@ -34,7 +36,7 @@ __all__ = [
     "training_steps",
 ]
 
-_MODULES = ("form", "hook", "staging", "training", "steps", "sensor", "retraining")
+_MODULES = ("form", "hook", "staging", "training", "steps", "sensor", "retraining", "registering")
 
 
 def __getattr__(name: str) -> Any:

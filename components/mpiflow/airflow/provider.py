@@ -22,7 +22,7 @@ def get_provider_info() -> dict[str, Any]:
         "versions": [version("mpiflow")],
         "integrations": [{"integration-name": "mpiflow", "tags": ["software"]}],
         "hooks": modules("hook"),
-        "operators": modules("staging", "training", "retraining"),
+        "operators": modules("staging", "training", "retraining", "registering"),
         "sensors": modules("sensor"),
         "triggers": modules("trigger"),
         "extra-links": ["mpiflow.airflow.links.ReportLink", "mpiflow.airflow.links.DashboardLink"],

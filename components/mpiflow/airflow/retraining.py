@@ -11,6 +11,7 @@ from mpiflow.airflow.run_operator import parse_run_name
 from mpiflow.airflow.training import MPIJobOperator
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
+from mpiflow.report.status import registration_text
 from mpiflow.workflows import retraining
 
 PlanArgument = Mapping[str, Any] | XComArg
@@ -111,7 +112,7 @@ class PromoteOperator(MPIFlowOperator):
     """Moves the pointer to the run's model if it is better by the plan's margin.
 
     If it is not, the task skips, so that its outlets get no event and nothing downstream deploys. Either way, its
-    XComs hold the verdict: `promoted`, `reason`, `version`, `model`, `digest` and both scores.
+    XComs hold the verdict: `promoted`, `reason`, `version`, `model`, `digest`, both scores and `registration`.
 
     :param candidate: The candidate's score, or the metrics that hold it.
     :param current: The same for the model to beat.
@@ -133,6 +134,8 @@ class PromoteOperator(MPIFlowOperator):
             plan = _parse_plan(self.plan)
             verdict = retraining.promote(self.client, plan, parse_run_name(self.run), self.candidate, self.current)
         self._log_line(verdict.reason)
+        if registration := verdict.registration:
+            self._log_line(f"Registry: {registration_text(registration)}. {registration.error or ''}".strip())
         result = verdict.model_dump(mode="json") | {"store_secret": plan.job.store_secret}
         if not verdict.promoted:
             self._push_keys(context, result)

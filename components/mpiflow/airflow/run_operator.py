@@ -45,6 +45,7 @@ class RunOperator(MPIFlowOperator):
             raise
         self._store_report(context, run)
         fields = {"run", "phase", "restarts", "goodput", "gpu_hours", "metrics", "checkpoint", "model"}
+        fields |= {"registration"} if status.registration else set()
         result = status.model_dump(mode="json", include=fields)
         record = run.record()
         result |= {"model_digest": record.collection.model_digest, "store_secret": record.job.store_secret}

@@ -19,6 +19,7 @@ from mpiflow.cli import (
     listing,
     metrics,
     models,
+    register,
     showing,
     starting,
     storage,
@@ -65,6 +66,7 @@ def build() -> typer.Typer:
     app.command()(ending.collect)
     app.command()(ending.delete)
     app.command()(download.download)
+    app.command()(register.register)
     app.command()(ui.ui)
     app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)

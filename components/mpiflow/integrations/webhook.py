@@ -12,7 +12,7 @@ from mpiflow_initializers.tasks.spec import Task
 
 FORMAT = 1
 
-_FIELDS = {"run", "name", "phase", "attempt", "restarts", "metrics", "checkpoint", "model", "diagnosis"}
+_FIELDS = {"run", "name", "phase", "attempt", "restarts", "metrics", "checkpoint", "model", "registration", "diagnosis"}
 _METRICS_IN_TEXT = 8
 
 

@@ -201,6 +201,14 @@ TrackingUrl = Annotated[str, _stripped(uris.tracking_server)]
 ExperimentName = Annotated[
     str, _matching(r"[^\x00-\x1f]{1,256}", "Give one line of at most 256 characters.")
 ]
+RegistryUrl = Annotated[str, _stripped(uris.registry)]
+ModelName = Annotated[
+    str,
+    _matching(
+        r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}",
+        "A model's name becomes part of a URI. Use at most 128 letters, digits, '.', '_' and '-', such as llama-sft.",
+    ),
+]
 WebhookUrl = Annotated[str, _stripped(uris.webhook)]
 
 # Not `Field`: pydantic 2.11, which older Airflows pin, would share one default among the fields of such a type.

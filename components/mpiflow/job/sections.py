@@ -298,6 +298,17 @@ class Tracking(Section, frozen=True):
     """The experiment, which is created if need be. Default: the job's name."""
     secret: v.ObjectName | None = None
     """A Secret with a `token`, or a `username` and a `password`, and optionally `ca.crt`."""
+class Registry(Section, frozen=True):
+    """The model registry in which a succeeded run's model becomes a version."""
+
+    to: v.RegistryUrl
+    """The registry's address, such as https://registry.example."""
+    kind: Literal["kubeflow", "mlflow"]
+    """kubeflow for Kubeflow's Model Registry, which is also OpenShift AI's, or mlflow."""
+    name: v.ModelName | None = None
+    """The model's name there. Default: the job's."""
+    secret: v.ObjectName | None = None
+    """A Secret with a `token`, or for MLflow a `username` and a `password`, and for a private CA its `ca.crt`."""
 
 
 class Webhook(Section, frozen=True):

@@ -7,6 +7,7 @@ List it in runtimes/controller/policies.yaml too, by the rights that it takes.
 
 import os
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -28,6 +29,7 @@ from mpiflow.job.sections import (
     Launcher,
     PodPatch,
     Rdma,
+    Registry,
     Resources,
     Scheduling,
     Section,
@@ -59,6 +61,10 @@ def _differences(one: Any, other: Any, field: str) -> Iterator[str]:
             yield from _differences(one.get(key), other.get(key), f"{field}.{key}" if field else key)
     elif one != other:
         yield field
+
+
+# What the field shadows is ABCMeta.register, which no model uses.
+warnings.filterwarnings("ignore", 'Field name "register" in "MPIJob" shadows', UserWarning)
 
 
 class MPIJob(Section, frozen=True):
@@ -134,6 +140,8 @@ class MPIJob(Section, frozen=True):
     """Gives each run one MLflow run, with its parameters, metrics and links."""
     webhook: Webhook | None = None
     """Where each run's result is posted."""
+    register: Registry | None = None
+    """The model registry in which a succeeded run's model becomes a version."""
     sagemaker: Annotated[SageMaker | None, BeforeValidator(v.switch)] = None
     """For code that was written for SageMaker: its SM_* variables, /opt/ml paths and hyperparameters."""
     manifest: Annotated[dict[str, JsonValue], AfterValidator(user_manifest.clean)] | None = None
@@ -216,6 +224,9 @@ class MPIJob(Section, frozen=True):
                 *((("rdma", "env", name), value) for name, value in (self.rdma.env if self.rdma else {}).items()),
             ]
         )
+        if self.register and not self.checkpoints.to:
+            lasting = "A version needs a URI that outlasts its run. Set checkpoints.to, such as s3://BUCKET/FOLDER."
+            yield ("register",), lasting
         if isinstance(self.requirements, str) and not self.code:
             yield ("requirements",), "This is a file in the code, and the job has none. Set `code`, or give a list."
         for name, source in self.sources.items():

@@ -12,6 +12,7 @@ from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source
 from mpiflow.kfp.parameter_substitution import sent_artifacts
 from mpiflow.kfp.runtime import on_server
 from mpiflow.model.record import Record
+from mpiflow.model.status import Registration
 from mpiflow.run import Run
 from mpiflow.workflows.step_inputs import Reference
 
@@ -76,6 +77,11 @@ def download(artifact: dsl.Artifact, folder: str | os.PathLike[str] | None = Non
 def store_access(record: Record, secret: str | None = None) -> dict[str, str | None]:
     """What a later step needs to read a run's store."""
     return {"secret": secret or record.job.store_secret, "namespace": record.context.get("namespace")}
+
+
+def registration_details(registration: Registration | None) -> dict[str, Any]:
+    """For a model artifact's metadata."""
+    return {"registration": registration.model_dump(mode="json", exclude_none=True)} if registration else {}
 
 
 def log_metrics(artifact: dsl.Metrics, metrics: Mapping[str, float | None]) -> None:

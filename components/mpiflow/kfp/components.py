@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kfp import dsl
 
-from mpiflow.kfp import mirroring, retraining, run_identity, steps
+from mpiflow.kfp import mirroring, registering, retraining, run_identity, steps
 from mpiflow.kfp.authoring import STEP_IMAGE, Step, outside_pipeline, with_safe_retries
 
 prepare_job = Step(steps.prepare_job)
@@ -14,6 +14,7 @@ initialize_model = Step(steps.initialize_model)
 run_mpi_job = Step(steps.run_mpi_job, retries=2)
 collect_checkpoints = Step(steps.collect_checkpoints)
 download_model = Step(steps.download_model)
+register_model = Step(registering.register_model, retries=2)
 plan_retraining = Step(retraining.plan_retraining, decision="train")
 score_models = Step(retraining.score_models)
 promote_model = Step(retraining.promote_model, decision="promoted")

@@ -12,6 +12,7 @@ from mpiflow.kfp import artifacts, run_identity
 from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.kfp.steps import FORM
 from mpiflow.model.status import Data
+from mpiflow.report.status import registration_text
 from mpiflow.workflows import retraining
 
 Parsed = TypeVar("Parsed", bound=Data)
@@ -117,7 +118,9 @@ def promote_model(client: Client, plan: str, run: str, scores: str, current_mode
     scored = _parse_output(retraining.Scores, scores, "scores", "score_models")
     verdict = retraining.promote(client, planned, run, scored.candidate, scored.current)
     log(f"{'Promoted' if verdict.promoted else 'Not promoted'}: {verdict.reason}")
-    store = artifacts.store_access(client.get(run).record())
+    if verdict.registration:
+        log(f"Registry: {registration_text(verdict.registration)}. {verdict.registration.error or ''}".strip())
+    store = artifacts.store_access(client.get(run).record()) | artifacts.registration_details(verdict.registration)
     artifacts.set_reference(
         current_model,
         verdict.model,

@@ -204,6 +204,7 @@ def _run_outputs(run: Run, collection: Collection, model: Model, metrics: Metric
     store = artifacts.store_access(record, secret) if collection.model else {}
     if record.tracking:
         model.metadata.update(mlflow_url=record.tracking.url, mlflow_run_id=record.tracking.run_id)
+    store |= artifacts.registration_details(record.status().registration)
     artifacts.set_reference(
         model, collection.model, digest=collection.model_digest, checkpoint=collection.checkpoint, run=run.id, **store
     )

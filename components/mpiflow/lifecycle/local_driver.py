@@ -27,7 +27,8 @@ def drive(home: str, run: str, submission: str, folder: str) -> None:
             if (record := reconciler.reconcile()).idle:
                 reconciler.clean_up(record)
                 return
-            time.sleep(backend.poll_interval)
+            backing_off = record.phase.final and record.registration and record.registration.next_try
+            time.sleep(1 if backing_off else backend.poll_interval)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from mpiflow.diagnosis import sample
 from mpiflow.errors import BadInput, Conflict, RunNotFound
 from mpiflow.integrations import webhook
 from mpiflow.job import Webhook, input_names
-from mpiflow.lifecycle import completion, tasks, transitions, upload_status
+from mpiflow.lifecycle import completion, registration, tasks, transitions, upload_status
 from mpiflow.lifecycle.log_follower import LogFollower
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import with_recollection
@@ -79,11 +79,14 @@ class Reconciler:
         """Drop an idle run's last tasks, whose results are in its record. True once they are gone."""
         names = [f"collect{number or ''}" for number in range(record.attempt.collect_failures + 1)]
         names += ["jobcode"] if not record.ever_launched and record.job.checkpoints.to else []
+        names += [registration.TASK] if record.registration else []
         return self._drop(record, *names, "webhook", "recollect")
 
     def _advance(self, record: Record) -> Record:
-        if record.phase.final and record.recollection:
+        if record.phase.final and record.recollection and record.recollecting:
             return self._recollect(record, record.recollection)
+        if record.phase.final:
+            return registration.advance(self._runner, record, now())
         match record.attempt.step:
             case "staging":
                 return transitions.cancel_or_expire(record, now()) or self._stage(record)
@@ -262,9 +265,13 @@ class Reconciler:
         return self._finish(record.with_warning(f"{JOB_NOT_STORED}: {error}") if error else record)
 
     def _finish(self, record: Record, collect_error: str | None = None) -> Record:
-        """What was collected is saved before the webhook's task starts, so that it is not collected again."""
+        """What was collected is saved before the next task starts, so that it is not collected again."""
         if collect_error:
             record = completion.collection_failed(record, collect_error, now())
+        if (begun := registration.begin(record, now())) is not record:
+            return begun.with_attempt(announced=now()).changed(detail="registering the model")
+        if registration.holds_the_end(record, now()):
+            return registration.advance(self._runner, record, now())
         if record.job.webhook:
             if not record.attempt.announced:
                 return record.with_attempt(announced=now()).changed(detail="posting the webhook")
@@ -299,7 +306,8 @@ class Reconciler:
         if failure := result.error or result.value.get("error"):
             return with_recollection(record, state="done", error=failure, bad_input=result.bad_input)
         collected = tasks.with_collection(record, self._runner, result.value)
-        return with_recollection(completion.after_late_collection(collected, now()), state="done")
+        collected = registration.begin(completion.after_late_collection(collected, now()), now())
+        return with_recollection(collected, state="done")
 
 
 def _warn_of_leftovers(record: Record, checkpoint: str | None) -> Record:

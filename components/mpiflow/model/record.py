@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from pydantic_core import to_json
 
 from mpiflow.errors import BadInput, LaterRelease, MpiflowError, Problem
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, Registry
 from mpiflow.job.problems import FieldPath, dotted
 from mpiflow.model import record_size
 from mpiflow.model.ledger import Ledger
@@ -27,6 +27,7 @@ from mpiflow.model.status import (
     LogLine,
     Packages,
     Phase,
+    Registration,
     Restart,
     RunStatus,
     SavedCheckpoint,
@@ -147,7 +148,7 @@ class Attempt(Stored, frozen=True):
     """Why uploads fail, while they do."""
     collect_failures: int = 0
     announced: datetime | None = None
-    """When the collection was over, and the posting of the webhook began."""
+    """When the collection was over, and registering or the posting of the webhook began."""
 
     @classmethod
     def new(cls, job: MPIJob, number: int, not_before: datetime) -> Self:
@@ -170,6 +171,38 @@ class Recollection(Stored, frozen=True):
     detail: str = ""
     error: str | None = None
     bad_input: bool = False
+
+
+class Registering(Registration, frozen=True, extra="allow"):
+    """A request to register the run's model, and how far it has got."""
+
+    id: str
+    secret: str | None = None
+    metrics: dict[str, float] = {}
+    """More than the run's own, such as its score on a holdout."""
+    since: datetime | None = None
+    began: datetime | None = None
+    """The start of the try that is under way."""
+
+    @classmethod
+    def of(cls, registry: Registry, job: MPIJob, request: str) -> Self:
+        return cls(
+            id=request, to=registry.to, kind=registry.kind, name=registry.name or job.name, secret=registry.secret
+        )
+
+    def asked_at(self, now: datetime) -> Self:
+        return self.model_copy(update={"since": now})
+
+    def request(self) -> dict[str, Any]:
+        """What was asked, without the answer."""
+        return self.model_dump(include={"id", "to", "kind", "name", "secret", "metrics"}, exclude_defaults=True)
+
+    def shown(self) -> Registration:
+        return Registration.from_known(dict(self))
+
+    @property
+    def answered(self) -> bool:
+        return self.tries > 0
 
 
 class Refusal(Stored, frozen=True):
@@ -225,6 +258,7 @@ class Record(Stored, frozen=True):
     """Why the run was cancelled, once a cancel was requested."""
     cancelled_by: str = ""
     recollection: Recollection | None = None
+    registration: Registering | None = None
 
     submission: int = 1
     job_digest: str = ""
@@ -324,7 +358,20 @@ class Record(Stored, frozen=True):
     @property
     def idle(self) -> bool:
         """True when there is nothing to reconcile."""
-        return self.phase.final and (self.recollection is None or self.recollection.state == "done")
+        registering = self.registration is not None and self.registration.state == "pending"
+        return self.phase.final and not self.recollecting and not registering
+
+    @property
+    def recollecting(self) -> bool:
+        return self.recollection is not None and self.recollection.state != "done"
+
+    @property
+    def registration_problem(self) -> str | None:
+        if not (asked := self.registration) or not asked.error:
+            return None
+        if asked.state == "pending":
+            return f"The model is not yet registered, which is being tried again. {asked.error}"
+        return f"The model was not registered. {asked.error} {self.command('register')} tries again."
 
     @property
     def ever_launched(self) -> bool:
@@ -410,6 +457,7 @@ class Record(Stored, frozen=True):
         now = self.history[-1].time if self.phase.final else now or datetime.now(UTC)
         failing = self.attempt.upload_error if self.attempt.step != "over" else None
         refused = [self.refusal.message] if self.refusal and self.accepted else []
+        unregistered = [problem] if (problem := self.registration_problem) else []
         return RunStatus(
             run=self.id,
             name=self.job.name,
@@ -435,6 +483,7 @@ class Record(Stored, frozen=True):
             checkpoints=self.checkpoints,
             model=self.collection.model,
             tracking=self.tracking,
+            registration=self.registration.shown() if self.registration else None,
             diagnosis=self.diagnosis,
-            warnings=(*self.warnings, *refused, *([UPLOADS_FAIL + failing] if failing else [])),
+            warnings=(*self.warnings, *refused, *unregistered, *([UPLOADS_FAIL + failing] if failing else [])),
         )

@@ -11,7 +11,7 @@ from mpiflow.errors import KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.job.launchers import warnings as launch_warnings
 from mpiflow.model.ledger import Ledger
-from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record
+from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record, Registering
 from mpiflow.model.status import Git, Phase
 
 MAY_CHANGE = (
@@ -48,12 +48,14 @@ class Request:
     lease: timedelta | None = None
     cancel: str | None = None
     collect: Recollection | None = None
+    register: Registering | None = None
 
 
 def apply(record: Record, request: Request, now: datetime, user: str) -> Record:
     if request.retry:
         record = resubmitted(record, request.retry, now)
     if record.phase.final:
+        record = with_registration(record, request.register, now) if request.register else record
         return record.changed(recollection=request.collect or record.recollection)
     if claim := request.claim:
         record = record.changed(owner=claim.owner, origin={**record.origin, **claim.origin}, lease_until=None)
@@ -95,7 +97,7 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
         detail += "; the training is done, so only collecting is repeated"
     elif record.inputs:
         detail += f"; it keeps the {', '.join(record.inputs)} that it staged before (a new run stages afresh)"
-    if not record.idle:
+    if record.recollecting:
         record = with_recollection(record, state="done", error="The run was submitted again meanwhile.")
     return record.changed(
         job=prepared.job,
@@ -116,6 +118,14 @@ def _warnings(prepared: Prepared) -> tuple[str, ...]:
 
 def with_recollection(record: Record, **fields: object) -> Record:
     return record.changed(recollection=record.recollection and record.recollection.model_copy(update=fields))
+
+
+def with_registration(record: Record, asked: Registering, now: datetime) -> Record:
+    """It takes the place of the last one. If that was still being tried elsewhere, the run says so."""
+    last = record.registration
+    if last and last.state == "pending" and (last.to, last.name) != (asked.to, asked.name):
+        record = record.with_warning(f"Registering {last.name} in {last.to} was given up for another request.")
+    return record.changed(registration=asked.asked_at(now))
 
 
 def may_retry(record: Record) -> bool:

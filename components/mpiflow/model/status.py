@@ -178,6 +178,8 @@ class Collection(Stored, frozen=True):
     skipped: tuple[str, ...] = ()
     model: str | None = None
     model_digest: str | None = None
+    model_format: str | None = None
+    """As KServe names it, if the model's files show it."""
     logs: str | None = None
     metrics: dict[str, float | None] = {}
 
@@ -188,6 +190,25 @@ class TrackedRun(Stored, frozen=True):
     url: str
     run_id: str
     experiment_id: str
+class Registration(Data, frozen=True):
+    """A run's model in a registry. One that is `pending` is being tried, and one that has `failed` no longer is."""
+
+    to: str
+    kind: str
+    name: str
+    state: Literal["pending", "registered", "failed"] = "pending"
+    version: str | None = None
+    reference: str | None = None
+    """model-registry://NAME/VERSION, which KServe deploys, or MLflow's models:/NAME/VERSION."""
+    uri: str | None = None
+    """Where the registry says that the files are."""
+    digest: str | None = None
+    url: str | None = None
+    """The version's page, in MLflow."""
+    error: str | None = None
+    """Why the last try failed."""
+    tries: int = 0
+    next_try: datetime | None = None
 
 
 class RunStatus(Data, frozen=True):
@@ -220,5 +241,6 @@ class RunStatus(Data, frozen=True):
     """The newest few, starting with the one to resume from. A live run has them too."""
     model: str | None = None
     tracking: TrackedRun | None = None
+    registration: Registration | None = None
     diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from mpiflow.diagnosis.text import count, duration
 from mpiflow.model.series import Series
 from mpiflow.model.status import LogLine, Phase
 from mpiflow.model.views import AttemptView, RankView, RunView, WorkerView
-from mpiflow.report.status import hours, percent, restarts_text, time_parts
+from mpiflow.report.status import hours, percent, registration_text, restarts_text, time_parts
 from mpiflow_initializers.progress import size_text
 
 _MEANINGS = {
@@ -66,6 +66,7 @@ class Content:
             ("Cancelled by", run.cancelled_by),
             ("Suspect node", diagnosis and diagnosis.suspect_node),
             ("Model", run.model),
+            ("Registry", registration_text(run.registration)),
             ("Last checkpoint", run.checkpoints[0].uri if run.checkpoints else run.checkpoint),
             ("Took" if run.ended else "So far", duration(run.seconds)),
             ("Goodput", None if run.goodput is None else percent(run.goodput)),

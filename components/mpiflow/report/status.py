@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from mpiflow.diagnosis.text import count, duration, one_line
-from mpiflow.model.status import CodeVersion, Phase, RunStatus, TimeSplit
+from mpiflow.model.status import CodeVersion, Phase, Registration, RunStatus, TimeSplit
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
 _CHECKPOINTS = 3
@@ -40,6 +40,7 @@ def status_text(status: RunStatus) -> str:
     elif status.phase.final:
         head = f"{status.run} succeeded."
         rows += [("Model", status.model or ""), ("Checkpoint", status.checkpoint or "")]
+        rows += [("Registry", registration_text(status.registration))]
     else:
         head = headline(status)
         rows += [("Queue", status.queue or ""), *_checkpoint_rows(status)]
@@ -55,6 +56,17 @@ def status_text(status: RunStatus) -> str:
     ]
     width = 9 if status.diagnosis else 11
     return "\n".join([head, *(f"  {name and name + ':':<{width}} {value}" for name, value in rows if value)])
+
+
+def registration_text(registration: Registration | None) -> str:
+    if registration is None:
+        return ""
+    states = {
+        "registered": f"version {registration.version}",
+        "pending": "not yet a version",
+        "failed": "not a version",
+    }
+    return one_line(f"{states[registration.state]} of {registration.name} in {registration.to}", 2000)
 
 
 def _code_text(code: CodeVersion) -> str:

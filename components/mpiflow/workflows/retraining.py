@@ -15,10 +15,10 @@ from typing import Any, Literal
 
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, InvalidJob, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source, uris
+from mpiflow.job import MPIJob, Registry, Source, from_form, input_names, parse_source, uris
 from mpiflow.lifecycle import local_code
 from mpiflow.model.record import SCORING_LABEL
-from mpiflow.model.status import Data, Phase, StagedInput
+from mpiflow.model.status import Data, Phase, Registration, StagedInput
 from mpiflow.run import OnLog, Run
 from mpiflow.workflows import image_digests
 from mpiflow_initializers.models.promotion import Candidate, is_new_base
@@ -64,6 +64,8 @@ class Plan(Data, frozen=True):
     metric: str
     mode: Literal["min", "max"]
     margin: float
+    registry: Registry | None = None
+    """The job's `register`. It is taken out of `job`, so that only a promoted model is registered."""
 
 
 class Scores(Data, frozen=True):
@@ -84,6 +86,8 @@ class Promotion(Data, frozen=True):
     digest: str | None
     candidate_score: float | None
     current_score: float | None
+    registration: Registration | None = None
+    """Of a promoted model, if the job has `register`. A registry that fails does not fail the promotion."""
 
 
 def plan(
@@ -108,7 +112,8 @@ def plan(
     if mode not in ("min", "max"):
         raise BadInput(f"mode: {mode!r} is not a choice. Use max if a higher score is better, else min.")
     margin = _margin(margin)
-    job = _without_pointer(job, pointer, warm_start=warm_start)
+    registry = job.register
+    job = _without_pointer(job.model_copy(update={"register": None}), pointer, warm_start=warm_start)
     scoring = _scoring_job(job, score_command, score_overrides, parse_source(holdout) if holdout else None)
     _check(job, scoring, metric, pointer)
     job = _without_holdout(job, scoring.dataset)
@@ -152,6 +157,7 @@ def plan(
         metric=metric,
         mode=mode,
         margin=margin,
+        registry=registry,
     )
 
 
@@ -209,8 +215,12 @@ def promote(client: Client, plan: Plan, run_id: str, candidate: Score, current: 
     arguments = {"pointer": plan.pointer, "candidate": json.dumps(asdict(judged))}
     state = client.call("pointer.promote", arguments, secret=plan.secret, job=plan.job)
     now = state["current"] or {}
+    promoted, registration = state["verdict"]["action"] == "promoted", None
+    if promoted and plan.registry:
+        score = {} if judged.score is None else {f"holdout.{plan.metric}"[:200]: judged.score}
+        registration = client.get(run_id).register(**plan.registry.model_dump(), metrics=score, check=False)
     return Promotion(
-        promoted=state["verdict"]["action"] == "promoted",
+        promoted=promoted,
         reason=state["verdict"]["reason"],
         pointer=plan.pointer,
         version=now.get("number"),
@@ -218,6 +228,7 @@ def promote(client: Client, plan: Plan, run_id: str, candidate: Score, current: 
         digest=now.get("digest"),
         candidate_score=judged.score,
         current_score=judged.against_score,
+        registration=registration,
     )
 
 

@@ -5,6 +5,7 @@ SHORT_JOB = {
     "translated_from": None,  # Or the new command would take out the counts and flags that a launch line gave.
     "requirements": None,
     "tracking": None,
+    "register": None,
     "max_restarts": 0,
     "timeout": "5m",
     "grace_period": "5s",

@@ -112,7 +112,7 @@ class KubernetesBackend:
         return self._seen(store.create(self._api, spec.render_run(record, request, self.namespace)))
 
     def request(self, record: Record, request: Request) -> Record:
-        if request.retry or request.collect:
+        if request.retry or request.collect or request.register:
             self._heartbeat.check(patient=True, max_age=0)
         user = "" if request.cancel is None else self.user()
         item = store.fetch(self._api, record.id)

@@ -36,7 +36,7 @@ from mpiflow.backends.local.plan import SLACK_SECONDS, Plan
 from mpiflow.backends.local.records import Records
 from mpiflow.backends.processes import Detached, ProcessTasks, credentials_here
 from mpiflow.diagnosis.metric_history import MetricHistory, join_series
-from mpiflow.errors import BadInput, Conflict
+from mpiflow.errors import BadInput, Conflict, InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.launch.command import agent_settings, mpirun_arguments, mpirun_script, rank_files
 from mpiflow.model import requests
@@ -70,6 +70,9 @@ class LocalBackend:
 
     def prepare(self, job: MPIJob) -> Prepared:
         check_runnable(job)
+        for check in preflight.registry_client(job):
+            if check.state == "failed":
+                raise InvalidJob(f"{check.summary} {check.fix}")
         context = {
             "backend": "local",
             "home": str(self.home),
@@ -109,9 +112,13 @@ class LocalBackend:
         return created
 
     def request(self, record: Record, request: Request) -> Record:
-        if request.collect:  # A driver of its own gives it this client's credentials.
+        driver = self._driver(record)
+        if request.collect or request.register:  # A driver of its own gives it this client's credentials.
             record = record.changed(context=record.context | {"submission": self._new_submission()})
-        return self.save(requests.apply(record, request, datetime.now(UTC), user()))
+        saved = self.save(requests.apply(record, request, datetime.now(UTC), user()))
+        if driver.folder != self._driver(saved).folder:
+            driver.environment_file.unlink(missing_ok=True)
+        return saved
 
     def load(self, run: str, *, fresh: bool = False) -> Record:
         return self._records.load(run)

@@ -5,12 +5,16 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from mpiflow.backends.local.environment import check_runnable, find_mpirun, search_path
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob, input_names
 from mpiflow.model.check import Check
+
+_REGISTRY_CLIENTS = {"kubeflow": ("model_registry", "model-registry"), "mlflow": ("mlflow", "mlflow")}
+"""For each kind, its client's module and the extra that installs it."""
 
 
 def run_checks(job: MPIJob, secrets: Path) -> Iterator[Check]:
@@ -27,6 +31,17 @@ def run_checks(job: MPIJob, secrets: Path) -> Iterator[Check]:
         yield Check.ok("command", f"{program} is {found}.") if found else missing
     yield from paths(job)
     yield from secret_folders(job, secrets)
+    yield from registry_client(job)
+
+
+def registry_client(job: MPIJob) -> Iterator[Check]:
+    if job.register:
+        module, extra = _REGISTRY_CLIENTS[job.register.kind]
+        if find_spec(module):
+            yield Check.ok("registry", f"The client for {job.register.to} is installed.")
+        else:
+            summary = f"register: The client for the kind {job.register.kind} is not installed."
+            yield Check.failed("registry", summary, f"Install mpiflow with its `{extra}` extra.")
 
 
 def paths(job: MPIJob) -> Iterator[Check]:
@@ -43,6 +58,7 @@ def paths(job: MPIJob) -> Iterator[Check]:
 def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
     names = [*job.secrets, *(source.secret for source in job.sources.values()), job.checkpoints.secret, job.secret]
     names.append(job.tracking.secret if job.tracking else None)
+    names.append(job.register.secret if job.register else None)
     for name in filter(None, dict.fromkeys(names)):
         if (secrets / name).is_dir():
             yield Check.ok("secret", f"The secret {name} is in {secrets / name}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from mpiflow_initializers import files, manifest, workspace
 from mpiflow_initializers.checkpoints import checkpoint_store, task_result
-from mpiflow_initializers.checkpoints.collect import final_model, job_file, metrics_file, output
+from mpiflow_initializers.checkpoints.collect import final_model, job_file, metrics_file, model_format, output
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.resume import pointer_files
 from mpiflow_initializers.checkpoints.saves import selection
@@ -71,6 +71,8 @@ def _describe(task: Task, volume: Volume) -> dict[str, Any]:
     if task.succeeded:
         _prepare_model(task, volume, contents, series, result)
         result["model"] = str(workspace.output(task.run)) if stats_of(volume.outputs) else None
+        if known := model_format.of(stats_of(volume.outputs)):
+            result["model_format"] = known
     return result
 
 

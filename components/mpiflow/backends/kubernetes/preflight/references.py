@@ -92,7 +92,7 @@ def secrets(context: CheckContext) -> Iterator[Check]:
     if job.requirements and context.site.pip_index and context.site.pip_secret:
         named.append(("The site's pip_secret", context.site.pip_secret))
     sources = {input_names.field(name): source for name, source in job.sources.items()}
-    holders = {**sources, "checkpoints": job.checkpoints, "webhook": job.webhook}
+    holders = {**sources, "checkpoints": job.checkpoints, "register": job.register, "webhook": job.webhook}
     named += [(f"{field}.secret", part.secret) for field, part in holders.items() if part and part.secret]
     named += [("tracking.secret", job.tracking.secret)] if job.tracking and job.tracking.secret else []
     named += [("volumes", volume.secret) for volume in job.volumes if volume.secret]

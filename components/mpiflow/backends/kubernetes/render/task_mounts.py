@@ -15,7 +15,7 @@ from mpiflow_initializers.tasks.spec import HANDOVER, Task
 WHOLE = PurePosixPath()
 SERVE = "serve"
 """The operation behind a download. It mounts only its `to`, which is one run's folder, and only for reading."""
-_WITHOUT_WORKSPACE = ("pointer", "reach", "webhook")
+_WITHOUT_WORKSPACE = ("pointer", "reach", "register", "webhook")
 
 Folder = tuple[str, PurePosixPath]
 """A claim, and a path in it."""

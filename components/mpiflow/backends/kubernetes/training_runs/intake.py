@@ -11,7 +11,7 @@ from mpiflow.backends.kubernetes.training_runs.status import has_pending_retry, 
 from mpiflow.errors import BadInput, KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.model import requests
-from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Change, Recollection, Record, Refusal
+from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Change, Recollection, Record, Refusal, Registering
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import Diagnosis, Git, Phase
 
@@ -122,6 +122,13 @@ def _refusal_of_edit(spec: Object, record: Record, prepare: Prepare) -> Refusal 
 
 def _with_requests(spec: Object, record: Record, now: datetime) -> Record:
     if record.phase.final:
+        asked = spec.get("register")
+        if (
+            asked
+            and record.phase == Phase.SUCCEEDED
+            and asked["id"] != (record.registration and record.registration.id)
+        ):
+            record = requests.with_registration(record, Registering.from_known({"name": record.job.name, **asked}), now)
         asked = spec.get("collect")
         if asked and record.ever_launched and asked["id"] != (record.recollection and record.recollection.id):
             return record.changed(recollection=Recollection.model_validate(asked))

@@ -34,6 +34,8 @@ def with_request(spec: Object, record: Record, request: Request, user: str = "")
         spec["cancel"] = _without_blanks({"reason": request.cancel, "by": user})
     if request.collect:
         spec["collect"] = request.collect.model_dump(include={"id", "to", "keep", "secret"}, exclude_none=True)
+    if request.register:
+        spec["register"] = request.register.request()
     return _without_blanks(spec)
 
 

@@ -10,8 +10,9 @@ _FIELDS = {
     *("phase", "detail", "since", "finished", "queue", "attempt", "restarts", "workers", "gpus", "submittedBy"),
     *("cancelledBy", "metrics", "checkpoint", "model", "diagnosis", "warnings", "problems", "settled"),
     "trackingUrl",
-    *("goodput", "gpuHours", "code"),
+    *("goodput", "gpuHours", "code", "registration"),
 }
+_REGISTRATION = {"state", "to", "name", "version", "reference"}
 
 
 def stored_record(item: Object) -> Record | None:
@@ -68,6 +69,7 @@ def render_status(item: Object, record: Record, now: datetime, *, settled: bool 
         "checkpoint": run.checkpoint,
         "model": run.model,
         "trackingUrl": run.tracking and run.tracking.url,
+        "registration": run.registration and run.registration.model_dump(include=_REGISTRATION, exclude_none=True),
         "code": run.code and run.code.model_dump(exclude_none=True),
         "diagnosis": why and {"kind": why.kind, "summary": why.summary, "nextStep": why.next_step},
         "warnings": [text[:1000] for text in run.warnings],

@@ -74,7 +74,27 @@ export function HealthCard({ health, ...props }: TabProps & { health: Health }) 
           The model is at <Link to={tabPath(props, "checkpoints")}>{props.run.model}</Link>
         </p>
       )}
+      {props.run.registration && <Registry registration={props.run.registration} />}
     </Lead>
+  );
+}
+
+function Registry({ registration }: { registration: Schemas["Registration"] }) {
+  const { state, version, name, to, url, reference } = registration;
+  const missing = state === "pending" ? "Not yet a version" : "Not a version";
+  const text = `${state === "registered" ? `Version ${version}` : missing} of ${name} in ${to}`;
+  const linked = (
+    <a href={url ?? undefined} target="_blank" rel="noreferrer">
+      {text}
+    </a>
+  );
+  return (
+    <Facts
+      rows={[
+        ["Registry", url && /^https?:\/\//.test(url) ? linked : text],
+        ["Reference", reference && <code>{reference}</code>],
+      ]}
+    />
   );
 }
 

@@ -1,0 +1,1 @@
+"""Model registries. Each module has `register`, which may be repeated, killed at any line, or run twice at once."""
