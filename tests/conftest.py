@@ -5,7 +5,13 @@ import pytest
 
 from mpiflow import Client
 
-pytest_plugins = ["support.checkout", "support.minio", "support.mlflow_server", "support.records"]
+pytest_plugins = [
+    "support.checkout",
+    "support.minio",
+    "support.mlflow_server",
+    "support.model_registry",
+    "support.records",
+]
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # A background job ignores SIGINT, and so would every process that a test sends it to.

@@ -211,7 +211,13 @@ def test_a_run_takes_the_rights_to_make_its_pods_oneself(limited, job, enough, m
 
 
 @pytest.mark.parametrize(
-    "change", [{"job": {"image": "other"}, "submittedBy": None}, {"submission": 2}, {"collect": {"id": "1"}}]
+    "change",
+    [
+        {"job": {"image": "other"}, "submittedBy": None},
+        {"submission": 2},
+        {"collect": {"id": "1"}},
+        {"register": {"id": "1", "to": "https://registry.example", "kind": "mlflow", "secret": "registry"}},
+    ],
 )
 def test_so_does_each_change_that_starts_pods(limited, run, change):
     assert "create trainjobs" in limited().change(run, **change)

@@ -44,6 +44,7 @@ def _version(record: Record, asked: Registering) -> Version:
     uri, digest = model_of(record)
     metrics = {**asked.metrics, **record.metrics, **asked.metrics}  # Those that were asked for come first, and win.
     numbers = ((name, value) for name, value in metrics.items() if value is not None and math.isfinite(value))
+    same_server = record.job.tracking is not None and record.job.tracking.mlflow == asked.to
     return Version(
         name=asked.name,
         run=record.id,
@@ -56,6 +57,7 @@ def _version(record: Record, asked: Registering) -> Version:
         storage_secret=(record.recollection and record.recollection.secret) or record.job.store_secret,
         metrics={name[:_MAX_KEY]: value for name, value in islice(numbers, MAX_METRICS)},
         lineage=_lineage(record, uri),
+        mlflow_run=record.tracking.run_id if record.tracking and same_server else None,
         link=record.origin.get("report") if len(record.origin.get("report", "")) <= 500 else None,
     )
 
@@ -71,6 +73,7 @@ def _lineage(record: Record, uri: str) -> dict[str, str]:
         "image": job.image,
         "image_digest": next((each.image_digest for each in reversed(record.attempts) if each.image_digest), None),
         "commit": code and code.commit and f"{code.commit}{'-dirty' if code.dirty else ''}",
+        "tracking": record.tracking.url if record.tracking else None,
         "resumed_from": job.resume_from,
         **{f"origin.{key}": value for key, value in record.origin.items() if key.isidentifier()},
     }

@@ -11,7 +11,7 @@ from mpiflow.diagnosis import failure_kinds
 from mpiflow.diagnosis.error_patterns import CANNOT_REACH, RANK_PATTERNS
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, input_names
+from mpiflow.job import MPIJob, Registry, input_names
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
 from mpiflow.model.status import Data
@@ -104,7 +104,7 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
 
 
 def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
-    """Tries each remote input and `checkpoints.to` from a helper's pod, with the job's credentials and account."""
+    """Tries each remote input, `checkpoints.to` and the registry from a helper's pod, as the job would."""
     for field, uri, secret in remote_stores(job):
         arguments = {"uri": uri, "written": field == "checkpoints.to"}
         task = Task("call", operation="reach", arguments=arguments, secret=secret)
@@ -119,6 +119,20 @@ def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
             unreachable = re.search(CANNOT_REACH, problem)
             fix = f"Check the address. {EGRESS_FIX}" if unreachable else "Correct the URI or its Secret."
             yield Check.failed("store", f"{field}: A pod cannot read {redacted(uri)}. {problem}", fix)
+    if job.register:
+        yield _reach_registry(client, job, job.register)
+
+
+def _reach_registry(client: Client, job: MPIJob, registry: Registry) -> Check:
+    arguments = {"to": registry.to, "kind": registry.kind}
+    task = Task("call", operation="register.reach", arguments=arguments, secret=registry.secret)
+    try:
+        problem = run_standalone_task(client.backend, task, None, limit=_STORE_SECONDS, job=job)["problem"]
+    except MpiflowError as error:
+        return Check.not_checked("registry", f"register: No helper could try {registry.to}. {error}")
+    if problem is None:
+        return Check.ok("registry", f"register: A helper can log in to {registry.to}, and read from it.")
+    return Check.failed("registry", f"register: {problem}", "Correct `register`, or its Secret.")
 
 
 def _probe_job(job: MPIJob, workers: int) -> MPIJob:

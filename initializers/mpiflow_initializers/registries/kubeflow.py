@@ -7,48 +7,24 @@ KServe's storage initializer for model-registry:// takes the artifact's URI as i
 of the client's `s3_uri_from`, would become part of the key, so the URI has none.
 """
 
-import asyncio
-import json
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput
+from mpiflow_initializers.registries.kubeflow_client import call
 from mpiflow_initializers.registries.version import Registered, Version
-from mpiflow_initializers.retries import Transient
-from mpiflow_initializers.server_login import PATIENCE, Login, http_failure, network_failure, trusted_certificates
 
 if TYPE_CHECKING:
     from model_registry.core import ModelRegistryAPIClient
 
-TIMEOUT = 30
-
 
 def register(url: str, version: Version, credentials: Credentials) -> Registered:
-    try:
-        from aiohttp import ClientError
-        from model_registry.core import ModelRegistryAPIClient
-        from mr_openapi import ApiException, Configuration
-    except ImportError:
-        raise BadInput("Its client is not installed. Install mpiflow with its `model-registry` extra.") from None
-    login = Login.of(credentials, "MODEL_REGISTRY")
-    if login.username:
-        raise BadInput("Kubeflow's Model Registry takes no password. Put a `token` in the Secret.")
-    with trusted_certificates(credentials) as certificates:
-        # Not `ModelRegistry`, which guesses a port, and would send a pod's own token to any address.
-        settings = Configuration(host=url, access_token=login.token or None, ssl_ca_cert=certificates)
-        try:
-            return asyncio.run(asyncio.wait_for(_register(ModelRegistryAPIClient(settings), version), TIMEOUT))
-        except ApiException as error:
-            raise http_failure(url, error.status or 500, login.hidden_in(_message(error.body))) from None
-        except (ClientError, OSError) as error:
-            raise network_failure(url, error) from None
-        except BadInput:
-            raise
-        except ValueError:
-            raise Transient(
-                f"{url} does not answer as a Model Registry does. Is it a sign-in page?", PATIENCE
-            ) from None
+    return call(url, credentials, lambda client: _register(client, version))
+
+
+def reach(url: str, credentials: Credentials) -> None:
+    """Logs in and reads, and writes nothing."""
+    call(url, credentials, lambda client: client.get_registered_model_by_params("mpiflow"))
 
 
 async def _register(client: "ModelRegistryAPIClient", version: Version) -> Registered:
@@ -86,9 +62,3 @@ async def _register(client: "ModelRegistryAPIClient", version: Version) -> Regis
     artifact = await client.get_model_artifact_by_params(version.name, stored.id)
     artifact = artifact or await client.upsert_model_version_artifact(wanted, stored.id)
     return Registered(name, artifact.uri, f"model-registry://{version.name}/{name}")
-
-
-def _message(body: str | None) -> str:
-    with suppress(ValueError, TypeError, KeyError):
-        return str(json.loads(body or "")["message"])
-    return ""

@@ -38,6 +38,12 @@ def register(url: str, version: Version, credentials: Credentials) -> Registered
     return Registered(str(first.version), first.source, f"models:/{version.name}/{first.version}", page)
 
 
+def reach(url: str, credentials: Credentials) -> None:
+    """Logs in and reads, and writes nothing."""
+    with mlflow_client.connect(url, credentials, retries=0) as client:
+        client.search_registered_models(max_results=1)
+
+
 def _find(client: "MlflowClient", version: Version) -> list[Any]:
     found = client.search_model_versions(f"name = '{version.name}' AND tags.`{_ID}` = '{version.identity}'")
     return sorted(found, key=lambda each: int(each.version))

@@ -21,6 +21,8 @@ def egress(context: CheckContext) -> Iterator[Check]:
     stores = remote_stores(context.job)
     if context.job.requirements:
         stores.append(("requirements", context.site.pip_proxy or context.site.pip_index or "the package index", None))
+    if context.job.register:
+        stores.append(("register", context.job.register.to, None))
     if not stores:
         return
     run_labels = context.job.labels | common.MANAGED_BY | {common.RUN_LABEL: context.job.name}
