@@ -128,7 +128,7 @@ spec:
                     to:
                       description: The registry's address.
                       type: string
-                      maxLength: 500
+                      maxLength: 1000
                     kind:
                       description: Which registry it is.
                       type: string

@@ -8,6 +8,7 @@ import pytest
 from mpiflow import BadInput, InvalidJob, JobFailed, MPIJob, Phase, Unavailable
 from mpiflow.backends.base import TaskState
 from mpiflow.lifecycle import registration
+from mpiflow.model.record import run_name
 from mpiflow.model.status import Collection
 from mpiflow.workflows import probe, retraining
 from support.local_runs import alive, kill_driver, mpiflow, mpiflow_json, processes_of
@@ -121,14 +122,8 @@ def test_a_run_with_no_lasting_model_is_refused_until_it_is_collected(client, jo
 
 
 def test_a_run_that_failed_to_collect_is_registered_once_it_is_collected(client, job, registry, tmp_path):
-    run = client.submit(
-        job.merged(
-            {
-                "command": f"{TRAIN}; mkdir -p {tmp_path}/store; touch {tmp_path}/store/$MPIFLOW_RUN",
-                "register": registry.field,
-            }
-        )
-    )
+    block = f"mkdir -p {tmp_path}/store; touch {tmp_path}/store/{run_name(job.name, 'key')}"
+    run = client.submit(job.merged({"command": f"{block}; {TRAIN}", "register": registry.field}), "key")
     with pytest.raises(JobFailed, match="collect-failed"):
         run.wait(timeout=300)
     assert registry.requests == []

@@ -197,10 +197,8 @@ SourceUri = Annotated[str, _stripped(uris.source)]
 StoreUri = Annotated[str, _stripped(uris.store)]
 WorkspaceUri = Annotated[str, _stripped(uris.workspace)]
 ResumeFrom = Annotated[str, _stripped(uris.resume_from)]
-TrackingUrl = Annotated[str, _stripped(uris.tracking_server)]
-ExperimentName = Annotated[
-    str, _matching(r"[^\x00-\x1f]{1,256}", "Give one line of at most 256 characters.")
-]
+TrackingUrl = Annotated[str, _stripped(uris.server)]
+ExperimentName = Annotated[str, _matching(r"[^\x00-\x1f]{1,256}", "Give one line of at most 256 characters.")]
 RegistryUrl = Annotated[str, _stripped(uris.registry)]
 ModelName = Annotated[
     str,

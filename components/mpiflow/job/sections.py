@@ -298,6 +298,8 @@ class Tracking(Section, frozen=True):
     """The experiment, which is created if need be. Default: the job's name."""
     secret: v.ObjectName | None = None
     """A Secret with a `token`, or a `username` and a `password`, and optionally `ca.crt`."""
+
+
 class Registry(Section, frozen=True):
     """The model registry in which a succeeded run's model becomes a version."""
 

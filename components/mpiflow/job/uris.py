@@ -63,24 +63,21 @@ def webhook(url: str) -> str:
     return url
 
 
-def tracking_server(url: str) -> str:
+def server(url: str) -> str:
     """An address that was copied from a browser ends with a page of MLflow's own, after a #."""
     if _carries_credentials(url):
         raise ValueError(f"This URL holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
     url = url.partition("#")[0].rstrip("/")
     if not re.fullmatch(r"https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%+:@/-]{1,200})?", url, re.I | re.A):
-        raise ValueError("Give the tracking server's address, such as https://mlflow.corp.example.")
+        raise ValueError("Give the server's address, such as https://mlflow.corp.example.")
     return re.sub(r"^\w+", lambda scheme: scheme[0].lower(), url)
+
+
 def registry(url: str) -> str:
-    if _carries_credentials(url):
-        raise ValueError(f"This URL holds credentials, and whoever sees the run can read the job. {_USE_A_SECRET}")
-    url = url.partition("#")[0]  # An address from a browser ends with a page of MLflow's own.
-    match = re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?(?:/[\w./~%-]*)?", url, re.ASCII)
-    if not match or int(match[1] or 0) > 65535 or len(url) > 500:
-        raise ValueError("Give the server's address, such as https://registry.example, with no query.")
+    url = server(url)
     if re.search(r"/api/(model_registry|2\.0)(/|$)", url):
         raise ValueError("Give the server's address without /api/ and what follows it.")
-    return url.rstrip("/")
+    return url
 
 
 def image(reference: str) -> str:

@@ -190,6 +190,8 @@ class TrackedRun(Stored, frozen=True):
     url: str
     run_id: str
     experiment_id: str
+
+
 class Registration(Data, frozen=True):
     """A run's model in a registry. One that is `pending` is being tried, and one that has `failed` no longer is."""
 
