@@ -10,7 +10,7 @@ from mpiflow.backends.base import TaskState
 from mpiflow.lifecycle import registration
 from mpiflow.model.record import run_name
 from mpiflow.model.status import Collection
-from mpiflow.workflows import probe, retraining
+from mpiflow.workflows import retraining
 from support.local_runs import alive, kill_driver, mpiflow, mpiflow_json, processes_of
 from support.model_registry import down, needing
 from support.waiting import until
@@ -153,14 +153,13 @@ def test_retraining_registers_what_it_promotes_and_nothing_else(client, job, reg
     assert (rejected.promoted, rejected.registration) == (False, None)
 
 
-def test_the_probe_tries_the_login_and_writes_nothing(client, job, registry):
-    job = job.merged({"register": registry.field})
+def test_doctor_tries_the_login_and_writes_nothing(client, job, registry, tmp_path):
+    (tmp_path / "job.yaml").write_text(job.merged({"register": registry.field}).to_yaml())
 
-    assert [check.state for check in probe.reach_stores(client, job)] == ["ok"]
+    assert "can log in" in mpiflow("doctor", tmp_path / "job.yaml", "--local").stdout
     registry.fault = needing("Bearer right")
-    [check] = probe.reach_stores(client, job)
+    assert "refused the login" in mpiflow("doctor", tmp_path / "job.yaml", "--local", code=1).stdout
 
-    assert (check.state, "refused the login" in check.summary) == ("failed", True)
     assert {request.method for request in registry.requests} == {"GET"}
 
 

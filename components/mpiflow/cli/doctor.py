@@ -29,7 +29,7 @@ def doctor(
     """List the problems that would stop a job, each with its fix. Exits 1 if there are any."""
     from mpiflow.job import MPIJob
     from mpiflow.workflows.probe import probe as run_probe
-    from mpiflow.workflows.probe import reach_stores
+    from mpiflow.workflows.probe import reach_registry, reach_stores
 
     job = MPIJob.from_file(file, overrides or ()) if file else MPIJob.from_text(_ANY_JOB, overrides or ())
     if probe and not local and job.image == "unnamed":
@@ -38,6 +38,8 @@ def doctor(
     checks, probed = client.doctor(job), None
     if not local and not _count(checks)["failed"]:
         checks += reach_stores(client, job)
+    if job.register and not _count(checks)["failed"]:
+        checks.append(reach_registry(client, job, job.register))
     if probe and _count(checks)["failed"]:
         note("The probe was not run, since it would fail for the reasons below.")
     elif probe:

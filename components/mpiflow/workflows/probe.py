@@ -104,7 +104,7 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
 
 
 def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
-    """Tries each remote input, `checkpoints.to` and the registry from a helper's pod, as the job would."""
+    """Tries each remote input and `checkpoints.to` from a helper's pod, with the job's credentials and account."""
     for field, uri, secret in remote_stores(job):
         arguments = {"uri": uri, "written": field == "checkpoints.to"}
         task = Task("call", operation="reach", arguments=arguments, secret=secret)
@@ -119,11 +119,10 @@ def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
             unreachable = re.search(CANNOT_REACH, problem)
             fix = f"Check the address. {EGRESS_FIX}" if unreachable else "Correct the URI or its Secret."
             yield Check.failed("store", f"{field}: A pod cannot read {redacted(uri)}. {problem}", fix)
-    if job.register:
-        yield _reach_registry(client, job, job.register)
 
 
-def _reach_registry(client: Client, job: MPIJob, registry: Registry) -> Check:
+def reach_registry(client: Client, job: MPIJob, registry: Registry) -> Check:
+    """Logs in and reads from a helper, with the Secret that registering would have."""
     arguments = {"to": registry.to, "kind": registry.kind}
     task = Task("call", operation="register.reach", arguments=arguments, secret=registry.secret)
     try:
