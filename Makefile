@@ -64,6 +64,11 @@ test-torch: .venvs/kfp/ready
 	python=$$(tests/torch_ddp/install.sh) && export MPIFLOW_TEST_TORCH_PYTHON=$$python \
 		&& $(KFP)/pytest tests/torch_ddp/local.py && tests/cluster/cluster test tests/torch_ddp/on_cluster.py
 
+# Not in CI: it needs promtool.
+.PHONY: test-alerts
+test-alerts: .venvs/kfp/ready
+	$(KFP)/pytest tests/workflows/alerts.py
+
 # The dashboard's screens in Chromium. QUICK=1 runs one test of each.
 test-dashboard: .venvs/kfp/ready dashboard
 	$(KFP)/pytest tests/dashboard $(CHOSEN)

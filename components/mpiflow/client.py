@@ -73,6 +73,7 @@ class Client:
         prepared, code = local_code.prepare(self.backend, job)
         if code:
             local_code.send(self.backend, code, prepared.job, key)
+        prepared = replace(prepared, has_own_timeout=job.timeout is not None)
         record = submission.submit(self.backend, prepared, key, request)
         return Run(self.backend, self._driven(record), lease)
 

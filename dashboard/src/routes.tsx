@@ -20,6 +20,10 @@ const screens = [
     path: "ns/:ns/compare",
     lazy: { Component: async () => (await import("./screens/compare/CompareScreen")).CompareScreen },
   },
+  {
+    path: "ns/:ns/usage",
+    lazy: { Component: async () => (await import("./screens/usage/UsageScreen")).UsageScreen },
+  },
   { path: "*", element: <NoSuchPage /> },
 ];
 

@@ -1,12 +1,12 @@
 # Bind the viewer, user and debugger roles in each namespace with a RoleBinding, as runtimes/namespace does.
 
-# Reads runs, their logs and their reports.
+# Reads runs, their logs, their reports and their usage.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: mpiflow-viewer
 rules:
-  - {apiGroups: [mpiflow.dev], resources: [trainingruns, trainingrunlogs], verbs: [get, list, watch]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingruns, trainingrunlogs, trainingusages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
@@ -23,7 +23,7 @@ metadata:
   labels: {mpiflow.dev/aggregate-to-admin: "true"}
 rules:
   - {apiGroups: [mpiflow.dev], resources: [trainingruns], verbs: [get, list, watch, create, update, patch, delete]}
-  - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs], verbs: [get, list, watch]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs, trainingusages], verbs: [get, list, watch]}
   - {apiGroups: [mpiflow.dev], resources: [codeuploads], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/log, namespaces], verbs: [get]}

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - trainingruns.yaml
   - trainingrunlogs.yaml
+  - trainingusages.yaml
   - codeuploads.yaml
   - policies.yaml
   - rights.yaml

@@ -20,10 +20,10 @@ spec:
   validations:
     - expression: >-
         variables.new.?submittedBy.orValue(variables.caller) == variables.caller
-        || ['submittedBy', 'job'].all(field, variables.new[?field] == variables.old[?field])
+        || ['submittedBy', 'job', 'submission'].all(field, variables.new[?field] == variables.old[?field])
       reason: Forbidden
       messageExpression: >-
-        'Whoever creates a run or changes its job is its submitter. Set spec.submittedBy to '
+        'Whoever creates a run, retries it or changes its job is its submitter. Set spec.submittedBy to '
         + variables.caller + ', or leave it out.'
     - expression: >-
         variables.new.?cancel.?by.orValue(variables.caller) == variables.caller
@@ -38,6 +38,30 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: mpiflow-identity
 spec: {policyName: mpiflow-identity, validationActions: [Deny]}
+---
+# Whoever has every right within a namespace still cannot forge or erase its usage. A cluster's admin can, and so can
+# the removal of the namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: mpiflow-usage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [mpiflow.dev], apiVersions: ["*"], resources: [trainingusages], operations: [CREATE, UPDATE, DELETE]}
+  validations:
+    - expression: >-
+        request.userInfo.username == 'system:serviceaccount:mpiflow-system:mpiflow-controller'
+        || authorizer.group('mpiflow.dev').resource('trainingusages').check('delete').allowed()
+      reason: Forbidden
+      message: Only mpiflow's controller keeps usage. Changing it takes the right to delete trainingusages in all namespaces.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: mpiflow-usage
+spec: {policyName: mpiflow-usage, validationActions: [Deny]}
 ---
 # The controller does not lend its rights: a run gives the caller no pod that the caller could not have made.
 apiVersion: admissionregistration.k8s.io/v1

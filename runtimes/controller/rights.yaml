@@ -12,7 +12,7 @@ metadata:
 rules:
   - {apiGroups: [mpiflow.dev], resources: [trainingruns], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [mpiflow.dev], resources: [trainingruns/status], verbs: [get, update]}
-  - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs], verbs: [get, list, create, update, delete]}
+  - {apiGroups: [mpiflow.dev], resources: [trainingrunlogs, trainingusages], verbs: [get, list, create, update, delete]}
   # It copies uploaded code into ConfigMaps for a staging pod. It reads none, and they go with their upload.
   - {apiGroups: [mpiflow.dev], resources: [codeuploads], verbs: [get, list, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}

@@ -122,6 +122,7 @@ def test_a_run_is_submitted_in_the_callers_name_or_in_none(alice, bob, run):
 def test_whoever_changes_the_job_cannot_leave_it_in_the_first_submitters_name(bob, run):
     assert "Set spec.submittedBy to bob" in bob.change(run, job={"command": ["other"]})
     assert bob.change(run, job={"command": ["other"]}, submittedBy="bob") == ""
+    assert "Set spec.submittedBy to bob" in bob.change(run, submission=2)
     assert bob.change(run, lease={"seconds": 60, "renewal": "1"}) == ""
 
 
@@ -172,6 +173,7 @@ def test_the_server_can_fill_in_who_submitted_and_cancelled_a_hand_written_run(b
     assert names_after(bob, job={"name": "incomplete"}, cancel={}) == ("alice", "bob")
     assert names_after(bob, job=JOB, cancel={}) == ("bob", "bob")
     assert names_after(alice, job=JOB, cancel={"reason": "mine"}) == ("bob", "alice")
+    assert names_after(alice, job=JOB, cancel={"reason": "mine"}, submission=2) == ("alice", "alice")
     assert "Set spec.submittedBy to bob" in bob.submit(submittedBy="alice")
 
 
@@ -214,7 +216,7 @@ def test_a_run_takes_the_rights_to_make_its_pods_oneself(limited, job, enough, m
     "change",
     [
         {"job": {"image": "other"}, "submittedBy": None},
-        {"submission": 2},
+        {"submission": 2, "submittedBy": None},
         {"collect": {"id": "1"}},
         {"register": {"id": "1", "to": "https://registry.example", "kind": "mlflow", "secret": "registry"}},
     ],

@@ -9,6 +9,7 @@
     [mpiflow] fault kind=rdma-missing worker=1 -- no device in /dev/infiniband
     [mpiflow] fault kind=hang rank=3 hung=600 -- ...  the ranks had made no progress for that many seconds
     [mpiflow] warning -- ...                          for the run's status
+    [mpiflow] idle gpus=7 -- ...                      so many GPUs have long been unused; 0 once they work again
     [mpiflow] restart number=2 kind=killed rank=3 worker=1 wait=5 -- rank 3 was killed by SIGKILL
     [mpiflow] note -- warning: Uploads to the ...     from the run's record, and not from a wrapper
     [mpiflow] end outcome=failed code=1 saved=1.7e9   the outcome, mpirun's exit code, and the newest checkpoint's time

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
-from mpiflow.agent import processes
+from mpiflow.agent import idle_gpus, processes
 from mpiflow.agent.events import PREFIX, read_event
 from mpiflow.agent.gang import Gang, Peer
 from mpiflow.agent.hangs import report
@@ -180,10 +180,11 @@ class Launcher:
             return True
         await self._launch(resumed)
         mpirun = None if self._interrupted() else self._start_ranks()
-        watching = asyncio.create_task(self._watch_for_hangs())
+        watches = [asyncio.create_task(watch()) for watch in (self._watch_for_hangs, self._watch_for_idle_gpus)]
         await self._gang.until(self._is_over)
         self.start.finishing, self._watch = True, None
-        watching.cancel()
+        for watching in watches:
+            watching.cancel()
         self._state.seconds = self._seconds_run()
         return await self._finish(mpirun)
 
@@ -247,6 +248,11 @@ class Launcher:
             self._fault_with_grace(fault)
         else:
             self.note(fault)
+
+    async def _watch_for_idle_gpus(self) -> None:
+        if self.settings.gpus and self.settings.idle_gpus_after:
+            await self._gang.until(lambda: self.start.started)
+            await idle_gpus.watch(self._gang, self.settings.gpus, self.settings.idle_gpus_after, self.note)
 
     async def _sample(self, deep: bool) -> list[Message]:
         found = {sample["rank"]: sample for sample in await self._gang.sample(deep)}

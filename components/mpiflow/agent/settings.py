@@ -31,6 +31,9 @@ class Settings:
     output: str
     outcome_file: str
     log_file: str | None
+    gpus: int = 0
+    """Of all workers."""
+    idle_gpus_after: float | None = None
 
     # Only for pods.
     rdma: Literal["none", "optional", "required"] = "none"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mpiflow.agent import processes
+from mpiflow.agent import idle_gpus, processes
 from mpiflow.agent.events import PREFIX
 from mpiflow.agent.hangs import sampling
 from mpiflow.agent.link import Link, Message
@@ -31,6 +31,7 @@ class Worker:
         self.state: State | None = None
         """The launcher's at the last start. A launcher that replaces it goes on from there."""
         self._numbers, self._py_spy = numbers, py_spy
+        self._gpus = idle_gpus.Gauge()
         with suppress(OSError):
             (folder / "agent.pid").write_text(str(os.getpid()))
 
@@ -64,6 +65,8 @@ class Worker:
                 self.ranks.stop()
             case "sample":
                 essential(self._sample(message, link))
+            case "gpus":
+                essential(self._read_gpus(link))
             case "finish":
                 link.send("finished", clean=await self.finish())
 
@@ -86,6 +89,10 @@ class Worker:
 
     def oom_kills(self) -> int:
         return 0
+
+    async def _read_gpus(self, link: Link) -> None:
+        if (percents := await self._gpus.read()) is not None:
+            link.send("gpus", percents=percents)
 
     async def _sample(self, message: Message, link: Link) -> None:
         pids = self.ranks.pids() if self.ranks else {}

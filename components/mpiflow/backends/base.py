@@ -20,6 +20,7 @@ from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
+from mpiflow.model.usage import Book
 from mpiflow.packing.limit import Limit
 from mpiflow_initializers.tasks import checkpoint_list
 from mpiflow_initializers.tasks.checkpoint_list import Listed
@@ -125,6 +126,9 @@ class Backend(Base, Protocol):
         """Compare-and-swap on `record.revision`; raises `Conflict` or `RunNotFound`."""
 
     def records(self) -> list[Record]: ...
+
+    def usage(self, all_namespaces: bool = False) -> tuple[list[Book], datetime]:
+        """Each namespace's GPU time, with that of live and deleted runs, and the present by the backend's clock."""
 
     def delete(self, run: str, revision: str | None = None) -> None:
         """Remove the run and everything that it owns. What is in the checkpoint store stays.

@@ -24,6 +24,7 @@ from mpiflow.cli import (
     starting,
     storage,
     ui,
+    usage,
 )
 from mpiflow.errors import BadInput, MpiflowError
 
@@ -67,6 +68,7 @@ def build() -> typer.Typer:
     app.command()(ending.delete)
     app.command()(download.download)
     app.command()(register.register)
+    app.command()(usage.usage)
     app.command()(ui.ui)
     app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)

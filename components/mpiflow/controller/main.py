@@ -15,6 +15,7 @@ import prometheus_client as prometheus
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.controller import strays
+from mpiflow.controller.accounting import Accounting
 from mpiflow.controller.code_sweep import CodeSweep
 from mpiflow.controller.deletions import ForegroundDeletions
 from mpiflow.controller.dispatcher import Dispatcher
@@ -41,11 +42,13 @@ def run(namespaces: Sequence[str], host: str, port: int, lease_seconds: int) -> 
     deletions = ForegroundDeletions(api)
     run_metrics = RunMetrics(lambda: dispatcher.watching() if election.leading else {})
     housekeeping = Housekeeping(api, lambda: election.leading)
-    dispatcher: Dispatcher = Dispatcher(api, namespaces, election, [deletions, run_metrics, housekeeping])
+    accounting = Accounting(api, lambda: election.leading)
+    dispatcher: Dispatcher = Dispatcher(api, namespaces, election, [deletions, run_metrics, housekeeping, accounting])
     registry = new_registry(lambda: election.leading)
     registry.register(run_metrics)
     duties = [partial(dispatcher.watch, scope) for scope in dispatcher.scopes]
     duties.append(partial(deletions.run, dispatcher.scopes))
+    duties.append(partial(accounting.run, dispatcher.watching))
     duties.append(partial(strays.sweep, api, dispatcher.scopes))
     duties.append(partial(CodeSweep(api, dispatcher.scopes).run))
     duties.append(partial(MigrationSweep(api, dispatcher.scopes, election).run))

@@ -13,6 +13,7 @@ A backend puts `rank_files` in a folder that the ranks can write, and has mpirun
 
 import shlex
 from collections.abc import Iterable
+from datetime import timedelta
 from importlib.resources import files
 from pathlib import PurePath, PurePosixPath
 
@@ -45,7 +46,9 @@ def mpirun_arguments(job: MPIJob) -> list[str]:
     return ["-np", str(job.world_size), *job.mpirun_flags]
 
 
-def agent_settings(record: Record, workspace: PurePath, *, saves_log: bool = True) -> Settings:
+def agent_settings(
+    record: Record, workspace: PurePath, *, saves_log: bool = True, idle_gpus_after: timedelta | None = None
+) -> Settings:
     """For the newest attempt. `workspace` is where the ranks see it."""
     job, attempt, whole = record.job, record.attempt, record.job.to_dict()
     known = {name: whole[name] for name in _FOR_A_DIAGNOSIS if name in whole}
@@ -64,6 +67,8 @@ def agent_settings(record: Record, workspace: PurePath, *, saves_log: bool = Tru
         output=str(workspace / layout.output(record.id)),
         outcome_file=str(workspace / layout.outcome_file(record.id, attempt.number, record.incarnation)),
         log_file=str(workspace / layout.logs(record.id) / f"attempt-{attempt.number}.log") if saves_log else None,
+        gpus=attempt.gpus,
+        idle_gpus_after=idle_gpus_after.total_seconds() if idle_gpus_after else None,
     )
 
 

@@ -12,8 +12,9 @@ from mpiflow.lifecycle.upload_status import warn_of_fresh_starts
 from mpiflow.model.record import MAX_MESSAGE, Record
 from mpiflow.model.status import Phase, Restart
 
-_FOLLOWED = ("launch", "skipped", "resume", "start", "fault", "stopping", "warning", "restart", "end")
+_FOLLOWED = ("launch", "skipped", "resume", "start", "fault", "stopping", "warning", "idle", "restart", "end")
 KEPT_RESTARTS = 5
+IDLE_GPUS = "The run has held idle GPUs: "
 _TICK = timedelta(microseconds=10)
 _LATEST = 1e11
 
@@ -64,6 +65,8 @@ def _apply(record: Record, event: Event, time: datetime, now: datetime) -> Recor
             return record.with_starts(halted=min(starts.halted or time, time))
         case "warning":
             return record.with_warning(event.message[:MAX_MESSAGE])
+        case "idle":
+            return _idle(record, event)
         case "restart":
             return _restart(record, event, time, now)
         case "end":  # A launcher that replaces one that had ended repeats the outcome alone.
@@ -73,7 +76,7 @@ def _apply(record: Record, event: Event, time: datetime, now: datetime) -> Recor
 
 def _launch(record: Record, event: Event, time: datetime) -> Record:
     attempt, starts, number = record.attempt, record.attempt.starts, event.number("restarts")
-    record = record.with_starts(pending=None, halted=None, ended=None, saved=None)
+    record = record.with_starts(pending=None, halted=None, ended=None, saved=None, idle_gpus=0)
     if number is None:  # An earlier release's launcher, whose preempted starts are counted already.
         return record.with_starts(began=time, launching=not attempt.preemptions)
     added = max(number - record.restarts, 0)
@@ -91,6 +94,15 @@ def _launch(record: Record, event: Event, time: datetime) -> Record:
     if not in_place and not _is_superseded(record, time):
         record = record.with_starts(began=time).with_attempt(started=attempt.started and time)
     return record.with_ledger(lambda ledger: ledger.get_ready(time))
+
+
+def _idle(record: Record, event: Event) -> Record:
+    """The number follows the events. The warning is given once, and stays."""
+    record = record.with_starts(idle_gpus=(idle := event.number("gpus") or 0))
+    if not idle or any(text.startswith(IDLE_GPUS) for text in record.warnings):
+        return record
+    advice = f"See what its ranks do with {record.command('stacks')}, ask for fewer GPUs, or cancel it."
+    return record.with_warning(f"{IDLE_GPUS}{one_line(event.message)}. {advice}")
 
 
 def _restart(record: Record, event: Event, time: datetime, now: datetime) -> Record:

@@ -34,7 +34,9 @@ def resubmit(backend: Backend, run: str, prepared: Prepared, request: Request) -
     """An attempt that has failed or been cancelled must be over before the next can start."""
     while True:
         record = backend.load(run, fresh=True)
-        requests.check_changes(record, prepared.job)
+        # A change of the site's default must not keep the same job from finding its run.
+        same = {} if prepared.has_own_timeout or not prepared.job.timeout else {"timeout": record.job.timeout}
+        requests.check_changes(record, prepared.job.model_copy(update=same))
         if record.phase == Phase.SUCCEEDED:
             return record
         if requests.is_stopping(record):

@@ -18,6 +18,7 @@ from mpiflow.job import MPIJob, Registry
 from mpiflow.job.problems import FieldPath, dotted
 from mpiflow.model import record_size
 from mpiflow.model.ledger import Ledger
+from mpiflow.model.payer import Payer
 from mpiflow.model.status import (
     CodeVersion,
     Collection,
@@ -43,6 +44,7 @@ MAX_HISTORY = 200
 MAX_FACTS = 40
 MAX_MESSAGE = 2000
 MAX_WARNINGS = 20
+MAX_PAYERS = 50
 
 SCORING_LABEL = {"app.kubernetes.io/component": "scoring"}
 """A job with this label is not meant to leave a model."""
@@ -109,6 +111,8 @@ class Starts(Stored, frozen=True):
     replacing: bool = False
     replaced: datetime | None = None
     """These three are observed: the last preemption, that a pod is being replaced, and when its successor ran."""
+    idle_gpus: int = 0
+    """How many GPUs the newest start's ranks have left unused for the site's `idle_gpus_after`."""
 
     @property
     def have_run(self) -> bool:
@@ -300,6 +304,8 @@ class Record(Stored, frozen=True):
     tracking: TrackedRun | None = None
     ledger: Ledger | None = None
     """None in a record from before this field."""
+    payers: tuple[Payer, ...] = ()
+    """Empty until a retry has changed the user, the queue or the type of GPU."""
     later_job_fields: dict[FieldPath, Any] = Field(default={}, exclude=True)
     """What a later release stored in the job. `job` lacks it, and `to_json` puts it back."""
 
@@ -388,6 +394,10 @@ class Record(Stored, frozen=True):
         return f"{self.created:%Y%m%dT%H%M%S.%f}"
 
     @property
+    def first_payer(self) -> Payer:
+        return self.payers[0] if self.payers else Payer.of(self.job, self.submitted_by, self.created)
+
+    @property
     def uncollected(self) -> str | None:
         """Why the workspace holds the only copy of something that was meant for a store."""
         if self.diagnosis and self.diagnosis.kind == "collect-failed":
@@ -440,6 +450,11 @@ class Record(Stored, frozen=True):
         if len(kept) > MAX_FACTS:
             kept = kept[: MAX_FACTS // 2] + kept[-MAX_FACTS // 2 :]
         return self.with_attempt(facts=kept)
+
+    def with_payer(self, payer: Payer) -> Self:
+        """Past the limit, the first payer takes over the time of the second."""
+        first, *later = payers = self.payers or (self.first_payer,)
+        return self if payer.key == payers[-1].key else self.changed(payers=(first, *[*later, payer][1 - MAX_PAYERS :]))
 
     def with_warning(self, *warnings: str) -> Self:
         return self.changed(warnings=tuple(dict.fromkeys((*self.warnings, *warnings)))[:MAX_WARNINGS])

@@ -11,6 +11,7 @@ from mpiflow.errors import KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.job.launchers import warnings as launch_warnings
 from mpiflow.model.ledger import Ledger
+from mpiflow.model.payer import Payer
 from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record, Registering
 from mpiflow.model.status import Git, Phase
 
@@ -30,6 +31,8 @@ class Prepared:
     submitted_by: str
     warnings: tuple[str, ...] = ()
     git: Git | None = None
+    has_own_timeout: bool = True
+    """False if its timeout, if it has one, is the site's."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
         detail += f"; it keeps the {', '.join(record.inputs)} that it staged before (a new run stages afresh)"
     if record.recollecting:
         record = with_recollection(record, state="done", error="The run was submitted again meanwhile.")
+    record = record.with_payer(Payer.of(prepared.job, prepared.submitted_by, now))
     return record.changed(
         job=prepared.job,
         context=prepared.context,

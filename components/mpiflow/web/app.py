@@ -13,7 +13,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 from mpiflow.web import errors, pages
 from mpiflow.web.guard import Guard
 from mpiflow.web.models import ErrorReply
-from mpiflow.web.routes import artifacts, jobs, logs, runs, session
+from mpiflow.web.routes import artifacts, jobs, logs, runs, session, usage
 from mpiflow.web.routes.context import Site, signed_in
 
 THREADS = 200
@@ -47,7 +47,7 @@ def _api() -> FastAPI:
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.handle),
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (session, runs, logs, artifacts, jobs):
+    for module in (session, runs, logs, artifacts, jobs, usage):
         app.include_router(
             module.router,
             prefix="/api/v1",

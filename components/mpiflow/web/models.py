@@ -173,7 +173,7 @@ class Validation(Data, frozen=True):
     yaml: str | None = None
     code: Snippets | None = None
     advice: tuple[Advice, ...] = ()
-    """About quota and capacity. It does not stop a submit."""
+    """About quota, capacity and cost. It does not stop a submit."""
 
 
 class Template(Data, frozen=True):

@@ -55,11 +55,19 @@ def as_written(text: str) -> dict[str, Any] | None:
 
 
 def size_of(data: Mapping[str, Any] | None) -> MPIJob | None:
-    """A job of the same size and queue as an invalid one, if those fields are valid."""
-    sections = {"resources": ("gpus", "gpu_resource"), "scheduling": ("queue", "gang")}
+    """A job of the same size, nodes and queue as an invalid one, if those fields are valid."""
+    sections = {"resources": ("gpus", "gpu_resource"), "scheduling": ("queue", "gang", "node_selector")}
     fields = {f"{name}.{key}": dig(data, name, key) for name, keys in sections.items() for key in keys}
     with suppress(InvalidJob):
-        return MPIJob.from_dict({"name": "draft", "command": ["true"], "workers": dig(data, "workers"), **fields})
+        return MPIJob.from_dict(
+            {
+                "name": "draft",
+                "command": ["true"],
+                "workers": dig(data, "workers"),
+                "timeout": dig(data, "timeout"),
+                **fields,
+            }
+        )
     return None
 
 

@@ -60,6 +60,7 @@ _GAUGES = {
     "run_phase_seconds": ("How long a live run has been in its phase.", "run", "phase"),
     "run_restarts": ("A live run's automatic restarts.", "run"),
     "run_gpu_seconds": ("A live run's GPUs times its running time so far.", "run"),
+    "run_idle_gpus": ("GPUs that a running run has left unused for the site's idle_gpus_after.", "run"),
     "run_goodput_ratio": ("The share of a live run's time since admission that went into work that was kept.", "run"),
     "run_time_seconds": ("Where a live run's time has gone so far.", "run", "part"),
     "worker_info": ("1 for each running worker's pod.", "run", "pod", "worker"),
@@ -226,6 +227,8 @@ class Tally:
         for run in runs:
             for (name, *labels), amount in _live_gauges(run_view(run.live, now), now) if run.live else ():
                 sums[name, run.queue, *labels] += amount
+            if run.live and run.live.attempt.gpus and run.phase == Phase.RUNNING:
+                sums["run_idle_gpus", run.queue, run.live.id] = run.live.attempt.starts.idle_gpus
         for queue, totals in self._queues.get(namespace, {}).items():
             sums["last_failure_timestamp_seconds", queue] = totals.last_failure
         return sums

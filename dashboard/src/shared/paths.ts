@@ -10,6 +10,7 @@ export const paths = {
   run: (namespace: string, run: string, tab?: string) =>
     `/ns/${part(namespace)}/runs/${part(run)}${tab ? `/${tab}` : ""}`,
   create: (namespace: string, from?: string) => `/ns/${part(namespace)}/create${from ? `?from=${part(from)}` : ""}`,
+  usage: (namespace: string) => `/ns/${part(namespace)}/usage`,
   /** Each run is `RUN`, or `NAMESPACE/RUN` if it is in another namespace. */
   compare: (namespace: string, runs: string[]) => `/ns/${part(namespace)}/compare?runs=${runs.map(part).join(",")}`,
 };

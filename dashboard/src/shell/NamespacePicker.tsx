@@ -24,7 +24,8 @@ export function NamespacePicker() {
     );
   }
   const all = namespaces?.all ? [{ value: ALL_NAMESPACES, label: "All namespaces" }] : [];
-  const filters = new URLSearchParams(pathname === paths.runs(namespace) ? search : "");
+  const screen = pathname === paths.usage(namespace) ? paths.usage : paths.runs;
+  const filters = new URLSearchParams(pathname === screen(namespace) ? search : "");
   filters.delete("page");
   return (
     <Choice
@@ -34,7 +35,7 @@ export function NamespacePicker() {
       other={unlisted}
       options={[...all, ...(namespaces?.items ?? []).map((value) => ({ value }))]}
       value={namespace}
-      onChange={(next) => void navigate({ pathname: paths.runs(next), search: filters.toString() })}
+      onChange={(next) => void navigate({ pathname: screen(next), search: filters.toString() })}
     >
       {namespace ? undefined : "Choose a namespace"}
     </Choice>

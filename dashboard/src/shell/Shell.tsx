@@ -16,6 +16,7 @@ import { paths, useNamespace } from "../shared/paths";
 import { ConnectionBanner } from "./ConnectionBanner";
 import logo from "./logo.svg";
 import { NamespacePicker } from "./NamespacePicker";
+import { Navigation } from "./Navigation";
 import "./shell.css";
 import { setTheme, storedTheme, THEMES, type Theme } from "./theme";
 
@@ -69,6 +70,7 @@ function Header() {
       </MastheadMain>
       <MastheadContent className="mf-masthead">
         <NamespacePicker />
+        <Navigation />
         <div className="mf-masthead-end">
           <Choice
             label="Theme"

@@ -19,7 +19,8 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.new.?job != variables.old.?job
+          (variables.new.?job != variables.old.?job || variables.new.?submission != variables.old.?submission
+          || has(variables.old.submittedBy) && !has(variables.new.submittedBy))
           && (!has(variables.new.submittedBy) || variables.new.?submittedBy == variables.old.?submittedBy)
           ? [JSONPatch{op: 'add', path: '/spec/submittedBy', value: request.userInfo.username}] : []
     - patchType: JSONPatch

@@ -46,6 +46,16 @@ spec:
           annotations:
             summary: "{{ $labels.run }} has left its GPUs idle for half an hour."
             description: Read `mpiflow logs {{ $labels.run }} -n {{ $labels.namespace }}`. stall_timeout ends a hung run.
+        # From the agents, so it needs no DCGM, and sees a run that uses only some of its GPUs. They have already waited
+        # for the site's idle_gpus_after. `unless` leaves a run whose GPUs are all idle to the alert above.
+        - alert: MpiflowRunHoldsIdleGpus
+          expr: |
+            max by (namespace, queue, run) (last_over_time(mpiflow_run_idle_gpus[2m])) > 0
+            unless on (namespace, run) mpiflow:run_gpu_utilization:percent < 5
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.run }} leaves {{ $value }} of its GPUs idle."
+            description: "`mpiflow stacks {{ $labels.run }} -n {{ $labels.namespace }}` shows what its ranks are doing."
         - alert: MpiflowMetricsMissing
           expr: max by (namespace) (mpiflow_up) == 0 or absent(mpiflow_up)
           for: 10m

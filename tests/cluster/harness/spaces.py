@@ -74,7 +74,7 @@ class Cluster(Admin):
             Path(folder, "kustomization.yaml").write_text(json.dumps(overlay))
             # As a manager of its own, so that the patches outlast a test that runs a plain `kubectl apply`.
             self.kubectl("apply", "--server-side", "--field-manager=mpiflow-test", "--force-conflicts", "-k", folder)
-        kinds = ("trainingruns", "trainingrunlogs", "codeuploads")
+        kinds = ("trainingruns", "trainingrunlogs", "trainingusages", "codeuploads")
         self.kubectl("wait", "--for=condition=Established", *(f"crd/{kind}.mpiflow.dev" for kind in kinds))
         until(self._policies_apply, "the admission policies")
         self.controller.wait()

@@ -7,13 +7,14 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpiflow.backends.base import TaskState
 from mpiflow.backends.debugging import Streams
-from mpiflow.backends.kubernetes import code_uploads, debugging
+from mpiflow.backends.kubernetes import code_uploads, debugging, namespaces, usage
 from mpiflow.backends.kubernetes.api.client import Api, ApiError, Forbidden
 from mpiflow.backends.kubernetes.api.connection import connect
 from mpiflow.backends.kubernetes.api.informer import Informer
@@ -41,6 +42,7 @@ from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import LogLine
+from mpiflow.model.usage import Book
 from mpiflow.packing.code import Code
 from mpiflow.packing.limit import Limit
 from mpiflow_initializers.tasks.spec import Task
@@ -139,10 +141,21 @@ class KubernetesBackend:
             raise NoController(
                 f"This cluster has no TrainingRuns: mpiflow's controller is not installed. {INSTALL}"
             ) from None
-        with contextlib.suppress(Forbidden):  # An account with only namespaced rights: the namespace exists.
-            if not found and self._api.get(NAMESPACE, self.namespace) is None:
-                raise BadInput(f"The namespace {self.namespace} does not exist. Name another with -n.")
+        if not found:
+            self._require_namespace()
         return found
+
+    def usage(self, all_namespaces: bool = False) -> tuple[list[Book], datetime]:
+        if all_namespaces:
+            books = usage.visible_books(self._api, lambda: namespaces.candidates(self._api, self.user()))
+        elif not (books := usage.books(self._api))[0].sheets:
+            self._require_namespace()
+        return books, self._api.now()
+
+    def _require_namespace(self) -> None:
+        with contextlib.suppress(Forbidden):  # An account with only namespaced rights: the namespace exists.
+            if self._api.get(NAMESPACE, self.namespace) is None:
+                raise BadInput(f"The namespace {self.namespace} does not exist. Name another with -n.")
 
     def delete(self, run: str, revision: str | None = None) -> None:
         try:

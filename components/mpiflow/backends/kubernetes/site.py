@@ -1,13 +1,12 @@
 """What a site sets once for a namespace, in the ConfigMap `mpiflow-config`."""
 
-import difflib
 import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob, input_names
@@ -15,6 +14,7 @@ from mpiflow.job import field_types as v
 from mpiflow.job.problems import problem_in
 from mpiflow.job.sections import Rdma, Scheduling
 from mpiflow.job.uris import EMBEDDED, local_path
+from mpiflow.model.gpu_policy import GpuPolicy, with_unit
 from mpiflow_initializers.mirrors.config import Mirrors
 
 SITE_CONFIG = "mpiflow-config"
@@ -39,13 +39,6 @@ def _checked_mirrors(text: str) -> str:
     return text
 
 
-def _with_unit(text: object) -> object:
-    """A bare number is seconds, and someone who meant days would lose every ended run."""
-    if isinstance(text, str) and (number := text.strip()).replace(".", "").isdecimal() and number.strip("0."):
-        raise ValueError(f"{number} has no unit. Write it like {number}d or {number}h.")
-    return text
-
-
 def _plain_url(url: str) -> str:
     if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url := url.strip()):
         raise ValueError("Give an http(s):// URL with no credentials. Put those of the index in `pip_secret`.")
@@ -64,7 +57,7 @@ def _web_address(text: str) -> str:
 _YAML = BeforeValidator(_from_yaml)
 
 
-class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
+class Site(GpuPolicy, frozen=True):
     """One field for each key of the ConfigMap; docs/cluster.md describes them."""
 
     helper_image: v.Image | None = None
@@ -90,7 +83,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     keep_records: v.Duration = timedelta(days=30)
     dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
     kfp_run_url: Annotated[str, Field(pattern=r"^https?://\S*\{id\}\S*$")] | None = None
-    prune_after: Annotated[v.Duration, BeforeValidator(_with_unit)] | None = None
+    prune_after: Annotated[v.Duration, BeforeValidator(with_unit)] | None = None
 
     @classmethod
     def from_config(cls, data: Mapping[str, str]) -> Self:
@@ -98,8 +91,7 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
         try:
             return cls.model_validate({key: text for key, text in data.items() if text.strip() and key not in _RETIRED})
         except ValidationError as error:
-            problems = " ".join(_problem(details["loc"], details["type"], details["msg"]) for details in error.errors())
-            raise BadInput(f"The ConfigMap {SITE_CONFIG} needs correcting. {problems}") from None
+            raise BadInput(f"The ConfigMap {SITE_CONFIG} needs correcting. {cls.explain(error)}") from None
 
     def apply(self, job: MPIJob) -> MPIJob:
         """The job with this site's defaults. Raises `InvalidJob` if it cannot run here."""
@@ -110,10 +102,11 @@ class Site(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
 
     def fill_in(self, job: MPIJob) -> tuple[MPIJob, list[str]]:
         """The job with the defaults that apply, and the problems that keep it from running here."""
+        job, too_long = self.with_timeout(job)
         if job.manifest:
-            return job, self._webhook_problems(job)
+            return job, [*too_long, *self._webhook_problems(job)]
         no_image = "image: A job on a cluster needs an image. Name one that has your framework, such as PyTorch's."
-        problems = [*([] if job.image else [no_image]), *_local_paths(job), *self._webhook_problems(job)]
+        problems = [*([] if job.image else [no_image]), *_local_paths(job), *too_long, *self._webhook_problems(job)]
         for field, fill in (("workspace", self._workspace), ("scheduling", self._scheduling), ("rdma", self._rdma)):
             try:
                 job = job.model_copy(update={field: fill(job)})
@@ -206,12 +199,3 @@ def _local_paths(job: MPIJob) -> list[str]:
         for field, uri in places.items()
         if uri and ("://" not in uri or uri.startswith("file://"))
     ]
-
-
-def _problem(location: tuple[int | str, ...], kind: str, message: str) -> str:
-    key = ".".join(map(str, location))
-    if kind != "extra_forbidden":
-        return f"{key}: {message.removeprefix('Value error, ').rstrip('.')}."
-    known = list((Site if len(location) == 1 else Rdma).model_fields)
-    close = difflib.get_close_matches(str(location[-1]), known, n=1)
-    return f"{key} is not a setting. " + (f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}.")

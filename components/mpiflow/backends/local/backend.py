@@ -4,6 +4,8 @@ HOME/runs/RUN/record.json
 HOME/runs/RUN/attempts/N/    one supervisor's folder, with the log
 HOME/runs/RUN/tasks/NAME/    staging and collecting
 HOME/runs/RUN/drivers/ID/    the run's driver, and the submitter's environment until the run is over
+HOME/usage/                  GPU time, which outlives the runs
+HOME/site.yaml               prices and limits
 HOME/reserve                 space that is given up when the disk is full
 HOME/secrets/NAME/KEY        what a Secret is on a cluster
 HOME/workspace/              the default workspace
@@ -19,7 +21,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,18 +36,23 @@ from mpiflow.backends.local.logfile import read_log
 from mpiflow.backends.local.orphans import kill_orphans
 from mpiflow.backends.local.plan import SLACK_SECONDS, Plan
 from mpiflow.backends.local.records import Records
+from mpiflow.backends.local.site import read_site
+from mpiflow.backends.local.usage import LocalUsage
 from mpiflow.backends.processes import Detached, ProcessTasks, credentials_here
 from mpiflow.diagnosis.metric_history import MetricHistory, join_series
 from mpiflow.errors import BadInput, Conflict, InvalidJob
 from mpiflow.job import MPIJob
+from mpiflow.job.problems import problem_in
 from mpiflow.launch.command import agent_settings, mpirun_arguments, mpirun_script, rank_files
 from mpiflow.model import requests
 from mpiflow.model.check import Check
+from mpiflow.model.gpu_policy import GpuPolicy
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
 from mpiflow.model.status import Fact, LogLine, WorkerState
+from mpiflow.model.usage import Book
 from mpiflow.packing.code import Code
 from mpiflow.packing.limit import Limit
 from mpiflow_initializers import workspace as layout
@@ -66,6 +73,7 @@ class LocalBackend:
         self._secrets = self.home / "secrets"
         self._records = Records(self.home)
         self._reserve = Reserve(self.home)
+        self._usage = LocalUsage(self.home)
         self._submissions: set[str] = set()
 
     def prepare(self, job: MPIJob) -> Prepared:
@@ -73,6 +81,9 @@ class LocalBackend:
         for check in preflight.registry_client(job):
             if check.state == "failed":
                 raise InvalidJob(f"{check.summary} {check.fix}")
+        job, problems = read_site(self.home).with_timeout(job)
+        if problems:
+            raise InvalidJob("\n".join(problems), problems=map(problem_in, problems))
         context = {
             "backend": "local",
             "home": str(self.home),
@@ -97,7 +108,7 @@ class LocalBackend:
         ]
 
     def run_checks(self, record: Record) -> list[Check]:
-        return list(preflight.run_checks(record.job, self._secrets))
+        return [*preflight.run_checks(record.job, self._secrets), *preflight.site(record.job, self.home)]
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         job, root = record.job, self._root(record.job.workspace)
@@ -128,16 +139,22 @@ class LocalBackend:
             saved = self._records.save(record)
         if record.idle:
             self._driver(record).environment_file.unlink(missing_ok=True)
+            self._usage.keep(saved)
         return saved
 
     def records(self) -> list[Record]:
         return self._records.all()
+
+    def usage(self, all_namespaces: bool = False) -> tuple[list[Book], datetime]:
+        records, now = self.records(), datetime.now(UTC)
+        return [self._usage.book(records, now)], now
 
     def delete(self, run: str, revision: str | None = None) -> None:
         def remove_files(record: Record) -> None:
             if revision not in (None, record.revision):
                 raise Conflict(f"The record of {run} has changed.")
             shutil.rmtree(self._root(record.job.workspace) / layout.RUNS / run, ignore_errors=True)
+            self._usage.keep(record, deleting=True)
 
         self._records.delete(run, remove_files)
         self._reserve.refill()
@@ -205,7 +222,7 @@ class LocalBackend:
             for name, text in files.items():
                 (supervisor.folder / "ranks" / name).write_bytes(os.fsencode(text))
             (script := supervisor.folder / "mpirun.sh").write_text(mpirun_script())
-            settings = agent_settings(record, root)
+            settings = agent_settings(record, root, idle_gpus_after=self._idle_gpus_after())
             if settings.timeout is not None:
                 settings = dataclasses.replace(settings, timeout=settings.timeout + SLACK_SECONDS)
             (supervisor.folder / SETTINGS_FILE).write_text(settings.to_json())
@@ -300,6 +317,11 @@ class LocalBackend:
 
     def release(self, run: str) -> None:
         """Nothing is held open between steps."""
+
+    def _idle_gpus_after(self) -> timedelta | None:
+        with suppress(BadInput):  # A mistake in the settings refuses new runs, and fails no live one.
+            return read_site(self.home).idle_gpus_after
+        return GpuPolicy().idle_gpus_after
 
     def _new_submission(self) -> str:
         self._submissions.add(name := secrets.token_hex(4))

@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from mpiflow.backends.local.environment import check_runnable, find_mpirun, search_path
-from mpiflow.errors import InvalidJob
+from mpiflow.backends.local.site import read_site
+from mpiflow.errors import BadInput, InvalidJob
 from mpiflow.job import MPIJob, input_names
 from mpiflow.model.check import Check
 
@@ -42,6 +43,13 @@ def registry_client(job: MPIJob) -> Iterator[Check]:
         else:
             summary = f"register: The client for the kind {job.register.kind} is not installed."
             yield Check.failed("registry", summary, f"Install mpiflow with its `{extra}` extra.")
+
+
+def site(job: MPIJob, home: Path) -> list[Check]:
+    try:
+        return [Check.failed("job", problem) for problem in read_site(home).with_timeout(job)[1]]
+    except BadInput as error:
+        return [Check.failed("site", str(error))]
 
 
 def paths(job: MPIJob) -> Iterator[Check]:

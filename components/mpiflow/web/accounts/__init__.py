@@ -32,6 +32,9 @@ class Account(Protocol):
     def client(self, namespace: str, action: Action) -> Client:
         """It has the user's own credentials."""
 
+    def client_for_usage(self, namespace: str | None) -> Client:
+        """With no namespace it is for all that the user may read, which the cluster decides."""
+
     def watch(self, namespace: str, run: str, action: Literal["read", "logs"]) -> AbstractContextManager[WatchedRun]:
         """Only for reading: it may have the credentials of another user with the same rights."""
 
@@ -39,7 +42,7 @@ class Account(Protocol):
         """The warnings of a submit. Raises `InvalidJob` if it would fail."""
 
     def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
-        """About the quota for the job's GPUs."""
+        """About the quota for the job's GPUs, and their cost."""
 
     def queues(self, namespace: str) -> list[Queue]: ...
 

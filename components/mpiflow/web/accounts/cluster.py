@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Generic, TypeVar
 
+from mpiflow.backends.kubernetes import namespaces
 from mpiflow.backends.kubernetes.api.client import Api
 from mpiflow.backends.kubernetes.api.connection import Borrowed, Connection
 from mpiflow.backends.kubernetes.api.informer import Informer
 from mpiflow.backends.kubernetes.api.objects import MPI_JOB, POD, RUN_LOG, TRAIN_JOB, TRAINING_RUN, Kind, Object
 from mpiflow.backends.kubernetes.api.read_cache import Reader
 from mpiflow.backends.kubernetes.backend import KubernetesBackend
-from mpiflow.backends.kubernetes.browse import listing, namespaces, quotas
+from mpiflow.backends.kubernetes.browse import listing, quotas
 from mpiflow.backends.kubernetes.heartbeat import Heartbeat
 from mpiflow.backends.kubernetes.preflight import preflight
 from mpiflow.backends.kubernetes.preflight.rbac import Right, allows, rights_to
@@ -117,6 +118,11 @@ class ClusterAccount:
         self._require(_valid(namespace), action)
         return Client(KubernetesBackend(api_client=Borrowed(self._connection, namespace)))
 
+    def client_for_usage(self, namespace: str | None) -> Client:
+        if namespace is not None:
+            return self.client(namespace, "read")
+        return Client(KubernetesBackend(api_client=Borrowed(self._connection, self.first_namespace() or EVERYWHERE)))
+
     def watch(self, namespace: str, run: str, action: Action) -> AbstractContextManager[WatchedRun]:
         self._require(_valid(namespace), action)
         return self._shared(namespace, (action, run), lambda lent: WatchedRun(KubernetesBackend(api_client=lent), run))
@@ -127,9 +133,11 @@ class ClusterAccount:
     def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
         self._require(_valid(namespace), "create")
         reader, resource = self._reader(namespace), job.resources.gpu_resource
+        cost: list[Advice] = []
         with suppress(BadInput):  # The checks of a submit report that.
-            job = read_site(reader).fill_in(job)[0]
-        return list(advise(job, quotas.queues(reader, resource), quotas.resource_quotas(reader, resource)))
+            job = (site := read_site(reader)).fill_in(job)[0]
+            cost += site.prices.preview(job)
+        return [*advise(job, quotas.queues(reader, resource), quotas.resource_quotas(reader, resource)), *cost]
 
     def queues(self, namespace: str) -> list[Queue]:
         self._require(_valid(namespace), "read")

@@ -1,11 +1,13 @@
 """The user of this machine, whose runs are in the namespace `local`."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from mpiflow.backends.local import preflight
 from mpiflow.backends.local.backend import LocalBackend, user
+from mpiflow.backends.local.site import read_site
+from mpiflow.backends.local.usage import NAMESPACE
 from mpiflow.client import Client
-from mpiflow.errors import InvalidJob, Problem, RunNotFound
+from mpiflow.errors import BadInput, InvalidJob, Problem, RunNotFound
 from mpiflow.job import MPIJob
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.quota import Advice, Queue
@@ -17,8 +19,6 @@ from mpiflow.web.models import Namespaces, Permissions, RunList
 from mpiflow.web.pool import Pool
 from mpiflow.web.watched_run import WatchedRun
 from mpiflow_initializers.errors import NotFound
-
-NAMESPACE = "local"
 
 
 class LocalAccount:
@@ -51,6 +51,9 @@ class LocalAccount:
         _require_local(namespace)
         return Client(self._backend)
 
+    def client_for_usage(self, namespace: str | None) -> Client:
+        return self.client(namespace or NAMESPACE, "read")
+
     def watch(self, namespace: str, run: str, action: Action) -> AbstractContextManager[WatchedRun]:
         _require_local(namespace)
         return self._pool.use(run, lambda: WatchedRun(self._backend, run))
@@ -64,6 +67,9 @@ class LocalAccount:
         return self._backend.prepare(job).warnings
 
     def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
+        with suppress(BadInput):  # The checks of a submit report that.
+            site = read_site(self._backend.home)
+            return list(site.prices.preview(site.with_timeout(job)[0]))
         return []
 
     def queues(self, namespace: str) -> list[Queue]:

@@ -40,6 +40,7 @@ PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 TRAINING_RUN = Kind("mpiflow.dev/v1alpha1", "TrainingRun", "trainingruns")
 RUN_LOG = Kind("mpiflow.dev/v1alpha1", "TrainingRunLog", "trainingrunlogs")
+TRAINING_USAGE = Kind("mpiflow.dev/v1alpha1", "TrainingUsage", "trainingusages")
 CODE_UPLOAD = Kind("mpiflow.dev/v1alpha1", "CodeUpload", "codeuploads")
 TRAIN_JOB = Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs")
 RUNTIME = Kind("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "trainingruntimes")

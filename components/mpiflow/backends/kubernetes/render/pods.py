@@ -154,7 +154,12 @@ class Pods:
     def _settings(self, pod: Object, main: Object) -> str:
         job, launcher_timeout = self.job, self.site.launcher_timeout.total_seconds()
         return replace(
-            agent_settings(self.record, common.RANKS_WORKSPACE, saves_log=bool(job.workspace)),
+            agent_settings(
+                self.record,
+                common.RANKS_WORKSPACE,
+                saves_log=bool(job.workspace),
+                idle_gpus_after=self.site.idle_gpus_after,
+            ),
             rdma="none" if not job.rdma else "optional" if job.rdma.allow_tcp else "required",
             cores=_cores(main),
             own_shm=_has_own_shm(apply_patch({"spec": pod}, job.pod_patch.worker))
