@@ -1,9 +1,10 @@
 """MLflow's own client, made from an address and a Secret."""
 
 import os
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput
@@ -66,10 +67,15 @@ def translated_errors(url: str, login: Login) -> Iterator[None]:
         if "not in a valid JSON format" in error.message:
             raise Transient(f"{url} does not answer as MLflow does. Is it a sign-in page?", PATIENCE) from None
         said = error.message if isinstance(error, RestException) or "Response body" not in error.message else ""
-        status: int = error.get_http_status_code()  # type: ignore[no-untyped-call]
         if error.error_code == "RESOURCE_DOES_NOT_EXIST":
             raise Transient(f"{url} lacks something that it had: {login.hidden_in(said)[:300]}", PATIENCE) from None
-        raise http_failure(url, status, login.hidden_in(said)) from None
+        raise http_failure(url, _status(error), login.hidden_in(said.removeprefix("INTERNAL_ERROR: "))) from None
+
+
+def _status(error: Any) -> int:
+    """MLflow's error drops the response, and says 500 for any JSON that is not its own, such as a gateway's 401."""
+    *_, (raised_in, _) = traceback.walk_tb(error.__traceback__)
+    return int(getattr(raised_in.f_locals.get("response"), "status_code", None) or error.get_http_status_code())
 
 
 @contextmanager

@@ -99,6 +99,9 @@ def test_the_command_registers_any_run_and_tries_again_once_the_login_is_right(c
     assert (done["run"], done["reference"]) == (run.id, f"model-registry://{registry.name}/{run.id}")
     assert (len(registry.versions()), run.status().warnings) == (1, ())
 
+    registry.fault = needing("Bearer rotated")
+    assert (run.register().version, run.status().registration.state) == (run.id, "registered")
+
     registry.fault, elsewhere = down, f"{registry.url}/elsewhere"
     registry.requests.clear()
     with pytest.raises(Unavailable, match="being tried again"):

@@ -60,6 +60,8 @@ def advance(runner: Runner, record: Record, now: datetime) -> Record:
 
 
 def _failed(record: Record, asked: Registering, error: str, now: datetime, *, retry: bool) -> Record:
+    if asked.version:  # A repeat only checks, so its failure does not undo what is known.
+        return _with(record, state="registered", error=error.strip()[:MAX_MESSAGE], tries=asked.tries + 1, began=None)
     retry = retry and now < (asked.since or now) + GIVE_UP_AFTER
     delay = min(FIRST_DELAY * 2 ** min(asked.tries, 16), LONGEST_DELAY)
     record = _with(

@@ -373,7 +373,7 @@ class Record(Stored, frozen=True):
 
     @property
     def registration_problem(self) -> str | None:
-        if not (asked := self.registration) or not asked.error:
+        if not (asked := self.registration) or not asked.error or asked.version:
             return None
         if asked.state == "pending":
             return f"The model is not yet registered, which is being tried again. {asked.error}"

@@ -125,9 +125,11 @@ def with_recollection(record: Record, **fields: object) -> Record:
 
 
 def with_registration(record: Record, asked: Registering, now: datetime) -> Record:
-    """It takes the place of the last one. If that was still being tried elsewhere, the run says so."""
+    """It takes the place of the last one, whose version it keeps if it is for the same registry and name."""
     last = record.registration
-    if last and last.state == "pending" and (last.to, last.name) != (asked.to, asked.name):
+    if last and (last.to, last.name) == (asked.to, asked.name):
+        asked = asked.model_copy(update=last.model_dump(include={"version", "reference", "uri", "digest", "url"}))
+    elif last and last.state == "pending":
         record = record.with_warning(f"Registering {last.name} in {last.to} was given up for another request.")
     return record.changed(registration=asked.asked_at(now))
 

@@ -8,6 +8,7 @@ from mpiflow.backends.kubernetes.training_runs.spec import render_run, with_requ
 from mpiflow.backends.kubernetes.training_runs.status import is_settled, render_status, stored_record
 from mpiflow.lifecycle import completion, transitions
 from mpiflow.lifecycle.submission import new_record
+from mpiflow.model.record import Registering
 from mpiflow.model.requests import Claim, Prepared, Request
 
 NOW = datetime(2026, 12, 1, tzinfo=UTC)
@@ -108,3 +109,18 @@ def test_values_that_kubectl_may_have_changed_are_named():
     [warning] = run.reconcile().warnings
 
     assert "env.MODE is 493, env.FAST is false." in warning
+
+
+def test_a_request_to_register_shows_at_once_and_is_taken_in_once():
+    run = Stored()
+    run.reconcile(lambda record: completion.to_final_phase(record.with_attempt(outcome="succeeded"), NOW), settled=True)
+    asked = Registering(id="1", to="https://registry.example", kind="mlflow", name="a", metrics={"holdout.f1": 0.5})
+
+    run.ask(register=asked)
+
+    assert not run.seen().idle
+    assert run.reconcile().registration.request() == asked.request()
+    done = asked.model_copy(update={"state": "registered", "version": "3"})
+    run.reconcile(lambda record: record.changed(registration=done))
+    assert run.reconcile().idle
+    assert run.item["status"]["registration"] == {"state": "registered", "to": asked.to, "name": "a", "version": "3"}
