@@ -142,7 +142,7 @@ def test_events_count_once_through_a_failed_save_and_a_new_controller(run):
     later = run.see(5000, "running")
 
     assert (first.restarts, first.warnings) == (1, ("Rank 1 may hang.",))
-    assert (later.restarts, run.saves) == (1, saves)
+    assert (later.restarts, run.saves) == (1, saves + 1), "It notes only that it has seen the pods run."
     assert later.goodput > 0.97 > first.goodput
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from mpiflow import MPIJob, Phase
+from mpiflow.backends.base import Observation
 from mpiflow.errors import LaterRelease, MpiflowError
+from mpiflow.launch.events import read_event
+from mpiflow.lifecycle import completion, log_events, transitions
 from mpiflow.model import usage
 from mpiflow.model.metering import sheet_name, sheet_of
 from mpiflow.model.payer import Payer, gpu_type
@@ -67,6 +70,22 @@ def test_a_live_run_counts_until_now_and_deleting_it_wastes_what_no_checkpoint_h
 
     assert hours(sheet_of(live, now)) == hours(sheet_of(saved, now).closed(now)) == (6, 6)
     assert hours(sheet_of(live, now).closed(now)) == (6, 0)
+
+
+@pytest.mark.parametrize(("forged", "least"), [([], 120), (["end"], 117), (["end", "launch restarts=0"], 117)])
+def test_events_that_a_rank_writes_into_the_log_do_not_erase_its_time(forged, least):
+    record = past_run("a", START, phase=Phase.STARTING).with_attempt(started=None)
+    script = {0: "launch restarts=0", 1: "start rank=0", 7200: "end"} | dict(zip((10, 7190), forged, strict=False))
+    for second in (0, 1, *range(10, 7201, 10)):
+        now = START + timedelta(seconds=second)
+        if second in script:
+            logged = log_events.Logged(now.timestamp(), read_event(f"[mpiflow] {script[second]}"))
+            record = log_events.apply_events(record, [logged], now)
+        record = transitions.apply_observation(record, Observation("running" if second < 7200 else "succeeded"), now)
+    record = completion.to_final_phase(completion.restart_or_collect(record, (), now), now)
+
+    assert hours(sheet_of(record, LATER))[0] == pytest.approx(record.status().gpu_hours)
+    assert 2 * least / 60 <= record.status().gpu_hours <= 4
 
 
 def test_a_retry_is_charged_to_whoever_asked_for_it_in_its_own_queue():

@@ -13,6 +13,7 @@ STALL_MARGIN = timedelta(seconds=60)
 """The agent enforces `stall_timeout`. This much later, the agent itself is taken to be stuck."""
 LAG = timedelta(seconds=10)
 """How far the pods' states and the log may be behind each other."""
+WATCH_INTERVAL = timedelta(seconds=60)
 
 _PHASES = {"queued": Phase.QUEUED, "starting": Phase.STARTING, "running": Phase.RUNNING}
 
@@ -61,10 +62,24 @@ def apply_observation(record: Record, seen: Observation, now: datetime) -> Recor
         started = attempt.started or (began if seen.state == "running" or attempt.starts.have_run else None)
         record = record.with_attempt(admitted=attempt.admitted or now, started=started)
         record = _note_replacement(record, seen, now)
+    record = _watch(record, seen, now)
     phase, detail = _phase(record, seen)
     record = record.in_phase(phase, now, detail)
     record = record.with_ledger(lambda ledger: _observed(ledger, record, seen, now))
     return cancel_or_expire(record, now) or _fail_on_timeout(record, seen, now) or _warn_of_timeout(record, now)
+
+
+def _watch(record: Record, seen: Observation, now: datetime) -> Record:
+    """A long gap between two looks does not count, since it may hide a preemption."""
+    attempt = record.attempt
+    if seen.state != "running" or not attempt.gpus:
+        return record.with_attempt(watched=None)
+    if attempt.watched is None:
+        return record.with_attempt(watched=now) if attempt.starts.have_run else record
+    if (gap := now - attempt.watched) < WATCH_INTERVAL:
+        return record
+    seconds = gap.total_seconds() if gap < 2 * WATCH_INTERVAL else 0
+    return record.with_attempt(watched=now, seconds_watched=attempt.seconds_watched + seconds)
 
 
 def _note_replacement(record: Record, seen: Observation, now: datetime) -> Record:

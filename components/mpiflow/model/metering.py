@@ -51,6 +51,8 @@ def _periods(record: Record, now: datetime) -> Iterator[_Period]:
         failed, end = attempt.outcome in ("failed", "cancelled"), attempt.ended or now
         before_preemption = attempt.launched or attempt.not_before, attempt.started or attempt.starts.preempted or end
         yield _Period(*before_preemption, attempt.gpus * attempt.seconds_run, failed=True)
+        unlogged = attempt.gpus * attempt.seconds_unlogged(now)
+        yield _Period(before_preemption[0], attempt.watched or end, unlogged, failed=True, throughout=True)
         if attempt.started:
             seconds = (end - attempt.started).total_seconds()
             yield _Period(attempt.started, end, attempt.gpus * seconds, failed, throughout=True)

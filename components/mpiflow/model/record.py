@@ -45,6 +45,8 @@ MAX_FACTS = 40
 MAX_MESSAGE = 2000
 MAX_WARNINGS = 20
 MAX_PAYERS = 50
+WATCH_SLACK = 60
+"""Seconds by which a pod may truly outlast its ranks."""
 
 SCORING_LABEL = {"app.kubernetes.io/component": "scoring"}
 """A job with this label is not meant to leave a model."""
@@ -137,6 +139,9 @@ class Attempt(Stored, frozen=True):
     started: datetime | None = None
     """When the ranks started. A restart in place keeps it; a preemption clears it, and adds to `seconds_run`."""
     seconds_run: float = 0
+    seconds_watched: float = 0
+    watched: datetime | None = None
+    """How long, and until when, pods with GPUs were seen to run. Unlike the log's times, ranks cannot change these."""
     starts: Starts = Starts()
     ended: datetime | None = None
     outcome: Outcome | None = None
@@ -161,7 +166,14 @@ class Attempt(Stored, frozen=True):
 
     def seconds(self, now: datetime) -> float:
         """How long the ranks have run, preempted starts included."""
+        return self.seconds_logged(now) + self.seconds_unlogged(now)
+
+    def seconds_logged(self, now: datetime) -> float:
         return self.seconds_run + (((self.ended or now) - self.started).total_seconds() if self.started else 0)
+
+    def seconds_unlogged(self, now: datetime) -> float:
+        """Running time that the log denies, as when a rank has written an `end` event of its own."""
+        return max(self.seconds_watched - WATCH_SLACK - max(self.seconds_logged(now), 0), 0)
 
 
 class Recollection(Stored, frozen=True):
