@@ -14,7 +14,7 @@ DASHBOARD := components/mpiflow/web/static/index.html
 CHOSEN := $(if $(QUICK),-m 'not thorough')
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -54,6 +54,12 @@ soak: .venvs/kfp/ready
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready
 	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/initializers/checkpoints/frameworks.py tests/initializers/checkpoints/framework_runs.py tests/manual/transformers_guide.py
+
+# Not in CI: tracked runs under faults, and scripts that use MLflow, Transformers and Lightning.
+test-tracking: .venvs/kfp/ready mlflow
+	python=$$(tests/initializers/checkpoints/frameworks.sh) \
+		&& $(UV) pip install --quiet --python $$python --target .venvs/tracking-clients mlflow-skinny==3.19.0 tensorboard \
+		&& MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/lifecycle/tracked_runs.py
 
 # Not in CI: it uses the same libraries, for their launchers.
 test-launchers: .venvs/kfp/ready

@@ -292,7 +292,8 @@ class Run:
         record = self._last
         store = tasks.store_for(record, Recollection(id="", to=to, keep=keep, secret=secret))
         collected = store == record.job.checkpoints and record.collection != Collection() and not record.uncollected
-        if collected or not store.to or not record.ever_launched:
+        untracked = bool(record.tracker.error) and not record.tracking_due  # A collection has MLflow tried again.
+        if ((collected or not store.to) and not untracked) or not record.ever_launched:
             return record.collection
         asked = Recollection(id=secrets.token_hex(8), to=store.to, keep=store.keep, secret=store.secret)
         if (answer := self._recollect(asked, on_log)).error:
@@ -399,7 +400,7 @@ class Run:
             return render(self.view(), self._lines(), self._backend.series(self._last))
 
     def _lines(self) -> Iterator[LogLine]:
-        return (line for line, _ in self._backend.logs(self._last))
+        return (line for line, _ in self._backend.logs(self._last) if not line.from_event_file)
 
     def _read(self) -> Record:
         self._last = self._backend.load(self.id)

@@ -8,7 +8,10 @@ from mpiflow_initializers.terminal import printable
 
 RANK_TAG = re.compile(r"\[rank (\d{1,9})\] ?")
 """What a rank's line begins with, in a launcher's log and in the workspace's."""
-_MAX_NAME = 80
+FROM_EVENT_FILE = '{"from": "tensorboard", '
+"""What a line begins with that mpiflow made of a TensorBoard event. It is a rank's metrics, but not its output."""
+AXES = ("step", "global_step", "iteration", "epoch")
+MAX_NAME = 80
 _MAX_LINE = 16_384
 _BOOKKEEPING = frozenset({"rank", "local_rank", "world_size", "pid", "lineno", "timestamp", "ts"})
 _PYTHON_PAIR = re.compile(r"[{ ]'([^']+)': '?(-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf|nan))'?(?=[,}])")
@@ -52,5 +55,5 @@ def parse_metrics(text: str) -> dict[str, float | None]:
     return {
         name: value if math.isfinite(value) else None
         for name, value in values.items()
-        if isinstance(value, float) and 0 < len(name) <= _MAX_NAME and name.isprintable() and name not in _BOOKKEEPING
+        if isinstance(value, float) and 0 < len(name) <= MAX_NAME and name.isprintable() and name not in _BOOKKEEPING
     }

@@ -28,6 +28,11 @@ def logs(run: str) -> PurePosixPath:
     return RUNS / run / "logs"
 
 
+def tracking(run: str) -> PurePosixPath:
+    """The MLflow run's id, how far its points have been sent, and what the script has logged to it."""
+    return RUNS / run / "tracking"
+
+
 def resume_file(run: str, attempt: int, incarnation: str = "") -> PurePosixPath:
     """The name of the checkpoint that this start resumes from, or an empty line. Then a line on each one skipped."""
     return RUNS / run / "attempts" / incarnation / str(attempt) / "resume"

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
 from mpiflow.agent import idle_gpus, processes
+from mpiflow.agent.event_files import EventFiles, is_event_file
 from mpiflow.agent.events import PREFIX, read_event
 from mpiflow.agent.gang import Gang, Peer
 from mpiflow.agent.hangs import report
@@ -33,6 +34,8 @@ T = TypeVar("T")
 _PREEMPTION_SECONDS = 3, 12
 """In a preemption a worker may get SIGTERM before the launcher does. It waits for its own: first before it calls the
 worker lost, and then before it fails, which would fail the whole TrainJob."""
+_LAST_READ_SECONDS = 8
+"""For event files, in a pod that is about to be killed."""
 
 
 class Host(Protocol):
@@ -72,6 +75,7 @@ class Launcher:
         self._state = State(restarts=self.settings.restarts)
         self._terminated = False
         self._watch: Watch | None = None
+        self._event_files: EventFiles | None = None
 
     async def run(self) -> Outcome:
         """Runs the attempt until no rank is left. The caller then calls `end`."""
@@ -96,7 +100,7 @@ class Launcher:
 
     async def end(self, outcome: Outcome) -> None:
         """A terminated attempt's outcome is logged, but not stored: after a preemption it goes on."""
-        saved = await asyncio.to_thread(newest_file, Path(self.settings.checkpoints))
+        saved = await asyncio.to_thread(newest_file, Path(self.settings.checkpoints), is_event_file)
         code = self.start.code or int(outcome == "failed" and self.start.mpirun_code is None)
         ending = outcome if outcome == "terminated" else f"{outcome} code={code}"
         self.note(f"end outcome={ending}" + (f" saved={saved:.3f}" if saved else ""))
@@ -178,6 +182,8 @@ class Launcher:
         self.recovery.close()
         if resumed is None or self._interrupted():
             return True
+        event_files = self._event_files = EventFiles(self.settings, self.log, self.recovery.another())
+        await event_files.begin()
         await self._launch(resumed)
         mpirun = None if self._interrupted() else self._start_ranks()
         watches = [asyncio.create_task(watch()) for watch in (self._watch_for_hangs, self._watch_for_idle_gpus)]
@@ -186,7 +192,10 @@ class Launcher:
         for watching in watches:
             watching.cancel()
         self._state.seconds = self._seconds_run()
-        return await self._finish(mpirun)
+        event_files.pause()
+        clean = await self._finish(mpirun)
+        await event_files.finish(_LAST_READ_SECONDS if self._terminated else None)
+        return clean
 
     async def _choose_checkpoint(self) -> Message:
         answer = await self.recovery.ask("resume")
@@ -324,6 +333,8 @@ class Launcher:
                 if self._watch:
                     self._watch.printed()
                 await self.log.has_room()
+            case "event_files" if self._event_files:
+                self._event_files.add(message["files"])
             case "say":
                 self._say(message["text"])
             case "terminated" if running and not self.start.finishing and not self._terminated:

@@ -40,10 +40,11 @@ class Log:
     def say(self, text: str) -> None:
         self.write(None, text.encode(errors="replace") + b"\n")
 
-    def write(self, rank: int | None, lines: bytes) -> None:
+    def write(self, rank: int | None, lines: bytes, *, evidence: bool = True) -> None:
         self._pending.append((rank, lines))
         self._pending_bytes += len(lines)
-        self._remember(rank, lines)
+        if evidence:
+            self._remember(rank, lines)
         self._writing = self._writing or essential(self._write())
 
     async def has_room(self) -> None:

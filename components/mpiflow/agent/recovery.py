@@ -17,6 +17,9 @@ class Recovery:
         self._connect = connect
         self._streams: Streams | None = None
 
+    def another(self) -> "Recovery":
+        return Recovery(self._connect)
+
     async def ask(self, kind: str, **fields: Any) -> Message:
         """backends/recovery/ describes the questions. A process that dies is replaced once, and then gives `lost`."""
         for _ in range(2):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpiflow.agent import idle_gpus, processes
+from mpiflow.agent.event_files import Copier
 from mpiflow.agent.events import PREFIX
 from mpiflow.agent.hangs import sampling
 from mpiflow.agent.link import Link, Message
@@ -32,6 +33,7 @@ class Worker:
         """The launcher's at the last start. A launcher that replaces it goes on from there."""
         self._numbers, self._py_spy = numbers, py_spy
         self._gpus = idle_gpus.Gauge()
+        self._copier: Copier | None = None
         with suppress(OSError):
             (folder / "agent.pid").write_text(str(os.getpid()))
 
@@ -58,6 +60,7 @@ class Worker:
             case "prepare":
                 self.state = State.of(message["state"])
                 self.ranks = Ranks(self.folder, self._numbers, await self.prepare(message, link), link, self.oom_kills)
+                self._copier = Copier(self.settings, self.folder, link) if self.settings.log_file else None
                 link.send("ready")
             case "run" if self.ranks:
                 self.ranks.run(self.settings.world_size)
@@ -77,7 +80,9 @@ class Worker:
         clean = await self.clear()
         if ranks:
             ranks.close()
-        self.ranks = None
+        self.ranks, copier, self._copier = None, self._copier, None
+        if copier:
+            await copier.close()
         return clean
 
     async def prepare(self, message: Message, link: Link) -> dict[str, str]:

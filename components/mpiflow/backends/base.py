@@ -193,6 +193,9 @@ class Runner(Base, Protocol):
     def drop_task(self, record: Record, name: str) -> bool:
         """End the task and forget its result. True once it is gone, or if it never was."""
 
+    def links(self, record: Record) -> list[tuple[str, str]]:
+        """The labels and URLs of the run's pages: the site's `Dashboard`, and what started the run."""
+
     def start(self, record: Record) -> None:
         """Start the newest attempt, unless it exists. Raises `BadInput` if it is refused permanently."""
 

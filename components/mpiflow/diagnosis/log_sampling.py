@@ -51,7 +51,8 @@ def sample(lines: Iterable[LogLine], max_bytes: int) -> list[LogLine]:
 def _select(entries: list[_Entry], max_bytes: int) -> list[_Entry]:
     streams: dict[tuple[int, int | None], list[_Entry]] = defaultdict(list)
     for entry in entries:
-        streams[entry.line.attempt, entry.line.rank].append(entry)
+        if not entry.line.from_event_file:
+            streams[entry.line.attempt, entry.line.rank].append(entry)
     events, suspects = _events(entries)
     newest_first = sorted(streams, key=lambda stream: -stream[0])
     shares = (

@@ -66,7 +66,7 @@ def scan_log(lines: Iterable[LogLine], attempt: int, world_size: int) -> LogScan
     new_tail = partial(deque[LogLine], maxlen=max(60, min(300, _TOTAL_LINES // world_size)))
     scan = LogScan(defaultdict(new_tail))
     for line in lines:
-        if line.attempt != attempt:
+        if line.attempt != attempt or line.from_event_file:
             continue
         event = parse_event(line)
         if event is None:

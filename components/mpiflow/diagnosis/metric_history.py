@@ -9,9 +9,8 @@ from typing import Any, Self
 
 from mpiflow.diagnosis.metric_lines import MAX_METRICS
 from mpiflow.model.series import Series
-from mpiflow_initializers.metric_lines import parse_metrics
+from mpiflow_initializers.metric_lines import AXES, parse_metrics
 
-AXES = ("step", "global_step", "iteration", "epoch")
 MAX_POINTS = 1000
 MAX_NUMBERS = 40_000
 """What an attempt's metrics share: 10,000 points with one axis. It bounds the controller's memory and a saved log."""

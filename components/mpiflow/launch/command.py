@@ -8,6 +8,7 @@ A backend puts `rank_files` in a folder that the ranks can write, and has mpirun
     events       the wrappers write their events to this FIFO
     RANK.out     a FIFO for each rank that belongs on this worker, made and read by the agent
     RANK.pid     the command's process, to be signalled directly
+    RANK.tensorboard   the event files that a Python rank has opened, each path ended by a NUL
     stopping     while it exists, wrappers whose command has ended stay alive
 """
 
@@ -38,6 +39,7 @@ def rank_files(job: MPIJob) -> dict[str, str]:
         "sitecustomize.py": (here / "rank_python.py").read_text(),
         "command.sh": _command_script(job),
         **({"shell.sh": (here / "shell.sh").read_text()} if script_index(job.command) else {}),
+        **({"mpiflow_mlflow.py": (here / "rank_mlflow.py").read_text()} if job.tracking else {}),
         **sagemaker.files(job),
     }
 
@@ -96,6 +98,10 @@ def plain_env(job: MPIJob) -> dict[str, str]:
 def _command_script(job: MPIJob) -> str:
     lines = list(launcher_variables.exports(job))
     lines += [f"export {name}={_word(text, job)}" for name, text in variables.in_env(job.env).items()]
+    if to := job.tracking:
+        lines.append(f"export MLFLOW_TRACKING_URI={shlex.quote(to.mlflow)}")
+        lines.append(f"export MLFLOW_EXPERIMENT_NAME={shlex.quote(to.experiment or job.name)}")
+        lines.append((files("mpiflow.launch") / "tracking.sh").read_text())
     if job.requirements:
         lines.append('export PATH="$MPIFLOW_PACKAGES/bin:$PATH"')
         lines.append('export PYTHONPATH="$MPIFLOW_PACKAGES/hook${PYTHONPATH:+:$PYTHONPATH}"')

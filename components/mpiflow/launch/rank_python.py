@@ -8,6 +8,8 @@ A launcher that every rank starts from a script file is a failure too: the train
 
 It also lets the agent see whether a quiet rank works: agent/hangs/signals.py is the other side of that.
 
+It tells the agent of TensorBoard's event files, and with `tracking` it has rank_mlflow.py attach to MLflow.
+
 This file runs in the training image's Python, so it uses the standard library alone and the syntax of Python 3.6.
 """
 
@@ -162,26 +164,81 @@ def _refuse_nested_launcher() -> None:
             _fail(f"kind=nested-launcher rank={rank} -- rank {rank} of {size} started {launcher}")
 
 
-class _WatchForMpi4py:
+def _after_mpi4py(module: ModuleType) -> None:
+    _check_world()
+    if sys.implementation.name == "cpython":
+        _note_exit_codes()
+
+
+def _after_event_writer(module: ModuleType) -> None:
+    """TensorBoard's and tensorboardX's. On a cluster the code is read-only, and their default folder is inside it."""
+    if not hasattr(module, "EventFileWriter") or "MPIFLOW_OUTPUT" not in os.environ:
+        return
+    original = module.EventFileWriter.__init__
+    spare = os.path.join(os.path.dirname(os.environ["MPIFLOW_OUTPUT"]), "logs", "tensorboard")
+    spare = os.path.join(spare, "rank-" + os.environ.get("RANK", ""))
+
+    def create(writer: object, logdir: str, *arguments: object, **options: object) -> None:
+        if "://" not in str(logdir) and _is_read_only(os.path.abspath(logdir)):
+            logdir = os.path.join(spare, os.path.basename(os.path.abspath(logdir)))
+        original(writer, logdir, *arguments, **options)
+        path = str(getattr(getattr(writer, "_ev_writer", writer), "_file_name", ""))
+        if path and "://" not in path:
+            _write(".tensorboard", os.O_APPEND, os.fsencode(os.path.realpath(path)) + b"\0")
+
+    module.EventFileWriter.__init__ = create
+
+
+def _is_read_only(path: str) -> bool:
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return not os.access(path, os.W_OK)
+
+
+def _after_mlflow(module: ModuleType) -> None:
+    import importlib.util
+
+    spec = importlib.util.spec_from_file_location("mpiflow_mlflow", os.path.join(FOLDER, "mpiflow_mlflow.py"))
+    try:
+        ours = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
+        spec.loader.exec_module(ours)  # type: ignore[union-attr]
+        ours.attach(module, FOLDER)
+    except Exception as error:
+        sys.stderr.write(f"mpiflow: this script's MLflow calls go straight to the server: {error!r}\n")
+
+
+class _AfterImport:
+    """Lets the other finders find a module, and calls a function once it has loaded."""
+
+    def __init__(self) -> None:
+        self._waiting = {
+            "mpi4py.MPI": _after_mpi4py,
+            "tensorboard.summary.writer.event_file_writer": _after_event_writer,
+            "tensorboardX.event_file_writer": _after_event_writer,
+        }
+        if "MPIFLOW_TRACKING" in os.environ and os.path.exists(os.path.join(FOLDER, "mpiflow_mlflow.py")):
+            self._waiting["mlflow"] = _after_mlflow
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        """Lets the other finders find mpi4py.MPI, and runs the checks once it has loaded."""
-        if name != "mpi4py.MPI":
+        after = self._waiting.pop(name, None)
+        if after is None:
             return None
         import importlib.util
 
-        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
-        spec = importlib.util.find_spec(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._waiting[name] = after  # A library may only be asking whether the module is installed.
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_check(module: ModuleType) -> None:
+        def execute_and_call(module: ModuleType) -> None:
             execute(module)
-            _check_world()
-            if sys.implementation.name == "cpython":
-                _note_exit_codes()
+            if module.__name__ == name and name in self._waiting:
+                self._waiting.pop(name)(module)
 
-        spec.loader.exec_module = execute_and_check  # type: ignore[method-assign]
+        spec.loader.exec_module = execute_and_call  # type: ignore[method-assign]
         return spec
 
 
@@ -243,6 +300,6 @@ if __name__ == "sitecustomize":
     atexit.register(_skip_finalize_after_failure)
     if sys.version_info < (3, 12):
         sys.exit = _exit  # type: ignore[assignment]
-    sys.meta_path.insert(0, _WatchForMpi4py())
+    sys.meta_path.insert(0, _AfterImport())
     _set_unexportable_variables()
     _restore_pythonpath()

@@ -28,7 +28,7 @@ def drive(home: str, run: str, submission: str, folder: str) -> None:
                 reconciler.clean_up(record)
                 return
             backing_off = record.phase.final and record.registration and record.registration.next_try
-            time.sleep(1 if backing_off else backend.poll_interval)
+            time.sleep(1 if backing_off or record.tracking_due else backend.poll_interval)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ class LogFilter:
 
     def matches(self, line: LogLine, slots: int) -> bool:
         return (
-            self.attempt in (None, line.attempt)
+            not line.from_event_file
+            and self.attempt in (None, line.attempt)
             and self.rank in (None, line.rank)
             and (self.worker is None or (line.rank is not None and line.rank // slots == self.worker))
             and (self.since is None or self.since.timestamp() <= line.time)

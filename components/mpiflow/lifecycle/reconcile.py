@@ -19,6 +19,7 @@ from mpiflow.integrations import webhook
 from mpiflow.job import Webhook, input_names
 from mpiflow.lifecycle import completion, registration, tasks, transitions, upload_status
 from mpiflow.lifecycle.log_follower import LogFollower
+from mpiflow.lifecycle.tracking import Tracker
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import with_recollection
 from mpiflow.model.status import Phase, WorkerState
@@ -51,6 +52,7 @@ class Reconciler:
     def __init__(self, runner: Runner, run: str) -> None:
         self._runner = runner
         self._run = run
+        self._tracker = Tracker(runner)
         self._log: LogFollower | None = None
         self._workers: dict[int, tuple[WorkerState, ...]] = {}
         self._metrics_due = self._uploader_due = 0.0
@@ -80,13 +82,13 @@ class Reconciler:
         names = [f"collect{number or ''}" for number in range(record.attempt.collect_failures + 1)]
         names += ["jobcode"] if not record.ever_launched and record.job.checkpoints.to else []
         names += [registration.TASK] if record.registration else []
-        return self._drop(record, *names, "webhook", "recollect")
+        return self._drop(record, *names, "webhook", "recollect") & self._tracker.clean_up(record)
 
     def _advance(self, record: Record) -> Record:
         if record.phase.final and record.recollection and record.recollecting:
             return self._recollect(record, record.recollection)
         if record.phase.final:
-            return registration.advance(self._runner, record, now())
+            return self._tracker.end(registration.advance(self._runner, record, now()), now())[0]
         match record.attempt.step:
             case "staging":
                 return transitions.cancel_or_expire(record, now()) or self._stage(record)
@@ -139,6 +141,8 @@ class Reconciler:
                 record = record.changed(inputs={**record.inputs, name: staged})
         if awaited and not tasks.awaits_code(record):  # The staged code is saved first, and the next pass installs.
             waiting.append(_DOING["requirements"])
+        record, opened = self._tracker.open(record, now())
+        waiting += [] if opened else ["opening the MLflow run"]
         if waiting:
             return record.changed(detail=", ".join(waiting))
         return record.with_attempt(step="launching", launched=now())
@@ -175,6 +179,7 @@ class Reconciler:
         self._workers = {record.attempt.number: record.attempt.workers}
         if record.attempt.step != "training":
             return record
+        record = self._tracker.follow(record, now())
         if time.monotonic() >= self._metrics_due:
             self._metrics_due = time.monotonic() + METRICS_INTERVAL
             record = log.with_metrics(record)
@@ -210,6 +215,8 @@ class Reconciler:
 
     def _stop(self, record: Record) -> Record:
         if not self._runner.stop(record) or not self._drop(record, *tasks.before_launch(record), UPLOADER_NAME):
+            return record
+        if not self._tracker.stop(record):
             return record
         log = self._read_log(record)
         record = log.with_metrics(log.with_events(record, now()))
@@ -272,6 +279,12 @@ class Reconciler:
             return begun.with_attempt(announced=now()).changed(detail="registering the model")
         if registration.holds_the_end(record, now()):
             return registration.advance(self._runner, record, now())
+        if record.job.tracking:
+            if not record.attempt.announced:
+                return record.with_attempt(announced=now())
+            record, told = self._tracker.end(record, now())
+            if not told:
+                return record.changed(detail="closing the MLflow run")
         if record.job.webhook:
             if not record.attempt.announced:
                 return record.with_attempt(announced=now()).changed(detail="posting the webhook")

@@ -94,6 +94,8 @@ def _changes(record: Record, after: float) -> Iterator[tuple[float, str]]:
 
 def _log_text(line: LogLine) -> str | None:
     """The wrappers' routine events are left to `logs`."""
+    if line.from_event_file:
+        return None
     event = parse_event(line)
     if event is None or event.name == "fault" or (event.name == "exit" and event.number("code")):
         return str(line)

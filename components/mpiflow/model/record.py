@@ -52,6 +52,7 @@ SCORING_LABEL = {"app.kubernetes.io/component": "scoring"}
 """A job with this label is not meant to leave a model."""
 NOT_COLLECTED = "Checkpoints were not collected"
 UPLOADS_FAIL = "Uploads to the store are failing, and are being tried again: "
+TRACKING_FAILS = "MLflow is not up to date, and is being tried again: "
 _NEW_IN_A_LATER_RELEASE = ("extra_forbidden", "enum", "literal_error")
 
 Step = Literal["staging", "launching", "training", "stopping", "collecting", "over"]
@@ -221,6 +222,23 @@ class Registering(Registration, frozen=True, extra="allow"):
         return self.tries > 0
 
 
+class TrackerState(Stored, frozen=True):
+    """How far `lifecycle/tracking.py` has got."""
+
+    opened: int = 0
+    """The last attempt whose launch has waited for the MLflow run."""
+    error: str | None = None
+    tasks: int = 0
+    """How many tasks that close the MLflow run have ended."""
+    ending: str = ""
+    """The `Record.ending` that is being sent. The other fields are about that."""
+    done: bool = False
+    """It was sent, or else given up with `error`."""
+    failures: int = 0
+    since: datetime | None = None
+    due: datetime | None = None
+
+
 class Refusal(Stored, frozen=True):
     """Why the controller did not accept `spec.job`."""
 
@@ -314,6 +332,7 @@ class Record(Stored, frozen=True):
     """What the uploader last reported, until a collection replaces it."""
     earlier_attempts: EarlierAttempts | None = None
     tracking: TrackedRun | None = None
+    tracker: TrackerState = TrackerState()
     ledger: Ledger | None = None
     """None in a record from before this field."""
     payers: tuple[Payer, ...] = ()
@@ -377,7 +396,7 @@ class Record(Stored, frozen=True):
     def idle(self) -> bool:
         """True when there is nothing to reconcile."""
         registering = self.registration is not None and self.registration.state == "pending"
-        return self.phase.final and not self.recollecting and not registering
+        return self.phase.final and not self.recollecting and not registering and not self.tracking_due
 
     @property
     def recollecting(self) -> bool:
@@ -390,6 +409,28 @@ class Record(Stored, frozen=True):
         if asked.state == "pending":
             return f"The model is not yet registered, which is being tried again. {asked.error}"
         return f"The model was not registered. {asked.error} {self.command('register')} tries again."
+
+    @property
+    def ending(self) -> str:
+        """Differs for each end of the run, and after each later collection or registration."""
+        later = self.recollection and self.recollection.id, self.registration and self.registration.reference
+        digest = hashlib.sha256(repr(later).encode()).hexdigest()[:8]
+        return f"{self.attempt.number} {self.phase} {digest}"
+
+    @property
+    def tracking_due(self) -> bool:
+        """Whether the run has ended, and its MLflow run has yet to be told."""
+        told = self.tracker.done and self.tracker.ending == self.ending
+        return self.job.tracking is not None and self.accepted and self.phase.final and not told
+
+    @property
+    def _tracking_warnings(self) -> list[str]:
+        if not (error := self.tracker.error):
+            return []
+        if self.phase.final and not self.tracking_due:
+            again = self.command("collect" if self.ever_launched else "retry")
+            return [f"MLflow is not up to date: {error} Then {again} sends the rest."]
+        return [TRACKING_FAILS + error]
 
     @property
     def ever_launched(self) -> bool:
@@ -512,5 +553,11 @@ class Record(Stored, frozen=True):
             tracking=self.tracking,
             registration=self.registration.shown() if self.registration else None,
             diagnosis=self.diagnosis,
-            warnings=(*self.warnings, *refused, *unregistered, *([UPLOADS_FAIL + failing] if failing else [])),
+            warnings=(
+                *self.warnings,
+                *self._tracking_warnings,
+                *refused,
+                *unregistered,
+                *([UPLOADS_FAIL + failing] if failing else []),
+            ),
         )

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
+from mpiflow_initializers.metric_lines import FROM_EVENT_FILE
+
 
 class Data(BaseModel, frozen=True, json_schema_serialization_defaults_required=True):
     """Unknown keys are ignored, so that what a later release wrote still opens.
@@ -45,6 +47,11 @@ class LogLine(NamedTuple):
     attempt: int
     rank: int | None
     text: str
+
+    @property
+    def from_event_file(self) -> bool:
+        """It holds metrics that were read from TensorBoard's files. Nobody printed it, so it is not shown."""
+        return self.text.startswith(FROM_EVENT_FILE)
 
     def __str__(self) -> str:
         return self.text if self.rank is None else f"[rank {self.rank}] {self.text}"

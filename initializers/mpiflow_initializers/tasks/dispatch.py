@@ -11,7 +11,7 @@ from mpiflow_initializers.errors import BadInput
 from mpiflow_initializers.tasks.spec import Task
 
 _CHECKPOINT_KINDS = ("restore", "resume", "upload", "collect")
-OPERATIONS = ("mirror", "pointer", "prune", "reach", "register", "serve", "webhook")
+OPERATIONS = ("mirror", "pointer", "prune", "reach", "register", "serve", "track", "webhook")
 """For the kind `call`. An operation's name, up to its first dot, is that of its module."""
 
 

@@ -18,7 +18,7 @@ _SCAN_SECONDS = 10
 _WRITTEN_DURING_A_HANG = ("wandb",)
 
 
-def newest_file(folder: Path) -> float | None:
+def newest_file(folder: Path, skip: Callable[[str], bool] = lambda _: False) -> float | None:
     """The latest mtime of a file under the folder. It blocks, and of a huge tree it sees only the newest folders."""
     newest, left, waiting = None, _MAX_ENTRIES, [(0.0, os.fspath(folder))]
     while waiting and left > 0:
@@ -27,7 +27,7 @@ def newest_file(folder: Path) -> float | None:
                 with suppress(OSError):
                     changed = entry.stat(follow_symlinks=False).st_mtime
                     if not entry.is_dir(follow_symlinks=False):
-                        newest = changed if newest is None else max(newest, changed)
+                        newest = newest if skip(entry.name) else max(newest or changed, changed)
                     elif entry.name not in _WRITTEN_DURING_A_HANG:
                         heapq.heappush(waiting, (-changed, entry.path))
                 if (left := left - 1) <= 0:

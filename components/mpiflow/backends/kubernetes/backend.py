@@ -232,8 +232,7 @@ class KubernetesBackend:
 
     def dashboard_url(self, run: str) -> str | None:
         with contextlib.suppress(MpiflowError):  # A link is never worth a failure.
-            if root := self._renderer.site().dashboard_url:
-                return f"{root}/ns/{self.namespace}/runs/{run}"
+            return self._renderer.site().run_page(self.namespace, run)
         return None
 
     @contextlib.contextmanager

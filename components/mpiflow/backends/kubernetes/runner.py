@@ -38,8 +38,10 @@ from mpiflow.job import MPIJob
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared
 from mpiflow.model.status import LogLine
+from mpiflow.report.links import links_of
 from mpiflow_initializers.staging.archive import UPLOAD
 from mpiflow_initializers.tasks.spec import Task
+from mpiflow_initializers.tracking.plan import OPERATION as TRACK
 
 RECHECK_FOR = timedelta(minutes=5)
 """How long a refused, hand-written run is checked again: its claim or queue may be applied just after it."""
@@ -132,7 +134,7 @@ class KubernetesRunner:
                 raise Conflict(f"The run {record.id} has changed.")
             yield from self._namespace.policies(record)
             queue = job.scheduling.queue if needs.queue and uses_kueue(job.scheduling) else None
-            workspace = None if task.kind == "call" else job.workspace
+            workspace = None if task.kind == "call" and task.operation != TRACK else job.workspace
             with self._namespace.copying_code if task.uri.startswith(UPLOAD) else nullcontext():
                 full = code_uploads.with_pieces(self._api, task)
             yield self._namespace.task(name, full, workspace, record, job, queue=queue, whole_claims=needs.whole_claims)
@@ -145,6 +147,11 @@ class KubernetesRunner:
 
     def drop_task(self, record: Record, name: str) -> bool:
         return self._of(record)[2].drop(name)
+
+    def links(self, record: Record) -> list[tuple[str, str]]:
+        site, namespace = self._namespace.site(), self._api.namespace
+        page = site.run_page(namespace, record.id)
+        return [*([("Dashboard", page)] if page else []), *links_of(record.origin, namespace, site.kfp_run_url)]
 
     def start(self, record: Record) -> None:
         with _waiting_for_rights():

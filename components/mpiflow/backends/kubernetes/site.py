@@ -116,6 +116,9 @@ class Site(GpuPolicy, frozen=True):
             job = job.model_copy(update={"secret": self.secret})
         return job, problems
 
+    def run_page(self, namespace: str, run: str) -> str | None:
+        return f"{self.dashboard_url}/ns/{namespace}/runs/{run}" if self.dashboard_url else None
+
     def require_helper_image(self) -> str:
         if not self.helper_image:
             raise InvalidJob(

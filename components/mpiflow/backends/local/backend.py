@@ -55,6 +55,7 @@ from mpiflow.model.status import Fact, LogLine, WorkerState
 from mpiflow.model.usage import Book
 from mpiflow.packing.code import Code
 from mpiflow.packing.limit import Limit
+from mpiflow.report.links import links_of
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.tasks.spec import Task
@@ -210,6 +211,9 @@ class LocalBackend:
 
     def drop_task(self, record: Record, name: str) -> bool:
         return self._tasks(record).drop(name)
+
+    def links(self, record: Record) -> list[tuple[str, str]]:
+        return list(links_of(record.origin, "local", None))
 
     def start(self, record: Record) -> None:
         job, root = record.job, self._root(record.job.workspace)

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from mpiflow.agent.checks import expects_mpirun
@@ -50,6 +51,8 @@ def check_runnable(job: MPIJob) -> None:
             f"This is a Kubernetes manifest, and its {job.manifest['kind']} runs only on a cluster. Name a namespace, "
             "or make a job file of an MPIJob with `mpiflow convert`."
         )
+    if job.tracking and not find_spec("mlflow"):
+        raise InvalidJob("tracking: MLflow's client is not installed. Install mpiflow with its `mlflow` extra.")
     if job.world_size > (most := max(MAX_RANKS, 2 * (os.cpu_count() or 1))):
         raise InvalidJob(
             f"The job has {job.world_size:,} ranks, and one machine runs at most {most:,}. "
@@ -68,6 +71,7 @@ def rank_environment(
         for file in (secrets / name).glob("*")
         if file.is_file() and file.name.isidentifier()
     }
+    login = job.tracking.secret if job.tracking else None
     return {
         **MPI_DEFAULTS,
         "OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // job.world_size, 1)),
@@ -80,6 +84,7 @@ def rank_environment(
         "MASTER_ADDR": "127.0.0.1",
         **input_names.variables(inputs | {"code": record.context["cwd"]}),
         **({"MPIFLOW_PACKAGES": str(root / record.packages.path)} if record.packages else {}),
+        **({"MPIFLOW_TRACKING_SECRET": str(secrets / login)} if login else {}),
         "MPIFLOW_CHECKPOINTS": str(root / workspace.checkpoints(record.id)),
         "MPIFLOW_OUTPUT": str(root / workspace.output(record.id)),
     }

@@ -1,7 +1,8 @@
-"""The two questions of a launcher.
+"""The questions of a launcher.
 
 resume  Choose the checkpoint. Gives `checkpoint`, `saved` and `skipped`, or `error`.
 decide  From `job`, a failed start's `lines` and the launcher's `state`: gives `restart`, and if that is true, how.
+event_files  From TensorBoard's `files` and a `cursor`: gives the new `lines` of metrics, and the next `cursor`.
 """
 
 from contextlib import suppress
@@ -23,6 +24,11 @@ def answer(question: dict[str, Any], task: str, *, local: bool) -> dict[str, Any
     parsed = parse_task(task) if task else None
     if question["kind"] == "decide":
         return _decide(question, _newest_checkpoint(parsed) if parsed else "", local=local)
+    if question["kind"] == "event_files" and parsed:
+        from mpiflow_initializers.tensorboard.lines import read_lines  # Slow to import.
+
+        run = Path(parsed.workspace, workspace.RUNS, parsed.run)
+        return read_lines(run, question["files"], question["cursor"], last=question["last"])
     try:
         return _resume(parsed) if parsed else {"checkpoint": "", "saved": None, "skipped": []}
     except MpiflowError as error:

@@ -69,7 +69,7 @@ def _leftovers(folder: Path, before: dict[str, list[int]], start: Start) -> list
 
     # With no checkpoint, the script started afresh unless there is a sign that it resumed from this folder.
     pieces = (name for name in map(names.parse, old) if not is_weights(name.path) or name.last("shard") is not None)
-    continued = any(name.shape in new_shapes for name in pieces)
+    continued = any(name.shape in new_shapes and not name.is_event_file for name in pieces)
     resumed_from_output = bool(read) or continued or not new or (any(map(is_weights, old)) and not new_weights)
 
     def is_leftover(path: str) -> bool:

@@ -86,6 +86,8 @@ def is_save(folder: Path) -> bool:
     """Whether a folder is one save, and not a parent of several. Its files are stored either way."""
     name = names.parse(folder.name, True)
     inside = {entry.name for entry in _children(folder)}
+    if inside and all(".tfevents." in each for each in inside):  # TensorBoard names its folder after the host.
+        return False
     if layouts.MARKER in inside or layouts.layout_of(folder.name, inside) not in ("unknown", "pretrained"):
         return name.labelled or not any(re.fullmatch(r"checkpoint-\d+|step[-_]\d+", each) for each in inside)
     if _holds_saves(folder):

@@ -117,7 +117,7 @@ class Name:
 
     @property
     def temporary(self) -> bool:
-        return bool(_TEMPORARY.search(self.base))
+        return not self.is_event_file and bool(_TEMPORARY.search(self.base))
 
     @property
     def best(self) -> bool:
@@ -160,8 +160,13 @@ class Name:
         return self.suffix in _TEXT_SUFFIXES or not self.suffix
 
     @property
+    def is_event_file(self) -> bool:
+        """TensorBoard's. Its name ends with a host's, which may hold any word."""
+        return "tfevents" in self.words
+
+    @property
     def is_log(self) -> bool:
-        return self.suffix in _LOG_SUFFIXES or "tfevents" in self.words
+        return self.suffix in _LOG_SUFFIXES or self.is_event_file
 
     @cached_property
     def tag(self) -> tuple[str, ...]:

@@ -23,6 +23,8 @@ def egress(context: CheckContext) -> Iterator[Check]:
         stores.append(("requirements", context.site.pip_proxy or context.site.pip_index or "the package index", None))
     if context.job.register:
         stores.append(("register", context.job.register.to, None))
+    if context.job.tracking:
+        stores.append(("tracking", context.job.tracking.mlflow, None))
     if not stores:
         return
     run_labels = context.job.labels | common.MANAGED_BY | {common.RUN_LABEL: context.job.name}

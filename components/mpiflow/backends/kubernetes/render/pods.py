@@ -31,6 +31,7 @@ from mpiflow.model.record import Record
 from mpiflow_initializers import workspace as layout
 
 _MASTER_PORT = "29500"
+_TRACKING_SECRET = "/var/run/mpiflow-tracking"
 _CONNECT_SECONDS = 180
 _SHUTDOWN_SECONDS = 15
 _CPU_AND_MEMORY = ("cpu", "memory")
@@ -68,6 +69,10 @@ class Pods:
         self._fill(template, "worker", rank_files(job))
         main["startupProbe"] = startup_probe(str(READY))
         self._mount_inputs(pod, main)
+        if job.tracking and job.tracking.secret:
+            login = {"name": "mpiflow-tracking", "secret": {"secretName": job.tracking.secret, "optional": True}}
+            common.mount(pod, main, login, _TRACKING_SECRET, read_only=True)
+            put(main, "env", common.variables({"MPIFLOW_TRACKING_SECRET": _TRACKING_SECRET}))
         if job.sagemaker:
             sagemaker.add_folder(pod, main, self.record, job.sagemaker)
         for index, volume in enumerate(job.volumes):

@@ -11,6 +11,7 @@ from typing import Any
 from mpiflow.backends.kubernetes.render.common import split_claim
 from mpiflow_initializers import workspace as layout
 from mpiflow_initializers.tasks.spec import HANDOVER, Task
+from mpiflow_initializers.tracking.plan import OPERATION as TRACK
 
 WHOLE = PurePosixPath()
 SERVE = "serve"
@@ -37,7 +38,7 @@ def _in_workspace(task: Task, workspace: str, whole: bool) -> Iterator[Folder]:
     if not workspace.startswith("pvc://") or task.operation == SERVE:
         return
     claim, root = split_claim(workspace)
-    if task.kind == "call":
+    if task.kind == "call" and task.operation != TRACK:
         # Pruning looks for a run's checkpoints in its store, which may be anywhere on the claim.
         if whole or task.operation.partition(".")[0] not in _WITHOUT_WORKSPACE:
             yield claim, WHOLE

@@ -1,0 +1,1 @@
+"""Reads the scalars of TensorBoard's event files."""
