@@ -14,7 +14,7 @@ DASHBOARD := components/mpiflow/web/static/index.html
 CHOSEN := $(if $(QUICK),-m 'not thorough')
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -74,6 +74,11 @@ test-torch: .venvs/kfp/ready
 .PHONY: test-alerts
 test-alerts: .venvs/kfp/ready
 	$(KFP)/pytest tests/workflows/alerts.py
+
+# Not in CI: each orchestrator's sweep, with every step retried, into a real MLflow.
+test-sweeps: setup mlflow
+	$(KFP)/pytest tests/kfp_tests/sweep_and_register.py
+	$(AIRFLOW)/pytest tests/airflow_tests/sweep_and_register.py
 
 # The dashboard's screens in Chromium. QUICK=1 runs one test of each.
 test-dashboard: .venvs/kfp/ready dashboard

@@ -68,7 +68,7 @@ class Client:
         Each submit takes the run over for `owner`. With a `lease`, the run ends once no client has renewed it for
         that long. `origin` says what started the run.
         """
-        _check_types(job, key, lease)
+        check_types(job, key, lease)
         request = Request(claim=Claim(owner, origin or {}), lease=lease)
         prepared, code = local_code.prepare(self.backend, job)
         if code:
@@ -96,14 +96,14 @@ class Client:
 
     def plan(self, job: MPIJob, key: str | None = None) -> Plan:
         """What `submit` would do for a new run: a summary for people, and what it would send."""
-        _check_types(job, key)
+        check_types(job, key)
         prepared, code = local_code.prepare(self.backend, job)
         record = submission.new_record(prepared, key)
         return plan(record, self.backend.render(record), f"{code.content.source}: {code}" if code else None)
 
     def doctor(self, job: MPIJob) -> builtins.list[Check]:
         """All that would stop the job, each with its fix, and what passed or could not be checked. Starts nothing."""
-        _check_types(job, None)
+        check_types(job, None)
         job, of_the_code = local_code.check(self.backend, job)
         return [*of_the_code, *self.backend.run_checks(submission.new_record(Prepared(job, {}, ""), None))]
 
@@ -195,7 +195,7 @@ class Client:
         return record
 
 
-def _check_types(job: object, key: object, lease: object = None) -> None:
+def check_types(job: object, key: object, lease: object = None) -> None:
     if not isinstance(job, MPIJob):
         raise BadInput(f"The job is a {type(job).__name__}. Make it with MPIJob.from_file or MPIJob.from_dict.")
     if not isinstance(key, str | None):

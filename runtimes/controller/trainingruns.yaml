@@ -88,6 +88,21 @@ spec:
                     renewal:
                       description: Any change of this text renews the lease.
                       type: string
+                sweep:
+                  description: >-
+                    Makes the run a trial, which waits until fewer than `parallel` runs of its sweep are live. Give it
+                    the label `sweep` with the same name too.
+                  type: object
+                  required: [name, parallel]
+                  properties:
+                    name:
+                      description: The sweep's name.
+                      type: string
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                    parallel:
+                      description: How many of its trials may be live at once.
+                      type: integer
+                      minimum: 1
                 cancel:
                   description: "Set this to cancel the run. `cancel: {}` is enough."
                   type: object

@@ -15,7 +15,7 @@ from mpiflow.kfp import STEP_IMAGE, run_mpi_job, training_steps
 from support.kfp_runs import REPOSITORY
 
 COMPONENTS = REPOSITORY / "components" / "compiled"
-PIPELINES = ["finetune", "retrain", "seed_mirror"]
+PIPELINES = ["finetune", "retrain", "seed_mirror", "sweep"]
 FILES = [*sorted(COMPONENTS.glob("*.yaml")), *(REPOSITORY / f"pipelines/compiled/{name}.yaml" for name in PIPELINES)]
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mpiflow.airflow.sensor import MPIJobSensor
     from mpiflow.airflow.staging import DatasetInitializerOperator, MirrorOperator, ModelInitializerOperator
     from mpiflow.airflow.steps import TrainingSteps, training_steps
+    from mpiflow.airflow.sweeps import SweepOperator
     from mpiflow.airflow.training import CollectCheckpointsOperator, MPIJobOperator
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "PromoteOperator",
     "RegisterModelOperator",
     "ScoreOperator",
+    "SweepOperator",
     "TrainingSteps",
     "backend_params",
     "job_from_params",
@@ -36,7 +38,7 @@ __all__ = [
     "training_steps",
 ]
 
-_MODULES = ("form", "hook", "staging", "training", "steps", "sensor", "retraining", "registering")
+_MODULES = ("form", "hook", "staging", "training", "steps", "sensor", "retraining", "registering", "sweeps")
 
 
 def __getattr__(name: str) -> Any:

@@ -22,9 +22,9 @@ def get_provider_info() -> dict[str, Any]:
         "versions": [version("mpiflow")],
         "integrations": [{"integration-name": "mpiflow", "tags": ["software"]}],
         "hooks": modules("hook"),
-        "operators": modules("staging", "training", "retraining", "registering"),
+        "operators": modules("staging", "training", "retraining", "registering", "sweeps"),
         "sensors": modules("sensor"),
-        "triggers": modules("trigger"),
+        "triggers": modules("trigger", "sweeps"),
         "extra-links": ["mpiflow.airflow.links.ReportLink", "mpiflow.airflow.links.DashboardLink"],
         "config": {"mpiflow": {"description": "Options for mpiflow.", "options": {"dashboard_url": dashboard_url}}},
     }

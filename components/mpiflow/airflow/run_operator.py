@@ -9,6 +9,7 @@ from mpiflow.airflow.links import REPORT_KEY, DashboardLink, ReportLink
 from mpiflow.airflow.task_instance import address
 from mpiflow.airflow.trigger import CURSOR_KEY, MPIJobTrigger, dump_cursor
 from mpiflow.errors import BadInput, JobFailed
+from mpiflow.model.status import RunStatus
 from mpiflow.run import Run
 
 DEFERRABLE = conf.getboolean("operators", "default_deferrable", fallback=False)
@@ -29,8 +30,14 @@ class RunOperator(MPIFlowOperator):
         for link in self.operator_extra_links:
             self._store_xcom(context, link.stored_as, link.url(self, ti))
 
-    def _defer_to_trigger(self, context: Context, timeout: timedelta | float | None, **arguments: Any) -> NoReturn:
-        trigger = MPIJobTrigger(connection=self.hook.arguments(), **arguments)
+    def _defer_to_trigger(
+        self,
+        context: Context,
+        timeout: timedelta | float | None,
+        kind: type[MPIJobTrigger] = MPIJobTrigger,
+        **arguments: Any,
+    ) -> NoReturn:
+        trigger = kind(connection=self.hook.arguments(), **arguments)
         # Airflow would log an error when the trigger reads an XCom that does not exist.
         self._store_xcom(context, CURSOR_KEY, dump_cursor(trigger.waiter))
         self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
@@ -43,6 +50,9 @@ class RunOperator(MPIFlowOperator):
             context["ti"].xcom_push("diagnosis", error.diagnosis.model_dump(mode="json"))
             self._store_report(context, run)
             raise
+        return self._result(context, run, status)
+
+    def _result(self, context: Context, run: Run, status: RunStatus, **more: Any) -> dict[str, Any]:
         self._store_report(context, run)
         fields = {"run", "phase", "restarts", "goodput", "gpu_hours", "metrics", "checkpoint", "model"}
         fields |= {"registration"} if status.registration else set()
@@ -52,7 +62,7 @@ class RunOperator(MPIFlowOperator):
         result["inputs"] = {name: {"source": it.source, "digest": it.digest} for name, it in status.inputs.items()}
         result |= {"tracking": status.tracking.model_dump()} if status.tracking else {}
         self._emit_asset_events(context, status.model, result)
-        return self._returned(context, result)
+        return self._returned(context, result | more)
 
     def _store_report(self, context: Context, run: Run) -> None:
         try:

@@ -65,11 +65,7 @@ class MPIJobOperator(RunOperator):
             try:
                 if (job := self._job()) is None:
                     return None
-                run = self._submit(job, this_try)
-                self._publish_run(context, run.id)
-                if self.deferrable:
-                    self._defer(context, run, this_try)
-                return self._finish(context, run, this_try)
+                return self._start(context, job, this_try)
             except (exceptions.TaskDeferred, exceptions.AirflowTaskTimeout):
                 raise  # After a timeout, Airflow calls on_kill.
             except Terminated:
@@ -90,7 +86,7 @@ class MPIJobOperator(RunOperator):
             if event["timed_out"]:
                 self._cancel(TIMED_OUT)  # Again, in case the triggerer could not reach the cluster.
                 raise exceptions.AirflowTaskTimeout(f"{self.run_name} was cancelled: {TIMED_OUT}.")
-            return self._finish(context, self.client.get(event["run"], lease=self._lease), self._try, event["cursor"])
+            return self._resume(context, event, self._try)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
@@ -115,6 +111,16 @@ class MPIJobOperator(RunOperator):
     def _lease(self) -> timedelta | None:
         return None if self.abandon_after is None else self.abandon_after + self.retry_delay
 
+    def _start(self, context: Context, job: MPIJob, this_try: TaskTry) -> dict[str, Any]:
+        run = self._submit(job, this_try)
+        self._publish_run(context, run.id)
+        if self.deferrable:
+            self._defer(context, run.id, this_try)
+        return self._finish(context, run, this_try)
+
+    def _resume(self, context: Context, event: dict[str, Any], this_try: TaskTry) -> dict[str, Any]:
+        return self._finish(context, self.client.get(event["run"], lease=self._lease), this_try, event["cursor"])
+
     def _submit(self, job: MPIJob, this_try: TaskTry) -> Run:
         def submit(key: str) -> Run:
             run = self.client.submit(job, key, owner=this_try.owner, lease=self._lease, origin=this_try.origin)
@@ -135,14 +141,14 @@ class MPIJobOperator(RunOperator):
                     return submit(this_try.key)
         return submit(this_try.new_key(job.name))
 
-    def _defer(self, context: Context, run: Run, this_try: TaskTry) -> None:
+    def _defer(self, context: Context, run: str, this_try: TaskTry, **more: Any) -> None:
         deadline = timeout = None
         if self.execution_timeout:
             deadline = (context["ti"].start_date + self.execution_timeout).timestamp()
             timeout = timedelta(seconds=max(deadline - time.time(), 0)) + _DEFERRAL_SLACK
         lease = None if self._lease is None else self._lease.total_seconds()
         self._defer_to_trigger(
-            context, timeout, mpi_run=run.id, waiter=this_try.owner, owns=True, lease=lease, deadline=deadline
+            context, timeout, mpi_run=run, waiter=this_try.owner, owns=True, lease=lease, deadline=deadline, **more
         )
 
     def _finish(self, context: Context, run: Run, this_try: TaskTry, cursor: str = "") -> dict[str, Any]:

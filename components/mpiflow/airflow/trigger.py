@@ -25,7 +25,7 @@ _MIN_DEFERRAL_SECONDS = 20
 T = TypeVar("T")
 
 
-async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
     """Before 3.3, a triggerer's link to Airflow works only from asgiref's threads, and a request on it that is
     cancelled halfway breaks it for every trigger.
     """
@@ -83,7 +83,7 @@ class MPIJobTrigger(BaseTrigger):
             if not limit.expired():
                 raise
             # Cancel now: the task may wait a long time for a worker to resume on.
-            await _in_thread(self._cancel, TIMED_OUT)
+            await in_thread(self._cancel, TIMED_OUT)
         except RunNotFound:
             pass  # The run was deleted. The operator gets the same error, and reports it.
         if self.trigger_id is not None:  # Only a triggerer sets it, and `airflow dags test` has no scheduler.
@@ -95,26 +95,26 @@ class MPIJobTrigger(BaseTrigger):
 
     async def on_kill(self) -> None:
         # One call to one thread: Airflow cancels this coroutine after a second, but cannot stop a thread.
-        await _in_thread(lambda: self._cancel_unless_deferred(if_unknown=True))
+        await in_thread(lambda: self._cancel_unless_deferred(if_unknown=True))
 
     async def cleanup(self) -> None:
         """Before 3.3 this is all that Airflow calls, whether the task was stopped or the triggerer is stopping."""
         if not HAS_TRIGGER_ON_KILL and not self._fired:
-            await _in_thread(lambda: self._cancel_unless_deferred(if_unknown=False))
+            await in_thread(lambda: self._cancel_unless_deferred(if_unknown=False))
 
     async def _follow(self) -> None:
-        self._cursor = await _in_thread(self._saved_cursor)
+        self._cursor = await in_thread(self._saved_cursor)
         run = await self._find()
         async for update in run.follow_async(self._cursor):
             self._cursor = update.cursor
             if update.lines:
-                await _in_thread(self._log_lines, update.lines, update.cursor)
+                await in_thread(self._log_lines, update.lines, update.cursor)
 
     async def _find(self) -> Run:
         last_error = ""
         while True:
             try:
-                return await _in_thread(self._open)
+                return await in_thread(self._open)
             except (Unavailable, RunNotFound) as error:
                 if self.owns and isinstance(error, RunNotFound):
                     raise

@@ -187,6 +187,9 @@ class Runner(Base, Protocol):
     def save(self, record: Record) -> Record:
         """Compare-and-swap on `record.revision`; raises `Conflict` or `RunNotFound`."""
 
+    def trials(self, record: Record, *, fresh: bool = False) -> list[Record]:
+        """The runs of a trial's sweep; at least the live ones. Unless `fresh`, they may lag or be missing."""
+
     def task(self, record: Record, name: str, task: Task) -> TaskState:
         """Start one of the run's tasks under this name unless it exists, and return its state."""
 

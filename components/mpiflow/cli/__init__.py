@@ -23,6 +23,7 @@ from mpiflow.cli import (
     showing,
     starting,
     storage,
+    sweep,
     ui,
     usage,
 )
@@ -57,6 +58,7 @@ def build() -> typer.Typer:
     )
     app.command()(starting.demo)
     app.command()(starting.run)
+    app.command()(sweep.sweep)
     app.command("list")(listing.list_runs)
     app.command()(showing.status)
     app.command()(compare.compare)

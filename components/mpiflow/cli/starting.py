@@ -68,7 +68,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a job, and show its log until it ends. Ctrl-C cancels it."""
-    job = _read_job(file, overrides or [])
+    job = read_job(file, overrides or [])
     if dry_run:
         _show_dry_run(job, key, local, namespace, form)
         return
@@ -89,13 +89,13 @@ def run(
     _wait_or_detach(started, detach, output)
 
 
-def _read_job(file: str, overrides: list[str]) -> "MPIJob":
+def read_job(file: str, overrides: list[str]) -> "MPIJob":
     from mpiflow.job import MPIJob
-    from mpiflow.lifecycle.handover import read_job
+    from mpiflow.lifecycle import handover
 
     if not file.startswith(("s3://", "s3a://")):
         return MPIJob.from_file(file, overrides)
-    job, notes = read_job(file, overrides)
+    job, notes = handover.read_job(file, overrides)
     for line in notes:
         note(line)
     return job

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kfp import dsl
 
-from mpiflow.kfp import mirroring, registering, retraining, run_identity, steps
+from mpiflow.kfp import mirroring, registering, retraining, run_identity, steps, sweeps
 from mpiflow.kfp.authoring import STEP_IMAGE, Step, outside_pipeline, with_safe_retries
 
 prepare_job = Step(steps.prepare_job)
@@ -19,6 +19,7 @@ plan_retraining = Step(retraining.plan_retraining, decision="train")
 score_models = Step(retraining.score_models)
 promote_model = Step(retraining.promote_model, decision="promoted")
 seed_mirror = Step(mirroring.seed_mirror)
+run_sweep = Step(sweeps.run_sweep, retries=2)
 
 Configure = Callable[[dsl.PipelineTask], object]
 

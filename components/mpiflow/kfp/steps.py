@@ -143,7 +143,7 @@ def run_mpi_job(
     job = artifacts.build_job(form, dataset=staged_dataset, model=staged_model)
     key = key or run_identity.task_key(report)
     run = run_identity.run_to_end(client, job, key, lease, report, summary, pipeline_run)
-    return _run_outputs(run, run.record().collection, trained_model, metrics)
+    return run_outputs(run, run.record().collection, trained_model, metrics)
 
 
 @step()
@@ -178,7 +178,7 @@ def collect_checkpoints(
     if clean_up and not found.status().phase.final:
         found.cancel("Its KFP step ended without it.")
     collection = found.collect(to or None, keep=keep or None, secret=secret or None)
-    outputs = _run_outputs(found, collection, trained_model, metrics, secret)
+    outputs = run_outputs(found, collection, trained_model, metrics, secret)
     artifacts.write_reports(found, report, summary)
     log(f"Collected {run}. Newest checkpoint: {collection.checkpoint or 'none'}. Model: {collection.model or 'none'}.")
     return outputs
@@ -198,7 +198,7 @@ def download_model(client: Client, trained_model: Input[Model], model: Output[Mo
     model.metadata["source"] = artifacts.data_uri(trained_model)
 
 
-def _run_outputs(run: Run, collection: Collection, model: Model, metrics: Metrics, secret: str = "") -> RunOutputs:
+def run_outputs(run: Run, collection: Collection, model: Model, metrics: Metrics, secret: str = "") -> RunOutputs:
     """Fills in the two artifacts, and returns the other outputs."""
     record = run.record()
     store = artifacts.store_access(record, secret) if collection.model else {}

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from mpiflow.backends.local.backend import LocalBackend
 from mpiflow.backends.local.driver_process import DRIVING, TASK_ENV
-from mpiflow.errors import RunNotFound
+from mpiflow.errors import MpiflowError, RunNotFound
 from mpiflow.lifecycle.reconcile import Reconciler
 
 
@@ -25,6 +25,9 @@ def drive(home: str, run: str, submission: str, folder: str) -> None:
     with suppress(RunNotFound):
         while backend.load(run).context["submission"] == submission:
             if (record := reconciler.reconcile()).idle:
+                if record.trial:
+                    with suppress(MpiflowError):  # That trial's status says so.
+                        backend.drive_sweep(record)
                 reconciler.clean_up(record)
                 return
             backing_off = record.phase.final and record.registration and record.registration.next_try

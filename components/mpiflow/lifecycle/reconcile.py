@@ -20,6 +20,7 @@ from mpiflow.job import Webhook, input_names
 from mpiflow.lifecycle import completion, registration, tasks, transitions, upload_status
 from mpiflow.lifecycle.log_follower import LogFollower
 from mpiflow.lifecycle.tracking import Tracker
+from mpiflow.model import turns
 from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import with_recollection
 from mpiflow.model.status import Phase, WorkerState
@@ -111,6 +112,8 @@ class Reconciler:
         return all(gone)
 
     def _stage(self, record: Record) -> Record:
+        if record.trial and turns.is_waiting(record):
+            return turns.advance(record, self._runner.trials(record, fresh=record.trial.turn == "claimed"), now())
         if now() < record.attempt.not_before:
             return record
         waiting: list[str] = []

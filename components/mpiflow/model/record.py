@@ -57,6 +57,7 @@ _NEW_IN_A_LATER_RELEASE = ("extra_forbidden", "enum", "literal_error")
 
 Step = Literal["staging", "launching", "training", "stopping", "collecting", "over"]
 Outcome = Literal["succeeded", "failed", "cancelled"]
+Turn = Literal["waiting", "claimed", "held"]
 
 
 def run_name(job_name: str, key: str) -> str:
@@ -239,6 +240,14 @@ class TrackerState(Stored, frozen=True):
     due: datetime | None = None
 
 
+class Trial(Stored, frozen=True):
+    """Makes a run wait until fewer than `parallel` runs of its sweep are live. See turns.py."""
+
+    sweep: str
+    parallel: int
+    turn: Turn = "waiting"
+
+
 class Refusal(Stored, frozen=True):
     """Why the controller did not accept `spec.job`."""
 
@@ -293,6 +302,7 @@ class Record(Stored, frozen=True):
     cancelled_by: str = ""
     recollection: Recollection | None = None
     registration: Registering | None = None
+    trial: Trial | None = None
 
     submission: int = 1
     job_digest: str = ""

@@ -10,9 +10,10 @@ from datetime import datetime, timedelta
 from mpiflow.errors import KeyConflict, Problem
 from mpiflow.job import MPIJob
 from mpiflow.job.launchers import warnings as launch_warnings
+from mpiflow.model import turns
 from mpiflow.model.ledger import Ledger
 from mpiflow.model.payer import Payer
-from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record, Registering
+from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Attempt, Change, Recollection, Record, Registering, Trial
 from mpiflow.model.status import Git, Phase
 
 MAY_CHANGE = (
@@ -52,6 +53,7 @@ class Request:
     cancel: str | None = None
     collect: Recollection | None = None
     register: Registering | None = None
+    trial: Trial | None = None
 
 
 def apply(record: Record, request: Request, now: datetime, user: str) -> Record:
@@ -66,7 +68,7 @@ def apply(record: Record, request: Request, now: datetime, user: str) -> Record:
         record = record.changed(lease_until=now + request.lease)
     if request.cancel is not None and record.cancel is None:
         record = record.changed(cancel=request.cancel, cancelled_by=user)
-    return record
+    return turns.joined(record, request.trial, now)
 
 
 def new_record(run: str, key: str, prepared: Prepared, now: datetime) -> Record:
@@ -103,7 +105,7 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
     if record.recollecting:
         record = with_recollection(record, state="done", error="The run was submitted again meanwhile.")
     record = record.with_payer(Payer.of(prepared.job, prepared.submitted_by, now))
-    return record.changed(
+    record = record.changed(
         job=prepared.job,
         context=prepared.context,
         attempts=(*record.attempts, attempt),
@@ -113,6 +115,7 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
         diagnosis=None,
         warnings=_warnings(prepared),
     ).in_phase(Phase.RESTARTING, now, detail)
+    return turns.sent_back(record, now)
 
 
 def _warnings(prepared: Prepared) -> tuple[str, ...]:

@@ -37,6 +37,11 @@ def render_markdown(run: RunView, lines: Iterable[LogLine], series: Iterable[Ser
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def render_table(title: str, text: str, table: Table) -> str:
+    """A page with one table."""
+    return f"# {_escape(title)}\n\n{_with_code(text)}\n\n{_table(table)}\n"
+
+
 def _result(content: Content) -> Iterator[str]:
     yield f"# {_escape(content.run.run)}: {content.run.phase}"
     yield f"**{_escape(content.headline)}**"

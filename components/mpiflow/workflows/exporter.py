@@ -18,6 +18,7 @@ from prometheus_client.utils import floatToGoString
 from mpiflow.client import Client
 from mpiflow.diagnosis import failure_kinds
 from mpiflow.errors import MpiflowError
+from mpiflow.model import turns
 from mpiflow.model.record import EarlierAttempts, Record
 from mpiflow.model.status import Phase, TimeSplit
 from mpiflow.model.views import RunView, run_view
@@ -252,7 +253,8 @@ class Tally:
 
 def _live_gauges(view: RunView, now: datetime) -> Iterator[tuple[tuple[str, ...], float]]:
     yield ("gpus", view.phase.value), view.gpus
-    yield ("run_phase_seconds", view.run, view.phase.value), (now - view.since).total_seconds()
+    if not view.detail.startswith(turns.WAITING):  # The alert on a long wait is about the site's queue.
+        yield ("run_phase_seconds", view.run, view.phase.value), (now - view.since).total_seconds()
     yield ("run_restarts", view.run), view.restarts
     yield ("run_gpu_seconds", view.run), view.gpu_seconds
     if view.goodput is not None:

@@ -12,6 +12,7 @@ from mpiflow.airflow import (
     MPIJobOperator,
     MPIJobSensor,
     PlanRetrainingOperator,
+    SweepOperator,
     training_steps,
 )
 from mpiflow.airflow.compat import DAG, Asset, AssetAlias, task
@@ -119,3 +120,14 @@ with DAG("sweep", **LOCAL):
 
     job = MPIJob(name="sweep", command=["sh", "-c", """echo '{"rate": '$RATE'}' > $MPIFLOW_OUTPUT/metrics.json"""])
     MPIJobOperator.partial(task_id="train", job=job).expand(overrides=rates())
+
+for mode, deferrable in (("blocking", False), ("deferred", True)):
+    with DAG(f"sweep_{mode}_timeout", **LOCAL):
+        SweepOperator(
+            task_id="sweep",
+            job={"name": mode, "command": "sleep 600", "grace_period": "1s"},
+            over={"env.X": [1, 2]},
+            best="loss:min",
+            deferrable=deferrable,
+            execution_timeout=timedelta(seconds=15),
+        )

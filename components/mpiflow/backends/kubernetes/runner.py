@@ -13,6 +13,7 @@ from mpiflow.backends.kubernetes.api import actions
 from mpiflow.backends.kubernetes.api.client import Api, Forbidden
 from mpiflow.backends.kubernetes.api.objects import (
     NETWORK_POLICY,
+    TRAINING_RUN,
     Object,
     created,
     is_terminating,
@@ -38,6 +39,7 @@ from mpiflow.job import MPIJob
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared
 from mpiflow.model.status import LogLine
+from mpiflow.model.turns import SWEEP_LABEL
 from mpiflow.report.links import links_of
 from mpiflow_initializers.staging.archive import UPLOAD
 from mpiflow_initializers.tasks.spec import Task
@@ -56,6 +58,8 @@ class Namespace(Renderer):
         self.watches = SharedWatches(api)
         self.copying_code = threading.Lock()
         """So that a sweep of many runs has one piece in memory at a time."""
+        self.runners: set[KubernetesRunner] = set()
+        """Those that are open, from which a sweep's trials learn of each other with no request."""
         self._last_good_site: Site | None = None
 
     def site(self) -> Site:
@@ -79,6 +83,7 @@ class KubernetesRunner:
         self._woken = time.monotonic()
         self._loaded: Record | None = None
         self._parts: tuple[Informers, Attempts, TaskJobs] | None = None
+        namespace.runners.add(self)
 
     def update(self, item: Object) -> None:
         with self._lock:
@@ -124,6 +129,15 @@ class KubernetesRunner:
     def can_run_tasks(self, job: MPIJob) -> bool:
         return job.workspace is not None
 
+    def trials(self, record: Record, *, fresh: bool = False) -> list[Record]:
+        sweep = record.trial.sweep if record.trial else None
+        found = {each.id: each for runner in self._namespace.runners.copy() if (each := runner._loaded)}
+        for item in self._api.find(TRAINING_RUN, f"{SWEEP_LABEL}={sweep}") if fresh else ():
+            with suppress(MpiflowError):  # One that cannot be read is not driven either.
+                if stored := stored_record(item):
+                    found[stored.id] = stored
+        return [each for each in found.values() if each.trial and each.trial.sweep == sweep]
+
     def task(self, record: Record, name: str, task: Task) -> TaskState:
         job = record.job
         if task.to and ("://" not in task.to or task.to.startswith("file://")):
@@ -167,6 +181,7 @@ class KubernetesRunner:
         return self._of(record)[1].logs(record, max(Position.parse(after), Position(record.attempt.number)))
 
     def close(self) -> None:
+        self._namespace.runners.discard(self)
         if self._parts:
             self._parts[0].close()
             self._parts[1].close()

@@ -19,6 +19,7 @@ import re
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
@@ -40,11 +41,11 @@ from mpiflow.backends.local.site import read_site
 from mpiflow.backends.local.usage import LocalUsage
 from mpiflow.backends.processes import Detached, ProcessTasks, credentials_here
 from mpiflow.diagnosis.metric_history import MetricHistory, join_series
-from mpiflow.errors import BadInput, Conflict, InvalidJob
+from mpiflow.errors import BadInput, Conflict, InvalidJob, RunNotFound
 from mpiflow.job import MPIJob
 from mpiflow.job.problems import problem_in
 from mpiflow.launch.command import agent_settings, mpirun_arguments, mpirun_script, rank_files
-from mpiflow.model import requests
+from mpiflow.model import requests, turns
 from mpiflow.model.check import Check
 from mpiflow.model.gpu_policy import GpuPolicy
 from mpiflow.model.record import Record
@@ -76,6 +77,7 @@ class LocalBackend:
         self._reserve = Reserve(self.home)
         self._usage = LocalUsage(self.home)
         self._submissions: set[str] = set()
+        self._sweeps_due: dict[str, float] = {}
 
     def prepare(self, job: MPIJob) -> Prepared:
         check_runnable(job)
@@ -118,12 +120,15 @@ class LocalBackend:
 
     def create(self, record: Record, request: Request) -> Record:
         record = requests.apply(record, request, datetime.now(UTC), user())
+        self._sweeps_due.clear()
         with self._submitting(record):
             created = self._records.create(record)
         self._reserve.refill()
         return created
 
     def request(self, record: Record, request: Request) -> Record:
+        if request.claim:
+            self._sweeps_due.clear()
         driver = self._driver(record)
         if request.collect or request.register:  # A driver of its own gives it this client's credentials.
             record = record.changed(context=record.context | {"submission": self._new_submission()})
@@ -160,7 +165,24 @@ class LocalBackend:
         self._records.delete(run, remove_files)
         self._reserve.refill()
 
+    def trials(self, record: Record, *, fresh: bool = False) -> list[Record]:
+        sweep = record.trial.sweep if record.trial else None
+        return [each for each in self._records.all(record.job.name) if each.trial and each.trial.sweep == sweep]
+
     def ensure_driven(self, record: Record, *, patient: bool = False) -> None:
+        """A trial that waits for its turn has no process. A trial that ends, or any client, starts the next one's."""
+        if not (record.trial and turns.is_waiting(record) and record.cancel is None):
+            self._drive(record)
+        elif time.monotonic() >= self._sweeps_due.get(record.trial.sweep, 0):
+            self._sweeps_due[record.trial.sweep] = time.monotonic() + 1  # A list of runs asks for each trial.
+            self.drive_sweep(record)
+
+    def drive_sweep(self, record: Record) -> None:
+        for each in turns.due(self.trials(record)):
+            with suppress(RunNotFound):
+                self._drive(each)
+
+    def _drive(self, record: Record) -> None:
         driver = self._driver(record)
         if driver.alive:
             return

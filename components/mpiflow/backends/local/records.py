@@ -73,10 +73,10 @@ class Records:
             )
             raise MpiflowError(f"Cannot keep runs in {self._runs}: {error.strerror}. {advice}") from error
 
-    def all(self) -> list[Record]:
+    def all(self, job: str | None = None) -> list[Record]:
         """One damaged record does not hide the others."""
         records = []
-        for path in self._runs.glob("*/record.json"):
+        for path in self._runs.glob(f"{job}-*/record.json" if job else "*/record.json"):
             with suppress(MpiflowError):
                 records.append(self.load(path.parent.name))
         return records

@@ -10,8 +10,8 @@ from mpiflow.backends.kubernetes.training_runs.spec import job_digest
 from mpiflow.backends.kubernetes.training_runs.status import has_pending_retry, stored_record, with_identity
 from mpiflow.errors import BadInput, KeyConflict, Problem
 from mpiflow.job import MPIJob
-from mpiflow.model import requests
-from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Change, Recollection, Record, Refusal, Registering
+from mpiflow.model import requests, turns
+from mpiflow.model.record import MAX_MESSAGE, MAX_WARNINGS, Change, Recollection, Record, Refusal, Registering, Trial
 from mpiflow.model.requests import Prepared, Request
 from mpiflow.model.status import Diagnosis, Git, Phase
 
@@ -134,6 +134,8 @@ def _with_requests(spec: Object, record: Record, now: datetime) -> Record:
             return record.changed(recollection=Recollection.model_validate(asked))
         return record
     record = record.changed(owner=spec.get("owner"), origin={**record.origin, **spec.get("origin", {})})
+    if sweep := spec.get("sweep"):
+        record = turns.joined(record, Trial(sweep=sweep["name"], parallel=sweep["parallel"]), now)
     lease = spec.get("lease") or {}
     seconds = min(lease.get("seconds", 0), _LONGEST_LEASE.total_seconds())
     if seconds <= 0:

@@ -32,6 +32,8 @@ def with_request(spec: Object, record: Record, request: Request, user: str = "")
         spec["lease"] = {"seconds": request.lease.total_seconds(), "renewal": secrets.token_hex(4)}
     if request.cancel is not None:
         spec["cancel"] = _without_blanks({"reason": request.cancel, "by": user})
+    if request.trial:
+        spec["sweep"] = {"name": request.trial.sweep, "parallel": request.trial.parallel}
     if request.collect:
         spec["collect"] = request.collect.model_dump(include={"id", "to", "keep", "secret"}, exclude_none=True)
     if request.register:
