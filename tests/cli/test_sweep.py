@@ -120,7 +120,7 @@ def test_with_no_key_changed_data_gives_new_trials(client, tmp_path):
 
     assert (old.name == new.name, old.runs == new.runs) == (True, False)
     assert new.status().runs[0].phase == "Queued"
-    sweeps.cancel(client, new.name, "Enough.")
+    assert len(mpiflow_json("cancel", "-l", f"sweep={new.name}", "--local", "--yes")) == 2
     with pytest.raises(sweeps.SweepFailed, match="incomplete"):
         new.wait()
 

@@ -29,7 +29,7 @@ class TaskTry:
         # A clear sets max_tries to the tries so far plus `retries`. A retry changes neither.
         self._clears = [ti.max_tries, context["task"].retries]
         self.cleared_after_success = bool(self._state.get("succeeded_at", self._clears) != self._clears)
-        self.was_cleared = bool(ti.max_tries > context["task"].retries)
+        self.was_cleared = bool(ti.max_tries > (context["task"].retries or 0))
         self.owner = f"{try_id(context)}/{ti.try_number}"
         self.is_last = ti.try_number > ti.max_tries
         self._task = {"dag": ti.dag_id, "dag_run": ti.run_id, "task": ti.task_id}

@@ -22,12 +22,15 @@ def drive(home: str, run: str, submission: str, folder: str) -> None:
     reconciler = Reconciler(backend, run)
     with suppress(OSError):  # A full disk.
         os.write(1, f"{DRIVING}\n".encode())
+    passed_on = False
     with suppress(RunNotFound):
         while backend.load(run).context["submission"] == submission:
-            if (record := reconciler.reconcile()).idle:
-                if record.trial:
-                    with suppress(MpiflowError):  # That trial's status says so.
-                        backend.drive_sweep(record)
+            record = reconciler.reconcile()
+            if record.trial and record.phase.final and not passed_on:
+                passed_on = True
+                with suppress(MpiflowError):  # The next trial's status says so.
+                    backend.drive_sweep(record)
+            if record.idle:
                 reconciler.clean_up(record)
                 return
             backing_off = record.phase.final and record.registration and record.registration.next_try
