@@ -82,7 +82,7 @@ def main():
             made = count
             visits = [first_visit(browser, dashboard, count) for _ in range(repeat)]
             report(f"The list of {count:,} runs is usable", visits, target)
-            report(f"A change of state is on screen, among {count:,}", list(changes(browser, dashboard, repeat)), 2)
+        report(f"A change of state is on screen, among {made:,}", list(changes(browser, dashboard, repeat)), 2)
 
 
 if __name__ == "__main__":

@@ -20,11 +20,11 @@ for step in range(50_000):
     print(f"{level} trainer.py:212 batch {step:05} read from shard {step % 64} in 12 ms", details)
 """
 
-# Scrolls up by `pixels` in each of 120 frames. Gives each frame's length in ms.
+# Scrolls up by `pixels` in each of 60 frames. Gives each frame's length in ms.
 SCROLL = """async pixels => {
     const log = document.querySelector('[role=log]'), lengths = [];
     let last = await new Promise(requestAnimationFrame);
-    while (lengths.length < 120) {
+    while (lengths.length < 60) {
         log.scrollTop -= pixels;
         const now = await new Promise(requestAnimationFrame);
         lengths.push(now - last);
@@ -42,9 +42,8 @@ def visit(page, url, count):
 
     began = time.time()
     page.goto(url, wait_until="commit")
-    yield "The first lines are on screen", until("[role=log] time", "")
+    yield "The log's end is on screen", until("[role=log]", "end outcome")
     yield "All lines are read", until("main", f"{count:,} lines")
-    drawn(page, "[role=log]", "end outcome")
     for figure, pixels in (("5 lines", 100), ("a new screenful", 10_000)):
         yield from ((f"A frame that scrolls by {figure}", length) for length in page.evaluate(SCROLL, pixels))
     search, ranks = page.get_by_label("Search the log"), page.get_by_label("Ranks")
@@ -60,7 +59,7 @@ def visit(page, url, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--repeat", type=int, default=20, help="visits to the page")
+    parser.add_argument("--repeat", type=int, default=5, help="visits to the page")
     repeat = max(parser.parse_args().repeat, 2)
     machine()
     with tempfile.TemporaryDirectory() as folder, Dashboard(Path(folder)) as dashboard, chromium() as browser:

@@ -276,6 +276,16 @@ def test_a_bad_draft_is_a_problem_and_not_a_crash(api, draft):
     assert reply.json().get("error", reply.json())["problems"]
 
 
+def test_a_launch_line_stays_as_it_was_typed(api):
+    job = {"name": "a", "command": "A=b torchrun --nnodes 2 --nproc_per_node 4 train.py"}
+
+    checked = api.post("namespaces/local/validate", {"job": job})
+
+    assert checked["job"] == job
+    assert MPIJob.from_text(checked["yaml"]) == MPIJob.from_dict(job)
+    assert "8 ranks on 2 workers" in checked["advice"][0]["message"]
+
+
 def test_a_file_as_windows_saves_it_gives_the_same_job(api):
     text = "name: a\ncommand: python train.py\n"
     clean, saved = (

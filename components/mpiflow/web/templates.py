@@ -30,7 +30,7 @@ def templates(*, local: bool) -> list[Template]:
         template(
             "ddp",
             "PyTorch data-parallel",
-            "A script that you would start with torchrun, using DDP, FSDP or Lightning. Give only what one rank runs.",
+            "A script that you would start with torchrun, using DDP, FSDP or Lightning. Paste its line as it is.",
             command=["python", "train.py"],
             **data | store | gpus,
         ),

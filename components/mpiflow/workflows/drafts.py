@@ -7,6 +7,7 @@ from typing import Any
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob, Source, user_manifest, yaml_document
+from mpiflow.job.launchers import filled
 from mpiflow.job.patches import dig
 from mpiflow.job.problems import FieldPath, Mistake, Position, invalid_job
 from mpiflow.model.quota import Advice
@@ -42,6 +43,17 @@ def explanations(job: MPIJob) -> Iterator[Advice]:
     if job.code and job.code.uri.startswith(UPLOAD):
         message = "This is the code that an earlier run uploaded. To run a newer version, give its folder or its URI."
         yield Advice(field="code.uri", level="info", message=message)
+
+
+def with_launch_line(job: MPIJob, *, read_files: bool) -> dict[str, Any] | None:
+    """The job's data with its launch line in place of the translation, if that gives the same job."""
+    if not job.translated_from:
+        return None
+    filled.undo(data := job.to_dict() | {"command": job.translated_from.line})
+    data = {field: value for field, value in data.items() if value != {} or field in ("rdma", "sagemaker")}
+    with suppress(InvalidJob):
+        return data if MPIJob.from_dict(data, read_files=read_files) == job else None
+    return None
 
 
 def as_written(text: str) -> dict[str, Any] | None:

@@ -50,7 +50,10 @@ def validate_job(user: User, site: SiteOf, namespace: str, body: Draft) -> Valid
         advice += [Advice(field="", level="warning", message=text) for text in user.check(namespace, job)]
     except InvalidJob as error:
         problems += [FieldProblem(**problem._asdict()) for problem in error.problems]
-    if job:
+    was_typed = "translated_from" not in (body.job or body.text or "")
+    if job and was_typed and (data := drafts.with_launch_line(job, read_files=site.login.on_users_machine)):
+        text = yaml_document.dump(data)
+    elif job:
         data, text = job.to_dict(), job.to_yaml()
     elif body.text is None:
         data, text = body.job or {}, yaml_document.dump(body.job)

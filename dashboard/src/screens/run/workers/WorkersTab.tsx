@@ -35,6 +35,7 @@ export function WorkersTab(props: TabProps) {
   const chosen = workers.find(({ index }) => String(index) === setting("worker")) ?? troubled[0] ?? workers[0];
   const choose = (index: number) => change({ worker: String(index) });
   const listed = workers.length <= MAX_LISTED ? workers : troubled.slice(0, MAX_LISTED);
+  const hasPods = listed.some(({ name, node }) => name || node);
   return (
     <>
       {run.attempts.length > 1 && (
@@ -63,12 +64,11 @@ export function WorkersTab(props: TabProps) {
             <Panel title={listed === workers ? "All workers" : `Not healthy: ${troubled.length}`}>
               <Rows
                 label="Workers"
-                columns={["Worker", "State", "Name", "Node"]}
+                columns={["Worker", "State", ...(hasPods ? ["Pod", "Node"] : [])]}
                 rows={listed.map((worker) => [
                   worker.index,
                   [STATES[stateOf(worker)].title, worker.reason].filter(Boolean).join(": "),
-                  worker.name,
-                  worker.node,
+                  ...(hasPods ? [worker.name, worker.node] : []),
                 ])}
               />
             </Panel>
