@@ -264,6 +264,25 @@ def test_a_script_and_the_sagemaker_section_come_out_as_a_person_would_write_the
 
 
 @pytest.mark.thorough
+def test_a_half_filled_section_says_what_it_lacks_at_that_field(page):
+    click(page, "Hello")
+    go_to(page, "Advanced")
+    for fold in ("Experiment tracking", "Model registry"):
+        click(page, fold)
+    field(page, "MLflow server").fill("https://mlflow.example")
+    field(page, "Registry's address").fill("https://registry.example")
+    go_to(page, "Review")
+    click(page, "register.kind")
+    kind = page.get_by_role("combobox", name="Kind")
+    expect(kind).to_have_attribute("aria-invalid", "true")
+    kind.select_option("kubeflow")
+
+    expected = r"(?=.*mlflow: https://mlflow.example)(?=.*to: https://registry.example\s+kind: kubeflow)"
+    expect(kind).to_have_attribute("aria-invalid", "false")
+    expect(page.locator(".mf-preview")).to_contain_text(re.compile(expected, re.DOTALL))
+
+
+@pytest.mark.thorough
 def test_advice_on_quota_is_at_its_field_and_does_not_stop_a_submit(page):
     """Only a cluster has quota, so its advice is added to the reply."""
     message = "The job asks for 8 GPUs; 4 are free, so it will wait."

@@ -43,7 +43,7 @@ export function Control({ path, label, shape, value, onChange }: FieldProps) {
   if (kind === "choice" && shape.kind === "choice") {
     control = (
       <FormSelect {...common} value={value ?? ""} onChange={(_event, next) => onChange(next)}>
-        <FormSelectOption value="" label={shape.default ? `Default (${String(shape.default)})` : "Default"} />
+        <FormSelectOption value="" label={shape.default ? `Default (${String(shape.default)})` : "Not set"} />
         {shape.choices.map((choice) => (
           <FormSelectOption key={choice} value={choice} label={choice} />
         ))}

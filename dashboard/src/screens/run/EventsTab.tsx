@@ -60,7 +60,11 @@ export function EventsTab(props: TabProps) {
             {formatTime(time)}
           </Link>,
           attempt,
-          <Label key="reason" isCompact status={reason === "Failed" ? "danger" : type === "warning" ? "warning" : undefined}>
+          <Label
+            key="reason"
+            isCompact
+            status={reason === "Failed" ? "danger" : type === "warning" ? "warning" : undefined}
+          >
             {reason}
           </Label>,
           <>
