@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self, Unpack
 
 from mpiflow.backends.base import Backend
-from mpiflow.errors import BadInput, MpiflowError, NoController, RunNotFound
+from mpiflow.errors import BadInput, InvalidJob, MpiflowError, NoController, Problem, RunNotFound
 from mpiflow.job import MPIJob, Source
 from mpiflow.lifecycle import local_code, submission, tasks
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
@@ -98,6 +98,8 @@ class Client:
         """What `submit` would do for a new run: a summary for people, and what it would send."""
         check_types(job, key)
         prepared, code = local_code.prepare(self.backend, job)
+        if problem := local_code.missing_script(job, code):
+            raise InvalidJob(f"command: {problem}", problems=[Problem("command", problem)])
         record = submission.new_record(prepared, key)
         return plan(record, self.backend.render(record), f"{code.content.source}: {code}" if code else None)
 

@@ -36,7 +36,7 @@ from mpiflow.model.record import Recollection, Record
 from mpiflow.model.requests import Request
 from mpiflow.model.series import Series
 from mpiflow.model.stacks import Stacks
-from mpiflow.model.status import Collection, Downloaded, LogLine, Phase, Registration, RunStatus
+from mpiflow.model.status import Collection, Downloaded, LogLine, Phase, Registration, RunStatus, Verified
 from mpiflow.model.views import LogPage, RunView, run_view
 from mpiflow_initializers.retries import Backoff
 
@@ -354,6 +354,12 @@ class Run:
         from mpiflow.lifecycle import downloads
 
         return downloads.download(self._backend, self.record(), dest, checkpoint, logs, replace)
+
+    def verify(self) -> Verified:
+        """Read the model where the status says that it is, and check each file's SHA-256. Nothing is kept."""
+        from mpiflow.lifecycle import downloads
+
+        return downloads.verify(self._backend, self.record())
 
     def list_checkpoints(self) -> list[dict[str, Any]]:
         """Every checkpoint in the run's store, or else in its workspace, newest first. The status has only a few."""

@@ -11,6 +11,7 @@ from mpiflow.workflows.listing import listing
 from support.local_runs import MPIFLOW, mpiflow, mpiflow_json, python_job
 from support.stored_runs import stored_run
 from support.terminals import Terminal
+from support.waiting import until
 
 
 @pytest.fixture
@@ -154,3 +155,12 @@ def test_compare_gives_programs_the_series_of_real_runs(client):
     [loss] = (metric for metric in compared["metrics"] if metric["name"] == "loss")
     assert (loss["final"], loss["series"][1]["points"]) == ([2, 6], [[1, 3], [2, 6]])
     assert compared["parameters"] == [{"field": "--scale", "values": ["1", "3"]}]
+
+
+def test_a_list_reports_a_drivers_crash(client, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as broken:
+        broken.setenv("PYTHONHOME", str(tmp_path / "no python here"))
+        run = client.submit(python_job("pass"))
+        until(lambda: "stopped" in str(client.list()[0].warnings), "the crash to be reported")
+
+    assert f"The process that drives run {run.id} stopped" in caplog.text

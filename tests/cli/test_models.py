@@ -10,6 +10,7 @@ from mpiflow_initializers.models.pointer import Pointer
 from mpiflow_initializers.models.promotion import Candidate
 from mpiflow_initializers.stores import open_store
 from mpiflow_initializers.stores.publish import publish
+from support.stored_runs import stored_run
 
 
 @pytest.fixture
@@ -50,3 +51,10 @@ def test_bad_input_exits_2_with_its_cause(models, arguments, expected):
 
     assert (result.returncode, result.stdout) == (2, "")
     assert expected in result.stderr
+
+
+def test_a_run_names_its_version_and_the_pointer_that_it_started_from(models, client, tmp_path):
+    run = stored_run(client, "a", model=str(tmp_path / "current"))
+
+    assert json.loads(models("rollback", run, "--to", "one", "-o", "json").stdout)["current"]["number"] == 1
+    assert "No model of" in models("rollback", "current", "--to", "last", "--local").stderr

@@ -64,7 +64,7 @@ stall_timeout: 30m
 hang_timeout: off
 grace_period: 5m
 tracking: {mlflow: "https://mlflow.corp.example", experiment: llama, secret: mlflow}
-webhook: {secret: team-chat}
+webhook: {secret: team-chat, format: slack}
 register: {to: "https://registry.example", kind: kubeflow, name: llama-sft, secret: registry}
 sagemaker:
   hyperparameters: {epochs: 3, optimizer.name: '"adam"'}

@@ -121,3 +121,16 @@ def test_a_forms_problems_name_the_parameter_or_the_line(job):
 @pytest.mark.parametrize("given", ["s3://a/b", '{"uri": "s3://a/b"}', {"uri": "s3://a/b"}, Source(uri="s3://a/b")])
 def test_a_source_in_a_form_is_a_uri_or_its_keys(given):
     assert parse_source(given) == Source(uri="s3://a/b")
+
+
+@pytest.mark.parametrize(
+    ("text", "setting", "start"),
+    [
+        ("name: a\ncommand: torchrun --nnodes 2 train.py", "workers=3", "--set, against job:2: command: "),
+        ("name: a\ncommand: train\ncode: s3://a/b\nrequirements: r.txt", "code=", "--set, against job:4: requirements"),
+        ("name: a\ncommand: train\nrequirements: r.txt", "workers=3", "job:3: requirements: "),
+    ],
+)
+def test_a_contradiction_is_blamed_on_set_only_if_the_file_is_valid_without_it(text, setting, start):
+    with pytest.raises(InvalidJob, match=f"^{start}"):
+        MPIJob.from_text(text, [setting])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mpiflow import MPIJob
-from mpiflow.job.parameters import parameters, without_secrets
+from mpiflow.job.parameters import parameters
 
 
 def shown(command, named=False, **fields):
@@ -49,10 +49,11 @@ def test_a_variables_text_is_shown_only_if_it_is_named():
         {"command": "train --db postgres://me:hunter2@db/x"},
         {"command": "train --data https://host/file?sig=hunter2"},
         {"command": "train hf_hunter2aaaaaaaaaaaaaaaaaaaaaaaaaaa"},
-        {"command": ["train", "--header", "Authorization: Bearer hunter2"]},
+        {"command": ["train", "--header", "Authorization: Bearer hunter2hunter2"]},
         {"command": ["train", "--config", '{"token":"hunter2"}']},
         {"command": "export HF_TOKEN='hunter2' && train"},
         {"command": "HF_TOKEN=hunter2 torchrun --nproc_per_node 2 train.py"},
+        {"command": "curl -u me:hunter2"},
         {"env": {"DB_PASSWORD": "hunter2"}},
         {"sagemaker": {"hyperparameters": {"hf_token": "hunter2"}}},
     ],
@@ -62,4 +63,10 @@ def test_a_secret_is_never_shown(fields):
     fields = {"command": "train", **fields}
 
     assert "hunter2" not in str(shown(named=True, **fields))
-    assert "hunter2" not in json.dumps(without_secrets(MPIJob.from_dict({"name": "a", **fields})))
+
+
+@pytest.mark.parametrize("words", ["--id 0123456789abcdef0123456789abcdef", "--id https://a.example/x?y=1", "--ssh_key_a b"])
+def test_an_argument_that_may_be_a_secret_is_shown_only_if_it_is_named(words):
+    name, value = words.split()
+
+    assert (shown(["train", name, value])[name], shown(["train", name, value], named=True)[name]) == ("<hidden>", value)

@@ -63,3 +63,18 @@ def test_the_token_of_the_jobs_secret_goes_only_to_the_host_that_it_names(client
         server.close()
 
     assert set(seen) == {sent}
+
+
+@pytest.mark.parametrize(
+    ("fields", "warned"),
+    [
+        ({"command": ["train", "--data=$(MPIFLOW_DATASET)/a"]}, True),
+        ({"command": "train", "env": {"DATA": "$MPIFLOW_DATASET"}}, True),
+        ({"command": 'train "$MPIFLOW_DATASET"', "dataset": "s3://a/b"}, False),
+        ({"command": 'train "${MPIFLOW_DATASET:-data}"'}, False),
+    ],
+)
+def test_a_job_that_uses_a_dataset_and_has_none_is_warned(client, fields, warned):
+    warnings = client.plan(MPIJob.from_dict({"name": "a", **fields})).warnings
+
+    assert any("no dataset" in warning for warning in warnings) == warned

@@ -132,3 +132,30 @@ def test_a_bad_package_fails_the_run_with_pips_cause_before_any_rank_starts(clie
     assert "greeter==9 (from versions: 1.0)" in why.evidence[0]
     assert why.next_step.startswith("Check the name and the version")
     assert printed(run) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("python -u train.py", "src/train.py"),
+        ("torchrun --nproc_per_node 2 src/trian.py", "src/train.py"),
+        ("A=1 python ./train.py --out $MPIFLOW_OUTPUT", "src/train.py"),
+        ("./run.sh", "from the top"),
+        ("python ./src/train.py", None),
+        ("python src", None),
+        ("python -m train", None),
+        ("cd src && python train.py", None),
+        ("python /opt/train.py", None),
+        ("python $MPIFLOW_CODE/train.py", None),
+    ],
+)
+def test_a_dry_run_and_doctor_find_a_script_that_is_not_in_the_code(client, tmp_path, command, hint):
+    source = write(tmp_path / "code", {"src/train.py": ""})
+    made = MPIJob.from_dict({"name": "a", "command": command, "code": source})
+
+    if hint is None:
+        assert client.dry_run(made)
+        return
+    with pytest.raises(InvalidJob, match=f"command: There is no file .* in the code.*{hint}"):
+        client.dry_run(made)
+    assert [check.name for check in client.doctor(made) if check.state == "failed"] == ["command"]

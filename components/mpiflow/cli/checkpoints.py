@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mpiflow.cli.common import Format, Local, Namespace, Output, client, local_path, note, show, table
-from mpiflow.cli.runs import run_named
+from mpiflow.cli.runs import looks_like_a_run, run_named
 from mpiflow.errors import BadInput, MpiflowError
 
 if TYPE_CHECKING:
@@ -59,6 +59,10 @@ def collect(
     from mpiflow_initializers.checkpoints import commands
     from mpiflow_initializers.checkpoints.saves.retention import Retention
 
+    if looks_like_a_run(str(folder)):
+        raise BadInput(f"To upload a run's checkpoints, use `mpiflow collect {folder} --to {uri}`.")
+    if uri == "last" and looks_like_a_run(uri):
+        raise BadInput("A run's store holds only its own checkpoints. Give another store, or ./last for a folder.")
     retention = Retention(keep, best, "min" if best_mode == Mode.MIN else "max")
     with _explain_os_errors():
         done = commands.collect(folder, uri, retention, world_size)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client_for, note, show
+from mpiflow.cli.job_files import read_job, with_runs_resolved
 from mpiflow.errors import BadInput
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _ANY_JOB = "{name: doctor, image: unnamed, command: ['true'], workers: 2}"
 
 
 def doctor(
-    file: Annotated[Path | None, typer.Argument(help="A job file or a manifest. Default: a job with no data.")] = None,
+    file: Annotated[str | None, typer.Argument(help="As for `run`. Default: a job with no data.")] = None,
     probe: Annotated[bool, typer.Option("--probe", help="Also run a short real job on its image and queue.")] = False,
     probe_workers: Annotated[int, typer.Option(min=1, metavar="N", help="The most workers that the probe uses.")] = 2,
     overrides: Overrides = None,
@@ -31,10 +31,12 @@ def doctor(
     from mpiflow.workflows.probe import probe as run_probe
     from mpiflow.workflows.probe import reach_registry, reach_stores
 
-    job = MPIJob.from_file(file, overrides or ()) if file else MPIJob.from_text(_ANY_JOB, overrides or ())
-    if probe and not local and job.image == "unnamed":
+    overrides = overrides or []
+    job, source = read_job(file, overrides, local, namespace) if file else (MPIJob.from_text(_ANY_JOB, overrides), None)
+    if probe and not (local or source) and job.image == "unnamed":
         raise BadInput("A probe needs an image. Give a job file, or --set image=IMAGE.")
-    client = client_for(job, local, namespace)
+    client = source or client_for(job, local, namespace)
+    job, local = with_runs_resolved(job, file or "", client), not hasattr(client.backend, "namespace")
     checks, probed = client.doctor(job), None
     if not local and not _count(checks)["failed"]:
         checks += reach_stores(client, job)

@@ -1,14 +1,19 @@
 """`mpiflow models`: shows a model pointer and its history, and rolls it back."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from mpiflow.cli.common import Format, Local, Namespace, Output, client, show, table
+from mpiflow.cli.runs import find_run, looks_like_a_run, resolve_run
 from mpiflow.errors import BadInput
 
-PointerUri = Annotated[str, typer.Argument(metavar="POINTER", help="The pointer's folder, or its s3:// or pvc:// URI.")]
+PointerUri = Annotated[
+    str, typer.Argument(metavar="POINTER", help="The pointer's folder or URI, or a run whose `model` is it.")
+]
 Secret = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="A Secret with the store's credentials. The command runs where the Secret is."),
@@ -31,6 +36,7 @@ def show_current(
     output: Output = Format.TEXT,
 ) -> None:
     """Show the current model."""
+    pointer = _pointer_of(pointer, local, namespace)
     state = _operate("show", pointer, {}, secret, local, namespace)
     if state["trained_run"] is None:
         raise _no_pointer(pointer)
@@ -46,12 +52,8 @@ def history(
     output: Output = Format.TEXT,
 ) -> None:
     """List promotions, refusals and rollbacks, newest first."""
-    events: list[dict[str, Any]] = []
-    more = True
-    while more and len(events) < limit:
-        before = events[-1]["number"] if events else None
-        page = _operate("history", pointer, {"before": before}, secret, local, namespace)
-        events, more = [*events, *page["events"]][:limit], page["more"]
+    pointer = _pointer_of(pointer, local, namespace)
+    events = list(islice(_events(pointer, secret, local, namespace), limit))
     if not events:
         raise _no_pointer(pointer)
     rows = [[str(event[key] or "-") for key in ("time", "action", "version", "run", "reason")] for event in events]
@@ -61,7 +63,10 @@ def history(
 def rollback(
     pointer: PointerUri,
     to: Annotated[
-        int | None, typer.Option(metavar="VERSION", help="Default: the version that the current one replaced.")
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Its number, or the run that made it. Default: the one before the current."
+        ),
     ] = None,
     reason: Annotated[str, typer.Option(help="A note for the history.", show_default=False)] = "",
     secret: Secret = None,
@@ -70,8 +75,37 @@ def rollback(
     output: Output = Format.TEXT,
 ) -> None:
     """Point at an earlier version. No model is deleted."""
-    state = _operate("rollback", pointer, {"to": to, "reason": reason}, secret, local, namespace)
+    pointer = _pointer_of(pointer, local, namespace)
+    version = None if to is None else _version(to, pointer, secret, local, namespace)
+    state = _operate("rollback", pointer, {"to": version, "reason": reason}, secret, local, namespace)
     show(output, state, f"Rolled back. The pointer now names:\n{_describe(state)}")
+
+
+def _pointer_of(word: str, local: bool, namespace: str | None) -> str:
+    if not looks_like_a_run(word):
+        return word
+    if not (model := (run := find_run(word, local, namespace)).record().job.model):
+        raise BadInput(f"Run {run.id} did not start from a model pointer. Give the pointer's folder or URI.")
+    return model.uri
+
+
+def _events(pointer: str, secret: str | None, local: bool, namespace: str | None) -> Iterator[dict[str, Any]]:
+    page = _operate("history", pointer, {"before": None}, secret, local, namespace)
+    yield from page["events"]
+    while page["more"]:
+        page = _operate("history", pointer, {"before": page["events"][-1]["number"]}, secret, local, namespace)
+        yield from page["events"]
+
+
+def _version(word: str, pointer: str, secret: str | None, local: bool, namespace: str | None) -> int:
+    """The history names a version's run, even after that run has expired."""
+    if word.isdecimal():
+        return int(word)
+    run = resolve_run(word, local, namespace)[1] if word == "last" else word
+    for event in _events(pointer, secret, local, namespace):
+        if (event["action"], event["run"]) == ("promoted", run):
+            return int(event["version"])
+    raise BadInput(f"No model of {run!r} was promoted at {pointer}. `mpiflow models history` lists the versions.")
 
 
 def _operate(

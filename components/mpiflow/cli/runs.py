@@ -81,11 +81,15 @@ def find_run(name: str, local: bool, namespace: str | None) -> "Run":
     return chosen.get(name)
 
 
-def run_named(word: str, local: bool, namespace: str | None) -> "Run | None":
-    """The run, if a word that may also be a URI or a path names one. A path that exists comes first."""
+def looks_like_a_run(word: str) -> bool:
+    """`last`, or a name as mpiflow makes them. A path that exists comes first."""
     from mpiflow_initializers.tasks.prune import HASHED_NAME
 
+    return not os.path.lexists(word) and bool(word == LAST or HASHED_NAME.fullmatch(word))
+
+
+def run_named(word: str, local: bool, namespace: str | None) -> "Run | None":
+    """The run, if a word that may also be a URI or a path names one. With --local or a namespace, any name does."""
     if os.path.lexists(word) or not re.fullmatch(r"[a-z][a-z0-9-]*", word):
         return None
-    is_a_run = local or namespace or word == LAST or HASHED_NAME.fullmatch(word)
-    return find_run(word, local, namespace) if is_a_run else None
+    return find_run(word, local, namespace) if local or namespace or looks_like_a_run(word) else None

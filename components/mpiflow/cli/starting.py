@@ -21,11 +21,13 @@ from mpiflow.cli.common import (
     note,
     show,
 )
-from mpiflow.cli.runs import LAST, RunName, resolve_run
+from mpiflow.cli.job_files import read_job, with_runs_resolved
+from mpiflow.cli.runs import RunName, resolve_run
 from mpiflow.cli.waiting import progress, show_status, wait_and_show
 from mpiflow.errors import BadInput
 
 if TYPE_CHECKING:
+    from mpiflow.client import Client
     from mpiflow.job import MPIJob
     from mpiflow.run import Run
 
@@ -53,7 +55,9 @@ def demo(
 
 
 def run(
-    file: Annotated[str, typer.Argument(help="A job file, a TrainJob or MPIJob manifest, or a run's s3:// folder.")],
+    file: Annotated[
+        str, typer.Argument(help="A job file, a manifest, or a run to repeat: its name, `last`, or its s3:// folder.")
+    ],
     local: Local = False,
     namespace: Namespace = None,
     overrides: Overrides = None,
@@ -68,18 +72,16 @@ def run(
     ] = None,
 ) -> None:
     """Run a job, and show its log until it ends. Ctrl-C cancels it."""
-    job = read_job(file, overrides or [])
-    if dry_run:
-        _show_dry_run(job, key, local, namespace, form)
-        return
-    if form == StatusFormat.YAML:
+    if form == StatusFormat.YAML and not dry_run:
         raise BadInput("-o yaml shows what a dry run would send. Add --dry-run, or use -o json for the run's status.")
+    job, source = read_job(file, overrides or [], local, namespace)
+    if dry_run:
+        _show_dry_run(file, job, key, source or _client_or_offline(job, local, namespace), form)
+        return
     output = Format(form or Format.TEXT)
-    chosen = client_for(job, local, namespace)
+    chosen = source or client_for(job, local, namespace)
     earlier = chosen.find(job.name, key) if key else None
-    if job.resume_from == LAST:  # Under a key that has a run, `last` has been settled, and may now be that run itself.
-        job = job.merged({"resume_from": earlier.record().job.resume_from if earlier else chosen.last().id})
-        note(f"`last` is {job.resume_from}.")
+    job = with_runs_resolved(job, file, chosen, key)
     attempts = earlier.record().attempt.number if earlier else 0
     started = chosen.submit(job, key)
     if earlier:
@@ -87,18 +89,6 @@ def run(
         outcome = "which gets another attempt" if again else "so nothing new is started"
         note(f"The key belongs to {started.id}, {outcome}.{'' if detach else ' Its log follows, from the beginning.'}")
     _wait_or_detach(started, detach, output)
-
-
-def read_job(file: str, overrides: list[str]) -> "MPIJob":
-    from mpiflow.job import MPIJob
-    from mpiflow.lifecycle import handover
-
-    if not file.startswith(("s3://", "s3a://")):
-        return MPIJob.from_file(file, overrides)
-    job, notes = handover.read_job(file, overrides)
-    for line in notes:
-        note(line)
-    return job
 
 
 def retry(
@@ -127,17 +117,11 @@ def _wait_or_detach(started: "Run", detach: bool, output: Format) -> None:
     note(f"Follow it with: mpiflow logs {started.id}{f' -n {namespace}' if namespace else ''} -f")
 
 
-def _show_dry_run(
-    job: "MPIJob", key: str | None, local: bool, namespace: str | None, form: StatusFormat | None
-) -> None:
-    """A program that reads the output gets YAML documents, with the summary as a comment before them."""
-    import yaml
-
-    from mpiflow.backends.local.preflight import paths
+def _client_or_offline(job: "MPIJob", local: bool, namespace: str | None) -> "Client":
     from mpiflow.client import Client
 
     try:
-        chosen = client_for(job, local, namespace)
+        return client_for(job, local, namespace)
     except BadInput as error:
         from mpiflow.backends.kubernetes.api.connection import NoCluster
         from mpiflow.backends.kubernetes.offline import Offline
@@ -145,7 +129,16 @@ def _show_dry_run(
         if not isinstance(error, NoCluster):
             raise
         note("No cluster is configured, so this shows the built-in defaults in place of a site's settings.")
-        chosen = Client(Offline(namespace))
+        return Client(Offline(namespace))
+
+
+def _show_dry_run(file: str, job: "MPIJob", key: str | None, chosen: "Client", form: StatusFormat | None) -> None:
+    """A program that reads the output gets YAML documents, with the summary as a comment before them."""
+    import yaml
+
+    from mpiflow.backends.local.preflight import paths
+
+    job = with_runs_resolved(job, file, chosen, key)
     plan = chosen.plan(job, key)
     if missing := [str(check) for check in paths(job) if check.state == "failed"]:
         raise BadInput("\n".join(missing))

@@ -1,6 +1,7 @@
 """`stage`, `mirror` and `verify`."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -71,9 +72,9 @@ def stage(
 
 def _model_of(run: "Run") -> tuple[str, str | None]:
     """Its URI and its digest. Staging reads it from here, with this shell's credentials."""
-    record = run.record()
-    if not (model := record.collection.model):
-        raise BadInput(f"Run {run.id} has no model. {record.command('status')} shows what it has.")
+    from mpiflow.workflows.run_references import model_of
+
+    model = model_of(record := run.record())
     if model.startswith("pvc://") and "namespace" in record.context:
         raise BadInput(
             f"The model of {run.id} is on a volume. {record.command('download')} fetches it, given a folder."
@@ -82,7 +83,10 @@ def _model_of(run: "Run") -> tuple[str, str | None]:
 
 
 def mirror(
-    sources: Annotated[list[str], typer.Argument(help="hf://, s3:// or https://, or a folder that mirror has filled.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(help="hf://, s3:// or https://, a folder that mirror has filled, or a run for its model."),
+    ],
     to: Annotated[str, typer.Option(metavar="URI", help="The mirror: s3://bucket/prefix or a folder.")],
     mirrors: MirrorsFile = None,
     include: Include = None,
@@ -92,6 +96,8 @@ def mirror(
     scratch: Annotated[
         Path | None, typer.Option(parser=local_path, metavar="DIR", help="A temporary folder for uploads to S3.")
     ] = None,
+    local: Local = False,
+    namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Copy sources into an internal bucket or a folder, for disconnected sites."""
@@ -100,6 +106,7 @@ def mirror(
     from mpiflow_initializers.mirrors.seed import MirrorWriter, mirrors_file
     from mpiflow_initializers.staging.globs import Globs
 
+    sources = [_in_a_bucket(run) if (run := run_named(each, local, namespace)) else each for each in sources]
     rules = Mirrors.from_file(mirrors) if mirrors else None
     target = MirrorWriter(to, Credentials.from_secret(secret), Credentials.from_secret(to_secret), rules, scratch)
     copies = []
@@ -110,18 +117,36 @@ def mirror(
     show(output, [copy._asdict() for copy in copies], text)
 
 
+def _in_a_bucket(run: "Run") -> str:
+    if not (model := _model_of(run)[0]).startswith(("s3://", "s3a://")):
+        command = run.record().command("collect")
+        raise BadInput(f"The model of {run.id} is in no bucket, so no mirror can stand in for it. {command} copies it.")
+    return f"{model}/"
+
+
 def verify(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A staged, collected or mirrored folder.")],
-    digest: Digest = None,
+    place: Annotated[
+        str, typer.Argument(metavar="DIR", help="A staged, collected or mirrored folder, or a run for its model.")
+    ],
+    digest: Annotated[
+        str | None, typer.Option(metavar="D", help="Fail unless the content has this digest, or is this run's model.")
+    ] = None,
+    local: Local = False,
+    namespace: Namespace = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Check every file of a folder against its manifest."""
     from mpiflow_initializers import manifest
     from mpiflow_initializers.progress import files_text, size_text, some
 
-    if not folder.is_dir():
-        raise BadInput(f"{folder} is not a folder. Give one that mpiflow has staged or collected into.")
+    if digest and not re.fullmatch("[0-9a-f]{64}", digest) and (run := run_named(digest, local, namespace)):
+        digest = _digest_of(run)
     pinned = None if digest is None else manifest.parse_digest(digest)
+    if run := run_named(place, local, namespace):
+        _verify_model(run, pinned, output)
+        return
+    if not (folder := Path(place)).is_dir():
+        raise BadInput(f"{place} is not a folder. Give one that mpiflow has staged or collected into, or a run's name.")
     record = manifest.read(folder)
     if record is None:
         raise MpiflowError(f"{folder} has no {manifest.PATH}: it was never staged, or staging did not finish.")
@@ -139,3 +164,30 @@ def verify(
     show(output, document | totals, "\n".join(problems) or verdict)
     if problems:
         raise MpiflowError(f"{folder} fails verification ({some(problems)}). Stage it again to repair it.")
+
+
+def _digest_of(run: "Run") -> str:
+    from mpiflow.workflows.run_references import model_of
+
+    model = model_of(record := run.record())
+    if not record.collection.model_digest:
+        raise BadInput(f"Run {run.id} recorded no digest for {model}. Give the digest itself.")
+    return record.collection.model_digest
+
+
+def _verify_model(run: "Run", pinned: str | None, output: Format) -> None:
+    from mpiflow_initializers.progress import files_text, size_text, some
+
+    found = run.verify()
+    problems = [
+        *found.problems,
+        *([f"the digest is {found.digest}, not {pinned}"] * (pinned not in (None, found.digest))),
+    ]
+    document = found.model_dump() | {"ok": not problems, "source": found.path, "problems": problems, "unlisted": []}
+    verdict = f"{found.path} is intact: {files_text(found.files)}, {size_text(found.bytes)}\n  digest: {found.digest}"
+    show(output, document, "\n".join(problems) or verdict)
+    if problems:
+        raise MpiflowError(
+            f"The model of {run.id} fails verification ({some(problems)}). {run.record().command('download')} "
+            "uses another copy, if there is a whole one."
+        )

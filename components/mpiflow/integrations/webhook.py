@@ -4,6 +4,7 @@ import html
 import json
 from typing import Any
 
+from mpiflow.integrations.chat_message import message
 from mpiflow.job import Webhook
 from mpiflow.model.record import Record
 from mpiflow.model.status import Phase, RunStatus
@@ -16,14 +17,18 @@ _FIELDS = {"run", "name", "phase", "attempt", "restarts", "metrics", "checkpoint
 _METRICS_IN_TEXT = 8
 
 
-def task(webhook: Webhook, record: Record) -> Task:
-    """Posts a finished run's result. As a task it has the run's network and Secret, not the controller's."""
-    arguments = {"document": json.dumps(_document(record)), **webhook.model_dump(exclude_none=True)}
+def task(webhook: Webhook, record: Record, dashboard: str | None = None) -> Task:
+    """Posts a finished run's result. As a task it has the run's network and Secret, not the controller's.
+
+    Only the task can read the URL, so it gets both the document and the message for a chat, and chooses.
+    """
+    bodies = {"document": json.dumps(_document(record)), "message": message(record, dashboard).to_json()}
+    arguments = bodies | webhook.model_dump(exclude_none=True)
     return Task("call", operation="webhook", arguments=arguments, secret=webhook.secret)
 
 
 def _document(record: Record) -> dict[str, Any]:
-    """Slack shows `text` and ignores the rest."""
+    """A receiver that imitates Slack shows `text` and ignores the rest."""
     status, origin = record.status(), dict(record.origin)
     where = f" -n {namespace}" if (namespace := record.context.get("namespace")) else ""
     link, command = origin.pop("report", None), f"mpiflow report {status.run}{where}"

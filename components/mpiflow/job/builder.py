@@ -1,5 +1,6 @@
 """Merges layers of settings (a file, form parameters, overrides) into a job, and reports all their problems at once."""
 
+import copy
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -33,6 +34,7 @@ class Builder(Generic[Job]):
         self._data: dict[str, Any] = {}
         self._positions: dict[FieldPath, Position] = {}
         self._problems: list[Mistake] = []
+        self._before_settings: Builder[Job] | None = None
 
     def add_file(self, path: Path) -> Self:
         return self.add_text(yaml_nodes.read_file(path), str(path), path.parent)
@@ -49,6 +51,7 @@ class Builder(Generic[Job]):
 
     def add_setting(self, setting: str) -> Self:
         """One override as `--set` gives it, such as `resources.gpus=8`."""
+        self._before_settings = self._before_settings or copy.deepcopy(self)
         key, equals, text = setting.partition("=")
         key = key.strip()
         if not equals or not key:
@@ -97,22 +100,28 @@ class Builder(Generic[Job]):
         return self
 
     def build(self, tolerated: Collection[tuple[FieldPath, str]] = ()) -> Job:
+        job, mistakes = self._validated(tolerated)
+        if job and not mistakes:
+            return job
+        if self._before_settings and not self._before_settings._validated(tolerated)[1]:
+            mistakes = list(map(_blame_the_settings, mistakes))
+        raise invalid_job(mistakes)
+
+    def _validated(self, tolerated: Collection[tuple[FieldPath, str]]) -> tuple[Job | None, list[Mistake]]:
         try:
             data = self._model.translated(self._data, read_files=self._read_files, recount=self._recount)
             job = self._model.model_validate(data)
         except Untranslatable as error:
             mistake = Mistake(position_of(("command",), self._positions), ("command",), str(error))
-            raise invalid_job([*self._problems, mistake]) from None
+            return None, [*self._problems, mistake]
         except ValidationError as error:
-            raise invalid_job([*self._problems, *explain(error, self._model, self._positions)]) from None
+            return None, [*self._problems, *explain(error, self._model, self._positions)]
         mistakes = [
             Mistake(position_of(mistake[0], self._positions), *mistake)
             for mistake in job.mistakes()
             if mistake not in tolerated
         ]
-        if self._problems or mistakes:
-            raise invalid_job([*self._problems, *mistakes])
-        return job
+        return job, [*self._problems, *mistakes]
 
     def _path(self, key: str) -> tuple[str, ...]:
         """Splits `labels.example.com/team` at the dots between fields, and not at those within a label."""
@@ -148,7 +157,9 @@ class Builder(Generic[Job]):
             message = "One item of a list cannot be set. Give the whole list, as in [a, b]."
             self._problems.append(Mistake(self._positions.get(path, Position()), path, message))
             return old
-        result = dict(old) if isinstance(old, dict) and kind not in _ONE_CHOICE else {}
+        result = dict(old) if isinstance(old, dict) else {}
+        if new.keys() & set(choices := getattr(kind, "one_of", ()) if kind in _ONE_CHOICE else ()):
+            result = {key: value for key, value in result.items() if key not in choices}
         for key, value in new.items():
             if value is None and kind is None and not yaml_document.is_kubernetes_data(path):
                 result.pop(key, None)
@@ -157,6 +168,13 @@ class Builder(Generic[Job]):
         if kind is Source and "digest" not in new and isinstance(old, dict) and old.get("uri") != result.get("uri"):
             result.pop("digest", None)  # It was the digest of the old URI's content.
         return result
+
+
+def _blame_the_settings(mistake: Mistake) -> Mistake:
+    """For a job that is valid without them. The line that they contradict is named too."""
+    if (where := mistake.position).origin == "--set":
+        return mistake
+    return mistake._replace(position=Position(f"--set, against {where}" if mistake.field and where.line else "--set"))
 
 
 def _is_location(path: FieldPath) -> bool:

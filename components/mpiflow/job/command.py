@@ -1,10 +1,11 @@
 """Parses and checks a job's `command` and `mpirun_flags`. Each is a list of words or a string of shell."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import PurePosixPath
 
 from mpiflow.job import shell_parser
@@ -186,6 +187,21 @@ def simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     if command and PurePosixPath(command[0]).name in _SHELLS and (index := script_index(command)):
         for part in _script_parts(command[index]):
             yield from simple_commands(part)
+
+
+def first_script(command: Sequence[str]) -> str | None:
+    """The relative path of the file that the command starts by running, if that is certain."""
+    index = script_index(command)
+    words = next(filter(None, _script_parts(command[index])), []) if index else list(command)
+    words = list(dropwhile(lambda word: word == "exec" or _ASSIGNMENT.fullmatch(word), words))
+    if words and re.fullmatch(r"python[\d.]*", PurePosixPath(words[0]).name):
+        path = next(dropwhile(re.compile("-[uBEIOsS]+").fullmatch, words[1:]), "")
+    elif words and words[0] in _SHELLS:
+        path = "".join(words[1:2]) if "/" in "".join(words[1:2]) else ""  # A shell looks for a bare name on PATH too.
+    else:
+        path = words[0] if words and "/" in words[0] else ""
+    path = posixpath.normpath(path)
+    return path if re.fullmatch(r"\w[\w./-]*", path) else None
 
 
 def all_words(command: Sequence[str]) -> list[str]:

@@ -51,6 +51,11 @@ def _matching(pattern: str, advice: str) -> BeforeValidator:
     return _stripped(check)
 
 
+def web_url(path: str, advice: str) -> BeforeValidator:
+    """An http(s):// URL with no login, whose path matches the pattern."""
+    return _matching(rf"https?://(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:\d+)?{path}", advice)
+
+
 def _name(name: str) -> str:
     if re.fullmatch(_NAME, name):
         return name

@@ -325,3 +325,5 @@ class Webhook(Section, frozen=True):
     """A Secret whose key `url` holds the URL."""
     env: v.EnvName | None = None
     """For a local run: a variable that holds the URL, in the environment that submits it."""
+    format: Literal["json", "slack", "teams"] | None = None
+    """What is posted. Default: Slack's or Teams' own form for a URL of theirs, and otherwise JSON."""

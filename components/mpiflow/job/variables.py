@@ -98,6 +98,13 @@ def mistakes(command: Sequence[str], env: Mapping[str, str], inputs: Iterable[st
         yield ("env", cycle[0]), f"{' and '.join(cycle[:5])} refer to each other. Write one of them out."
 
 
+def needs_a_dataset(command: Sequence[str], env: Mapping[str, str]) -> bool:
+    """Whether they use $MPIFLOW_DATASET, with neither a default nor a test for when it is empty."""
+    text = "\n".join([*command, *env.values()])
+    copes = re.search(r"\$\{MPIFLOW_DATASET:?[-+=?]|-[nzde] +\"?\$\{?MPIFLOW_DATASET", text)
+    return bool(re.search(r"(?<!\$)\$[({]?MPIFLOW_DATASET\b", text)) and not copes
+
+
 def unexpanded(texts: Iterable[tuple[FieldPath, str | None]]) -> Iterator[tuple[FieldPath, str]]:
     """Reports variables in fields where they are not expanded."""
     for path, text in texts:

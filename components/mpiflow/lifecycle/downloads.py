@@ -1,8 +1,10 @@
 """Downloads a run's model, a checkpoint or its logs, from the first place that has it whole."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,9 +12,10 @@ from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, MpiflowError
 from mpiflow.lifecycle import tasks
 from mpiflow.model.record import Record
-from mpiflow.model.status import Downloaded
+from mpiflow.model.status import Downloaded, Verified
 from mpiflow_initializers import workspace as layout
-from mpiflow_initializers.errors import Obstructed, SourceChanged
+from mpiflow_initializers.errors import Corrupt, Obstructed, SourceChanged
+from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.results.base import LATEST, Found, Opened, Place, Results, Wanted
 from mpiflow_initializers.results.folder import fill
@@ -20,9 +23,14 @@ from mpiflow_initializers.sources.base import Listing, RemoteFile
 from mpiflow_initializers.staging.globs import Globs
 from mpiflow_initializers.staging.selection import select_files
 
+from mpiflow_initializers.results.lookup import entry_of
+from mpiflow_initializers.retries import Backoff, Transient
+from mpiflow_initializers.thread_pool import ThreadPool
+
 T = TypeVar("T")
 
 _NAMES_SHOWN = 20
+_PATIENCE = 60
 
 
 def download(
@@ -89,6 +97,51 @@ def _from_first_place(
         if found.checkpoints:  # An empty answer may be from another site's bucket of the same name.
             answered.add(place)
     raise _not_downloaded(record, wanted, places, [] if exists else list(names), failures, advice)
+
+
+def verify(backend: Backend, record: Record) -> Verified:
+    """Unlike a download, it lets no other copy stand in for the one that the run names."""
+    if not (model := record.collection.model):
+        raise BadInput(f"Run {record.id} has no model to verify. {record.command('status')} shows what it has.")
+    wanted = Wanted("model", digest=record.collection.model_digest)
+    places = [place for place in places_of(backend, record) if _same_place(place.uri, model.rpartition("/")[0])]
+    verified = Verified(run=record.id, path=model, digest=wanted.digest)
+    failures: list[tuple[str, MpiflowError]] = []
+    for place, route, opened in _routes(backend, record, places, wanted):
+        try:
+            with opened() as results:
+                if files := results.find().files:
+                    problems = tuple(filter(None, ThreadPool().each(partial(_damage, results), files, threads=4)))
+                    content = Manifest(tuple(map(entry_of, files)))
+                    totals = {"digest": content.digest, "files": len(files), "bytes": content.bytes}
+                    return verified.model_copy(update=totals | {"problems": problems})
+        except Corrupt as error:
+            return verified.model_copy(update={"problems": (str(error),)})
+        except MpiflowError as error:
+            failures.append((f"{place.uri} {route}", error))
+    if failures:
+        raise MpiflowError(f"Cannot read the model of {record.id}:{_listed(failures)}")
+    return verified.model_copy(update={"problems": (f"{model} is gone: it was pruned, deleted or replaced",)})
+
+
+def _same_place(one: str, other: str) -> bool:
+    """A store's own URI has its usual scheme, whichever the job wrote."""
+    return os.path.normpath(one.rpartition("://")[2]) == os.path.normpath(other.rpartition("://")[2])
+
+
+def _damage(results: Results, file: RemoteFile) -> str | None:
+    backoff = Backoff(1, tries=5)
+    while True:
+        whole = hashlib.sha256()
+        try:
+            with results.read(file, None) as body:
+                for chunk in body.chunks:
+                    whole.update(chunk)
+        except Transient as fault:
+            if not backoff.wait(_PATIENCE, fault.after):
+                raise
+        else:
+            return None if whole.hexdigest() == entry_of(file).sha256 else f"{file.path} has changed"
 
 
 def list_checkpoints(backend: Backend, record: Record) -> list[dict[str, Any]]:

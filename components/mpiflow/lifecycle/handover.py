@@ -49,6 +49,16 @@ def plan(record: Record, store: Checkpoints) -> dict[str, Any]:
     }
 
 
+def pinned_job(record: Record, overrides: Iterable[str] = ()) -> tuple[MPIJob, list[str]]:
+    """The job that repeats a run where it ran, with that run's code and inputs, and notes on what it does not pin."""
+    record.require_whole_job("repeat it")
+    job, planned = record.job, plan(record, record.job.checkpoints)
+    if not job.manifest and job.slots_per_worker == (job.resources.gpus or 1):
+        job = job.merged({"slots_per_worker": None})  # A stored job has it filled in, but it must follow the GPUs.
+    changes = {field: value for field, value in planned["changes"].items() if field != "workspace"}
+    return job.merged(changes).with_overrides(overrides), planned["notes"]
+
+
 def _pinned(source: Source, staged: StagedInput) -> Source:
     """An input that came with a digest was perhaps staged earlier, from another place that had the same files."""
     repository = source.uri.partition("@")[0].rstrip("/")

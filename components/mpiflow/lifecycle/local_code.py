@@ -1,11 +1,14 @@
 """A job whose `code` is on the submitter's machine: it is pinned to its content, and sent before the run is made."""
 
+import difflib
+import posixpath
 from contextlib import suppress
 from dataclasses import replace
 
 from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, InvalidJob, Problem, RunNotFound
 from mpiflow.job import MPIJob, Source
+from mpiflow.job.command import first_script
 from mpiflow.job.uris import EMBEDDED, local_path
 from mpiflow.model import requests
 from mpiflow.model.check import Check
@@ -57,6 +60,7 @@ def check(backend: Backend, job: MPIJob) -> tuple[MPIJob, list[Check]]:
     except InvalidJob as error:
         return job.model_copy(update={"code": _uploaded("0" * 64)}), [Check.failed("code", str(error))]
     found = [Check.ok("code", f"The code has {code}.")] if code else []
+    found += [Check.failed("command", problem)] if (problem := missing_script(job, code)) else []
     return job, [
         *found,
         *(Check.warning("code", warning, "Remove `code.digest` to send the folder as it is.") for warning in warnings),
@@ -86,6 +90,20 @@ def _pin(backend: Backend, job: MPIJob) -> tuple[MPIJob, Code | None, list[str]]
         _check_requirements(job, code)
     pinned = source.model_copy(update={"digest": code.digest}) if keeps_path else _uploaded(code.digest)
     return job.model_copy(update={"code": pinned}), code, []
+
+
+def missing_script(job: MPIJob, code: Code | None) -> str | None:
+    """Only the first command is looked at, since it may change the folder or write files for the others."""
+    script = None if job.sagemaker else first_script(job.command)
+    names = [entry.path for entry in code.content.files] if code else []
+    if not code or not script or script in names or any(name.startswith(f"{script}/") for name in names):
+        return None
+    same_name = [name for name in names if posixpath.basename(name) == posixpath.basename(script)]
+    close = same_name or difflib.get_close_matches(
+        script, [name for name in names[:5000] if name[-3:] == script[-3:]], 1
+    )
+    hint = f"Did you mean {close[0]}?" if close else "Give its path from the top of that folder."
+    return f"There is no file {script} in the code, or it is left out. {hint}"
 
 
 def _check_requirements(job: MPIJob, code: Code) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from mpiflow.errors import KeyConflict, Problem
-from mpiflow.job import MPIJob
+from mpiflow.job import MPIJob, variables
 from mpiflow.job.launchers import warnings as launch_warnings
 from mpiflow.model import turns
 from mpiflow.model.ledger import Ledger
@@ -20,6 +20,7 @@ MAY_CHANGE = (
     *("resources", "launcher", "scheduling", "max_restarts", "secret"),
     *("timeout", "stall_timeout", "hang_timeout", "grace_period"),
 )
+_NO_DATASET = "The job uses $MPIFLOW_DATASET, which is empty because it has no dataset. Set `dataset`."
 FIXED = "This differs from the run's job, and only a new run can change it."
 
 
@@ -120,7 +121,8 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
 
 def _warnings(prepared: Prepared) -> tuple[str, ...]:
     of_the_line = [text[:MAX_MESSAGE] for text in launch_warnings.about(prepared.job)]
-    return tuple(dict.fromkeys([*prepared.warnings, *of_the_line]))[:MAX_WARNINGS]
+    lacks_data = not (job := prepared.job).dataset and variables.needs_a_dataset(job.command, job.env)
+    return tuple(dict.fromkeys([*prepared.warnings, *of_the_line, *[_NO_DATASET] * lacks_data]))[:MAX_WARNINGS]
 
 
 def with_recollection(record: Record, **fields: object) -> Record:

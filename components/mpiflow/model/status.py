@@ -144,6 +144,17 @@ class Downloaded(Data, frozen=True):
     bytes_transferred: int
 
 
+class Verified(Data, frozen=True):
+    """A run's model, read where it is stored. It is intact if there are no `problems`."""
+
+    run: str
+    path: str
+    digest: str | None
+    files: int = 0
+    bytes: int = 0
+    problems: tuple[str, ...] = ()
+
+
 class Git(Stored, frozen=True):
     """The commit that a folder of code was at when it was submitted, and whether its files differed from that."""
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from pydantic import JsonValue
 
 from mpiflow.errors import BadInput
-from mpiflow.job.parameters import differing, matches, parameters, without_secrets
+from mpiflow.job import hidden_values
+from mpiflow.job.parameters import differing, matches, parameters
 from mpiflow.job.units import quoted
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.record import Record
@@ -81,7 +82,7 @@ def compare(runs: Sequence[Compared], named: Sequence[str] = ()) -> Comparison:
             for name in dict.fromkeys(name for own in finals for name in own)
         ),
         parameters=tuple(_parameters(records, named)),
-        job=tuple(_differences(jobs, [without_secrets(record.job) for record in records])),
+        job=tuple(_differences(jobs, [hidden_values.hide(job)[0] for job in jobs])),
         inputs=tuple(_differences(digests, digests)),
     )
 

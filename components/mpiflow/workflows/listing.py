@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from mpiflow.diagnosis.metric_history import AXES
 from mpiflow.errors import BadInput
-from mpiflow.job import MPIJob, input_names
-from mpiflow.job.parameters import Parameter, differing, matches, parameters, without_secrets
+from mpiflow.job import MPIJob, hidden_values, input_names
+from mpiflow.job.parameters import Parameter, differing, matches, parameters
 from mpiflow.job.patches import dig
 from mpiflow.job.units import quoted
 from mpiflow.model.record import Record
@@ -117,7 +117,7 @@ def _field(job: MPIJob, name: str) -> str | None:
         return None
     if source := next((each for key, each in job.sources.items() if input_names.field(key) == name), None):
         return source.uri
-    value = dig(without_secrets(job), *name.split("."))
+    value = dig(hidden_values.hide(job.model_dump(mode="json", include={section}))[0], *name.split("."))
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return " ".join(value) or None
     return None if isinstance(value, dict | list | None) else str(value)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import urllib3
 
+from mpiflow_initializers import chat
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput, MpiflowError
 from mpiflow_initializers.http.client import HttpClient
@@ -18,7 +19,8 @@ _PATIENCE = 10
 """Seconds after which no further try starts; a run's end waits for its webhook."""
 
 
-def post(url: str, document: dict[str, Any], credentials: Credentials) -> None:
+def post(url: str, document: dict[str, Any], credentials: Credentials, simpler: dict[str, Any] | None = None) -> None:
+    """`simpler` is posted instead if the server finds fault with the document."""
     match = re.fullmatch(r"(https?://)(?:([^/]*)@)?([\w.:\[\]-]+)([/?][!-~]*)?", url.strip())
     if not match:
         raise BadInput("Its address is not an http:// or https:// URL. Correct it.")
@@ -30,13 +32,23 @@ def post(url: str, document: dict[str, Any], credentials: Credentials) -> None:
     except MpiflowError as error:
         reason = str(error).replace(f"{scheme}{host}", "its server").replace(host.rsplit(":", 1)[0], "its server")
         raise MpiflowError(reason[:1].upper() + reason[1:]) from None
-    if not 200 <= status < 300:  # A redirect is not followed: the result would go where nobody asked for it.
+    if status == 400 and simpler:
+        post(url, simpler, credentials)
+    elif not 200 <= status < 300:  # A redirect is not followed: the result would go where nobody asked for it.
         raise MpiflowError(f"Its server answered HTTP {status}. Check its URL.")
 
 
 def run_task(task: Task) -> dict[str, Any]:
     credentials = Credentials.for_task(task)
-    post(_url(task.arguments, credentials), json.loads(task.arguments["document"]), credentials)
+    url, document = _url(task.arguments, credentials), json.loads(task.arguments["document"])
+    form = (task.arguments.get("format") or chat.format_for(url)) if "message" in task.arguments else "json"
+    if form == "json":
+        post(url, document, credentials)
+    elif form == "slack":
+        body = chat.for_slack(chat.Message.from_json(task.arguments["message"]))
+        post(url, body, credentials, {"text": document["text"], "mrkdwn": False, "unfurl_links": False})
+    else:
+        post(url, chat.for_teams(chat.Message.from_json(task.arguments["message"])), credentials)
     return {}
 
 

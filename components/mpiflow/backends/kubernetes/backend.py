@@ -231,9 +231,7 @@ class KubernetesBackend:
         return preflight.user(self._renderer.reader.recent(0))
 
     def dashboard_url(self, run: str) -> str | None:
-        with contextlib.suppress(MpiflowError):  # A link is never worth a failure.
-            return self._renderer.site().run_page(self.namespace, run)
-        return None
+        return self._renderer.dashboard_url(run)
 
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:

@@ -6,9 +6,12 @@ from mpiflow.backends.kubernetes.backend import KubernetesBackend
 from mpiflow.backends.kubernetes.render.attempt import render_attempt
 from mpiflow.backends.kubernetes.site import Site
 from mpiflow.backends.kubernetes.training_runs.spec import render_run
+from mpiflow.errors import RunNotFound
 from mpiflow.job import MPIJob
 from mpiflow.model.record import Record
 from mpiflow.model.requests import Prepared, Request
+
+_NO_RUNS = "The job names a run, and there is no cluster to find it in. For a run on this machine, add --local."
 
 
 class Offline(KubernetesBackend):
@@ -19,6 +22,12 @@ class Offline(KubernetesBackend):
 
     def prepare(self, job: MPIJob) -> Prepared:
         return Prepared(_site(job).apply(job), {"backend": "kubernetes", "namespace": self.namespace}, "")
+
+    def load(self, run: str, *, fresh: bool = False) -> Record:
+        raise RunNotFound(_NO_RUNS)
+
+    def records(self) -> list[Record]:
+        raise RunNotFound(_NO_RUNS)
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         attempt = render_attempt(record, _site(record.job), None, namespace=self.namespace)

@@ -1,6 +1,5 @@
 """What a site sets once for a namespace, in the ConfigMap `mpiflow-config`."""
 
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any, Self
@@ -39,21 +38,14 @@ def _checked_mirrors(text: str) -> str:
     return text
 
 
-def _plain_url(url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url := url.strip()):
-        raise ValueError("Give an http(s):// URL with no credentials. Put those of the index in `pip_secret`.")
-    return url
-
-
-_Url = Annotated[str, AfterValidator(_plain_url)]
-
-
-def _web_address(text: str) -> str:
-    if not re.fullmatch(r"https?://[\w.:-]+/?", text := text.strip()):
-        raise ValueError("Give only the scheme and the host, such as https://mpiflow.example.com.")
-    return text.rstrip("/")
-
-
+_Url = Annotated[
+    str, v.web_url(r"(/\S*)?", "Give an http(s):// URL with no credentials. Put those of the index in `pip_secret`.")
+]
+_Origin = Annotated[
+    str,
+    v.web_url("/?", "Give only the scheme and the host, such as https://mpiflow.example.com."),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
 _YAML = BeforeValidator(_from_yaml)
 
 
@@ -81,7 +73,7 @@ class Site(GpuPolicy, frozen=True):
     launcher_timeout: v.Limit = timedelta(minutes=30)
     keep_pods: v.Duration = timedelta(days=1)
     keep_records: v.Duration = timedelta(days=30)
-    dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    dashboard_url: _Origin | None = None
     kfp_run_url: Annotated[str, Field(pattern=r"^https?://\S*\{id\}\S*$")] | None = None
     prune_after: Annotated[v.Duration, BeforeValidator(with_unit)] | None = None
 

@@ -31,16 +31,12 @@ _ENV_FILE = ".deepspeed_env"
 
 def read(line: Line) -> None:
     given = {flag.name: flag for flag in flags.take(line, _VALUE_COUNTS, _ALIASES)}
-    for name, flag in given.items():
-        if name in _REPLACED:
-            line.replace(flag, _REPLACED[name])
-        elif name in _IGNORED:
-            line.ignore(flag, _IGNORED[name])
-        elif name == "autotuning":
+    for name, flag in flags.to_translate(line, given, _REPLACED, _IGNORED):
+        if name == "autotuning":
             raise Untranslatable(
                 f"{flag} starts trials of its own, which mpiflow cannot. Tune first, and run with the config it gives."
             )
-        elif name in ("num_nodes", "num_gpus", "num_accelerators") and flag.value != "-1":
+        if name in ("num_nodes", "num_gpus", "num_accelerators") and flag.value != "-1":
             line.count("workers" if name == "num_nodes" else "slots", flag)
     if "num_gpus" in given or "include" in given:
         line.device = "gpu"

@@ -25,6 +25,19 @@ def take(line: Line, value_counts: Mapping[str, int], aliases: Mapping[str, str]
         yield Flag(name, values, first.text if equals else " ".join(word.text for word in (first, *values)))
 
 
+def to_translate(
+    line: Line, given: Mapping[str, Flag], replaced: Mapping[str, str], ignored: Mapping[str, str]
+) -> Iterator[tuple[str, Flag]]:
+    """Notes each flag that mpiflow replaces or ignores, with the reason from those tables, and gives the others."""
+    for name, flag in given.items():
+        if name in replaced:
+            line.replace(flag, replaced[name])
+        elif name in ignored:
+            line.ignore(flag, ignored[name])
+        else:
+            yield name, flag
+
+
 def _name(spelling: str, launcher: str, known: Mapping[str, int], aliases: Mapping[str, str]) -> str:
     name = spelling.lstrip("-").replace("-", "_")
     if (name := aliases.get(name, name)) in known:

@@ -28,12 +28,8 @@ _ALIASES = {"m": "module", "t": "tee", "r": "redirects"}
 
 def read(line: Line) -> None:
     given = {flag.name: flag for flag in flags.take(line, _VALUE_COUNTS, _ALIASES)}
-    for name, flag in given.items():
-        if name in _REPLACED:
-            line.replace(flag, _REPLACED[name])
-        elif name in _IGNORED:
-            line.ignore(flag, _IGNORED[name])
-        elif name == "nnodes":
+    for name, flag in flags.to_translate(line, given, _REPLACED, _IGNORED):
+        if name == "nnodes":
             _nodes(flag, line)
         elif name == "nproc_per_node":
             _processes(flag, line)
