@@ -126,9 +126,13 @@ def test_a_source_in_a_form_is_a_uri_or_its_keys(given):
 @pytest.mark.parametrize(
     ("text", "setting", "start"),
     [
-        ("name: a\ncommand: torchrun --nnodes 2 train.py", "workers=3", "--set, against job:2: command: "),
-        ("name: a\ncommand: train\ncode: s3://a/b\nrequirements: r.txt", "code=", "--set, against job:4: requirements"),
-        ("name: a\ncommand: train\nrequirements: r.txt", "workers=3", "job:3: requirements: "),
+        ("name: a\ncommand: torchrun --nnodes 2 train.py", "workers=3", "job:2: command: .* check --set workers.$"),
+        (
+            "name: a\ncommand: train\ncode: s3://a/b\nrequirements: r.txt",
+            "code=",
+            "job:4: requirements: .* check --set code.$",
+        ),
+        ("name: a\ncommand: train\nrequirements: r.txt", "workers=3", "job:3: requirements: (?!.*--set)"),
     ],
 )
 def test_a_contradiction_is_blamed_on_set_only_if_the_file_is_valid_without_it(text, setting, start):

@@ -1,7 +1,5 @@
 """What counts as a job's parameters, and which of them may be shown."""
 
-import json
-
 import pytest
 
 from mpiflow import MPIJob
@@ -65,7 +63,9 @@ def test_a_secret_is_never_shown(fields):
     assert "hunter2" not in str(shown(named=True, **fields))
 
 
-@pytest.mark.parametrize("words", ["--id 0123456789abcdef0123456789abcdef", "--id https://a.example/x?y=1", "--ssh_key_a b"])
+@pytest.mark.parametrize(
+    "words", ["--id 0123456789abcdef0123456789abcdef", "--id https://a.example/x?y=1", "--ssh_key_a b"]
+)
 def test_an_argument_that_may_be_a_secret_is_shown_only_if_it_is_named(words):
     name, value = words.split()
 

@@ -7,14 +7,14 @@ from mpiflow.diagnosis.text import duration, one_line, shorten
 from mpiflow.model.record import Record
 from mpiflow.model.run_filter import short_name
 from mpiflow.model.status import Phase
-from mpiflow.report.status import goodput_text, number, restarts_text
+from mpiflow.report.status import goodput_text, number, registration_text, restarts_text
 from mpiflow_initializers.chat import Link, Message
 
 # In bytes of JSON. Together they stay well below the 28 KB of a Teams message, which counts Teams' own additions,
 # and each is below the 3,000 characters of a Slack text.
 _PARAGRAPH = 1500
 _EVIDENCE_LINE = 360
-_FACT = 500
+_FACT = 400
 _EVIDENCE_LINES = 8
 _METRICS = 8
 _ORIGINS = 3
@@ -31,6 +31,8 @@ def message(record: Record, dashboard: str | None) -> Message:
     facts = {
         "Metrics": ", ".join(f"{name} {number(value)}" for name, value in list(status.metrics.items())[:_METRICS]),
         "Model": status.model,
+        "Registry": registration_text(status.registration),
+        "MLflow": status.tracking and status.tracking.url,
         "Saved": (diagnosis and diagnosis.checkpoint) or (None if status.model else status.checkpoint),
         "Node": diagnosis and diagnosis.suspect_node,
         "Took": f"{took} ({restarts_text(status)})" if status.restarts else took,

@@ -34,6 +34,7 @@ class Builder(Generic[Job]):
         self._data: dict[str, Any] = {}
         self._positions: dict[FieldPath, Position] = {}
         self._problems: list[Mistake] = []
+        self._settings: list[str] = []
         self._before_settings: Builder[Job] | None = None
 
     def add_file(self, path: Path) -> Self:
@@ -57,6 +58,7 @@ class Builder(Generic[Job]):
         if not equals or not key:
             self._problems.append(Mistake(Position("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
             return self
+        self._settings.append(dotted((key,)))
         if not yaml_document.is_verbatim(self._path(key)):
             if text.strip() in yaml_nodes.NULLS:
                 return self.add_data({key: None}, "--set")
@@ -104,7 +106,7 @@ class Builder(Generic[Job]):
         if job and not mistakes:
             return job
         if self._before_settings and not self._before_settings._validated(tolerated)[1]:
-            mistakes = list(map(_blame_the_settings, mistakes))
+            mistakes = [_blame(self._settings, mistake) for mistake in mistakes]
         raise invalid_job(mistakes)
 
     def _validated(self, tolerated: Collection[tuple[FieldPath, str]]) -> tuple[Job | None, list[Mistake]]:
@@ -170,11 +172,13 @@ class Builder(Generic[Job]):
         return result
 
 
-def _blame_the_settings(mistake: Mistake) -> Mistake:
-    """For a job that is valid without them. The line that they contradict is named too."""
-    if (where := mistake.position).origin == "--set":
+def _blame(settings: list[str], mistake: Mistake) -> Mistake:
+    """For a job that is valid without these settings. A line that they contradict keeps its position."""
+    if mistake.position.origin == "--set":
         return mistake
-    return mistake._replace(position=Position(f"--set, against {where}" if mistake.field and where.line else "--set"))
+    if not (mistake.field and mistake.position.line):
+        return mistake._replace(position=Position("--set"))
+    return mistake._replace(message=f"{mistake.message} The file alone is valid: check --set {', '.join(settings)}.")
 
 
 def _is_location(path: FieldPath) -> bool:

@@ -19,12 +19,11 @@ from mpiflow_initializers.manifest import Manifest
 from mpiflow_initializers.progress import note
 from mpiflow_initializers.results.base import LATEST, Found, Opened, Place, Results, Wanted
 from mpiflow_initializers.results.folder import fill
+from mpiflow_initializers.results.lookup import entry_of
+from mpiflow_initializers.retries import Backoff, Transient
 from mpiflow_initializers.sources.base import Listing, RemoteFile
 from mpiflow_initializers.staging.globs import Globs
 from mpiflow_initializers.staging.selection import select_files
-
-from mpiflow_initializers.results.lookup import entry_of
-from mpiflow_initializers.retries import Backoff, Transient
 from mpiflow_initializers.thread_pool import ThreadPool
 
 T = TypeVar("T")
