@@ -69,6 +69,7 @@ def test_a_dry_run_resolves_last_as_a_run_would(client):
         ("checkpoints collect last store", "mpiflow collect last --to store"),
         ("checkpoints collect . last", "only its own"),
         ("models show last", "did not start from a model pointer"),
+        ("sweep last --over env.A=1,2 --best loss:min", "would be a trial"),
         ("verify last", "has no model"),
     ],
 )

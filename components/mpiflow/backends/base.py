@@ -91,9 +91,6 @@ class Base(Protocol):
     def locate(self, workspace: str | None, path: str) -> str:
         """The URI by which users know a path that is relative to a workspace."""
 
-    def dashboard_url(self, run: str) -> str | None:
-        """The run's page, if the site has a dashboard."""
-
     def can_run_tasks(self, job: MPIJob) -> bool:
         """False if the job has no workspace, and so nothing to stage or collect."""
 
@@ -173,6 +170,9 @@ class Backend(Base, Protocol):
 
     def user(self) -> str:
         """Who this client is, as `submitted_by` would say. Empty if that is unknown."""
+
+    def dashboard_url(self, run: str) -> str | None:
+        """The run's page, if the site has a dashboard."""
 
     def hold(self, run: str) -> AbstractContextManager[None]:
         """Keep the run's watches open while this lasts, and release them when the last holder leaves."""

@@ -1,5 +1,6 @@
 """Reads the job that a command is given: a file, a run's folder in a bucket, or a run."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,10 +30,9 @@ def read_job(file: str, overrides: list[str], local: bool, namespace: str | None
     return job, source
 
 
-def with_runs_resolved(job: "MPIJob", file: str, client: "Client", key: str | None = None) -> "MPIJob":
+def with_runs_resolved(
+    job: "MPIJob", file: str, client: "Client", earlier: Callable[[], "MPIJob | None"] = lambda: None
+) -> "MPIJob":
     from mpiflow.workflows.run_references import resolve
-
-    def earlier() -> "MPIJob | None":
-        return run.record().job if key and (run := client.find(job.name, key)) else None
 
     return resolve(client, job, [Path(), Path(file).expanduser().parent], earlier, note)

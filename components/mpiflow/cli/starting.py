@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -81,7 +82,7 @@ def run(
     output = Format(form or Format.TEXT)
     chosen = source or client_for(job, local, namespace)
     earlier = chosen.find(job.name, key) if key else None
-    job = with_runs_resolved(job, file, chosen, key)
+    job = with_runs_resolved(job, file, chosen, partial(_job_of_key, chosen, job.name, key))
     attempts = earlier.record().attempt.number if earlier else 0
     started = chosen.submit(job, key)
     if earlier:
@@ -89,6 +90,10 @@ def run(
         outcome = "which gets another attempt" if again else "so nothing new is started"
         note(f"The key belongs to {started.id}, {outcome}.{'' if detach else ' Its log follows, from the beginning.'}")
     _wait_or_detach(started, detach, output)
+
+
+def _job_of_key(chosen: "Client", name: str, key: str | None) -> "MPIJob | None":
+    return found.record().job if key and (found := chosen.find(name, key)) else None
 
 
 def retry(
@@ -138,7 +143,7 @@ def _show_dry_run(file: str, job: "MPIJob", key: str | None, chosen: "Client", f
 
     from mpiflow.backends.local.preflight import paths
 
-    job = with_runs_resolved(job, file, chosen, key)
+    job = with_runs_resolved(job, file, chosen, partial(_job_of_key, chosen, job.name, key))
     plan = chosen.plan(job, key)
     if missing := [str(check) for check in paths(job) if check.state == "failed"]:
         raise BadInput("\n".join(missing))

@@ -1,19 +1,21 @@
 """The command that runs a job over a grid of values."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client_for, note, show, table
-from mpiflow.cli.starting import read_job
+from mpiflow.cli.job_files import read_job, with_runs_resolved
+from mpiflow.cli.runs import LAST, looks_like_a_run
 from mpiflow.cli.waiting import INTERRUPTED, progress
+from mpiflow.errors import BadInput
 
 if TYPE_CHECKING:
     from mpiflow.workflows.sweeps.ranking import SweepResult
 
 
 def sweep(
-    file: Annotated[str, typer.Argument(help="A job file, or a run's s3:// folder.")],
+    file: Annotated[str, typer.Argument(help="A job file, or a run's name or s3:// folder.")],
     over: Annotated[
         list[str],
         typer.Option(metavar="FIELD=A,B", help="A field's values, such as env.LR=1e-4,3e-4 or command.--lr=1e-4,3e-4."),
@@ -43,9 +45,12 @@ def sweep(
     from mpiflow.workflows.sweeps import submission
     from mpiflow.workflows.sweeps.sweep import SweepFailed
 
-    job, say = read_job(file, overrides or []), progress(output)
+    if file == LAST and looks_like_a_run(file):
+        _refuse_last()
+    (job, source), say = read_job(file, overrides or [], local, namespace), progress(output)
     retry: submission.Retry = "all" if retry_failed else "interrupted"
-    client = client_for(job, local, namespace)
+    client = source or client_for(job, local, namespace)
+    job = with_runs_resolved(job, file, client, _refuse_last)
     started = submission.submit(client, job, over, best, parallel=parallel, key=key, retry=retry, on_log=say)
     if detach:
         _show(started.status(), output)
@@ -61,6 +66,10 @@ def sweep(
         _show(started.status(), output)
         raise typer.Exit(INTERRUPTED) from None
     _show(result, output)
+
+
+def _refuse_last() -> NoReturn:
+    raise BadInput("`last` would be a trial the next time, and the sweep would start again. Give the run's name.")
 
 
 def _show(result: "SweepResult", output: Format) -> None:

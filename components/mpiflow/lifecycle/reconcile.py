@@ -300,8 +300,8 @@ class Reconciler:
     def _post_webhook(self, record: Record, to: Webhook) -> TaskState:
         """A task that was killed is run again, so the webhook may get the result twice rather than never."""
         deadline = self._webhook_deadlines.setdefault(record.attempt.number, time.monotonic() + WEBHOOK_SECONDS)
-        task = webhook.task(to, completion.to_final_phase(record, now()), self._runner.dashboard_url(record.id))
-        state = self._task(record, "webhook", task)
+        page = dict(self._runner.links(record)).get("Dashboard")
+        state = self._task(record, "webhook", webhook.task(to, completion.to_final_phase(record, now()), page))
         if time.monotonic() > deadline:
             late = f"Its task did not finish within {WEBHOOK_SECONDS} s. {state.detail}".strip()
             return state if state.result else TaskState.failed(late)

@@ -231,7 +231,9 @@ class KubernetesBackend:
         return preflight.user(self._renderer.reader.recent(0))
 
     def dashboard_url(self, run: str) -> str | None:
-        return self._renderer.dashboard_url(run)
+        with contextlib.suppress(MpiflowError):  # A link is never worth a failure.
+            return self._renderer.site().run_page(self.namespace, run)
+        return None
 
     @contextlib.contextmanager
     def hold(self, run: str) -> Iterator[None]:

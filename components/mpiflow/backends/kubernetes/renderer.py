@@ -13,7 +13,7 @@ from mpiflow.backends.kubernetes.render.network_policies import HELPER, helper_l
 from mpiflow.backends.kubernetes.render.runtimes import base_runtime_name
 from mpiflow.backends.kubernetes.render.task_job import render_task
 from mpiflow.backends.kubernetes.site import SITE_CONFIG, Site
-from mpiflow.errors import InvalidJob, MpiflowError
+from mpiflow.errors import InvalidJob
 from mpiflow.job import MPIJob
 from mpiflow.job.problems import problem_in
 from mpiflow.model.check import Check
@@ -31,11 +31,6 @@ class Renderer:
 
     def site(self) -> Site:
         return read_site(self.reader.recent(MAX_AGE_SECONDS))
-
-    def dashboard_url(self, run: str) -> str | None:
-        with suppress(MpiflowError):  # A link is never worth a failure.
-            return self.site().run_page(self._api.namespace, run)
-        return None
 
     @cached_property
     def openshift(self) -> bool:

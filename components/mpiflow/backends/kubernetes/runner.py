@@ -126,9 +126,6 @@ class KubernetesRunner:
     def locate(self, workspace: str | None, path: str) -> str:
         return f"{workspace.rstrip('/')}/{path}" if workspace else path
 
-    def dashboard_url(self, run: str) -> str | None:
-        return self._namespace.dashboard_url(run)
-
     def can_run_tasks(self, job: MPIJob) -> bool:
         return job.workspace is not None
 
