@@ -164,7 +164,8 @@ def test_each_account_sees_only_its_namespaces(team, other, runs, tmp_path):
         assert api.error("GET", f"namespaces/{other.namespace}/usage.csv", 403)["code"] == "forbidden"
         assert "3,600.00 EUR an hour" in str(api.post(f"namespaces/{team.namespace}/validate", draft)["advice"])
 
-    other.kubectl("delete", "namespace", other.namespace, f"--timeout={PATIENCE}s")  # The policy does not hold it up.
+    other.kubectl("delete", "namespace", other.namespace, "--wait=false")
+    until(lambda: not other.get("trainingusages"), "the policy to let a namespace's usage go with it")
 
 
 def test_the_maximum_timeout_holds_for_kubectl_and_for_a_retry(team):
