@@ -56,10 +56,11 @@ test-frameworks: .venvs/kfp/ready
 	python=$$(tests/initializers/checkpoints/frameworks.sh) && MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/initializers/checkpoints/frameworks.py tests/initializers/checkpoints/framework_runs.py tests/manual/transformers_guide.py
 
 # Not in CI: tracked runs under faults, and scripts that use MLflow, Transformers and Lightning.
-test-tracking: .venvs/kfp/ready mlflow
+test-tracking: setup mlflow
 	python=$$(tests/initializers/checkpoints/frameworks.sh) \
 		&& $(UV) pip install --quiet --python $$python --target .venvs/tracking-clients mlflow-skinny==3.19.0 tensorboard \
-		&& MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/lifecycle/tracked_runs.py
+		&& MPIFLOW_TEST_TORCH_PYTHON=$$python $(KFP)/pytest tests/lifecycle/tracked_runs.py tests/kfp_tests/tracked_step.py
+	$(AIRFLOW)/pytest tests/airflow_tests/tracked_task.py
 
 # Not in CI: it uses the same libraries, for their launchers.
 test-launchers: .venvs/kfp/ready

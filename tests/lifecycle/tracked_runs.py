@@ -199,6 +199,15 @@ def test_any_program_gets_mlflows_variables_and_a_failure_before_the_launch_is_r
     assert server.client.get_run(never.status().tracking.run_id).info.status == "FAILED"
 
 
+def test_doctor_tries_the_server_and_its_login(client, server, tmp_path):
+    (tmp_path / "job.yaml").write_text(job("", server).to_yaml())
+    assert "tracking: A helper can log in" in mpiflow("doctor", "job.yaml", "--local").stdout
+
+    server.fault = lambda request, answer: Reply(401)
+
+    assert "refused the login" in mpiflow("doctor", "job.yaml", "--local", code=1).stdout
+
+
 FRAMEWORKS = """
 import site
 site.addsitedir(sys.argv[1])

@@ -29,7 +29,7 @@ def doctor(
     """List the problems that would stop a job, each with its fix. Exits 1 if there are any."""
     from mpiflow.job import MPIJob
     from mpiflow.workflows.probe import probe as run_probe
-    from mpiflow.workflows.probe import reach_registry, reach_stores
+    from mpiflow.workflows.probe import reach_registry, reach_stores, reach_tracking
 
     overrides = overrides or []
     job, source = read_job(file, overrides, local, namespace) if file else (MPIJob.from_text(_ANY_JOB, overrides), None)
@@ -42,6 +42,8 @@ def doctor(
         checks += reach_stores(client, job)
     if job.register and not _count(checks)["failed"]:
         checks.append(reach_registry(client, job, job.register))
+    if job.tracking and not _count(checks)["failed"]:
+        checks.append(reach_tracking(client, job, job.tracking))
     if probe and _count(checks)["failed"]:
         note("The probe was not run, since it would fail for the reasons below.")
     elif probe:

@@ -11,7 +11,7 @@ from mpiflow.diagnosis import failure_kinds
 from mpiflow.diagnosis.error_patterns import CANNOT_REACH, RANK_PATTERNS
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, Registry, input_names
+from mpiflow.job import MPIJob, Registry, Tracking, input_names
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
 from mpiflow.model.status import Data
@@ -123,15 +123,24 @@ def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
 
 def reach_registry(client: Client, job: MPIJob, registry: Registry) -> Check:
     """Logs in and reads from a helper, with the Secret that registering would have."""
-    arguments = {"to": registry.to, "kind": registry.kind}
-    task = Task("call", operation="register.reach", arguments=arguments, secret=registry.secret)
+    return _reach_server(client, job, "registry", "register", registry)
+
+
+def reach_tracking(client: Client, job: MPIJob, tracking: Tracking) -> Check:
+    server = Registry(to=tracking.mlflow, kind="mlflow", secret=tracking.secret)
+    return _reach_server(client, job, "tracking", "tracking", server)
+
+
+def _reach_server(client: Client, job: MPIJob, check: str, field: str, server: Registry) -> Check:
+    arguments = {"to": server.to, "kind": server.kind}
+    task = Task("call", operation="register.reach", arguments=arguments, secret=server.secret)
     try:
         problem = run_standalone_task(client.backend, task, None, limit=_STORE_SECONDS, job=job)["problem"]
     except MpiflowError as error:
-        return Check.not_checked("registry", f"register: No helper could try {registry.to}. {error}")
+        return Check.not_checked(check, f"{field}: No helper could try {server.to}. {error}")
     if problem is None:
-        return Check.ok("registry", f"register: A helper can log in to {registry.to}, and read from it.")
-    return Check.failed("registry", f"register: {problem}", "Correct `register`, or its Secret.")
+        return Check.ok(check, f"{field}: A helper can log in to {server.to}, and read from it.")
+    return Check.failed(check, f"{field}: {problem}", f"Correct `{field}`, or its Secret.")
 
 
 def _probe_job(job: MPIJob, workers: int) -> MPIJob:
