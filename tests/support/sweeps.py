@@ -1,6 +1,6 @@
 """What must hold once an example has swept the digits' learning rate and registered the best."""
 
-from pathlib import Path
+import urllib3
 
 from support.local_runs import mpiflow_json
 
@@ -15,6 +15,7 @@ def assert_the_best_is_the_one_version(client, mlflow, model, sweep, best, folde
     [version] = mlflow.client.search_model_versions(f"name = '{model}'")
     downloaded = mpiflow_json("download", best, folder, "--local")
     assert downloaded["digest"] == version.tags["mpiflow.digest"]
-    [registered] = (each for each in trials if each.collection.model in version.source)
-    assert (folder / "model.npz").read_bytes() == Path(registered.collection.model, "model.npz").read_bytes()
+    run, path = version.run_id, version.source.partition("/artifacts/")[2]
+    served = urllib3.request("GET", f"{mlflow.url}/get-artifact", fields={"run_id": run, "path": f"{path}/model.npz"})
+    assert served.data == (folder / "model.npz").read_bytes()
     return version
