@@ -1,6 +1,5 @@
 """A handle on one run. It reads and asks, and holds no state, so another process can get the same run."""
 
-import asyncio
 import logging
 import os
 import secrets
@@ -119,6 +118,8 @@ class Run:
                 time.sleep(self._pause(update))
 
     async def follow_async(self, cursor: str = "") -> AsyncIterator[Update]:
+        import asyncio  # Slow to import, and no command needs it.
+
         (held := ExitStack()).enter_context(self._backend.hold(self.id))
         try:
             while True:

@@ -1,5 +1,6 @@
 """Where things are in a workspace. Every path is relative to the workspace's root."""
 
+import re
 from pathlib import PurePosixPath
 
 INPUTS = PurePosixPath("inputs")
@@ -9,6 +10,8 @@ INPUTS_LOCK = INPUTS / ".lock"
 PACKAGES = PurePosixPath("packages")
 """Installed requirements. It is laid out as INPUTS is, with a lock and a folder for unfinished work."""
 RUNS = PurePosixPath("runs")
+HASHED_NAME = re.compile(r"[a-z][a-z0-9-]*-[a-z2-7]{8}\b")
+"""How a client names a run. A hand-written TrainingRun may have any name."""
 
 
 def staged_input(digest: str) -> PurePosixPath:

@@ -78,3 +78,16 @@ def test_a_run_that_cannot_stand_for_the_uri_is_refused_and_is_never_taken_for_a
 
     assert expected in mpiflow(*words.split(), code=2).stderr
     assert not Path("last").exists()
+
+
+def test_a_run_is_repeated_from_its_folder_in_a_store_with_ranks_that_follow_the_gpus(client, tmp_path):
+    (tmp_path / "data").write_text("1")
+    run = client.submit(
+        MPIJob(name="a", command="true", dataset=str(tmp_path / "data"), checkpoints=str(tmp_path / "store"))
+    )
+    run.wait()
+
+    for source in (f"store/{run.id}", f"store/{run.id}/job/job.yaml"):
+        done = mpiflow("run", source, "--local", "--set", "resources.gpus=4", "--dry-run", "-o", "text")
+        assert "4 (1 worker x 4)" in done.stdout
+        assert "not in the store" in done.stderr

@@ -1,10 +1,12 @@
 """What the commands share: options, the choice of a backend, and output."""
 
+import gc
 import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -56,11 +58,25 @@ def client_for(job: "MPIJob", local: bool, namespace: str | None) -> "Client":
 
 
 def client(local: bool, namespace: str | None) -> "Client":
-    from mpiflow.client import Client
-
     if local and namespace:
         raise BadInput("--local runs on this machine, and --namespace on a cluster. Give only one of them.")
-    return Client.local() if local else Client.kubernetes(namespace)
+    with no_garbage_collection():
+        from mpiflow.client import Client
+
+        return Client.local() if local else Client.kubernetes(namespace)
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """For work whose objects all last until the command ends, such as imports. Later collections skip them too."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_on:
+            gc.enable()
 
 
 documents_shown = 0

@@ -1,5 +1,6 @@
 """Reads the job that a command is given: a file, a run's folder in a bucket, or a run."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ def read_job(file: str, overrides: list[str], local: bool, namespace: str | None
     source = None
     if file.startswith(("s3://", "s3a://")):
         job, notes = handover.read_job(file, overrides)
+    elif handover.is_stored_job(file):
+        job, notes = handover.read_job(os.path.abspath(file), overrides)
     elif looks_like_a_run(file):
         source, name = resolve_run(file, local, namespace)
         job, notes = handover.pinned_job(source.get(name).record(), overrides)

@@ -1,13 +1,22 @@
 """`mpiflow list`."""
 
-import gc
 import sys
 from typing import Annotated
 
 import typer
 
 from mpiflow.cli import filters
-from mpiflow.cli.common import Format, Local, Namespace, Output, note, show, split_commas, terminal_width
+from mpiflow.cli.common import (
+    Format,
+    Local,
+    Namespace,
+    Output,
+    no_garbage_collection,
+    note,
+    show,
+    split_commas,
+    terminal_width,
+)
 from mpiflow.cli.runs import client_to_list
 
 
@@ -38,8 +47,7 @@ def list_runs(
 
     Each shows the parameters in which it differs from the other listed runs of its job.
     """
-    gc.disable()  # Nothing here becomes garbage, and the search for it slows a long list.
-    try:
+    with no_garbage_collection():
         from mpiflow.cli.run_table import run_table
         from mpiflow.workflows.listing import listing
         from mpiflow_initializers.progress import some
@@ -51,8 +59,6 @@ def list_runs(
         found = listing(
             records, chosen.statuses(records), split_commas(param), split_commas(metric), sort, reverse=reverse
         )
-    finally:
-        gc.enable()
     if output == Format.JSON:
         extras = ({"labels": row.labels, "parameters": row.parameters} for row in found.rows)
         show(

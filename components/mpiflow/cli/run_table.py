@@ -14,7 +14,8 @@ _METRICS = 3
 _VALUE = 60
 _CHOSEN = "chosen"
 _CLAIMS = (
-    *(("PARAMETERS", 14), ("METRICS", 14), ("OWNER", 8), ("AGE", _ALL), ("PARAMETERS", 24), ("DETAIL", 18)),
+    *(("PARAMETERS", 14), ("METRICS", 14), ("OWNER", 8), ("AGE", _ALL), ("PARAMETERS", 18), ("METRICS", 21)),
+    *(("PARAMETERS", 24), ("DETAIL", 18)),
     *(("PARAMETERS", 40), ("METRICS", 30), ("OWNER", 20), ("DETAIL", 40), ("RESTARTS", _ALL), ("QUEUE", 16)),
     *(("FOR", _ALL), ("GOODPUT", _ALL), ("PARAMETERS", _ALL), (_CHOSEN, _ALL), ("METRICS", _ALL), ("DETAIL", _ALL)),
     *(("OWNER", _ALL), ("QUEUE", _ALL)),
@@ -56,8 +57,12 @@ def run_table(listing: Listing, width: int | None, *, always: Sequence[str] = ()
     chosen = {id(column) for column in (*parameters, *metrics)}
     columns = [column for column in columns if any(column[1]) or id(column) in chosen]
     kinds = [_CHOSEN if id(column) in chosen else column[0] for column in columns]
-    wanted = [max(len(head), *(len(_text(cell, _ALL)) for cell in cells)) for head, cells in columns]
-    widths = _share(width, kinds, wanted, dict.fromkeys(("RUN", "PHASE", *always), _ALL) | {_CHOSEN: 20})
+
+    def used(index: int, most: int) -> int:
+        head, cells = columns[index]
+        return max(min(len(head), most), *(len(_text(cell, most)) for cell in cells))
+
+    widths = _share(width, kinds, used, dict.fromkeys(("RUN", "PHASE", *always), _ALL) | {_CHOSEN: 20})
     shown = (
         [cut(head, most), *(_text(cell, most) for cell in cells)]
         for (head, cells), most in zip(columns, widths, strict=True)
@@ -66,16 +71,16 @@ def run_table(listing: Listing, width: int | None, *, always: Sequence[str] = ()
     return table(list(zip(*shown, strict=True)))
 
 
-def _share(width: int, kinds: list[str], wanted: list[int], kept: Mapping[str, int]) -> list[int]:
-    """Each column's width, or 0. A column first appears only if its whole claim fits."""
-    widths = [min(want, kept.get(kind, 0)) for kind, want in zip(kinds, wanted, strict=True)]
+def _share(width: int, kinds: list[str], used: Callable[[int, int], int], kept: Mapping[str, int]) -> list[int]:
+    """Each column's width, or 0. `used` says how much of a width it fills. It first appears only if its claim fits."""
+    widths = [used(index, kept[kind]) if kind in kept else 0 for index, kind in enumerate(kinds)]
     for claimant, claim in _CLAIMS:
         for index in (index for index, kind in enumerate(kinds) if kind == claimant):
             room = width + 2 - sum(each + 2 for each in widths if each)
-            if widths[index]:
-                widths[index] = max(widths[index], min(claim, wanted[index], widths[index] + room))
-            elif (first := min(claim, wanted[index])) + 2 <= room:
-                widths[index] = first
+            if not widths[index]:
+                widths[index] = first if (first := used(index, claim)) + 2 <= room else 0
+            elif (more := min(claim, widths[index] + room)) > widths[index]:
+                widths[index] = max(widths[index], used(index, more))
     return widths
 
 

@@ -83,7 +83,7 @@ def find_run(name: str, local: bool, namespace: str | None) -> "Run":
 
 def looks_like_a_run(word: str) -> bool:
     """`last`, or a name as mpiflow makes them. A path that exists comes first."""
-    from mpiflow_initializers.tasks.prune import HASHED_NAME
+    from mpiflow_initializers.workspace import HASHED_NAME
 
     return not os.path.lexists(word) and bool(word == LAST or HASHED_NAME.fullmatch(word))
 

@@ -145,7 +145,8 @@ def _show_dry_run(file: str, job: "MPIJob", key: str | None, chosen: "Client", f
 
     job = with_runs_resolved(job, file, chosen, partial(_job_of_key, chosen, job.name, key))
     plan = chosen.plan(job, key)
-    if missing := [str(check) for check in paths(job) if check.state == "failed"]:
+    pinned = ["code"] if job.code and job.code.digest else []  # The workspace may have it, as the plan warns.
+    if missing := [str(check) for check in paths(job) if check.state == "failed" and check.name not in pinned]:
         raise BadInput("\n".join(missing))
     if form == StatusFormat.TEXT or (form is None and sys.stdout.isatty()):
         print(f"{plan.text()}\nTo see all that would be sent, add -o yaml.")

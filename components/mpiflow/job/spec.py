@@ -270,6 +270,11 @@ class MPIJob(Section, frozen=True):
         """A changed copy. Each override is like `workers=8`."""
         return self._build(Builder(type(self)).add_data(self.to_dict()), overrides, set(self.mistakes()))
 
+    def with_slots_following_gpus(self) -> Self:
+        """A stored job has `slots_per_worker` filled in. This unsets it if it is the default."""
+        is_default = not self.manifest and self.slots_per_worker == (self.resources.gpus or 1)
+        return self.merged({"slots_per_worker": None}) if is_default else self
+
     def to_dict(self) -> dict[str, Any]:
         """JSON data without the defaults, from which `from_dict` gives an equal job."""
         data = self.model_dump(mode="json", exclude_defaults=True)

@@ -1,14 +1,17 @@
 """A run's job, pinned to what the run used, as it is stored with the results for someone else to repeat."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from mpiflow.errors import BadInput
 from mpiflow.job import Checkpoints, MPIJob, Source, input_names
+from mpiflow.job.patches import dig
 from mpiflow.model.record import Record
 from mpiflow.model.status import StagedInput
 from mpiflow_initializers import files, workspace
+from mpiflow_initializers.workspace import HASHED_NAME
 
 _STAGED_COPY = re.compile(rf"/{workspace.INPUTS}/sha256-[0-9a-f]{{64}}/?$")
 
@@ -52,9 +55,7 @@ def plan(record: Record, store: Checkpoints) -> dict[str, Any]:
 def pinned_job(record: Record, overrides: Iterable[str] = ()) -> tuple[MPIJob, list[str]]:
     """The job that repeats a run where it ran, with that run's code and inputs, and notes on what it does not pin."""
     record.require_whole_job("repeat it")
-    job, planned = record.job, plan(record, record.job.checkpoints)
-    if not job.manifest and job.slots_per_worker == (job.resources.gpus or 1):
-        job = job.merged({"slots_per_worker": None})  # A stored job has it filled in, but it must follow the GPUs.
+    job, planned = record.job.with_slots_following_gpus(), plan(record, record.job.checkpoints)
     changes = {field: value for field, value in planned["changes"].items() if field != "workspace"}
     return job.merged(changes).with_overrides(overrides), planned["notes"]
 
@@ -69,7 +70,7 @@ def _pinned(source: Source, staged: StagedInput) -> Source:
 
 
 def read_job(uri: str, overrides: Iterable[str] = ()) -> tuple[MPIJob, list[str]]:
-    """The job in an S3 object, or in a run's folder there, and the notes on what it does not pin or hold."""
+    """The job in a store's file, or in a run's folder there, and the notes on what it does not pin or hold."""
     import yaml
 
     from mpiflow_initializers.checkpoints.collect.job_file import FACTS, PATH
@@ -81,8 +82,17 @@ def read_job(uri: str, overrides: Iterable[str] = ()) -> tuple[MPIJob, list[str]
         raise BadInput(
             f"There is no job at {uri}. Give a run's folder, <checkpoints.to>/<run>, once the run has ended."
         )
-    job = MPIJob.from_text(blob.data, overrides)
-    match next(yaml.safe_load_all(blob.data)):
-        case dict() as document if isinstance(facts := document.get(FACTS), dict):
-            return job, [str(note) for note in facts.get("notes") or ()]
-    return job, []
+    try:
+        facts = dig(next(yaml.safe_load_all(blob.data), None), FACTS)
+    except yaml.YAMLError:
+        facts = None  # The job's own parser says what is wrong.
+    if not isinstance(facts, dict):
+        return MPIJob.from_text(blob.data, overrides), []
+    job = MPIJob.from_text(blob.data).with_slots_following_gpus().with_overrides(overrides)
+    return job, [str(note) for note in facts.get("notes") or ()]
+
+
+def is_stored_job(path: str) -> bool:
+    """Whether this is a run's folder in a store on this machine, or the job file in that."""
+    folder = os.path.abspath(path).removesuffix("/job/job.yaml")
+    return bool(HASHED_NAME.fullmatch(os.path.basename(folder))) and os.path.isfile(f"{folder}/job/job.yaml")

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from mpiflow.backends.base import Backend
 from mpiflow.errors import BadInput, Conflict, KeyConflict, Problem
 from mpiflow.job import MPIJob
-from mpiflow.lifecycle.reconcile import now
 from mpiflow.model import requests
 from mpiflow.model.record import Record, run_name
 from mpiflow.model.requests import MAY_CHANGE, Prepared, Request
@@ -18,7 +18,7 @@ from mpiflow.model.status import Phase
 
 def new_record(prepared: Prepared, key: str | None) -> Record:
     key = key or secrets.token_hex(8)
-    return requests.new_record(run_name(prepared.job.name, key), key, prepared, now())
+    return requests.new_record(run_name(prepared.job.name, key), key, prepared, datetime.now(UTC))
 
 
 def submit(backend: Backend, prepared: Prepared, key: str | None, request: Request) -> Record:
@@ -65,10 +65,7 @@ def prepare_retry(backend: Backend, record: Record, overrides: Iterable[str]) ->
             f"it checked again. {record.refusal.message}"
         )
     record.require_whole_job("retry it")
-    job = record.job
-    if not job.manifest and job.slots_per_worker == (job.resources.gpus or 1):
-        job = job.merged({"slots_per_worker": None})  # A stored job has it filled in, but it must follow the GPUs.
-    job = job.with_overrides(overrides)
+    job = record.job.with_slots_following_gpus().with_overrides(overrides)
     _check_retry(record, job)
     prepared = backend.prepare(job)
     if folder := record.context.get("cwd"):  # A local job with no `code` works in the folder it was submitted from.

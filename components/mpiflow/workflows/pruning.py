@@ -12,7 +12,8 @@ from mpiflow.errors import BadInput, MpiflowError, RunNotFound
 from mpiflow.model.record import Record
 from mpiflow.model.status import Phase
 from mpiflow_initializers.progress import size_text, some
-from mpiflow_initializers.tasks.prune import HASHED_NAME, Request
+from mpiflow_initializers.tasks.prune import Request
+from mpiflow_initializers.workspace import HASHED_NAME
 
 BATCH = 1000
 """Runs for each task. Its result has a character for each run, and must fit a termination message."""

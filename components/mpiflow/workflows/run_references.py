@@ -9,7 +9,7 @@ from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob, input_names
 from mpiflow.model.record import Record
-from mpiflow_initializers.tasks.prune import HASHED_NAME
+from mpiflow_initializers.workspace import HASHED_NAME
 
 LAST = "last"
 

@@ -23,11 +23,10 @@ from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import MpiflowError
 from mpiflow_initializers.tasks.spec import Task
+from mpiflow_initializers.workspace import HASHED_NAME
 
 DAY = 24 * 3600
 
-HASHED_NAME = re.compile(r"[a-z][a-z0-9-]*-[a-z2-7]{8}\b")
-"""How a client names a run. A hand-written TrainingRun may have any name."""
 _INCARNATION = re.compile(r"\d{8}T\d{6}\.\d{6}")
 _INPUT_NAME = re.compile(r"sha256-[0-9a-f]{64}")
 _MAX_NOTES = 8
