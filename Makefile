@@ -14,7 +14,7 @@ DASHBOARD := components/mpiflow/web/static/index.html
 CHOSEN := $(if $(QUICK),-m 'not thorough')
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
+.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-registry test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -90,6 +90,10 @@ test-tutorial: setup
 	python=$$(tests/torch_ddp/install.sh) && files=$$(tests/manual/tutorial.sh $$python) \
 		&& MPIFLOW_TEST_TORCH_PYTHON=$$python MPIFLOW_TEST_TUTORIAL=$$files \
 		tests/cluster/cluster test tests/cluster/kfp_tests/test_tutorial.py
+
+# Not in CI: the slower cases of registering a model.
+test-registry: .venvs/kfp/ready
+	$(KFP)/pytest tests/lifecycle/registration_cases.py tests/kfp_tests/registering.py
 
 lint: setup dashboard/node_modules/.package-lock.json
 	$(KFP)/ruff check .

@@ -26,3 +26,5 @@ def client(tmp_path, monkeypatch):
     yield client
     for status in client.list():
         client.get(status.run).cancel()
+        if status.registration and status.registration.state == "pending":  # Its driver would go on for days.
+            client.get(status.run).delete(force=True)

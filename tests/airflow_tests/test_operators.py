@@ -47,6 +47,18 @@ def test_each_operator_works_alone_with_templates_connections_and_assets(dags, m
     assert minio.secret_key not in xcoms
 
 
+def test_registering_a_run_that_has_registered_itself_names_the_same_version(dags, registry, tmp_path):
+    fields = {"checkpoints": str(tmp_path / "store"), "register": registry.field}
+    job = job_file(tmp_path, command='echo 1 > "$MPIFLOW_OUTPUT/model"', **fields)
+
+    result = dags.run("registered", job=job, name=registry.name)
+
+    trained, [version] = result.xcom("train"), registry.versions()
+    assert trained["registration"]["name"] == registry.name
+    assert result.xcom("register", "version") == version["name"] == trained["run"]
+    assert result.xcom("register", "digest") == trained["model_digest"]
+
+
 def test_a_failed_training_is_collected_and_still_fails_the_dag_run(dags, tmp_path):
     job = job_file(tmp_path, command=["sh", "-c", CHECKPOINT_THEN_FAIL], checkpoints=str(tmp_path / "store"))
     result = dags.run("wired", job=job)

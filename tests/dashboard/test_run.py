@@ -123,6 +123,19 @@ def test_a_checkpoint_downloads_and_the_job_hides_what_may_be_secret(page, faile
 
 
 @pytest.mark.thorough
+def test_a_registered_model_shows_its_version(page, dashboard, registry, tmp_path):
+    program = "import os; print(1, file=open(os.environ['MPIFLOW_OUTPUT'] + '/w', 'w'))"
+    run = dashboard.client.submit(python_job(program, workers=1, checkpoints=str(tmp_path)))
+    done = run.register(**registry.field)
+
+    page.goto(f"/ns/local/runs/{run.id}")
+
+    expect(verdict(page)).to_contain_text(f"Version {run.id} of {registry.name} in {registry.url}")
+    expect(verdict(page)).to_contain_text(done.reference)
+    assert_accessible(page)
+
+
+@pytest.mark.thorough
 def test_a_download_that_fails_says_why_and_gives_the_command(page, dashboard):
     run = dashboard.client.submit(
         python_job("import os; print(1, file=open(os.environ['MPIFLOW_OUTPUT'] + '/w', 'w'))")

@@ -53,6 +53,7 @@ def test_a_run_becomes_a_version_with_its_uri_digest_metrics_and_lineage(
     (tmp_path / "rows").write_text("rows")
     where = {"to": f"{mlflow_server.url}/#/models", "kind": "mlflow", "name": version.name}
     fields = {"dataset": tmp_path / "rows", "checkpoints": f"s3://{bucket}/out", "env": {"KEY": "hunter2"}}
+    fields["tracking"] = {"mlflow": mlflow_server.url, "experiment": version.name}
     run = client.submit(MPIJob(name="sft", command=TRAIN, register=where, **fields), origin={"dag": "nightly"})
     run.wait(timeout=300)
 
@@ -66,6 +67,7 @@ def test_a_run_becomes_a_version_with_its_uri_digest_metrics_and_lineage(
     expected = {"metric.loss": "0.25", "mpiflow.run": run.id, "mpiflow.origin.dag": "nightly", "mpiflow.format": "onnx"}
     assert expected.items() <= found.tags.items()
     assert "hunter2" not in str(found.tags)
+    assert found.run_id == run.status().tracking.run_id
 
 
 def test_a_model_in_a_folder_is_uploaded_unless_it_has_changed(proxy, mlflow_server, version, versions, tmp_path):
@@ -91,7 +93,8 @@ def test_a_lost_reply_leaves_one_version_and_other_weights_are_the_next(proxy, v
 
     assert register(proxy, version).version == "1"
     assert len(versions()) == 1
-    assert register(proxy, replace(version, digest="sha256:02")).version == "2"
+    other = register(proxy, replace(version, digest="sha256:02", uri="pvc://models/sft-abc/model.v2"))
+    assert (other.version, other.uri) == ("2", "pvc://models/sft-abc/model.v2")
 
 
 def test_two_tasks_that_both_create_a_version_leave_one_and_name_the_same(proxy, version, versions, tmp_path):

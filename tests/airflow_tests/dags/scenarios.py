@@ -12,6 +12,7 @@ from mpiflow.airflow import (
     MPIJobOperator,
     MPIJobSensor,
     PlanRetrainingOperator,
+    RegisterModelOperator,
     SweepOperator,
     training_steps,
 )
@@ -131,3 +132,7 @@ for mode, deferrable in (("blocking", False), ("deferred", True)):
             deferrable=deferrable,
             execution_timeout=timedelta(seconds=15),
         )
+
+with DAG("registered", **LOCAL):
+    trained = MPIJobOperator(task_id="train", job="{{ dag_run.conf.job }}")
+    RegisterModelOperator(task_id="register", run=trained.output, name="{{ dag_run.conf.name }}")
