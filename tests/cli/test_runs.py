@@ -168,7 +168,10 @@ def test_with_json_output_an_error_is_the_one_document(job_file, arguments, code
     ("statement", "unwanted"),
     [
         ("from mpiflow import *", {"kfp", "airflow", "kubernetes", "boto3"}),
-        ("import mpiflow.client", {"asyncio", "mpiflow.lifecycle.reconcile", "mpiflow_initializers.staging.stage"}),
+        (
+            "import mpiflow; mpiflow.Client.local()",
+            {"asyncio", "mpiflow.lifecycle.reconcile", "mpiflow_initializers.staging.stage"},
+        ),
         ("import mpiflow.cli; mpiflow.cli.build()", {"pydantic", "yaml", "kubernetes", "boto3"}),
     ],
 )

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from mpiflow.agent import control
 from mpiflow.backends.debugging import Streams, no_agent, not_running, read_stacks
 from mpiflow.backends.processes import Detached
 from mpiflow.errors import BadInput
@@ -20,6 +19,8 @@ _SECONDS_TO_END = 3
 
 
 def stacks(record: Record, attempt: Path) -> Stacks:
+    from mpiflow.agent import control  # It imports asyncio, which is slow.
+
     _require_ranks(record, attempt)
     if not (attempt / "ranks" / "start.env").exists():
         raise no_agent(record)
