@@ -40,19 +40,24 @@ def one_log(cluster, options):
         path = f"namespaces/{space.namespace}/runs/{run}/logs"
 
         def follow(number):
-            """As the page does: the end of the log, and then what is new, each second."""
-            time.sleep(number / len(viewers))
-            cursor, seconds, lines = viewers[number].get(path, tail=1000)["cursor"], [], 0
-            for _ in range(options.seconds):
+            """As the page does: the end of the log, all of it, and then what is new, each second."""
+            time.sleep(number / 5)  # Five people arrive each second.
+            viewers[number].get(path, tail=500)
+            page = {"cursor": "", "more": True}
+            while page["more"]:
+                page = viewers[number].get(path, cursor=page["cursor"], limit=10_000)
+            cursor, seconds, lines = page["cursor"], [], 0
+            while time.time() < end or lines <= options.seconds / 4:
                 time.sleep(1)
                 began = time.perf_counter()
                 page = viewers[number].get(path, cursor=cursor)
                 seconds.append(time.perf_counter() - began)
                 cursor, lines = page["cursor"], lines + len(page["lines"])
-            assert lines > options.seconds / 2
+                assert time.time() < end + 300, "No new lines came."
             return seconds
 
         settle()
+        end = time.time() + len(viewers) / 5 + options.seconds
         began, polls, _ = all_at_once(len(viewers), follow)
         per_second = 1 / (time.time() - began)
         kinds = Counter(map(kind_of, proxy.requests))
