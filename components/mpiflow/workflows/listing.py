@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mpiflow.diagnosis.metric_history import AXES
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob, hidden_values, input_names
 from mpiflow.job.parameters import Parameter, differing, matches, parameters
@@ -14,6 +13,7 @@ from mpiflow.job.patches import dig
 from mpiflow.job.units import quoted
 from mpiflow.model.record import Record
 from mpiflow.model.status import Phase, RunStatus
+from mpiflow_initializers.metric_lines import AXES
 from mpiflow_initializers.progress import some
 
 _QUALITY = re.compile(r"(?i)loss|acc|score|f1|auc|perplexity|ppl|bleu|rouge|reward|error|\bwer\b")
