@@ -75,6 +75,7 @@ def build() -> typer.Typer:
     app.command()(debugging.stacks)
     app.command("exec")(debugging.exec_command)
     app.command()(doctor.doctor)
+    app.command()(doctor.acceptance)
     app.command()(storage.stage)
     app.command()(storage.mirror)
     app.command()(storage.verify)

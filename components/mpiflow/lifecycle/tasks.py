@@ -12,6 +12,8 @@ from mpiflow.model.record import NOT_COLLECTED, SCORING_LABEL, Recollection, Rec
 from mpiflow.model.status import Collection, Packages, StagedInput
 from mpiflow_initializers.tasks.spec import HANDOVER, JOB_NOT_STORED, Task
 
+NO_MODEL = "The run left no model"
+
 
 def stage(source: Source, secret: str | None, run: str = "", staged: StagedInput | None = None) -> Task:
     """An input that the run has staged before stays pinned to that content. `secret` is the job's."""
@@ -106,7 +108,7 @@ def with_collection(record: Record, backend: Base, value: dict[str, Any]) -> Rec
     trains = not record.job.manifest and not SCORING_LABEL.items() <= record.job.labels.items()
     if trains and record.attempt.outcome == "succeeded" and not collection.model:
         newest = f" Its newest checkpoint is {collection.checkpoints[0].name}." if collection.checkpoints else ""
-        warnings.append(f"The run left no model: nothing in $MPIFLOW_OUTPUT, and none beside its checkpoints.{newest}")
+        warnings.append(f"{NO_MODEL}: nothing in $MPIFLOW_OUTPUT, and none beside its checkpoints.{newest}")
     standing = tuple(warning for warning in record.warnings if not warning.startswith((NOT_COLLECTED, JOB_NOT_STORED)))
     record = record.changed(collection=collection, metrics=collection.metrics, collect_error=None, warnings=standing)
     record = record.changed(live_checkpoints=()).with_warning(*warnings)

@@ -1,8 +1,11 @@
 """The result of one check made before a job starts."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from mpiflow.model.status import Data
+
+MARKS = {"ok": "ok", "warning": "WARNING", "failed": "FAILED", "not-checked": "not checked"}
 
 
 class Check(Data, frozen=True):
@@ -31,3 +34,7 @@ class Check(Data, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.summary} {self.fix}".strip()
+
+
+def all_passed(checks: Iterable[Check]) -> bool:
+    return all(check.state != "failed" for check in checks)

@@ -11,12 +11,12 @@ from mpiflow.diagnosis import failure_kinds
 from mpiflow.diagnosis.error_patterns import CANNOT_REACH, RANK_PATTERNS
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput, JobFailed, MpiflowError
-from mpiflow.job import MPIJob, Registry, Tracking, input_names
+from mpiflow.job import MPIJob, Registry, Tracking
 from mpiflow.lifecycle.standalone_tasks import run_standalone_task
 from mpiflow.model.check import Check
 from mpiflow.model.status import Data
-from mpiflow.run import OnLog, Run
-from mpiflow.workflows.short_job import SHORT_JOB
+from mpiflow.run import OnLog
+from mpiflow.workflows.short_job import failed_check, reported, short_job
 from mpiflow_initializers.locations import redacted
 from mpiflow_initializers.tasks.spec import Task
 
@@ -87,11 +87,9 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
     try:
         run.wait(on_log)
     except JobFailed as error:
-        diagnosis = error.diagnosis
-        summary = " ".join([f"{run.id}: {diagnosis.summary} ({diagnosis.kind}).", *diagnosis.evidence[:1]])
-        return Probe(run=run.id, checks=(Check.failed("probe", summary, diagnosis.next_step),))
-    hosts = _hosts(_reported(run, "probe"))
-    link = {name: float(text) for name, text in _reported(run, "link").get(0, {}).items()}
+        return Probe(run=run.id, checks=(failed_check("probe", error),))
+    hosts = _hosts(reported(run, "probe"))
+    link = {name: float(text) for name, text in reported(run, "link").get(0, {}).items()}
     kernels = {
         line.rank or 0: line.text.removeprefix("kernel ") for line in run.logs() if line.text.startswith("kernel ")
     }
@@ -145,21 +143,9 @@ def _reach_server(client: Client, job: MPIJob, check: str, field: str, server: R
 
 def _probe_job(job: MPIJob, workers: int) -> MPIJob:
     script = (files("mpiflow.launch") / "probe.sh").read_text()
-    changes = {
-        "name": "mpiflow-probe",
-        "command": ["sh", "-c", script, "probe", _PING_PONG, *([_KERNEL] if job.resources.gpus else [])],
-        "workers": min(job.workers, workers),
-        "scheduling.queue_timeout": job.scheduling.queue_timeout or "10m",
-    }
+    command = ["sh", "-c", script, "probe", _PING_PONG, *([_KERNEL] if job.resources.gpus else [])]
     fallback = {"rdma.allow_tcp": True} if job.rdma else {}  # Or it would fail before it could report.
-    about_inputs = {f"env.{name}": None for name, value in job.env.items() if input_names.PREFIX in value}
-    return job.merged(SHORT_JOB | changes | fallback | about_inputs)
-
-
-def _reported(run: Run, word: str) -> dict[int, dict[str, str]]:
-    """For each rank that printed one, its line of the form `WORD name=value ...`."""
-    lines = (line for line in run.logs() if line.text.startswith(f"{word} "))
-    return {line.rank or 0: dict(pair.partition("=")[::2] for pair in line.text.split()[1:]) for line in lines}
+    return short_job(job, "mpiflow-probe", command, min(job.workers, workers)).merged(fallback)
 
 
 def _hosts(ranks: dict[int, dict[str, str]]) -> tuple[Host, ...]:

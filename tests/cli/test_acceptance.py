@@ -1,0 +1,44 @@
+"""`mpiflow acceptance` on this machine."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from mpiflow.workflows.acceptance.scaling import sizes
+from support.local_runs import mpiflow, mpiflow_json
+
+
+@pytest.fixture(autouse=True)
+def folder(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_it_provokes_faults_reports_them_and_leaves_no_run(client, tmp_path):
+    result = mpiflow_json("acceptance", "--local", "--set", f"checkpoints={tmp_path}/store")
+
+    states = {check["name"]: check["state"] for check in result["checks"]}
+    assert states == dict.fromkeys(("gang", "restart", "hang", "checkpoint", "fabric"), "ok") | {
+        "scaling": "not-checked"
+    }
+    assert result["probe"]["latency_us"] > 0
+    assert re.search(r"\| hang \| ok \| Rank 1 was stopped, named and restarted", Path(result["report"]).read_text())
+    assert len(list(tmp_path.glob("store/*/model/weights.bin"))) == 1
+    assert client.list() == []
+
+
+def test_a_failure_is_reported_with_its_run_and_stops_the_suite(client):
+    text = mpiflow("acceptance", "--local", "--set", "mpirun_flags=--no-such-flag", "--to", "bad.md", code=1).stdout
+
+    [kept] = client.list()
+    assert re.search(rf"FAILED +gang +{kept.run}", text)
+    assert "Not accepted" in Path("bad.md").read_text()
+
+
+def test_a_report_that_cannot_be_written_starts_nothing(client):
+    assert "Cannot write" in mpiflow("acceptance", "--local", "--to", "absent/report.md", code=2).stderr
+    assert client.list() == []
+
+
+def test_the_workers_double_up_to_the_jobs():
+    assert [sizes(count) for count in (2, 8, 12)] == [[1, 2], [1, 2, 4, 8], [1, 2, 4, 8, 12]]
