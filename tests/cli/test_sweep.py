@@ -125,6 +125,32 @@ def test_with_no_key_changed_data_gives_new_trials(client, tmp_path):
         new.wait()
 
 
+def test_a_job_with_no_code_gets_new_trials_after_an_edit_and_a_repeat_is_no_trial(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    job, losses = MPIJob.from_dict({"name": "edited", "command": "sh train.sh", "labels": {"team": "a"}}), []
+    for loss in (2, 1):
+        (tmp_path / "train.sh").write_text(f"echo '{{\"loss\": {loss}}}'")
+        result = sweeps.submit(client, job, {"env.X": [1]}, "loss:min").wait()
+        losses.append(result.trials[0].score)
+
+    repeat = mpiflow_json("run", result.best, "--detach")["run"]
+
+    assert losses == [2, 1]
+    assert client.get(repeat).record().job.labels == {"team": "a"}
+
+
+@pytest.mark.thorough
+def test_runs_can_be_swept_as_inputs(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save = 'echo "{\\"loss\\": $X}" > "$MPIFLOW_OUTPUT/model.bin"'
+    bases = [client.submit(MPIJob(name="base", command=save, env={"X": loss})).wait().run for loss in "21"]
+    (tmp_path / "job.yaml").write_text("{name: tuned, command: 'cat $MPIFLOW_MODEL/model.bin'}")
+
+    result = mpiflow_json("sweep", "job.yaml", "--local", "--over", f"model={','.join(bases)}", "--best", "loss:min")
+
+    assert [trial["score"] for trial in result["trials"]] == [2, 1]
+
+
 def test_the_trials_of_a_dead_client_end_with_their_lease(client, journal):
     journal.with_suffix(".hold").touch()
     sweep = sweeps.submit(client, MPIJob.from_file("job.yaml"), "env.X=1,2", "loss:min", lease=timedelta(seconds=1))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mpiflow import InvalidJob, Phase
+from mpiflow import InvalidJob, Phase, Selection
 from mpiflow.backends.base import TaskState
 from mpiflow.lifecycle import registration
 from mpiflow.model.status import Collection
@@ -44,6 +44,7 @@ def test_a_registry_that_is_down_fails_nothing_and_is_tried_again_with_no_client
     [warning] = until(lambda: run.record().status().warnings, "the warning", 300)
     assert "not yet registered" in warning
     assert "HTTP 503" in warning
+    assert Selection(client, phase="ended").delete() == []
 
     registry.fault = None
     assert registered(run).tries >= 2

@@ -17,7 +17,8 @@ from mpiflow.errors import KeyConflict, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.model.record import run_name
 from mpiflow.workflows.sweeps import submission
-from mpiflow.workflows.sweeps.grid import Over
+from mpiflow.workflows.sweeps.grid import Over, Values
+from mpiflow.workflows.sweeps.ranking import Objective
 from mpiflow.workflows.sweeps.sweep import Sweep, SweepFailed
 from mpiflow.workflows.sweeps.trials import Trials
 
@@ -46,13 +47,16 @@ class SweepOperator(MPIJobOperator):
         sweep = self._submit_sweep(job, this_try)
         context["ti"].xcom_push("sweep", sweep.name)
         if self.deferrable:
-            self._defer(context, sweep.name, this_try, kind=SweepTrigger, trials=list(sweep.runs))
+            self._defer(
+                context, sweep.name, this_try, kind=SweepTrigger, trials=list(sweep.runs), grid=list(sweep.values)
+            )
         return self._finish_sweep(context, sweep, this_try)
 
     def _resume(self, context: Context, event: dict[str, Any], this_try: TaskTry) -> dict[str, Any]:
         self.run_name, job = None, self._job()  # The links are for the best run.
         assert job
-        sweep = submission.get(self.client, job, self.over, self.best, str(this_try.key), lease=self._lease)
+        objective = Objective.parse(self.best)
+        sweep = Sweep(self.client, event["run"], job, objective, event["grid"], event["trials"], self._lease)
         return self._finish_sweep(context, sweep, this_try)
 
     def _submit_sweep(self, job: MPIJob, this_try: TaskTry) -> Sweep:
@@ -113,9 +117,14 @@ class SweepTrigger(MPIJobTrigger):
     """Follows a sweep's `trials` to their end. `mpi_run` is the sweep's name."""
 
     trials: list[str]
+    grid: list[Values]
+    """Each trial's values. The operator's `over` may have changed by the time that it resumes."""
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return "mpiflow.airflow.sweeps.SweepTrigger", asdict(self)
+
+    def _more_for_the_operator(self) -> dict[str, Any]:
+        return {"trials": self.trials, "grid": self.grid}
 
     async def _follow(self) -> None:
         lease = None if self.lease is None else timedelta(seconds=self.lease)

@@ -91,7 +91,10 @@ class MPIJobTrigger(BaseTrigger):
         # The event holds all that the operator needs, because `airflow dags test` passes it nothing else.
         outcome = {"run": self.mpi_run, "cursor": self._cursor, "timed_out": limit.expired()}
         self._fired = True
-        yield TriggerEvent(outcome)  # type: ignore[no-untyped-call]
+        yield TriggerEvent(outcome | self._more_for_the_operator())  # type: ignore[no-untyped-call]
+
+    def _more_for_the_operator(self) -> dict[str, Any]:
+        return {}
 
     async def on_kill(self) -> None:
         # One call to one thread: Airflow cancels this coroutine after a second, but cannot stop a thread.

@@ -1,6 +1,7 @@
 """`cancel` and `delete` for a selection: shows the runs, asks, acts, and reports each outcome."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -37,7 +38,8 @@ def delete(client: "Client", wanted: "Filters", options: Options, force: bool) -
     from mpiflow.workflows.selection import Selection
 
     selection = Selection(client, **wanted)
-    records = selection.to_delete
+    records = selection.to_delete(force=force)
+    spared = Counter(selection.why_spared(record, force=force) for record in selection.records)
     unstored = [record for record in records if not record.job.checkpoints.to and not record.recollection]
     remarks = {
         "Live, and cancelled first": sum(not record.phase.final for record in records),
@@ -45,7 +47,7 @@ def delete(client: "Client", wanted: "Filters", options: Options, force: bool) -
         f"With results that did not reach the store, {'which are lost' if force else 'and so kept'}": sum(
             bool(record.uncollected) for record in records
         ),
-        "Left out, being live (add --phase live,ended)": len(selection.records) - len(records),
+        **{f"Left out, {why}": many for why, many in spared.items() if why},
     }
     _ask_and_act(client, "delete", records, remarks, partial(selection.delete, force=force), options)
 

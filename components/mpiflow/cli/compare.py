@@ -81,7 +81,7 @@ def _rows(compared: "Comparison") -> list[list[str]]:
     explained = ("env.", "translated_from.", "sagemaker.hyperparameters.", "code.digest")
     job = {each.field: each.values for each in compared.job if not each.field.startswith(explained)}
     parameters = {each.field: each.values for each in compared.parameters}
-    if any(name.startswith(("-", "arg")) for name in parameters):
+    if any(name.startswith(("-", "arg")) or f"{name}=" in str(job.get("command")) for name in parameters):
         job.pop("command", None)
     inputs = {each.field: [value and str(value)[:19] for value in each.values] for each in compared.inputs}
 

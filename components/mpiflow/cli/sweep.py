@@ -1,5 +1,6 @@
 """The command that runs a job over a grid of values."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -50,8 +51,10 @@ def sweep(
     (job, source), say = read_job(file, overrides or [], local, namespace), progress(output)
     retry: submission.Retry = "all" if retry_failed else "interrupted"
     client = source or client_for(job, local, namespace)
-    job = with_runs_resolved(job, file, client, _refuse_last)
-    started = submission.submit(client, job, over, best, parallel=parallel, key=key, retry=retry, on_log=say)
+    resolve = partial(with_runs_resolved, file=file, client=client, earlier=_refuse_last)
+    started = submission.submit(
+        client, resolve(job), over, best, parallel=parallel, key=key, retry=retry, on_log=say, resolve=resolve
+    )
     if detach:
         _show(started.status(), output)
         also = " and registers" if job.register else ""

@@ -10,6 +10,7 @@ from mpiflow.job import Checkpoints, MPIJob, Source, input_names
 from mpiflow.job.patches import dig
 from mpiflow.model.record import Record
 from mpiflow.model.status import StagedInput
+from mpiflow.model.turns import SWEEP_LABEL
 from mpiflow_initializers import files, workspace
 from mpiflow_initializers.workspace import HASHED_NAME
 
@@ -37,6 +38,8 @@ def plan(record: Record, store: Checkpoints) -> dict[str, Any]:
             notes.append("image: It is not pinned, because no pod reported a registry's digest for it.")
     if job.workspace and not job.workspace.startswith("pvc://"):
         changes["workspace"] = None
+    if record.trial:  # A repeat is no trial, and must not go when the sweep is deleted by its label.
+        changes["labels"] = {key: value for key, value in job.labels.items() if key != SWEEP_LABEL} or None
     code = record.inputs["code"].path if "code" in record.inputs else None
     mounts = [*([code] if code else []), *(f"{path}/{files.OURS}" for path in staged_copies.values())]
     return {
@@ -57,6 +60,7 @@ def pinned_job(record: Record, overrides: Iterable[str] = ()) -> tuple[MPIJob, l
     record.require_whole_job("repeat it")
     job, planned = record.job.with_slots_following_gpus(), plan(record, record.job.checkpoints)
     changes = {field: value for field, value in planned["changes"].items() if field != "workspace"}
+    changes |= {"labels": {SWEEP_LABEL: None}} if record.trial else {}
     return job.merged(changes).with_overrides(overrides), planned["notes"]
 
 

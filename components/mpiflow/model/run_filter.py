@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple, Self, TypedDict, Unpack
 
 from mpiflow.errors import BadInput
@@ -75,7 +76,9 @@ class RunFilter:
 
     def matches(self, record: Record, now: datetime) -> bool:
         """As in pruning, an ended run's age counts from its end, so that a long training is not old as it ends."""
-        age = max(now - (record.history[-1].time if record.phase.final else record.created), timedelta())
+        retries = (after.time for before, after in pairwise(record.history) if before.phase.final)
+        since = record.history[-1].time if record.phase.final else max(retries, default=record.created)
+        age = max(now - since, timedelta())
         return (
             (self.phases is None or record.phase in self.phases)
             and all(label.met_by(record.job.labels) for label in self.labels)

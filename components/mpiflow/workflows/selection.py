@@ -41,10 +41,17 @@ class Selection:
     def to_cancel(self) -> list[Record]:
         return [record for record in self.records if not record.phase.final]
 
-    @property
-    def to_delete(self) -> list[Record]:
-        """A live run is deleted only by a filter that names its phase."""
-        return [record for record in self.records if record.phase.final or self._filter.phases]
+    def to_delete(self, *, force: bool = False) -> list[Record]:
+        return [record for record in self.records if not self.why_spared(record, force=force)]
+
+    def why_spared(self, record: Record, *, force: bool = False) -> str | None:
+        if not (record.phase.final or self._filter.phases):
+            return "being live (add --phase live,ended)"
+        if record.permanent and not force:
+            return "having been applied with kubectl, which GitOps would apply and train again (add --force)"
+        if record.phase.final and not (record.idle or force):
+            return "with work left for a store, a registry or MLflow (add --force)"
+        return None
 
     def cancel(self, reason: str = "Cancelled on request.", *, on_outcome: OnOutcome | None = None) -> list[Outcome]:
         """Cancel those that are live, and wait for their ends. An error is in its run's outcome, and is not raised."""
@@ -58,7 +65,8 @@ class Selection:
             run.delete(force=force)
             return DELETED
 
-        return _told(self._end(self.to_delete, self._filter.phases, "Deleted on request.", delete), on_outcome)
+        records = self.to_delete(force=force)
+        return _told(self._end(records, self._filter.phases, "Deleted on request.", delete), on_outcome)
 
     def _end(
         self, records: list[Record], phases: frozenset[Phase] | None, reason: str, finish: Callable[[Run], str]

@@ -134,7 +134,9 @@ class KubernetesRunner:
         found = {each.id: each for runner in self._namespace.runners.copy() if (each := runner._loaded)}
         for item in self._api.find(TRAINING_RUN, f"{SWEEP_LABEL}={sweep}") if fresh else ():
             with suppress(MpiflowError):  # One that cannot be read is not driven either.
-                if stored := stored_record(item):
+                if is_terminating(item):  # Its runner has closed, so it would never give up its turn.
+                    found.pop(name_of(item), None)
+                elif stored := stored_record(item):
                     found[stored.id] = stored
         return [each for each in found.values() if each.trial and each.trial.sweep == sweep]
 

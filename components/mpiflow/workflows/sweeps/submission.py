@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Literal
 
 from mpiflow.client import Client, check_types
 from mpiflow.errors import BadInput, InvalidJob, KeyConflict
 from mpiflow.job import MPIJob, Source, input_names
+from mpiflow.job.command import all_words
 from mpiflow.lifecycle import local_code, submission
 from mpiflow.model import requests
 from mpiflow.model.record import Record, Trial, run_name
@@ -42,11 +45,13 @@ def submit(
     lease: timedelta | None = None,
     origin: Mapping[str, str] | None = None,
     on_log: OnLog | None = None,
+    resolve: Callable[[MPIJob], MPIJob] = lambda job: job,
 ) -> Sweep:
     """Starts a trial for each combination in `over`, unless it exists. `best` is like `loss:min`.
 
     With no `key`, a trial is known by its job and the content of its inputs. With one, it is known by its values, the
-    inputs stay as the sweep first staged them, and a changed job is refused. The rest is as for `Client.submit`.
+    inputs stay as the sweep first staged them, and a changed job is refused. `resolve` finishes each trial's job. The
+    rest is as for `Client.submit`.
     """
     check_types(job, key, lease)
     say, objective, values, limit = (
@@ -58,13 +63,13 @@ def submit(
     if retry not in ("faults", "interrupted", "all"):
         raise BadInput(f"retry: {retry!r} is not a choice. Use faults, interrupted or all.")
     name = run_name(job.name, key or _digest(_unregistered(job).to_dict()))
-    jobs = [each.merged({"labels": {SWEEP_LABEL: name}}) for each in grid.jobs(job, values)]
+    jobs = [resolve(each).merged({"labels": {SWEEP_LABEL: name}}) for each in grid.jobs(job, values)]
     prepared, code = _prepare(client, jobs, values)
     prepared = [replace(ready, job=_unregistered(ready.job)) for ready in prepared]
     existing = {record.id: record for record in trials.members(client, name)}
     prepared = _with_inputs_pinned(client, prepared, existing.values() if key else (), say)
     keys = [
-        _key(key, it) if key else _key(name, _as_asked(asked, ready.job))
+        _key(key, it) if key else _key(name, _as_asked(asked, ready))
         for it, asked, ready in zip(values, jobs, prepared, strict=True)
     ]
     names = [run_name(job.name, each) for each in keys]
@@ -166,9 +171,18 @@ def _unregistered(job: MPIJob) -> MPIJob:
     return job.model_copy(update={"register": None})
 
 
-def _as_asked(job: MPIJob, pinned: MPIJob) -> object:
+def _as_asked(job: MPIJob, ready: Prepared) -> object:
     """The job with its inputs' content, but without the site's defaults, which an admin may change meanwhile."""
-    return [_unregistered(job).to_dict(), {name: source.digest for name, source in pinned.sources.items()}]
+    digests = {name: source.digest for name, source in ready.job.sources.items()}
+    return [_unregistered(job).to_dict(), digests, *_in_place(ready)]
+
+
+def _in_place(ready: Prepared) -> list[str]:
+    """A local job with no `code` runs in the submitter's folder: that, and the scripts there that its command names."""
+    if ready.job.code or not (folder := ready.context.get("cwd")):
+        return []
+    scripts = (Path(folder, word) for word in all_words(ready.job.command) if word.endswith((".py", ".sh")))
+    return [folder, *(hashlib.sha256(path.read_bytes()).hexdigest() for path in scripts if os.path.isfile(path))]
 
 
 def _key(sweep_key: str, identity: object) -> str:
@@ -182,6 +196,8 @@ def _digest(data: object) -> str:
 def _gets_a_new_attempt(record: Record, retry: Retry) -> bool:
     if record.cancel is not None and record.phase is not Phase.SUCCEEDED and record.attempt.outcome != "failed":
         return retry != "faults"
+    if requests.is_stopping(record):  # It has no diagnosis yet.
+        return retry == "all" or any(fact.reason == "abandoned" for fact in record.attempt.facts)
     cause = record.diagnosis
     return cause is not None and (retry == "all" or cause.worth_retrying or cause.kind == "abandoned")
 

@@ -50,15 +50,15 @@ class Sweep:
         runs: Sequence[str],
         lease: timedelta | None = None,
     ) -> None:
-        self.name, self.runs = name, tuple(runs)
-        self._client, self._job, self._objective, self._values, self._lease = client, job, objective, values, lease
+        self.name, self.runs, self.values = name, tuple(runs), values
+        self._client, self._job, self._objective, self._lease = client, job, objective, lease
 
     def __repr__(self) -> str:
         return f"Sweep({self.name!r})"
 
     def status(self) -> SweepResult:
         """The trials now. It registers nothing."""
-        return rank(self.name, self._objective, self._values, trials.Trials(self._client, self.runs).statuses())
+        return rank(self.name, self._objective, self.values, trials.Trials(self._client, self.runs).statuses())
 
     def wait(
         self, on_log: OnLog | None = None, *, timeout: float | None = None, cancel_on_interrupt: bool = True
@@ -80,7 +80,7 @@ class Sweep:
                 say(f"{self.name}: cancelling; the ranks get their grace period to save")
                 self.cancel(INTERRUPTED)
             raise
-        result = rank(self.name, self._objective, self._values, followed.seen)
+        result = rank(self.name, self._objective, self.values, followed.seen)
         if result.best is None or result.cancelled:
             raise SweepFailed(result)
         return self._register(result, result.best, self._job.register) if self._job.register else result
