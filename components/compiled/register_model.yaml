@@ -55,7 +55,8 @@ components:
           parameterType: STRING
         to:
           defaultValue: ''
-          description: 'The registry''s address. Default: as the job''s register says.'
+          description: 'The registry''s address. Default: as in the run''s last try,
+            or else its job.'
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -199,7 +200,8 @@ root:
         parameterType: STRING
       to:
         defaultValue: ''
-        description: 'The registry''s address. Default: as the job''s register says.'
+        description: 'The registry''s address. Default: as in the run''s last try,
+          or else its job.'
         isOptional: true
         parameterType: STRING
   outputDefinitions:

@@ -4,6 +4,7 @@ import os
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mpiflow_initializers.credentials import Credentials
@@ -19,24 +20,23 @@ _PASSED_ON = ("MLFLOW_WORKSPACE", "MLFLOW_TRACKING_INSECURE_TLS")
 
 
 @contextmanager
-def connect(url: str, credentials: Credentials, *, retries: int = 2, timeout: int = 20) -> Iterator["MlflowClient"]:
+def connect(url: str, credentials: Credentials, *, timeout: int = 20) -> Iterator["MlflowClient"]:
     """A client for the block. An MLflow error that leaves the block becomes `Transient`, or else `BadInput`.
 
-    MLflow takes its settings only from the environment, so a process can have one such block at a time. Older clients
-    also repeat a write that the server has done, so pass `retries=0` for writes that must not happen twice.
+    MLflow takes its settings only from the environment, so a process can have one such block at a time. The client
+    does not retry, since older ones repeat a write that the server has done.
     """
     login = Login.of(credentials, PREFIX)
-    with trusted_certificates(credentials, f"{PREFIX}_SERVER_CERT_PATH") as certificates:
+    with trusted_certificates(credentials, f"{PREFIX}_SERVER_CERT_PATH") as trusted:
         settings = {
             f"{PREFIX}_TOKEN": login.token,
             f"{PREFIX}_USERNAME": login.username,
             f"{PREFIX}_PASSWORD": login.password,
-            f"{PREFIX}_SERVER_CERT_PATH": not credentials.flag(f"{PREFIX}_INSECURE_TLS") and certificates,
+            f"{PREFIX}_SERVER_CERT_PATH": not credentials.flag(f"{PREFIX}_INSECURE_TLS") and trusted,
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
             "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-            "MLFLOW_HTTP_REQUEST_MAX_RETRIES": str(retries),
-            "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+            "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
             "MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER": "false",
             "MLFLOW_HTTP_REQUEST_TIMEOUT": str(timeout),
             **{name: credentials.get(name) for name in _PASSED_ON},
@@ -46,13 +46,17 @@ def connect(url: str, credentials: Credentials, *, retries: int = 2, timeout: in
                 from mlflow import MlflowClient
             except ImportError:
                 raise BadInput("MLflow's client is not installed. Install mpiflow with its `mlflow` extra.") from None
-            with translated_errors(url, login):
+            with _translated_errors(url, login):
                 yield MlflowClient(url, url)
 
 
+def certificates() -> Path | None:
+    """Within `connect`, the file of CAs that the client trusts, if any is private."""
+    return Path(name) if (name := os.environ.get(f"{PREFIX}_SERVER_CERT_PATH")) else None
+
+
 @contextmanager
-def translated_errors(url: str, login: Login) -> Iterator[None]:
-    """For a caller that goes on with its client after an error."""
+def _translated_errors(url: str, login: Login) -> Iterator[None]:
     from mlflow.exceptions import MlflowException, RestException
     from requests import RequestException
 

@@ -58,7 +58,8 @@ components:
           parameterType: STRING
         to:
           defaultValue: ''
-          description: 'The registry''s address. Default: as the job''s register says.'
+          description: 'The registry''s address. Default: as in the run''s last try,
+            or else its job.'
           isOptional: true
           parameterType: STRING
     outputDefinitions:

@@ -105,7 +105,7 @@ def test_a_tag_in_a_second_folder_takes_its_name_and_a_printed_one_is_left_out(t
     written(tmp_path / "train", [1])
     written(tmp_path / "validation", [2])
     written(tmp_path / "other", [3], tag="lr")
-    (tmp_path / "saved.log").write_text('[rank 0] {"step": 3, "lr": 0.3}\n')
+    (tmp_path / "saved.log").write_text('[rank 0] {"loss": 1, "size": 8}\n[rank 0] {"step": 3, "lr": 0.3}\n')
 
     assert Reader(tmp_path).read() == [{"step": 1, "loss": 0.1}, {"step": 2, "validation/loss": 0.2}]
 

@@ -154,6 +154,7 @@ def test_the_login_is_the_secrets_or_else_the_environments(proxy, version, secre
     ("fault", "words"),
     [
         (down, "failing or overloaded"),
+        (lambda *_: Reply(502), "HTTP 502"),
         (lambda *_: Reply(404, b"no such route"), "Check the address, and the kind"),
         (lambda *_: Reply(200, b"<html>Sign in</html>"), "sign-in page"),
         (lambda *_: Reply(200, b"{}" * 50, cut_at=3), "No answer"),

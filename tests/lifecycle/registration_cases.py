@@ -73,6 +73,8 @@ def test_a_run_with_no_lasting_model_is_refused_until_it_is_collected(client, jo
 
     with pytest.raises(BadInput, match="only in its workspace"):
         unstored.register(**registry.field)
+    with pytest.raises(BadInput, match="left no model"):
+        client.submit(job.merged({"command": 'echo {} > "$MPIFLOW_OUTPUT/metrics.json"'})).register(**registry.field)
     with pytest.raises(BadInput, match="is Failed"):
         failed.register()
     assert (registry.requests, failed.status().registration) == ([], None)

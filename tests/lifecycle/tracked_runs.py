@@ -131,7 +131,9 @@ def test_a_script_that_logs_on_every_rank_lands_in_the_same_run(client, server):
         answer(request) if request.headers.get("authorization") == "Bearer hunter2" else Reply(401)
     )
 
-    status = client.submit(job(OWN_CALLS, server, "nested", tracking=server.setting(secret="mlflow"))).wait()
+    stale = {"MLFLOW_TRACKING_USERNAME": "old", "MLFLOW_TRACKING_PASSWORD": "old"}
+
+    status = client.submit(job(OWN_CALLS, server, "nested", tracking=server.setting(secret="mlflow"), env=stale)).wait()
 
     kept, inner = sorted(server.runs(), key=lambda run: run.info.run_id != status.tracking.run_id)
     assert (kept.info.status, status.restarts, server.points("loss")) == ("FINISHED", 1, curve(6))
@@ -155,6 +157,32 @@ def test_a_server_that_is_down_throughout_fails_nothing_and_gets_everything_afte
     assert (server.only_run().info.status, server.points("loss")) == ("FINISHED", curve(6))
     assert run.status().tracking.run_id == server.only_run().info.run_id
     assert not [text for text in run.status().warnings if "MLflow" in text]
+
+
+BEGUN_IN_AN_OUTAGE = """
+import mlflow
+from mlflow.data.http_dataset_source import HTTPDatasetSource
+from mlflow.data.meta_dataset import MetaDataset
+
+with mlflow.start_run():
+    assert mlflow.get_experiment_by_name("lightning_logs")
+    print("begun")
+    wait_for("back")
+    mlflow.log_input(MetaDataset(HTTPDatasetSource("https://data.example/a"), name="ones"))
+"""
+
+
+def test_a_script_that_began_in_an_outage_can_use_the_server_once_it_is_back(client, server):
+    server.go_down()
+    run = client.submit(job(BEGUN_IN_AN_OUTAGE, server, workers=1))
+    until(lambda: "begun" in printed(run) or run.status().phase.final, "the script")
+    server.come_back()
+    until(lambda: run.status().tracking or run.status().phase.final, "the MLflow run")
+    Path("back").touch()
+
+    run.wait()
+
+    assert [each.dataset.name for each in server.only_run().inputs.dataset_inputs] == ["ones"]
 
 
 def test_an_outage_in_mid_run_is_reported_and_loses_no_point_and_a_cancel_is_a_kill(client, server):

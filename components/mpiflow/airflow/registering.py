@@ -15,7 +15,7 @@ class RegisterModelOperator(MPIFlowOperator):
     Its XComs are `run` and the fields of the registration, such as `version`, `reference`, `uri` and `digest`.
 
     :param run: The run's name, or the result of the task that trained it.
-    :param to: The registry's address. The default is as the job's `register` says.
+    :param to: The registry's address. The default is as in the run's last try, or else its job.
     :param kind: `kubeflow` or `mlflow`.
     :param name: The model's name in the registry. The default is the job's.
     :param secret: The Secret with the registry's login.

@@ -11,7 +11,7 @@ from mpiflow.airflow.run_operator import parse_run_name
 from mpiflow.airflow.training import MPIJobOperator
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
-from mpiflow.report.status import registration_text
+from mpiflow.report.status import registration_line
 from mpiflow.workflows import retraining
 
 PlanArgument = Mapping[str, Any] | XComArg
@@ -135,7 +135,7 @@ class PromoteOperator(MPIFlowOperator):
             verdict = retraining.promote(self.client, plan, parse_run_name(self.run), self.candidate, self.current)
         self._log_line(verdict.reason)
         if registration := verdict.registration:
-            self._log_line(f"Registry: {registration_text(registration)}. {registration.error or ''}".strip())
+            self._log_line(registration_line(registration))
         result = verdict.model_dump(mode="json") | {"store_secret": plan.job.store_secret}
         if not verdict.promoted:
             self._push_keys(context, result)

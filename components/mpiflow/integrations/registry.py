@@ -29,7 +29,7 @@ def model_of(record: Record) -> tuple[str, str]:
     run, model, digest = record.id, record.collection.model, record.collection.model_digest
     if record.phase.final and record.phase != Phase.SUCCEEDED:
         raise BadInput(f"{run} is {record.phase}, so it has no model to register. See {record.command('status')}.")
-    if not model or not digest:
+    if not model or not digest or record.collection.only_results:
         raise BadInput(f"{run} left no model to register. The command must write its model to $MPIFLOW_OUTPUT.")
     if model.endswith(f"/{workspace.output(run)}"):
         raise BadInput(

@@ -31,7 +31,7 @@ def register_model(
 
     Args:
         run: The run's name.
-        to: The registry's address. Default: as the job's register says.
+        to: The registry's address. Default: as in the run's last try, or else its job.
         kind: kubeflow or mlflow.
         name: The model's name in the registry. Default: the job's.
         secret: The Secret that holds the registry's login.

@@ -12,7 +12,7 @@ from mpiflow.kfp import artifacts, run_identity
 from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.kfp.steps import FORM
 from mpiflow.model.status import Data
-from mpiflow.report.status import registration_text
+from mpiflow.report.status import registration_line
 from mpiflow.workflows import retraining
 
 Parsed = TypeVar("Parsed", bound=Data)
@@ -119,7 +119,7 @@ def promote_model(client: Client, plan: str, run: str, scores: str, current_mode
     verdict = retraining.promote(client, planned, run, scored.candidate, scored.current)
     log(f"{'Promoted' if verdict.promoted else 'Not promoted'}: {verdict.reason}")
     if verdict.registration:
-        log(f"Registry: {registration_text(verdict.registration)}. {verdict.registration.error or ''}".strip())
+        log(registration_line(verdict.registration))
     store = artifacts.store_access(client.get(run).record()) | artifacts.registration_details(verdict.registration)
     artifacts.set_reference(
         current_model,

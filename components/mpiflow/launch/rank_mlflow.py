@@ -7,6 +7,7 @@ calls about that run go to a file instead of the server, and the `track` task se
 This file runs in the training image's Python, so it uses the syntax of Python 3.6.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -119,8 +120,21 @@ def _attach_store(rest_store: Any, ours: _OurRun) -> None:
 
     @_replace(rest_store, "get_experiment_by_name")
     def get_experiment_by_name(original: Any, store: Any, experiment_name: str) -> Any:
-        is_ours = experiment_name == ours.experiment_name and is_our_server(store)
-        return ours.experiment() if is_ours else original(store, experiment_name)
+        """Lightning's logger asks for an experiment of its own, which must not stop the training in an outage."""
+        from mlflow.exceptions import MlflowException
+
+        if not is_our_server(store):
+            return original(store, experiment_name)
+        if experiment_name != ours.experiment_name and ours.info()["run_id"] != _NO_ID:
+            with contextlib.suppress(MlflowException):
+                return original(store, experiment_name)
+        return ours.experiment()
+
+    @_replace(rest_store, "_call_endpoint")
+    def call_endpoint(original: Any, store: Any, api: Any, json_body: Any = None, *others: Any, **options: Any) -> Any:
+        """A script keeps the id that it was given in an outage."""
+        body = json_body and json_body.replace(f'"{_NO_ID}"', json.dumps(ours.info()["run_id"]))
+        return original(store, api, body, *others, **options)
 
     @_replace(rest_store, "log_batch")
     def log_batch(original: Any, store: Any, run_id: str, metrics: Any, params: Any, tags: Any) -> Any:

@@ -13,6 +13,12 @@ for mpiflow_key in TRACKING_TOKEN:token TRACKING_USERNAME:username TRACKING_PASS
     export "MLFLOW_${mpiflow_key%:*}=${mpiflow_value#Bearer }"
   done
 done
-if [ -f "$mpiflow_secret/ca.crt" ] && [ -z "${MLFLOW_TRACKING_INSECURE_TLS:-}" ]; then
-  export MLFLOW_TRACKING_SERVER_CERT_PATH="$mpiflow_secret/ca.crt"
+# MLflow would prefer a password to the token.
+if [ -f "$mpiflow_secret/token" ] || [ -f "$mpiflow_secret/MLFLOW_TRACKING_TOKEN" ]; then
+  unset MLFLOW_TRACKING_USERNAME MLFLOW_TRACKING_PASSWORD
 fi
+for mpiflow_file in "$mpiflow_secret/ca.crt" "$MPIFLOW_TRACKING/ca.pem"; do
+  if [ -f "$mpiflow_file" ] && [ -z "${MLFLOW_TRACKING_INSECURE_TLS:-}" ]; then
+    export MLFLOW_TRACKING_SERVER_CERT_PATH="$mpiflow_file"
+  fi
+done

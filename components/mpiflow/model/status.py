@@ -198,6 +198,8 @@ class Collection(Stored, frozen=True):
     model_digest: str | None = None
     model_format: str | None = None
     """As KServe names it, if the model's files show it."""
+    only_results: bool = False
+    """`model` holds nothing but metrics and logs."""
     logs: str | None = None
     metrics: dict[str, float | None] = {}
 

@@ -66,7 +66,15 @@ def registration_text(registration: Registration | None) -> str:
         "pending": "not yet a version",
         "failed": "not a version",
     }
-    return one_line(f"{states[registration.state]} of {registration.name} in {registration.to}", 2000)
+    text = f"{states[registration.state]} of {registration.name} in {registration.to}"
+    unchecked = registration.state == "registered" and registration.error
+    return one_line(f"{text} (it could not be checked again: {unchecked})" if unchecked else text, 2000)
+
+
+def registration_line(registration: Registration) -> str:
+    """For a log, with why it is not a version."""
+    why = "" if registration.state == "registered" else registration.error or ""
+    return f"Registry: {registration_text(registration)}. {why}".strip()
 
 
 def _code_text(code: CodeVersion) -> str:

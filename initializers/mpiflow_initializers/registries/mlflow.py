@@ -26,7 +26,8 @@ _UPLOADS = "mpiflow-models"
 
 
 def register(url: str, version: Version, credentials: Credentials) -> Registered:
-    with mlflow_client.connect(url, credentials, retries=0) as client:
+    timeout = 1800 if version.uri.startswith("file://") else 20  # A server answers an upload once it has stored it.
+    with mlflow_client.connect(url, credentials, timeout=timeout) as client:
         if not (found := _find(client, version)):
             created = _create(client, version)
             found = _find(client, version) or [created]
@@ -40,7 +41,7 @@ def register(url: str, version: Version, credentials: Credentials) -> Registered
 
 def reach(url: str, credentials: Credentials) -> None:
     """Logs in and reads, and writes nothing."""
-    with mlflow_client.connect(url, credentials, retries=0) as client:
+    with mlflow_client.connect(url, credentials) as client:
         client.search_registered_models(max_results=1)
 
 

@@ -39,7 +39,7 @@ def run_task(task: Task) -> dict[str, Any]:
 
 def _once(task: Task, plan: Plan, sender: Sender) -> dict[str, Any]:
     credentials = Credentials.for_task(task)
-    with mlflow_client.connect(plan.url, credentials, retries=0, timeout=10 if plan.mode == "open" else 30) as client:
+    with mlflow_client.connect(plan.url, credentials, timeout=10 if plan.mode == "open" else 30) as client:
         run = sender.open(client)
         if plan.mode == "end":
             sender.send_news(run)
@@ -59,7 +59,7 @@ def _follow(task: Task, plan: Plan, sender: Sender) -> dict[str, Any]:
     while is_live():
         try:
             credentials = Credentials.for_task(task)
-            with mlflow_client.connect(plan.url, credentials, retries=0, timeout=30) as client:
+            with mlflow_client.connect(plan.url, credentials, timeout=30) as client:
                 run = sender.open(client)
                 run.resume()
                 backoff.reset()

@@ -53,7 +53,7 @@ class _Reader:
         return self._cursor | {"offsets": self._offsets, "folders": self._folders, "printed": sorted(self._printed)}
 
     def note_printed_names(self, log: Path) -> None:
-        """A metric that is printed too would get each point twice."""
+        """A metric that is printed too would get each point twice. A line with no step may be the settings."""
         with suppress(OSError), log.open("rb") as file:
             file.seek(self._cursor["log_offset"])
             while (line := file.readline()).endswith(b"\n"):
@@ -61,7 +61,8 @@ class _Reader:
                 text = line[:-1].decode(errors="replace") if b"}" in line[-16:] else ""
                 tag = RANK_TAG.match(text)
                 if tag and len(self._printed) < _MAX_NAMES and not text.startswith(FROM_EVENT_FILE, tag.end()):
-                    self._printed.update(parse_metrics(text[tag.end() :]))
+                    values = parse_metrics(text[tag.end() :])
+                    self._printed.update(values if values.keys() & set(AXES) else ())
 
     def read(self, file: BinaryIO, path: str, rank: int, *, last: bool) -> None:
         """A file is known by its name and its first record, so that one which is moved or copied is read once."""

@@ -59,14 +59,14 @@ class Curve:
             comparable = self.ordered and reading.source[0] == self.source[0]
             self.repeats_until = self.furthest = self.furthest if comparable else None
             self.source, self.start, self.latest = reading.source, reading.start, None
-        advances = False
+        before = None
         if reading.step is not None or reading.epoch is not None:
             self._check_order(position := [reading.epoch or 0, reading.step or 0], reading)
             if self._is_repeat(position, reading):
                 return None
-            advances = self.furthest is not None and position > self.furthest
+            before = self.furthest if self.furthest is not None and position > self.furthest else None
             self.furthest = max(position, self.furthest or position)
-        step = self._step_of(reading, advances=advances)
+        step = self._step_of(reading, before)
         if step >= self.step:
             self.step, self.value = step, reading.value
         return step
@@ -93,13 +93,15 @@ class Curve:
             return False
         return any(self.repeats_until) or reading.value == self.value  # With no step, MLflow's client logs all at 0.
 
-    def _step_of(self, reading: Reading, *, advances: bool) -> int:
-        """MLflow's steps are whole numbers, so a metric with only fractions of epochs is counted."""
+    def _step_of(self, reading: Reading, before: list[float] | None) -> int:
+        """`before` is the position that it passes. MLflow's steps are whole, so fractions of epochs are counted."""
         if reading.step is None:
             return max(self.step + 1, _whole(reading.epoch or 0))
         step = _whole(reading.step)
-        if advances and self.ordered and reading.epoch is not None and step + self.offset < self.step:
-            self.offset = self.step + 1 - step
+        if before and self.ordered and reading.epoch is not None:
+            new_epoch = _whole(reading.epoch) > _whole(before[0])
+            if step + self.offset < self.step + new_epoch:
+                self.offset = self.step + 1 - step
         return step + self.offset
 
 

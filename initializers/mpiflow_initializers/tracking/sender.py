@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpiflow_initializers import files, workspace
+from mpiflow_initializers import files, mlflow_client, workspace
 from mpiflow_initializers.metric_lines import AXES
 from mpiflow_initializers.tasks.spec import Task
 from mpiflow_initializers.tracking.curves import PRINTED, Curve, valid_key
@@ -28,7 +28,7 @@ class Sender:
     def __init__(self, task: Task, plan: Plan) -> None:
         self._name, self._plan = task.run, plan
         self._folder = Path(task.workspace, workspace.tracking(task.run))
-        self.sources = Sources(Path(task.workspace, workspace.logs(task.run)), self._folder / "script")
+        self.sources = Sources(Path(task.workspace, workspace.logs(task.run)), self._folder / "script", task.attempt)
         self._held_until: float | None = None
         state = State.load(self._folder)
         if state and state.identity != plan.identity:  # A deleted run with the same name left it.
@@ -43,6 +43,8 @@ class Sender:
     def open(self, client: "MlflowClient") -> MlflowRun:
         """Also after each failure, since the last batch may have arrived in part."""
         plan, state = self._plan, self._state
+        if certificates := mlflow_client.certificates():  # The ranks do not have the site's bundle.
+            files.write_atomic(self._folder / "ca.pem", certificates.read_bytes())
         run = MlflowRun(client, plan, self._name, plan.run_id or state.run_id)
         if state.run_id != run.id:
             found = run.last_steps().items()

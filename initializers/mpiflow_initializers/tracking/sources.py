@@ -34,8 +34,8 @@ class News:
 
 
 class Sources:
-    def __init__(self, logs: Path, script: Path) -> None:
-        self._logs, self._script = logs, script
+    def __init__(self, logs: Path, script: Path, attempt: int) -> None:
+        self._logs, self._script, self._attempt = logs, script, attempt
         self._growth: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
 
     def note_growth(self) -> dict[str, int]:
@@ -55,8 +55,11 @@ class Sources:
             for line in _lines(path, news.cursors, share) if rank not in busy else ():
                 busy.add(rank)
                 _take_logged(line, rank, str(began), news)
-        self.note_growth()
-        for _, path in _numbered(self._logs, _LOG_NAME):
+        sizes = self.note_growth()
+        for (attempt,), path in _numbered(self._logs, _LOG_NAME):
+            if attempt > self._attempt:  # Of a deleted run with the same name, and restored from the store.
+                news.cursors[path.name] = sizes.get(path.name, 0)
+                continue
             marks = self._growth[path.name]
             del marks[: min(bisect_left(marks, (cursors.get(path.name, 0),)), len(marks) - 1)]
             for line in _lines(path, news.cursors, _LOG_BYTES) if marks else ():

@@ -21,11 +21,11 @@ class Workspace:
     def __init__(self, root, server):
         self.root, self.server, self.folder = root, server, root / "runs" / "job-a"
 
-    def do(self, mode, secret=None, **fields):
+    def do(self, mode, secret=None, attempt=1, **fields):
         fields = {"identity": "local/job-a/1", "created": 1e9, "status": "FINISHED", "ended": 2e9} | fields
         plan = Plan(mode, self.server.url, self.server.experiment, params={"env.LR": "0.1"}, **fields)
         places = {"workspace": str(self.root), "secrets": str(self.root), "secret": secret}
-        return track.run_task(Task("call", "job-a", 1, arguments={"plan": plan.to_json()}, **places))
+        return track.run_task(Task("call", "job-a", attempt, arguments={"plan": plan.to_json()}, **places))
 
     def start(self, steps, attempt=1, loss=lambda step: 1 / step):
         lines = [f"[rank {rank}] {json.dumps({'step': n, 'loss': loss(n) + rank})}" for n in steps for rank in (1, 0)]
@@ -48,7 +48,7 @@ def test_lost_replies_make_no_second_run_and_no_second_point(run):
 
     for _ in range(5):  # As the lifecycle does.
         with suppress(Transient):
-            found = run.do("end", metrics={"loss": 1 / 1400, "accuracy": 0.9, "step": 1400})
+            found = run.do("end", attempt=2, metrics={"loss": 1 / 1400, "accuracy": 0.9, "step": 1400})
             break
 
     kept, points = run.server.only_run(), run.server.points("loss")
@@ -65,7 +65,7 @@ def test_a_run_that_lost_its_workspace_goes_on_in_the_same_mlflow_run(run):
     shutil.rmtree(run.folder)
     run.start([3, 4], attempt=2)
 
-    run.do("end")
+    run.do("end", attempt=2)
 
     assert [step for step, _ in run.server.points("loss")] == [1, 2, 3, 4]
 
@@ -76,6 +76,7 @@ def test_a_run_takes_nothing_from_a_deleted_one_with_its_name(run):
 
     new = run.do("open", identity="local/job-a/2")
     run.start([1], loss=lambda _: 7)
+    run.start([3], attempt=2)  # As the store gives it back.
     run.do("end", identity="local/job-a/2")
 
     assert new["run_id"] != old["run_id"]

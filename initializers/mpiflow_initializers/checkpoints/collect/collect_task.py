@@ -73,6 +73,8 @@ def _describe(task: Task, volume: Volume) -> dict[str, Any]:
         result["model"] = str(workspace.output(task.run)) if stats_of(volume.outputs) else None
         if known := model_format.of(stats_of(volume.outputs)):
             result["model_format"] = known
+        if result["model"] and all(map(output.is_log_or_result, stats_of(volume.outputs))):
+            result["only_results"] = True
     return result
 
 

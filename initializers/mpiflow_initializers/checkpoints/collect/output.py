@@ -33,6 +33,12 @@ def is_side_file(path: str) -> bool:
     return not is_weights(path) and (name.is_log or name.says_side or name.suffix in (".json", ".yaml", ".yml", ".md"))
 
 
+def is_log_or_result(path: str) -> bool:
+    """Narrower than `is_side_file`: some models, such as XGBoost's, are JSON."""
+    name = names.parse(path)
+    return name.is_event_file or name.suffix == ".log" or path in RESULT_FILES
+
+
 def record_start(volume: Volume) -> None:
     folder, journal = volume.outputs, volume.journal
     for path, (_, time) in stats_of(folder).items():
