@@ -62,11 +62,12 @@ class Client:
         owner: str | None = None,
         lease: timedelta | None = None,
         origin: Mapping[str, str] | None = None,
+        clone_of: Run | None = None,
     ) -> Run:
         """Start a run, or adopt the one that `key` names; a failed or cancelled one gets a new attempt.
 
         Each submit takes the run over for `owner`. With a `lease`, the run ends once no client has renewed it for
-        that long. `origin` says what started the run.
+        that long. `origin` says what started the run. Locally, a `clone_of` a run works in that run's folder.
         """
         check_types(job, key, lease)
         request = Request(claim=Claim(owner, origin or {}), lease=lease)
@@ -74,6 +75,7 @@ class Client:
         if code:
             local_code.send(self.backend, code, prepared.job, key)
         prepared = replace(prepared, has_own_timeout=job.timeout is not None)
+        prepared = submission.in_folder_of(clone_of.record(), prepared) if clone_of and not job.code else prepared
         record = submission.submit(self.backend, prepared, key, request)
         return Run(self.backend, self._driven(record), lease)
 

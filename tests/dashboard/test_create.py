@@ -236,11 +236,17 @@ def test_a_launch_line_runs_a_folder_with_its_packages_and_inputs_and_a_clone_ru
 
     (code / "train.py").write_text("print('edited')")
     page.goto(f"/ns/local/create?from={first.id}")
+    next_step(page, "Image and command")
+    field(page, "Command").fill("python -u train.py")
+    next_step(page, "Data")
+    next_step(page, "Resources")
+    field(page, "Workers").fill("3")
     click(page, "Skip to the review")
     expect(page.get_by_text("The job is valid")).to_be_visible()
     click(page, "Submit")
-    (second := submitted(page, dashboard)).wait(timeout=180)
-    assert [line.text for line in second.logs() if line.rank is not None] == ["edited"] * 2
+    status = (second := submitted(page, dashboard)).wait(timeout=180)
+    assert [line.text for line in second.logs() if line.rank is not None] == ["edited"] * 3
+    assert "launch line gave" not in str(status.warnings)
 
 
 @pytest.mark.thorough

@@ -123,6 +123,25 @@ def test_live_runs_appear_by_themselves_and_several_are_cancelled_and_deleted(pa
 
 
 @pytest.mark.thorough
+def test_keep_spares_the_runs_whose_turn_has_not_come(page, runs):
+    asked = []
+    page.route(f"{RUNS}/*", lambda route: asked.append(route))
+    page.goto("/ns/local/runs")
+    page.get_by_role("checkbox", name="Select this page").check()
+    page.get_by_role("button", name="Delete").click()
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    until(lambda: page.wait_for_timeout(50) or len(asked) == 3, "the first requests")
+
+    page.get_by_role("button", name="Keep").click()
+    for route in asked.copy():
+        route.fulfill(status=204)
+
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: response.url.endswith("/runs"))
+    assert len(asked) == 3
+
+
+@pytest.mark.thorough
 def test_the_keyboard_alone_retries_a_run(page, dashboard, runs):
     bad = runs[1]
     page.goto("/ns/local/runs?status=failed")

@@ -107,6 +107,22 @@ def test_a_clone_gets_the_hidden_values_and_no_reply_does(api, stored, cloned):
     assert {problem["field"] for problem in problems} == {"command", "env.HF_TOKEN"}
 
 
+def test_a_clone_works_in_its_originals_folder_and_a_launch_line_warns_and_hides_keys(api, runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text("print('here')")
+    first = runs.submit(MPIJob(name="line", command="STORAGE_KEY=hunter2 torchrun --nproc_per_node 2 train.py"))
+    shown = api.get(f"{RUNS}/{first.id}/job")
+    clone = {"job": shown["job"], "based_on": first.id}
+
+    checked = api.post("namespaces/local/validate", clone)
+    second = runs.get(api.post(RUNS, clone, 201)["run"])
+
+    second.wait(), first.wait()
+    assert [line.text for line in second.logs(rank=0)] == ["here"]
+    assert "asks for no GPUs" in str(checked["advice"])
+    assert "hunter2" not in f"{shown} {checked}"
+
+
 def test_a_comparison_has_the_curves_and_only_what_differs(api, stored, cloned):
     compared = api.get(f"compare?run=local/{stored.id}&run=local/{cloned.id}")
 

@@ -8,7 +8,7 @@ Replace = Callable[[str], str]
 _NAME = (
     r"(?i:(?:(?<!pad.)(?<![eb]os.)(?<!unk.)(?<!sep.)(?<!cls.)(?<!mask.)(?<!stop.)token"
     r"|(?:api|access|secret|private|account|license|wandb)[-_.]?key|secret|pass(?:word|wd|phrase)|credentials?|signature)"
-    r"|(?<![a-z])(?:pass|pwd|auth|sig)|(?<![\w.-])-{0,2}(?:key|pin|otp))"
+    r"|(?-i:_KEY)|(?<![a-z])(?:pass|pwd|auth|sig)|(?<![\w.-])-{0,2}(?:key|pin|otp))"
 )
 _VALUE = r"""\\?"(?P<double>[^"\\\n]{1,4096})\\?"|'(?P<single>[^'\n]{1,4096})'|(?P<bare>[^\s"'\\;&|<>()`,}]+)"""
 _SHAPES = (

@@ -67,10 +67,13 @@ def prepare_retry(backend: Backend, record: Record, overrides: Iterable[str]) ->
     record.require_whole_job("retry it")
     job = record.job.with_slots_following_gpus().with_overrides(overrides)
     _check_retry(record, job)
-    prepared = backend.prepare(job)
-    if folder := record.context.get("cwd"):  # A local job with no `code` works in the folder it was submitted from.
-        prepared = replace(prepared, context=prepared.context | {"cwd": folder})
-    return prepared
+    return in_folder_of(record, backend.prepare(job))
+
+
+def in_folder_of(earlier: Record, prepared: Prepared) -> Prepared:
+    """A local job with no `code` works in the folder that it was first submitted from."""
+    folder = earlier.context.get("cwd")
+    return replace(prepared, context=prepared.context | {"cwd": folder}) if folder else prepared
 
 
 def _check_retry(record: Record, job: MPIJob) -> None:

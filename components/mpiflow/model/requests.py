@@ -81,7 +81,7 @@ def new_record(run: str, key: str, prepared: Prepared, now: datetime) -> Record:
         created=now,
         submitted_by=prepared.submitted_by,
         context=prepared.context,
-        warnings=_warnings(prepared),
+        warnings=warnings_of(prepared),
         git=prepared.git,
         history=(Change(time=now, attempt=1, phase=Phase.STARTING, detail=inputs and f"staging the {inputs}"),),
         attempts=(Attempt.new(prepared.job, 1, now),),
@@ -114,12 +114,12 @@ def resubmitted(record: Record, prepared: Prepared, now: datetime) -> Record:
         cancel=None,
         cancelled_by="",
         diagnosis=None,
-        warnings=_warnings(prepared),
+        warnings=warnings_of(prepared),
     ).in_phase(Phase.RESTARTING, now, detail)
     return turns.sent_back(record, now)
 
 
-def _warnings(prepared: Prepared) -> tuple[str, ...]:
+def warnings_of(prepared: Prepared) -> tuple[str, ...]:
     of_the_line = [text[:MAX_MESSAGE] for text in launch_warnings.about(prepared.job)]
     lacks_data = not (job := prepared.job).dataset and variables.needs_a_dataset(job.command, job.env)
     return tuple(dict.fromkeys([*prepared.warnings, *of_the_line, *[_NO_DATASET] * lacks_data]))[:MAX_WARNINGS]

@@ -12,7 +12,7 @@ import {
   Stack,
 } from "@patternfly/react-core";
 import { useMutation } from "@tanstack/react-query";
-import { useId, useState } from "react";
+import { useEffect, useId, useRef, useState } from "react";
 import { api, ApiError, unwrap, type Schemas } from "../api/client";
 import { refreshRuns } from "../api/queries";
 import { plural } from "./format";
@@ -77,12 +77,18 @@ function ConfirmDialog({ targets, onClose, onDone, verb, dismiss, act, children 
   // The list behind the dialog goes on changing. Only what the user was shown is acted on.
   const [left, setLeft] = useState<{ target: Target; error?: Error }[]>(() => targets.map((target) => ({ target })));
   const [force, setForce] = useState(false);
+  // Closing the dialog spares the runs whose turn has not come.
+  const isOpen = useRef(true);
+  useEffect(() => {
+    isOpen.current = true;
+    return () => void (isOpen.current = false);
+  }, []);
   const confirm = useMutation({
     mutationFn: async () => {
       const failed: typeof left = [];
       const waiting = left.map(({ target }) => target);
       const work = async () => {
-        for (let target; (target = waiting.shift());) {
+        for (let target; isOpen.current && (target = waiting.shift());) {
           await act(target, force).catch((error: Error) => failed.push({ target, error }));
         }
       };
@@ -92,7 +98,7 @@ function ConfirmDialog({ targets, onClose, onDone, verb, dismiss, act, children 
     onSuccess: (failed) => {
       if (failed.length) {
         setLeft(failed);
-      } else {
+      } else if (isOpen.current) {
         onDone?.();
         onClose();
       }

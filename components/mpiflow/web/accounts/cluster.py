@@ -29,6 +29,7 @@ from mpiflow.job.sections import Resources
 from mpiflow.lifecycle import local_code
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.quota import Advice, Queue, advise
+from mpiflow.model.requests import warnings_of
 from mpiflow.model.status import Phase
 from mpiflow.web.accounts import Action, OtherKind
 from mpiflow.web.errors import Denied
@@ -128,7 +129,7 @@ class ClusterAccount:
         return self._shared(namespace, (action, run), lambda lent: WatchedRun(KubernetesBackend(api_client=lent), run))
 
     def check(self, namespace: str, job: MPIJob) -> tuple[str, ...]:
-        return local_code.prepare(self.client(namespace, "create").backend, job)[0].warnings
+        return warnings_of(local_code.prepare(self.client(namespace, "create").backend, job)[0])
 
     def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
         self._require(_valid(namespace), "create")

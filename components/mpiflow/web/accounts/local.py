@@ -12,6 +12,7 @@ from mpiflow.job import MPIJob
 from mpiflow.model.listing import RunSummary
 from mpiflow.model.quota import Advice, Queue
 from mpiflow.model.record import Record
+from mpiflow.model.requests import warnings_of
 from mpiflow.report.summary import summary_of
 from mpiflow.run import status_of
 from mpiflow.web.accounts import Action, OtherKind
@@ -64,7 +65,7 @@ class LocalAccount:
             texts = {check.name: str(check).partition(": ")[2] for check in missing}
             problems = [Problem(f"{field}.uri", text[0].upper() + text[1:]) for field, text in texts.items()]
             raise InvalidJob("\n".join(map(str, missing)), problems=problems)
-        return self._backend.prepare(job).warnings
+        return warnings_of(self._backend.prepare(job))
 
     def advice(self, namespace: str, job: MPIJob) -> list[Advice]:
         with suppress(BadInput):  # The checks of a submit report that.

@@ -79,7 +79,10 @@ def submit_run(request: Request, user: User, site: SiteOf, namespace: str, body:
     job = _with_hidden_values(_read(body, site), body, user, namespace)
     if user.local:
         user.check(namespace, job)
-    run = client.submit(job, body.key)
+    earlier = None
+    with suppress(RunNotFound):
+        earlier = client.get(body.based_on) if body.based_on and user.local else None
+    run = client.submit(job, body.key, clone_of=earlier)
     request.state.run = run.id
     return detail_of(run.record(), namespace, site)
 

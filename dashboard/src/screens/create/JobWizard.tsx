@@ -23,6 +23,7 @@ import { Prose } from "../../shared/Prose";
 import { Loading } from "../../shared/states";
 import { forgetDraft, newKey, useDraft, useValidation, type Draft } from "./draft";
 import { FieldsStep } from "./FieldsStep";
+import { withCurrentLaunchLine } from "./launchLine";
 import { fieldId, messagesOf } from "./form";
 import { stepOf, STEPS, type Step } from "./layout";
 import { ReviewStep } from "./ReviewStep";
@@ -61,7 +62,7 @@ export function JobWizard({ shape, from, initial }: { shape: Shape; from: string
           <FieldsStep
             {...{ step, shape, job, messages }}
             strict={hasSeen(step)}
-            onChange={(next) => change({ content: { job: next } })}
+            onChange={(next) => change({ content: { job: withCurrentLaunchLine(job, next) } })}
           />
         </div>
         {checked.result?.yaml && Object.keys(job).length > 0 && (

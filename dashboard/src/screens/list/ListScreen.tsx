@@ -16,7 +16,12 @@ import type { Run } from "./view";
 export function ListScreen() {
   const namespace = useNamespace();
   const [live, setLive] = useState(true);
-  const query = useQuery({ ...runsQuery(namespace), refetchInterval: live && poll(1000), refetchOnWindowFocus: live });
+  const query = useQuery({
+    ...runsQuery(namespace),
+    refetchInterval: live && poll(1000),
+    refetchIntervalInBackground: true,
+    refetchOnWindowFocus: live,
+  });
   const usual = useDefaultNamespace();
   const createIn = namespace === ALL_NAMESPACES ? (usual ?? "") : namespace;
   const create = useRights(createIn).create && <LinkButton to={paths.create(createIn)}>Create run</LinkButton>;

@@ -9,6 +9,9 @@ import { Panel } from "./parts";
 import { RUN, useArtifacts } from "./queries";
 import type { TabProps } from "./types";
 
+/** A run's status has no more. */
+const MOST_LISTED = 10;
+
 const KINDS = [
   ["model", "Model"],
   ["checkpoint", "Checkpoints"],
@@ -44,6 +47,11 @@ export function CheckpointsTab(props: TabProps) {
                       />
                     ))}
                   </ul>
+                  {kind === "checkpoint" && found.length >= MOST_LISTED && (
+                    <p className="mf-subtle">
+                      <Prose text={`These are the newest. \`mpiflow checkpoints list ${run.run}\` shows them all.`} />
+                    </p>
+                  )}
                   {kind === "model" && run.model_digest && <p className="mf-subtle">Digest {run.model_digest}</p>}
                 </Panel>
               )

@@ -19,6 +19,7 @@ export const useRun = (namespace: string, run: string) =>
     queryFn: ({ signal }) =>
       unwrap(api.GET(RUN, { params: { path: { namespace, run } }, signal: withTimeout(signal) })),
     refetchInterval: poll(1000),
+    refetchIntervalInBackground: true, // The tab's title has the phase.
   });
 
 type Request = {

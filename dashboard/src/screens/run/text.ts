@@ -30,7 +30,6 @@ const ON_THE_PAGE: [RegExp, string][] = [
   [/`mpiflow retry [^`]*`/g, "Retry"],
   [/`mpiflow cancel`/g, "Cancel run"],
   [/`mpiflow logs [^`]*`/g, "the log"],
-  [/`mpiflow checkpoints list`/g, "the Checkpoints tab"],
 ];
 
 /** Advice that was written for a shell, with the page's own button or tab in place of a command. */

@@ -52,6 +52,7 @@ export function useLog({ namespace, run }: TabProps, { tail, ...filter }: Wanted
         reader,
       };
     },
+    refetchIntervalInBackground: tail !== undefined, // The overview judges silence by it.
     refetchInterval: (query) => {
       const log = query.state.data;
       return log?.endedWith === run.attempt ? false : poll(log?.more && !query.state.error ? 1 : 1000)(query);

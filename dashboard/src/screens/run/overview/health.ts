@@ -27,7 +27,7 @@ export interface Health {
 /** `printed` has the times of the log's last lines. It and `series` are missing until they have been read. */
 export function health(run: Run, series?: Series[], printed?: number[]): Health {
   const concerns: Concern[] = [
-    ...(run.ended ? [] : liveConcerns(run, printed ?? [])),
+    ...(run.ended ? [] : liveConcerns(run, printed)),
     ...notFinite(run, series ?? []),
     ...run.warnings.map((text) => ({ text })),
   ];
@@ -56,7 +56,7 @@ function verdict(run: Run, concerns: Concern[], allRead: boolean): [Health["tone
   return allRead && !detail ? ["success", "Running, with no sign of trouble", summary] : ["info", "Running", summary];
 }
 
-function* liveConcerns(run: Run, printed: number[]): Generator<Concern> {
+function* liveConcerns(run: Run, printed?: number[]): Generator<Concern> {
   const now = epochSeconds(run.now);
   const lost = run.workers.filter(({ state }) => state === "lost");
   if (lost[0]) {
@@ -71,9 +71,11 @@ function* liveConcerns(run: Run, printed: number[]): Generator<Concern> {
     yield { text, handled: true, see: { tab: "logs", settings: { at: restart.time } } };
   }
   if (run.phase !== "Running" || run.detail) return;
-  const quiet = now - Math.max(printed.at(-1) ?? now, epochSeconds(run.since));
-  const usualPause = Math.max(...printed.map((time, index) => time - (printed[index - 1] ?? time)));
-  if (quiet > Math.max(QUIET_SECONDS, 2 * usualPause)) {
+  const since = epochSeconds(run.since);
+  const own = printed?.filter((time) => time >= since) ?? [];
+  const quiet = now - (own.at(-1) ?? since);
+  const usualPause = Math.max(...own.map((time, index) => time - (own[index - 1] ?? time)));
+  if (printed && quiet > Math.max(QUIET_SECONDS, 2 * usualPause)) {
     yield { text: `Nothing has been printed for ${formatDuration(quiet)}.`, see: { tab: "stacks" } };
   }
   const trained = run.time_split?.training ?? 0;
