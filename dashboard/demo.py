@@ -45,6 +45,7 @@ if __name__ == "__main__":
         try:
             for changes in RUNS:
                 client.submit(job.merged(changes))
+            print("The demo's own runs are temporary, and end with it.", file=sys.stderr)
             sys.argv[1:] = ["ui", "--local", *sys.argv[1:]]
             main()
         finally:

@@ -203,6 +203,33 @@ def test_a_clone_keeps_a_secret_that_the_page_never_sees(page, dashboard):
 
 
 @pytest.mark.thorough
+def test_a_clone_may_continue_its_original_and_a_failed_check_is_not_called_valid(page, dashboard):
+    (code := dashboard.folder / "saving").mkdir()
+    (code / "train.sh").write_text(
+        'echo "from ${MPIFLOW_RESUME_FROM##*/}"; cd "$MPIFLOW_CHECKPOINTS"; echo x > step-1.pt'
+    )
+    job = {"name": "saves", "command": "sh ./train.sh", "code": str(code), "checkpoints": str(code.with_name("store"))}
+    first = dashboard.client.submit(MPIJob.from_dict(job)).wait(timeout=180)
+    page.goto(f"/ns/local/create?from={first.run}")
+    next_step(page, "Image and command")
+    field(page, "Command").fill("sh ./trian.sh")
+    click(page, "Skip to the review")
+    expect(page.get_by_text("A check says that it will fail")).to_be_visible()
+    expect(page.get_by_text("The job is valid")).to_have_count(0)
+
+    page.get_by_label("The job's YAML").fill(
+        page.get_by_label("The job's YAML").input_value().replace("trian", "train")
+    )
+    click(page, f"Continue from step-1.pt of {first.run}")
+    expect(page.get_by_text(f"It continues the training of {first.run}")).to_be_visible()
+    assert_accessible(page)
+    click(page, "Submit")
+
+    (second := submitted(page, dashboard)).wait(timeout=180)
+    assert [line.text for line in second.logs(rank=0)] == ["from step-1.pt"]
+
+
+@pytest.mark.thorough
 def test_a_launch_line_runs_a_folder_with_its_packages_and_inputs_and_a_clone_runs_the_edited_code(page, dashboard):
     (code := dashboard.folder / "src").mkdir()
     (code / "requirements.txt").write_text("# Nothing to fetch.\n")

@@ -50,6 +50,7 @@ CASES = {
         "failed in MPI_Send with MPI_ERR_RANK: invalid rank (",
         rank_1("world.Set_errhandler(MPI.ERRORS_ARE_FATAL); world.send(1, dest=9)"),
     ),
+    "key": Case("application-error", "raised KeyError: 'label'", rank_1("{}[os.environ.get('SPLIT', 'label')]")),
     "variable": Case("application-error", "Add NO_SUCH_TOKEN to `env`", rank_1("os.environ['NO_SUCH_TOKEN']")),
     "syntax": Case("application-error", "SyntaxError", rank_1("def"), EITHER),
     "segfault": Case("crashed", "at <string>:6", rank_1("ctypes.string_at(0)")),

@@ -223,8 +223,8 @@ def _exception(traceback: Traceback) -> Finding:
         *(f"raised from {origin}" for origin in traceback.origins[-1:]),
         traceback.location or "",
     )
-    source = " ".join(traceback.frames[-6:])
-    if (key := re.fullmatch(r"KeyError: '(\w+)'", traceback.error)) and re.search(r"environ\b|<frozen os>", source):
+    in_environ = re.search(r'(<frozen os>|/os\.py)", line \d+, in __getitem__', " ".join(traceback.frames[-3:]))
+    if (key := re.fullmatch(r"KeyError: '(\w+)'", traceback.error)) and in_environ:
         return Finding(failure_kinds.VARIABLE_MISSING, evidence, {"name": key[1]})
     if _UNREADABLE.search(traceback.error) and re.search(r"(?i)resume|checkpoint|ckpt", " ".join(traceback.frames)):
         return Finding(failure_kinds.BAD_CHECKPOINT, evidence)

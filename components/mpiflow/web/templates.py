@@ -1,10 +1,10 @@
-"""Jobs to start from, each with the kind of work that it suits."""
+"""Jobs to start from, each with the kind of work that it suits. Counts are left for a launch line to give."""
 
 from typing import Any
 
 from mpiflow.web.models import Template
 
-_HELLO = 'echo "rank $RANK of $WORLD_SIZE on $(hostname)"'
+_HELLO = 'echo "rank $RANK of $WORLD_SIZE on $(hostname)" | tee "$MPIFLOW_OUTPUT/rank-$RANK.txt"'
 
 
 def templates(*, local: bool) -> list[Template]:
@@ -18,7 +18,7 @@ def templates(*, local: bool) -> list[Template]:
     gpus = {} if local else {"resources": {"gpus": 8, "memory": "256Gi"}}
 
     def template(name: str, title: str, description: str, **job: Any) -> Template:
-        return Template(id=name, title=title, description=description, job={"name": name, **image, "workers": 2, **job})
+        return Template(id=name, title=title, description=description, job={"name": name, **image, **job})
 
     return [
         template(
@@ -26,6 +26,7 @@ def templates(*, local: bool) -> list[Template]:
             "Hello",
             "Each rank prints where it runs. Use it to try out an image, a queue or a namespace.",
             command=["sh", "-c", _HELLO],
+            workers=2,
         ),
         template(
             "ddp",
@@ -45,9 +46,8 @@ def templates(*, local: bool) -> list[Template]:
         template(
             "mpi",
             "MPI program",
-            "A program that calls MPI itself, as with mpi4py or Horovod. Slots are the ranks on each worker.",
-            command=["python", "simulate.py"],
-            slots_per_worker=2 if local else 4,
+            "A program that calls MPI itself, as with mpi4py or Horovod. Paste its mpirun line as it is.",
+            command=f"mpirun -np {2 if local else 4} python simulate.py",
             code=data["code"],
             **({} if local else {"resources": {"cpu": "4", "memory": "8Gi"}}),
         ),

@@ -22,6 +22,7 @@ export interface Target {
   run: string;
   /** One of our runs, unless it says otherwise. */
   kind?: Schemas["RunSummary"]["kind"];
+  phase?: string;
 }
 
 /** Render a dialog only while it is open. `onDone` comes before `onClose` once every target has been dealt with. */
@@ -116,7 +117,9 @@ function ConfirmDialog({ targets, onClose, onDone, verb, dismiss, act, children 
           {left.length > 1 && !failures.length && (
             <List>
               {left.map(({ target }) => (
-                <ListItem key={targetId(target)}>{target.run}</ListItem>
+                <ListItem key={targetId(target)}>
+                  {target.run} {target.phase && <span className="mf-subtle">{target.phase}</span>}
+                </ListItem>
               ))}
             </List>
           )}

@@ -3,6 +3,7 @@ import { notifyManager } from "@tanstack/react-query";
 import { useSyncExternalStore } from "react";
 import { hasStatus, isTransient } from "../api/client";
 import { queryClient } from "../api/queries";
+import { Prose } from "../shared/Prose";
 
 const cache = queryClient.getQueryCache();
 const subscribe = (notify: () => void) => cache.subscribe(notifyManager.batchCalls(notify));
@@ -33,7 +34,7 @@ export function ConnectionBanner() {
           title="You are signed out"
           actionLinks={<AlertActionLink onClick={() => location.reload()}>Reload</AlertActionLink>}
         >
-          {error.message}
+          <Prose text={error.message} />
         </Alert>
       )}
     </div>

@@ -11,7 +11,7 @@ type Check = Schemas["Check"];
 const VARIANTS = { ok: "success", warning: "warning", failed: "error", "not-checked": "indeterminate" } as const;
 
 /** What `mpiflow doctor` finds. It reaches out to the job's sources, so it waits for a pause in typing. */
-export function Checks({ text, basedOn }: { text: string; basedOn?: string }) {
+export function useChecks(text: string | undefined, basedOn?: string) {
   const namespace = useNamespace();
   const settled = useDebounced(text, 1500);
   const body = { text: settled, based_on: basedOn };
@@ -25,11 +25,15 @@ export function Checks({ text, basedOn }: { text: string; basedOn?: string }) {
           signal: withTimeout(signal, 120),
         }),
       ),
+    enabled: settled !== undefined,
     retry: false,
     refetchOnWindowFocus: false,
     gcTime: 0,
   });
-  const checks = settled === text ? query.data?.items : undefined;
+  return { checks: settled === text ? query.data?.items : undefined, error: query.error };
+}
+
+export function Checks({ checks, error }: ReturnType<typeof useChecks>) {
   const passed = checks?.filter(({ state }) => state === "ok") ?? [];
   return (
     <section className="mf-checks" aria-labelledby="checks">
@@ -39,8 +43,8 @@ export function Checks({ text, basedOn }: { text: string; basedOn?: string }) {
       <div aria-live="polite">
         {checks ? (
           <CheckList checks={checks.filter(({ state }) => state !== "ok")} />
-        ) : query.error ? (
-          <span className="mf-subtle">They could not be made. {query.error.message}</span>
+        ) : error ? (
+          <span className="mf-subtle">They could not be made. {error.message}</span>
         ) : (
           <span className="mf-subtle">
             <Spinner size="sm" aria-hidden /> Checking. You can submit without waiting.

@@ -5,10 +5,11 @@ import { CodeView } from "../../shared/CodeView";
 import { downloadText } from "../../shared/download";
 import { plural } from "../../shared/format";
 import { Prose } from "../../shared/Prose";
-import { Checks } from "./Checks";
+import { Checks, useChecks } from "./Checks";
 import { AS_TYPED } from "./Control";
 import type { ChangeDraft, Checked, Draft } from "./draft";
 import { stepOf, type Step } from "./layout";
+import { ResumeChoice } from "./ResumeChoice";
 import type { Shape } from "./shape";
 import { Loading } from "../../shared/states";
 
@@ -30,6 +31,8 @@ const CODE = [
 export function ReviewStep({ shape, draft, change, checked, goTo }: ReviewProps) {
   const [tab, setTab] = useState<string | number>("yaml");
   const { result, isCurrent } = checked;
+  const doctor = useChecks((result?.valid && result.yaml) || undefined, draft.basedOn);
+  const willFail = doctor.checks?.some(({ state }) => state === "failed");
   // The YAML of an earlier state of the form must not be edited, which would undo the newest changes.
   const text = draft.content.text ?? (isCurrent ? result?.yaml : undefined);
   if (text == null) return checked.error ? null : <Loading what="the job" />;
@@ -86,7 +89,11 @@ export function ReviewStep({ shape, draft, change, checked, goTo }: ReviewProps)
               </ul>
             </Alert>
           )}
-          {result?.valid && <Alert variant="success" isInline component="h3" title="The job is valid" />}
+          {result?.valid && !willFail && <Alert variant="success" isInline component="h3" title="The job is valid" />}
+          {willFail && <Alert variant="danger" isInline component="h3" title="A check says that it will fail" />}
+          {draft.basedOn && isCurrent && result?.job && (
+            <ResumeChoice job={result.job} original={draft.basedOn} onChange={(job) => change({ content: { job } })} />
+          )}
           {advice.map(({ field, level, message }) => (
             <Alert
               key={field + message}
@@ -102,7 +109,7 @@ export function ReviewStep({ shape, draft, change, checked, goTo }: ReviewProps)
             </Alert>
           )}
         </div>
-        {result?.valid && result.yaml && <Checks text={result.yaml} basedOn={draft.basedOn} />}
+        {result?.valid && result.yaml && <Checks {...doctor} />}
       </div>
     </div>
   );

@@ -81,7 +81,7 @@ export function useValidation(namespace: string, { content, basedOn }: Draft): C
       ),
     placeholderData: keepPreviousData,
     gcTime: 0,
-    refetchInterval: ({ state }) => (state.error ? false : 15_000), // Free quota changes.
+    refetchInterval: ({ state }) => (state.error ? 3000 : 15_000), // Free quota changes.
   });
   const isCurrent = settled === content && query.data !== undefined && !query.isPlaceholderData;
   return { result: query.data, isCurrent, error: query.error ?? query.failureReason };

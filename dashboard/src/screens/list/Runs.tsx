@@ -109,7 +109,8 @@ export function Runs({ runs, now }: { runs: Run[]; now: number }) {
       {dialog && (
         <Dialog
           targets={dialog.targets}
-          onDone={() => select(dialog.targets, false)}
+          // A cancel leaves the selection whole. Without its runs, Delete would offer exactly those to keep.
+          onDone={() => dialog.action === "delete" && select(dialog.targets, false)}
           onClose={() => setDialog(undefined)}
         />
       )}

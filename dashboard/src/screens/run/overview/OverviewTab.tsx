@@ -77,6 +77,7 @@ function figuresOf(run: Run): [string, string][] {
     ["Restarts", run.restarts.toLocaleString()],
     ["Newest checkpoint", run.checkpoints[0]?.name ?? "None"],
   ];
+  if (run.job.resume_from) figures.push(["Continues", run.job.resume_from.replace(/.*\/(?=.)/, "")]);
   return run.gpus ? [...figures, ["GPU-hours", formatGpuHours(run.gpu_hours)]] : figures;
 }
 
