@@ -193,10 +193,10 @@ def test_logs_filter_by_time_and_status_gives_a_job_to_run_again(job_file, tmp_p
 
 
 def test_doctor_lists_every_problem_and_probes_only_a_job_with_none(job_file, client):
-    broken = job_file("pass", dataset="absent", secrets=["wandb"])
+    broken = job_file("pass", dataset="absent", secrets=["wandb"], webhook={"env": "NO_HOOK"})
     found = mpiflow("doctor", broken, "--local", "--set", "command=nosuchprogram", "--probe", code=1)
 
-    for words in ("Open MPI", "no nosuchprogram on PATH", "no file or folder", "WARNING", "2 failed"):
+    for words in ("Open MPI", "no nosuchprogram on PATH", "no file or folder", "NO_HOOK is not set", "2 failed"):
         assert words in found.stdout
     assert "The probe was not run" in found.stderr
 

@@ -38,6 +38,7 @@ def test_set_can_complete_or_repair_a_file():
         ("worker=2", "--set: worker: Unknown key. Did you mean workers?"),
         ("resources.memory=16", "--set: resources.memory: '16' has no unit"),
         ("command.1=other.py", "--set: command: One item of a list cannot be set"),
+        ("command.--lr=1", "--set: command: Only a sweep can replace one argument"),
         ("workers.count=2", "--set: workers: "),
     ],
 )

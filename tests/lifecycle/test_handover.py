@@ -90,6 +90,16 @@ def test_a_store_that_cannot_be_reached_leaves_the_failure_as_it_was(client, s3_
     assert not run.record().uncollected
 
 
+def test_a_repeat_neither_registers_nor_posts():
+    told = {"register": {"to": "https://registry.example", "kind": "mlflow"}, "webhook": "https://chat.example/a"}
+    job = MPIJob.from_dict({"name": "a", "command": ["true"], "checkpoints": "s3://models/a", **told})
+
+    repeat, notes = handover.pinned_job(new_record("a-1", "k", Prepared(job, {}, ""), datetime.now(UTC)))
+
+    assert (repeat.register, repeat.webhook) == (None, None)
+    assert [note.partition(":")[0] for note in notes] == ["register", "webhook"]
+
+
 @pytest.mark.parametrize("from_registry", [True, False])
 def test_only_a_digest_that_a_registry_knows_pins_the_image(from_registry):
     job = MPIJob.from_dict({"name": "a", "command": ["true"], "image": "registry.example:5000/train:1"})

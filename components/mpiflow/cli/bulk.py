@@ -68,9 +68,8 @@ def _ask_and_act(
     namespace = getattr(client.backend, "namespace", None)
     what = f"{count(len(records), 'run')} {f'in the namespace {namespace}' if namespace else 'on this machine'}"
     if not records or options.dry_run:
-        progress(options.output)(
-            "\n".join([*_table(records, options.output == Format.TEXT), *lines, f"This would {verb} {what}."])
-        )
+        verdict = f"This would {verb} {what}." if options.dry_run else f"There is nothing to {verb}."
+        progress(options.output)("\n".join([*_table(records, options.output == Format.TEXT), *lines, verdict]))
         show(options.output, [{"run": record.id, "result": None, "error": None} for record in records], "")
         return
     note("\n".join([*_table(records, False), *lines]))

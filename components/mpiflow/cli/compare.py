@@ -66,7 +66,7 @@ def _rows(compared: "Comparison") -> list[list[str]]:
         "Phase": [run.phase.value for run in runs],
         "Diagnosis": [run.failure_kind for run in runs],
         "Owner": [short_name(run.submitted_by) for run in runs],
-        "Duration": [duration(((run.ended or now) - run.created).total_seconds()) for run in runs],
+        "Duration, with waits": [duration(((run.ended or now) - run.created).total_seconds()) for run in runs],
         "Restarts": [run.restarts or None for run in runs],
         "Goodput": [None if run.goodput is None else percent(run.goodput) for run in runs],
         "GPU-hours": [hours(run.gpu_hours * 3600) if run.gpu_hours else None for run in runs],

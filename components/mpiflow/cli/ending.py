@@ -95,5 +95,7 @@ def _check_choice(name: str | None, wanted: "Filters", dry_run: bool) -> None:
     selects = any(value is not None for value in wanted.values())
     if name is None and not selects:
         raise BadInput("Give a run's name, or select runs with --label, --phase, --older-than, --job or --owner.")
-    if name is not None and (selects or dry_run):
-        raise BadInput("The options that select runs, and --dry-run, are for when no run is named. Leave one out.")
+    if name is not None and dry_run:
+        raise BadInput(f"--dry-run is for when no run is named. Nothing was changed; `mpiflow status {name}` shows it.")
+    if name is not None and selects:
+        raise BadInput("The options that select runs are for when no run is named. Leave one out.")

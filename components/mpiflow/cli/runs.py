@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mpiflow.cli.common import client, note
-from mpiflow.errors import MpiflowError, NoController, RunNotFound
+from mpiflow.errors import BadInput, MpiflowError, NoController, RunNotFound
 
 if TYPE_CHECKING:
     from mpiflow.client import Client
@@ -49,6 +49,8 @@ def _client_of(name: str, local: bool, namespace: str | None) -> "Client":
 
 def resolve_run(name: str, local: bool, namespace: str | None) -> tuple["Client", str]:
     """The run's client and its name. Says which run `last` is, before anything is done to it."""
+    if ":/" in name:
+        raise BadInput("This takes a run's name, and not a URI. To fetch a stored model, use `mpiflow stage URI DEST`.")
     if name != LAST:
         return _client_of(name, local, namespace), name
     chosen, run = (only := client(local, namespace), only.last()) if local or namespace else _last_anywhere()

@@ -487,7 +487,9 @@ PEER_LOST = Cause(
     "If it happens again, check that no rank ends before the others.",
     retry=True,
 )
-TIMEOUT = Cause("timeout", "the job ran past its time limit{timeout}", "Raise `timeout`.")
+TIMEOUT = Cause(
+    "timeout", "the job ran past its time limit{timeout}", "Raise `timeout`. A job with none has the site's."
+)
 
 # Ended from outside, failed after training, or unknown
 

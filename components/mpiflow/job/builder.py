@@ -58,6 +58,10 @@ class Builder(Generic[Job]):
         if not equals or not key:
             self._problems.append(Mistake(Position("--set"), (), "Write each as FIELD=VALUE, such as workers=8."))
             return self
+        if key.startswith("command.") and not key[-1].isdecimal():
+            message = "Only a sweep can replace one argument. Set all of `command`, or write $(NAME) and set env.NAME."
+            self._problems.append(Mistake(Position("--set"), ("command",), message))
+            return self
         self._settings.append(dotted((key,)))
         if not yaml_document.is_verbatim(self._path(key)):
             if text.strip() in yaml_nodes.NULLS:

@@ -38,6 +38,10 @@ def plan(record: Record, store: Checkpoints) -> dict[str, Any]:
             notes.append("image: It is not pinned, because no pod reported a registry's digest for it.")
     if job.workspace and not job.workspace.startswith("pvc://"):
         changes["workspace"] = None
+    for field, effect in (("register", "add a version to its model"), ("webhook", "post to its channel")):
+        if getattr(job, field):
+            changes[field] = None
+            notes.append(f"{field}: It is left out, or a repeat would {effect}. Give your own with --set.")
     if record.trial:  # A repeat is no trial, and must not go when the sweep is deleted by its label.
         changes["labels"] = {key: value for key, value in job.labels.items() if key != SWEEP_LABEL} or None
     code = record.inputs["code"].path if "code" in record.inputs else None

@@ -22,6 +22,8 @@ def wanted(record: Record, given: Mapping[str, str | None], metrics: Mapping[str
         raise BadInput(
             f"The job of {record.id} has no `register`. Give the registry's address as `to`, and its `kind`."
         )
+    if "kind" not in fields:
+        raise BadInput("Give the registry's `kind` too: mlflow or kubeflow.")
     if len(metrics) > registry.MAX_METRICS or not all(map(_is_metric, metrics, metrics.values())):
         raise BadInput(f"metrics: Give at most {registry.MAX_METRICS} short names, each with a finite number.")
     kept = earlier.metrics if isinstance(earlier, Registering) else {}

@@ -44,6 +44,9 @@ def plan(record: Record, documents: list[dict[str, Any]], code: str | None = Non
         ("Resumes", [job.resume_from]),
         ("Workspace", [workspace]),
         ("Results", [] if job.manifest else [_results(job, workspace)]),
+        ("Tracks", [f"In {job.tracking.mlflow}"] if job.tracking else []),
+        ("Registers", [f"{job.register.name or job.name} in {job.register.to}"] if job.register else []),
+        ("Notifies", ["A webhook"] if job.webhook else []),
         ("Limits", [_limits(job)]),
         ("Creates", [f"{each['kind']} {each['metadata'].get('name', '')}" for each in documents if "kind" in each]),
     ]

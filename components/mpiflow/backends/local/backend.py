@@ -95,7 +95,8 @@ class LocalBackend:
             "mpirun": find_mpirun(job),
             "submission": self._new_submission(),
         }
-        warnings = (check.summary for check in preflight.secret_folders(job, self._secrets) if check.state != "ok")
+        checks = (*preflight.secret_folders(job, self._secrets), *preflight.webhook(job, self._secrets, self._env))
+        warnings = (check.summary for check in checks if check.state != "ok")
         return Prepared(job, context, user(), tuple(warnings))
 
     def send_code(self, code: Code, workspace: str | None) -> None:
@@ -111,7 +112,12 @@ class LocalBackend:
         ]
 
     def run_checks(self, record: Record) -> list[Check]:
-        return [*preflight.run_checks(record.job, self._secrets), *preflight.site(record.job, self.home)]
+        job, secrets = record.job, self._secrets
+        return [
+            *preflight.run_checks(job, secrets),
+            *preflight.webhook(job, secrets, self._env),
+            *preflight.site(job, self.home),
+        ]
 
     def render(self, record: Record) -> list[dict[str, Any]]:
         job, root = record.job, self._root(record.job.workspace)

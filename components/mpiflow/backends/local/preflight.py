@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -73,6 +73,16 @@ def secret_folders(job: MPIJob, secrets: Path) -> Iterator[Check]:
         else:
             summary = f"There is no folder {secrets / name} for the secret {name}, so only this process's environment"
             yield Check.warning("secret", f"{summary} is used.", "Make it, with one file for each key.")
+
+
+def webhook(job: MPIJob, secrets: Path, env: Mapping[str, str]) -> Iterator[Check]:
+    """Otherwise the only sign would be a message that never comes."""
+    if job.webhook and (name := job.webhook.env) and not (env.get(name) or os.environ.get(name)):
+        yield Check.warning("webhook", f"The webhook cannot be posted: {name} is not set.", "Set it to the URL.")
+    if job.webhook and job.webhook.secret and not (folder := secrets / job.webhook.secret).is_dir():
+        yield Check.warning(
+            "webhook", f"The webhook cannot be posted: there is no {folder / 'url'}.", "Put the URL in it."
+        )
 
 
 def _mpirun(job: MPIJob) -> Check:
