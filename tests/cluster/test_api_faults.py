@@ -64,6 +64,7 @@ def test_a_quiet_job_costs_under_twenty_requests_a_minute_and_changes_still_arri
         assert (diagnosis.kind, diagnosis.worker) == ("worker-lost", 2), diagnosis
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_throttling_server_errors_and_lost_replies_still_give_one_run_with_one_attempt(cluster, theirs, tmp_path):
     space = cluster.new_space(config=NO_WORKSPACE)

@@ -37,6 +37,7 @@ def case(name, kind, evidence, script="true", **fields):
     return pytest.param(kind, evidence, {"name": name, "script": script, **fields}, id=name)
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_worker_on_a_node_that_stops_answering_is_fenced_off(cluster, bare):
     """The node has no kubelet. Its pod is marked as running, as a kubelet would have left it before it went silent."""

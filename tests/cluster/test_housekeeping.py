@@ -81,6 +81,7 @@ def test_a_site_with_only_a_volume_promotes_a_model_and_stages_it_by_its_pointer
     assert space.client().stage(pointer).digest == current["digest"]
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_pruning_clears_the_volume_and_leaves_the_store(cluster):
     space = cluster.new_space()

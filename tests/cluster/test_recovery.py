@@ -62,6 +62,7 @@ def assert_resumed_to_the_same_weights(space, run, undisturbed):
     assert resumed[-1].startswith("step-")
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_preempted_training_saves_waits_and_finishes_at_no_cost_in_restarts(space, training, undisturbed):
     """It takes half of the queue's GPUs, and the urgent job needs more than the other half."""

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from cluster.harness.ranks import reports
 from mpiflow.convert import convert
 from support.sagemaker import channel, request, upload
@@ -25,6 +27,7 @@ for folder in ("/opt/ml/model", "/opt/ml/output/data", "/state", "/opt/ml/code",
 """
 
 
+@pytest.mark.thorough
 @side_by_side
 def test_a_script_uses_sagemakers_own_paths_under_any_uid(space):
     bucket = space.bucket
