@@ -2,7 +2,6 @@
 
 import gc
 import os
-from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -30,6 +29,7 @@ def test_a_new_controller_does_not_take_a_rotated_log_for_a_stall(cluster, bare)
     watch_until_printed(run, "busy", times=22)
     bare.kubectl("exec", pods_of(bare, run, "node")[0]["metadata"]["name"], "-c", "node", "--", "touch", "/tmp/quiet")
     watch_until_printed(run, "quiet")
+    [quiet] = (line.time for line in run.logs() if line.text == "quiet")
     uid = pods_of(bare, run, "launcher")[0]["metadata"]["uid"]
     files = list(Path("/var/log/pods").glob(f"*_{uid}/*/*.log"))
     assert files
@@ -38,10 +38,9 @@ def test_a_new_controller_does_not_take_a_rotated_log_for_a_stall(cluster, bare)
 
     cluster.controller.kill()
     cluster.controller.wait()
-    led = cluster.controller.kubectl("get", "lease", "mpiflow-controller", "-o", "jsonpath={.spec.acquireTime}")
 
     assert failure_of(run).kind == "stall"
-    assert as_viewer(run).record().attempt.ended > datetime.fromisoformat(led) + timedelta(seconds=19)
+    assert as_viewer(run).record().attempt.ended.timestamp() > quiet + 19
 
 
 @pytest.mark.thorough

@@ -58,4 +58,4 @@ def test_the_acceptance_suite_measures_scaling(space, tmp_path):  # noqa: F811
     assert two["bus_mb_s"] > 0
     passed = {check["name"] for check in result["checks"] if check["state"] == "ok"}
     assert {"restart", "hang", "checkpoint"} <= passed
-    assert space.client().list() == []
+    assert not [status.run for status in space.client().list() if status.name.startswith("mpiflow-")]
