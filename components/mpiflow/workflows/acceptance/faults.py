@@ -1,5 +1,6 @@
 """One run that loses a rank and then hangs, and what it shows of the gang, restarts, hangs and checkpoints."""
 
+from collections.abc import Iterable
 from importlib.resources import files
 
 from mpiflow.client import Client
@@ -27,20 +28,21 @@ def check(client: Client, job: MPIJob, on_log: OnLog | None) -> list[Check]:
     try:
         status = run.wait(on_log)
     except JobFailed as error:
-        return [failed_check("restart" if _lines(run, "fault") else "gang", error)]
-    checks = [_gang(run, status), *_restarts(run, status), _checkpoint(run)]
+        return [failed_check("restart" if _lines(run.logs(), "fault") else "gang", error)]
+    log = list(run.logs())
+    checks = [_gang(run, status, log), *_restarts(run, status, log), _checkpoint(run)]
     if all_passed(checks):
         run.delete()
     return checks
 
 
-def _lines(run: Run, start: str) -> list[LogLine]:
-    return [line for line in run.logs() if line.rank is not None and line.text.startswith(start)]
+def _lines(log: Iterable[LogLine], start: str) -> list[LogLine]:
+    return [line for line in log if line.rank is not None and line.text.startswith(start)]
 
 
-def _gang(run: Run, status: RunStatus) -> Check:
+def _gang(run: Run, status: RunStatus, log: list[LogLine]) -> Check:
     record, view = run.record(), run.view()
-    times = [line.time for line in _lines(run, "up resumed=0")]
+    times = [line.time for line in _lines(log, "up resumed=0")]
     summary = f"{count(len(times), 'rank')} started within {duration(max(times) - min(times))} of each other"
     if record.context["backend"] == "local":
         return Check.ok("gang", f"{summary}.")
@@ -55,8 +57,8 @@ def _gang(run: Run, status: RunStatus) -> Check:
     return Check.ok("gang", f"{summary} They were admitted together by {scheduling.gang or 'kueue'}.")
 
 
-def _restarts(run: Run, status: RunStatus) -> list[Check]:
-    faults = _lines(run, "fault")
+def _restarts(run: Run, status: RunStatus, log: list[LogLine]) -> list[Check]:
+    faults = _lines(log, "fault")
     expected = [(kind, line.rank) for kind, line in zip(_FAULTS, faults, strict=False)]
     if status.attempt > 1 or [(each.kind, each.rank) for each in status.recent_restarts] != expected:
         found = "; ".join(each.summary for each in status.recent_restarts) or "none"
@@ -65,7 +67,7 @@ def _restarts(run: Run, status: RunStatus) -> list[Check]:
         )
         return [Check.failed("restart", summary, f"See `mpiflow report {run.id}`.")]
     killed, hung = (
-        duration(max(line.time for line in _lines(run, f"up resumed={number}")) - fault.time)
+        duration(max(line.time for line in _lines(log, f"up resumed={number}")) - fault.time)
         for number, fault in enumerate(faults, 1)
     )
     rank = faults[0].rank

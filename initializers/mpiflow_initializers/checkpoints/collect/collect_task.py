@@ -70,10 +70,11 @@ def _describe(task: Task, volume: Volume) -> dict[str, Any]:
     result["warnings"] += filter(None, [Retention.of(task).warning(series)])
     if task.succeeded:
         _prepare_model(task, volume, contents, series, result)
-        result["model"] = str(workspace.output(task.run)) if stats_of(volume.outputs) else None
-        if known := model_format.of(stats_of(volume.outputs)):
+        outputs = stats_of(volume.outputs)
+        result["model"] = str(workspace.output(task.run)) if outputs else None
+        if known := model_format.of(outputs):
             result["model_format"] = known
-        if result["model"] and all(map(output.is_log_or_result, stats_of(volume.outputs))):
+        if outputs and all(map(output.is_log_or_result, outputs)):
             result["only_results"] = True
     return result
 
