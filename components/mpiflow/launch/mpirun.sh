@@ -31,6 +31,10 @@ case $("$mpiflow_mpirun" --version 2>&1) in
     ;;
   *)
     case " $* " in *"-bind-to"[\ =]* | *:[Pp][Ee]=*) ;; *) set -- --bind-to none "$@" ;; esac
+    # Open MPI 5 names its session folders by PID, and does not start where a killed daemon has left one.
+    if [ -n "$mpiflow_hosts" ] && read -r mpiflow_start < /proc/sys/kernel/random/uuid; then
+      export PRTE_MCA_prte_tmpdir_base="${PRTE_MCA_prte_tmpdir_base:-${TMPDIR:-/tmp}/mpi-$mpiflow_start}"
+    fi
     exec "$mpiflow_mpirun" ${mpiflow_hosts:+--hostfile "$mpiflow_hosts"} "$@"
     ;;
 esac

@@ -1,7 +1,9 @@
 """A run ends, and leaves no process behind, when it is stopped between two starts or its own supervisor is hit."""
 
 import shutil
+import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -102,3 +104,22 @@ def test_with_the_home_deleted_the_ranks_and_the_uploader_end(client, tmp_path):
     shutil.rmtree(client.backend.home.rename(tmp_path / "deleted"), ignore_errors=True)
 
     until(lambda: not any(map(alive, processes)), "its processes to end")
+
+
+def test_what_a_killed_mpirun_with_the_same_pid_left_stops_no_run_and_a_run_leaves_no_such_thing(
+    client, tmp_path, monkeypatch
+):
+    (temporary := tmp_path / "tmp").mkdir()
+    (mpirun := tmp_path / "mpirun").write_text(f"""#!/bin/sh
+        mkdir "$TMPDIR/ompi.$$" && echo stale > "$TMPDIR/ompi.$$/pmix.$(hostname -s).tool.$$"
+        exec {sys.prefix}/bin/mpirun "$@"
+    """)
+    mpirun.chmod(0o755)
+    monkeypatch.setenv("MPIFLOW_MPIRUN", str(mpirun))
+    monkeypatch.setenv("TMPDIR", str(temporary))
+
+    run = client.submit(MPIJob(name="test", command='echo "$PMIX_SERVER_TMPDIR"', max_restarts=0))
+
+    assert run.wait(timeout=60).phase == Phase.SUCCEEDED
+    [session] = [line.text for line in run.logs(rank=0) if line.text.startswith(str(temporary))]
+    assert not Path(session).parent.exists()

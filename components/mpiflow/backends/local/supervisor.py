@@ -11,6 +11,7 @@ import signal
 import socket
 import stat
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -56,6 +57,7 @@ class Supervisor:
         log = Log(self._show, settings.log_file, settings.world_size)
         self._launcher = Launcher(settings, self._ranks, self, log, Recovery(self._start_recovery))
         self._env: dict[str, str] = {}
+        self._session = ""
 
     async def run(self) -> None:
         launcher, disks = self._launcher, (Path(self._settings.checkpoints).parent, self._folder)
@@ -90,16 +92,21 @@ class Supervisor:
         return {"env": self._env | {"MASTER_PORT": _free_port()}}
 
     def start_mpirun(self, arguments: list[str], output: int) -> processes.Child:
-        self._worker.mpirun = processes.spawn([*self._plan.mpirun, *arguments], stdout=output, stderr=output)
+        """Open MPI 5 names its session folder by its PID, and does not start where a killed mpirun has left one."""
+        with suppress(OSError):  # With no room for it, mpirun says so.
+            self._session = tempfile.mkdtemp(prefix="mpiflow-mpi-")
+        env = {"PRTE_MCA_prte_tmpdir_base": self._session, **os.environ} if self._session else None
+        self._worker.mpirun = processes.spawn([*self._plan.mpirun, *arguments], stdout=output, stderr=output, env=env)
         return self._worker.mpirun
 
     async def end_mpirun(self) -> None:
-        """It gets a moment to remove its files in /tmp and /dev/shm."""
+        """It gets a moment to remove its files in /dev/shm."""
         if mpirun := self._worker.mpirun:
             mpirun.send(signal.SIGTERM)
             await asyncio.wait([mpirun.ended], timeout=3)
         self._worker.mpirun = None
         await self._worker.clear()
+        shutil.rmtree(self._session, ignore_errors=True)
 
     def _prepare_folders(self) -> None:
         settings = self._settings
