@@ -48,6 +48,10 @@ class Host(Protocol):
     @property
     def has_mpirun(self) -> bool: ...
 
+    @property
+    def fence_seconds(self) -> float:
+        """How long a worker that is cut off takes to stop its ranks, once the workspace shows a later start."""
+
     async def connect(self, index: int) -> Link:
         """Raises `OSError`, with the reason as the log should give it."""
 
@@ -74,16 +78,19 @@ class Launcher:
         self._files = AttemptFiles(self.settings.outcome_file)
         self._state = State(restarts=self.settings.restarts)
         self._terminated = False
+        self._fenced_at = 0.0
+        """From then on, no rank of an earlier start can be writing."""
         self._watch: Watch | None = None
         self._event_files: EventFiles | None = None
 
     async def run(self) -> Outcome:
         """Runs the attempt until no rank is left. The caller then calls `end`."""
         await self._take_over(await asyncio.to_thread(self._files.state))
+        self._fence((await asyncio.to_thread(self._files.previous().state)).fence)
         await self._connect(self.settings.connect_timeout)
         held = [State.of(state) for peer in self._gang.live if (state := peer.replies["hello"]["state"])]
-        if held and not self._interrupted():
-            await self._take_over(max(held, key=lambda state: state.starts))
+        if (held or self._state.fence) and not self._interrupted():
+            await self._take_over(max(held, key=lambda state: state.starts, default=self._state))
             self.note("fault kind=launcher-lost -- the launcher's pod was replaced")
             if not await self._restart():
                 return "terminated" if self._terminated else "failed"
@@ -105,7 +112,13 @@ class Launcher:
         ending = outcome if outcome == "terminated" else f"{outcome} code={code}"
         self.note(f"end outcome={ending}" + (f" saved={saved:.3f}" if saved else ""))
         await self.log.flush()
+        if outcome == "terminated" and self._state.fence:  # Or the next launcher would take this one for lost.
+            self._state.starts, self._state.fence = self._state.starts + 1, 0
         await asyncio.to_thread(self._files.save, self._state, None if outcome == "terminated" else outcome)
+
+    def is_replaced(self) -> bool:
+        """Whether the run has gone on or ended without it, as when its node is cut off. Call it in a thread."""
+        return self._files.is_over() or 0 < self._state.launcher < self._files.state().launcher
 
     def terminate(self, grace_period: float | None = None) -> None:
         self._terminated = True
@@ -132,6 +145,9 @@ class Launcher:
         self._state = known if known.starts > self._state.starts else self._state
         self._state.launcher = began
         await asyncio.to_thread(self._files.save, self._state)
+
+    def _fence(self, seconds: float) -> None:
+        self._fenced_at = max(self._fenced_at, time.monotonic() + seconds)
 
     def _interrupted(self) -> bool:
         return self.start.failed or self.start.stopping
@@ -198,6 +214,7 @@ class Launcher:
         return clean
 
     async def _choose_checkpoint(self) -> Message:
+        await asyncio.sleep(self._fenced_at - time.monotonic())
         answer = await self.recovery.ask("resume")
         if answer.get("lost"):
             self.note("fault kind=launcher-lost -- the process that chooses the checkpoint was killed")
@@ -209,6 +226,7 @@ class Launcher:
         name, saved = resumed["checkpoint"], resumed["saved"]
         self._state.starts += 1
         self._state.restarts += self.start.is_restart
+        self._state.fence = self.host.fence_seconds
         self.start.launched = time.monotonic()
         self.log.forget()
         self.note(f"launch restarts={self._state.restarts}")
@@ -299,6 +317,8 @@ class Launcher:
             self._say(
                 f"mpiflow: a process on worker {stuck[0]} outlived SIGKILL, so the ranks cannot start there again"
             )
+        if not stuck and all("finished" in peer.replies for peer in gang.peers.values()):
+            self._state.fence = 0
         for peer in gang.live:
             if "terminated" in peer.replies:
                 gang.drop(peer)
@@ -316,6 +336,7 @@ class Launcher:
         state.checkpoint, state.repeats = answer["checkpoint"], answer["repeats"]
         state.starts += 1
         await asyncio.to_thread(self._files.save, state)
+        self._fence(state.fence)
         cause = "".join(f" {key}={answer[key]}" for key in ("kind", "rank", "worker") if answer[key] is not None)
         self.note(f"restart number={state.restarts + 1}{cause} wait={answer['wait']:.0f} -- {answer['summary']}")
         if answer["replace"] and (peer := self._gang.peers.get(answer["worker"])) and not peer.closed:

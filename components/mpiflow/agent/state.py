@@ -21,6 +21,8 @@ class State:
     """The faults since then that found no newer checkpoint."""
     launcher: float = 0
     """When the launcher that wrote this began."""
+    fence: float = 0
+    """While ranks may be running on a node that is cut off: the seconds that they take to stop once superseded."""
     version: int = 1
 
     @classmethod
@@ -59,13 +61,20 @@ class AttemptFiles:
         if not self.outcome():
             _write(self._outcome, f"{outcome}\n")
 
-    def superseded(self, start: int) -> bool:
-        """Whether the attempt has ended, or a later start or attempt has begun."""
+    def is_over(self) -> bool:
+        """Whether the attempt has ended, or a later one has begun."""
         attempt = self._outcome.parent
         with suppress(OSError):
             if any(name.isdecimal() and int(name) > int(attempt.name) for name in os.listdir(attempt.parent)):
                 return True
-        return self.outcome() is not None or self.state().starts > start
+        return self.outcome() is not None
+
+    def superseded(self, start: int) -> bool:
+        return self.is_over() or self.state().starts > start
+
+    def previous(self) -> "AttemptFiles":
+        attempt = self._outcome.parent
+        return AttemptFiles(str(attempt.with_name(str(int(attempt.name) - 1)) / self._outcome.name))
 
 
 def _write(path: Path, text: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from mpiflow_initializers import files, workspace
 from mpiflow_initializers.checkpoints import task_result
+from mpiflow_initializers.checkpoints.fence import fence
 from mpiflow_initializers.checkpoints.resume import resume_task
 from mpiflow_initializers.checkpoints.volume import Volume
 from mpiflow_initializers.errors import BadInput
@@ -28,11 +29,12 @@ def _run(task: Task, volume: Volume) -> dict[str, Any]:
     from mpiflow_initializers.checkpoints.upload import watch
 
     if task.kind == "restore":
+        fence(task, task.attempt - 1)
         restored = restore_task.restore(task, volume)
         damaged = {"damaged": task_result.shorten(restored.damaged)} if restored.damaged else {}
         return {"checkpoint": restored.save.path if restored.save else None} | damaged
-    if task.kind == "upload":
-        return collect_task.collect(watch.watch(task, volume), volume)
-    if task.kind == "collect":
+    if task.kind in ("upload", "collect"):
+        task = watch.watch(task, volume) if task.kind == "upload" else task
+        fence(task, task.attempt)
         return collect_task.collect(task, volume)
     raise BadInput(f"{task.kind} is not a checkpoint task.")

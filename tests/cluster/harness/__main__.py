@@ -14,8 +14,9 @@ import subprocess
 import sys
 
 from cluster.harness import controllers, images, programs
-from cluster.harness.host import REPOSITORY, announced, side_by_side
+from cluster.harness.host import GPU_NODES, REPOSITORY, announced, side_by_side
 from cluster.harness.machine import Machine
+from cluster.harness.node import ENFORCER
 
 QUICK = bool(os.environ.get("QUICK"))
 """Leaves out the older releases of Trainer, and the tests that are marked `thorough`."""
@@ -31,9 +32,13 @@ def prepare(*releases):
         programs.install_debian_packages()
         return images.build()
 
+    def build_controllers():
+        controllers.build(releases)
+        if GPU_NODES:
+            programs.build(ENFORCER, {})
+
     programs.check_machine()
-    steps = (build_images, programs.install_kubernetes, lambda: controllers.build(releases))
-    return side_by_side(*steps)[0]
+    return side_by_side(build_images, programs.install_kubernetes, build_controllers)[0]
 
 
 def up(release=DEFAULT_RELEASE):
@@ -73,7 +78,7 @@ def test(*arguments):
 
 
 def _in_new_cluster(release, archives, suites):
-    machine = Machine(f"test-{release}")
+    machine = Machine(f"test-{release}" + "-nodes" * bool(GPU_NODES))
     with announced(f"Starting a cluster with Trainer {release}"):
         machine.up(release, archives, detached=False)
     try:

@@ -13,6 +13,9 @@ CACHE = Path(os.environ.get("MPIFLOW_TEST_CACHE", Path.home() / ".cache/mpiflow-
 CONDA = CACHE / "env"
 UNPACKED = CACHE / "root"
 NODE_IP = "10.244.0.1"
+POD_NETWORK = "10.244.0.0/16"
+GPU_NODES = int(os.environ.get("MPIFLOW_TEST_GPU_NODES") or 0)
+"""How many nodes there are beside the first."""
 
 
 def run(*command, input=None, **options):

@@ -37,7 +37,7 @@ class Machine:
         command = [
             *([] if detached else ["setpriv", "--pdeathsig=KILL"]),
             *["unshare", "--net", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc"],
-            *[sys.executable, "-m", "cluster.harness.node", self.state, trainer, *archives],
+            *[sys.executable, "-m", "cluster.harness.control_plane", self.state, trainer, *archives],
         ]
         environment = os.environ | {
             "KUBECONFIG": str(self.state / "kubeconfig"),
@@ -86,7 +86,8 @@ class Machine:
 
     def _remove_cgroups(self):
         """Those of the containers that were running at the end."""
-        for container in self.state.glob("containerd/io.containerd.runtime.v2.task/k8s.io/*"):
+        tasks = "containerd/io.containerd.runtime.v2.task/k8s.io/*"
+        for container in (*self.state.glob(tasks), *self.state.glob(f"nodes/*/{tasks}")):
             for pattern in (f"k8s.io/{container.name}", f"*/k8s.io/{container.name}"):
                 for cgroup in Path("/sys/fs/cgroup").glob(pattern):
                     with suppress(OSError):

@@ -1,9 +1,8 @@
-"""Process 1 of the cluster's namespaces: it starts everything, and everything ends with it."""
+"""A node: its daemons, its container runtime and its kubelet. Run as a program, it is process 1 of a further node."""
 
 import json
 import os
 import resource
-import secrets
 import signal
 import socket
 import subprocess
@@ -12,10 +11,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-from cluster.harness import controllers, images
-from cluster.harness.host import NODE_IP, UNPACKED, kubeconfig, run, side_by_side
-from cluster.harness.spaces import DEVICES, RACK, Cluster
+from cluster.harness import images, programs
+from cluster.harness.host import NODE_IP, POD_NETWORK, UNPACKED, run, side_by_side
+from cluster.harness.spaces import RACK, Cluster
 
+ENFORCER = "network-policies"
+GPU_TAINT = "nvidia.com/gpu=present:NoSchedule"
 # The kubelet insists on these values and would set them for the whole machine, so it is shown copies.
 KERNEL_SETTINGS = {
     "kernel/keys/root_maxbytes": 25_000_000,
@@ -27,25 +28,21 @@ KERNEL_SETTINGS = {
 }
 
 
+def subnet(number):
+    return f"10.244.{number}.0/24"
+
+
 class Node:
-    def __init__(self, state, trainer):
-        self.state, self.trainer = state, trainer
-        self.config = state / "kubeconfig"
-        self.certificate, self.key = state / "pki/tls.crt", state / "pki/tls.key"
+    """`root` is the cluster's folder, which is the first node's too."""
+
+    def __init__(self, root, number=0):
+        self.number, self.address = number, f"10.244.{number}.1"
+        self.state = root / f"nodes/{number}" if number else root
+        self.config = root / "kubeconfig"
+        self.certificate, self.key = root / "pki/tls.crt", root / "pki/tls.key"
         self.cluster = Cluster(self.config)
         self.daemons = {}
         self.launches = {}
-
-    def boot(self, archives):
-        self.isolate()
-        self.make_credentials()
-        side_by_side(partial(self.start_containerd, archives), self.start_control_plane)
-        self.start_kubelet()
-        self.start_store()
-        controllers.start(self)
-        self.until(self.succeeds("wait", "node/node0", "--for=condition=Ready"))
-        capacity = json.dumps({"status": {"capacity": DEVICES}})
-        self.cluster.kubectl("patch", "node/node0", "--subresource=status", "--type=merge", "--patch", capacity)
 
     def spawn(self, *command, name=None, **variables):
         name = name or command[0]
@@ -91,9 +88,9 @@ class Node:
         self.until(lambda: socket.create_connection((host, port)).close())
 
     def isolate(self):
-        for folder in ("log", "pki", "lib", "etc/upper", "etc/work", "volumes"):
-            (self.state / folder).mkdir(parents=True)
-        socket.sethostname("node0")
+        for folder in ("log", "lib"):
+            (self.state / folder).mkdir(parents=True, exist_ok=True)
+        socket.sethostname(f"node{self.number}")
         # Pods inherit this, and a test needs it to be too little for RDMA.
         locked = min(limit for limit in (8 * 2**20, *resource.getrlimit(resource.RLIMIT_MEMLOCK)) if limit >= 0)
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (locked, locked))
@@ -102,60 +99,21 @@ class Node:
         for folder in ("/run", "/var/log"):
             run("mount", "-t", "tmpfs", "tmpfs", folder)
         run("mount", "--bind", self.state / "lib", "/var/lib")
-        layers = f"lowerdir=/etc,upperdir={self.state}/etc/upper,workdir={self.state}/etc/work"
-        run("mount", "-t", "overlay", "-o", layers, "overlay", "/etc")
         for setting, value in KERNEL_SETTINGS.items():
             run("mount", "--bind", self.write(f"sysctl/{setting}", f"{value}\n"), f"/proc/sys/{setting}")
-        links = ["link set lo up", "link add pods type bridge", f"addr add {NODE_IP}/24 dev pods", "link set pods up"]
-        # A bridge with no address of its own takes that of a pod, and changes it when the pod goes.
-        run("ip", "-batch", "-", input="\n".join([*links, "link set pods address 02:00:00:00:00:01"]))
 
-    def make_credentials(self):
-        names = f"subjectAltName=DNS:localhost,IP:127.0.0.1,IP:{NODE_IP}"
-        request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=mpiflow-test", "-addext", names]
-        run("openssl", *request, "-keyout", self.key, "-out", self.certificate)
-        token = secrets.token_hex(16)
-        self.write("pki/tokens.csv", f"{token},admin,admin,system:masters\n")
-        server = {"server": f"https://{NODE_IP}:6443", "certificate-authority": str(self.certificate)}
-        self.write("kubeconfig", kubeconfig(server, token, "default"))
+    def bridge(self):
+        """As commands for `ip`. A bridge with no address of its own takes a pod's, and changes it with the pods."""
+        return [
+            "link set lo up",
+            f"link add pods address 02:00:00:00:{self.number:02x}:01 type bridge",
+            f"addr add {self.address}/24 dev pods",
+            "link set pods up",
+        ]
 
-    def start_control_plane(self):
-        self.spawn("etcd", "--data-dir", self.state / "etcd", "--unsafe-no-fsync")
-        self.spawn(
-            "kube-apiserver",
-            "--etcd-servers=http://127.0.0.1:2379",
-            f"--advertise-address={NODE_IP}",
-            f"--tls-cert-file={self.certificate}",
-            f"--tls-private-key-file={self.key}",
-            f"--token-auth-file={self.state}/pki/tokens.csv",
-            "--authorization-mode=RBAC",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",  # As on OpenShift.
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-            f"--service-account-key-file={self.key}",
-            f"--service-account-signing-key-file={self.key}",
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-cluster-ip-range=10.96.0.0/24",
-            "--kubelet-preferred-address-types=InternalIP",
-        )
-        self.until(self.succeeds("get", "--raw=/readyz"))
-        controllers.install(self)  # First, or the garbage collector would not know their kinds for half a minute.
-        common = [f"--kubeconfig={self.config}", "--leader-elect=false", "--secure-port=0"]
-        self.spawn("kube-scheduler", *common)
-        self.spawn(
-            "kube-controller-manager",
-            *common,
-            f"--root-ca-file={self.certificate}",
-            f"--service-account-private-key-file={self.key}",
-            "--kube-api-qps=100",
-            "--node-monitor-grace-period=10m",  # A busy machine must not pass for a lost one.
-            "--pvclaimbinder-sync-period=2s",
-        )
-        zone = f"kubernetes cluster.local {{\n kubeconfig {self.config} test\n }}"
-        self.spawn("coredns", "-conf", self.write("Corefile", f". {{\n bind {NODE_IP}\n {zone}\n}}\n"))
-
-    def start_containerd(self, archives):
-        addresses = {"type": "host-local", "ranges": [[{"subnet": "10.244.0.0/24", "gateway": NODE_IP}]]}
+    def start_containerd(self):
+        ranges = [[{"subnet": subnet(self.number), "gateway": self.address}]]
+        addresses = {"type": "host-local", "ranges": ranges, "routes": [{"dst": POD_NETWORK}]}
         plugins = [{"type": "bridge", "bridge": "pods", "ipam": addresses}]
         network = self.write("cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": plugins})
         settings = f"""
@@ -169,9 +127,8 @@ class Node:
         """
         self.spawn("containerd", "--config", self.write("containerd.toml", settings))
         self.until(partial(run, "ctr", "version"))
-        load(archives)
 
-    def start_kubelet(self):
+    def start_kubelet(self, *options):
         settings = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -192,26 +149,25 @@ class Node:
             "syncFrequency": "5s",
             "serializeImagePulls": False,
         }
-        options = [f"--kubeconfig={self.config}", f"--node-ip={NODE_IP}", f"--node-labels={RACK}=a"]
+        options += (f"--kubeconfig={self.config}", f"--node-ip={self.address}", f"--node-labels={RACK}=a")
         self.spawn("kubelet", f"--config={self.write('kubelet.json', settings)}", *options)
 
-    def start_store(self):
-        user, password = "mpiflow-test", secrets.token_hex(16)
-        variables = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "MINIO_BROWSER": "off"}
+    def enforce_network_policies(self):
+        """kube-network-policies judges each new connection. Its own nftables rules need a rarer kernel option."""
+        account = self.write("account/token", json.loads(self.config.read_text())["users"][0]["user"]["token"]).parent
+        self.write("account/ca.crt", self.certificate.read_text())
+        as_a_pod = 'mkdir -p "$1" && mount --bind "$0" "$1" && shift && exec "$@"'
         self.spawn(
-            "minio", "server", f"--address={NODE_IP}:9000", self.state / "minio", **variables, MINIO_UPDATE="off"
+            *["unshare", "--mount", "sh", "-c", as_a_pod, account, "/run/secrets/kubernetes.io/serviceaccount"],
+            *[programs.built(ENFORCER) / "cmd", "--nfqueue-id=100"],
+            name=ENFORCER,
+            KUBERNETES_SERVICE_HOST=NODE_IP,
+            KUBERNETES_SERVICE_PORT="6443",
         )
-        self.until_listening(NODE_IP, 9000)
-        environment = {
-            "MPIFLOW_TEST_KUBECONFIG": str(self.config),
-            "MPIFLOW_TEST_TRAINER": self.trainer,
-            "MPIFLOW_TEST_DAEMONS": str(self.state / "daemons"),
-            "MPIFLOW_TEST_VOLUMES": str(self.state / "volumes"),
-            "MPIFLOW_TEST_S3_ENDPOINT": f"http://{NODE_IP}:9000",
-            "MPIFLOW_TEST_S3_ACCESS_KEY": user,
-            "MPIFLOW_TEST_S3_SECRET_KEY": password,
-        }
-        self.write("environment.json", environment)
+        run("sysctl", "net.ipv4.ip_forward=1", "net.bridge.bridge-nf-call-iptables=1")
+        run("iptables", "--flush")
+        for rule in ("INPUT -i", "FORWARD -i", "FORWARD -o"):
+            run(*f"iptables -A {rule} pods -m conntrack --ctstate NEW -j NFQUEUE --queue-num 100".split())
 
 
 def load(archives):
@@ -219,8 +175,9 @@ def load(archives):
 
 
 if __name__ == "__main__":
-    folder, release, *paths = sys.argv[1:]
-    node = Node(Path(folder), release)
-    node.boot(paths)
-    Path(folder, "ready").touch()
+    node = Node(Path(sys.argv[1]), int(sys.argv[2]))
+    node.isolate()
+    node.enforce_network_policies()
+    node.start_containerd()
+    node.start_kubelet(f"--register-with-taints={GPU_TAINT}")
     node.supervise()

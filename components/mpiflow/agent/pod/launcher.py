@@ -18,6 +18,7 @@ from mpiflow.agent.pod import layout, ssh
 from mpiflow.agent.recovery import Recovery, Streams
 from mpiflow.agent.settings import Settings
 from mpiflow.agent.state import AttemptFiles
+from mpiflow.agent.tasks import essential
 from mpiflow.agent.view import View
 from mpiflow.agent.worker import KILL_SECONDS
 
@@ -28,6 +29,8 @@ _IN_THE_IMAGES_ENVIRONMENT = ("/bin/sh", "-c", f'. {layout.FOLDER}/env; exec /bi
 
 class Pods:
     """The workers' pods, as a `Host`."""
+
+    fence_seconds = layout.FENCE_SECONDS
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._began = settings, time.time()
@@ -100,8 +103,19 @@ async def run(settings: Settings) -> int:
         launcher.note(f"fault kind={fault}")
     elif not pods.has_mpirun:
         log.say("mpiflow: the image has no mpirun, so the ranks are started directly")
-    await launcher.end(ended := await launcher.run())
+    guard = essential(_exit_once_replaced(launcher))
+    ended = await launcher.run()
+    guard.cancel()
+    await launcher.end(ended)
     return {"succeeded": 0, "failed": 1, "terminated": layout.REPLACE_ME}[ended]
+
+
+async def _exit_once_replaced(launcher: Launcher) -> None:
+    """With no word in the saved log, which is now its successor's."""
+    while not await asyncio.to_thread(launcher.is_replaced):
+        await asyncio.sleep(layout.GUARD_SECONDS)
+    print(f"{PREFIX}fault kind=launcher-lost -- the run has gone on without this launcher", flush=True)
+    os._exit(1)
 
 
 async def _connect_to_sidecar() -> Streams:

@@ -13,3 +13,7 @@ RECOVERY_SOCKET = FOLDER / "recovery"
 PORT = 2223
 REPLACE_ME = 143
 """The exit code of a pod that was told to stop. Its Job replaces it."""
+
+GUARD_SECONDS = 2
+"""How often an agent looks in the workspace whether the run has gone on without it."""
+FENCE_SECONDS = 2 * GUARD_SECONDS + 1

@@ -20,7 +20,6 @@ from mpiflow.agent.state import AttemptFiles
 from mpiflow.agent.tasks import essential
 from mpiflow.agent.worker import Worker
 
-_FENCE_SECONDS = 2
 _SHM = Path("/dev/shm")
 
 
@@ -112,14 +111,21 @@ class PodWorker(Worker):
     async def _guard(self) -> None:
         if await asyncio.to_thread(self._files.outcome) == "failed":
             return self._give_up("the attempt has already failed")
+        known = None
         while True:
-            await asyncio.sleep(_FENCE_SECONDS)
+            await asyncio.sleep(layout.GUARD_SECONDS)
             # Fencing: after a network partition, these ranks must not write beside newer ones.
             if (ranks := self.ranks) and self.state:
                 if await asyncio.to_thread(self._files.superseded, self.state.starts) and self.ranks is ranks:
                     return self._give_up("the run has gone on without this worker")
-            elif not self._serving.locked() and time.monotonic() - self._alone_since > self.settings.launcher_timeout:
-                await asyncio.to_thread(self._files.end, "failed")
+            elif self._serving.locked():
+                known = None
+            elif time.monotonic() - self._alone_since <= self.settings.launcher_timeout:
+                known = known or await asyncio.to_thread(self._files.state)
+            else:
+                # If a launcher has written meanwhile, this worker is only cut off from it.
+                if known in (None, await asyncio.to_thread(self._files.state)):
+                    await asyncio.to_thread(self._files.end, "failed")
                 return self._give_up(f"no launcher came within {self.settings.launcher_timeout:.0f} seconds")
 
     def _give_up(self, reason: str) -> None:

@@ -173,6 +173,8 @@ class Attempts:
                 remove_attempt(self._api, self._kind, owner, record.uid)
             return False
         actions.fence(self._api, pods)
+        for pod in (pod for pod in pods if is_terminating(pod) and unreachable(pod, self._api.now())):
+            actions.delete_exactly(self._api, POD, pod, gracePeriodSeconds=0)  # Its grace period has not even begun.
         if owner and not is_over(owner):
             return False
         return log.complete and all(map(has_ended, pods)) and (owner is not None or not jobs)

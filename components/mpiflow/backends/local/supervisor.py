@@ -46,6 +46,7 @@ class Supervisor:
     """This machine, as the launcher's `Host`."""
 
     agents = 1
+    fence_seconds = 0
 
     def __init__(self, folder: Path, plan: Plan, settings: Settings) -> None:
         self.has_mpirun = bool(plan.mpirun)
