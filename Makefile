@@ -14,7 +14,7 @@ DASHBOARD := components/mpiflow/web/static/index.html
 CHOSEN := $(if $(QUICK),-m 'not thorough')
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-registry test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
+.PHONY: test-nodes soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-registry test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -47,9 +47,13 @@ test-cluster: setup $(if $(QUICK),,dashboard)
 	tests/cluster/cluster test
 	$(KFP)/pytest tests/images $(CHOSEN)
 
+# Not in CI: seven nodes, with NetworkPolicies enforced.
+test-nodes: .venvs/kfp/ready
+	MPIFLOW_TEST_GPU_NODES=6 tests/cluster/cluster test --timeout=1800 $(addprefix tests/nodes/,placement.py network_policies.py lost_nodes.py)
+
 # FAULTS and SEED are optional.
 soak: .venvs/kfp/ready
-	@MPIFLOW_SOAK_FAULTS=$(or $(FAULTS),500) MPIFLOW_SOAK_SEED=$(or $(SEED),$$$$) tests/cluster/cluster test tests/soak/soak.py
+	@MPIFLOW_TEST_GPU_NODES=6 MPIFLOW_SOAK_FAULTS=$(or $(FAULTS),500) MPIFLOW_SOAK_SEED=$(or $(SEED),$$$$) tests/cluster/cluster test tests/soak/soak.py
 
 # Not in CI: it installs PyTorch, Transformers, Lightning, DeepSpeed and Orbax.
 test-frameworks: .venvs/kfp/ready

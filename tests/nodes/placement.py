@@ -61,12 +61,13 @@ def test_a_pools_own_taint_is_named_to_a_job_that_does_not_tolerate_it(cluster, 
         try:
             job = shell_job(space, "team", "true", resources=ONE_GPU, scheduling={"node_selector": pool.selector})
             refused = space.client().submit(job)
-            waiting = watch_until(refused, lambda status: "team" in status.detail, "the reason")
+            watch_until(refused, lambda status: "untolerated taint" in status.detail, "the scheduler's reason")
             refused.cancel()
+            [check] = [check for check in space.client(cluster.admin_kubeconfig).doctor(job) if check.state == "failed"]
             tolerant = job.merged({"scheduling.tolerations": [{"key": "team", "value": "vision"}]})
 
             assert nodes_of(success_of(space.client().submit(tolerant))) == pool.nodes
-            assert "taint" in waiting.detail
+            assert "1 with the taint team" in check.summary
         finally:
             cluster.kubectl("taint", "node", *pool.nodes, "team-")
 

@@ -42,6 +42,7 @@ class Admin:
         self._space, self._over = space, threading.Event()
         self.duplicates = {}
         """The TrainJobs of a run that had live pods at once. Every change of a pod is looked at."""
+        self._placed = defaultdict(set)
 
     def __enter__(self):
         command = ["kubectl", f"--kubeconfig={self._space.cluster.admin_kubeconfig}", "proxy", "--port=0"]
@@ -58,6 +59,9 @@ class Admin:
     def objects(self, kind, run):
         """Those that bear the run's name."""
         return [item for item in self._ask("GET", kind)["items"] if run in item["metadata"]["name"]]
+
+    def spread_runs(self):
+        return sum(len(nodes) > 1 for nodes in list(self._placed.values()))
 
     def delete(self, kind, name, force=False):
         self._ask("DELETE", kind, f"/{name}" + "?gracePeriodSeconds=0" * force)
@@ -97,4 +101,6 @@ class Admin:
         for pod in pods.values():
             if trainjob_of(pod) and is_live(pod):
                 live[pod["metadata"]["labels"][RUN]].add(trainjob_of(pod))
+                if "-node-" in pod["metadata"]["name"] and (node := pod["spec"].get("nodeName")):
+                    self._placed[pod["metadata"]["labels"][RUN]].add(node)
         self.duplicates |= {run: trainjobs for run, trainjobs in live.items() if len(trainjobs) > 1}

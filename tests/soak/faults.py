@@ -86,6 +86,8 @@ KINDS = {
     "delete-worker-in-restart": (3, ["training"]),
     "delete-launcher-in-restart": (3, ["training"]),
     "kill-sidecar-in-restart": (3, ["training"]),
+    "kill-node": (1, ["training"]),
+    "cut-off-node": (2, ["training"]),
     "crash-loop": (2, ["training"]),
     "kill-stager-pod": (5, ["training"]),
     "kill-uploader-pod": (18, ["training"]),
@@ -97,7 +99,8 @@ KINDS = {
     "delete": (5, _END_MOMENTS),
 }
 SECOND_FAULTS = {"delete-worker-in-restart", "delete-launcher-in-restart", "kill-sidecar-in-restart"}
-_LOST_PODS = {"delete-worker-pod", "force-delete-worker-pod", "delete-launcher-pod", *SECOND_FAULTS}
+OF_NODES = {"kill-node", "cut-off-node"}
+_LOST_PODS = {"delete-worker-pod", "force-delete-worker-pod", "delete-launcher-pod", *SECOND_FAULTS, *OF_NODES}
 _IN_PLACE = {"kill-rank", "hang-rank", "kill-mpirun", "kill-rank-with-no-controller"}
 RESTARTS = dict.fromkeys((*_IN_PLACE, *_LOST_PODS, "kill-stager-pod"), 1) | {"crash-loop": 4}
 NEW_ATTEMPTS = {"kill-stager-pod", "crash-loop"}

@@ -70,7 +70,7 @@ class Promises:
         return min(len(self._steps("start-0")), len(self._steps("start-1")))
 
     def parts(self):
-        """The metadata of its newest TrainJob and Workload, and of its live pods."""
+        """The metadata of its newest TrainJob and Workload, and of its live pods with their `node`."""
         found = {}
         for kind in ("trainjob", "workload"):
             if items := [item["metadata"] for item in self._admin.objects(f"{kind}s", self._run)]:
@@ -78,7 +78,9 @@ class Promises:
         for pod in self._admin.objects("pods", self._run):
             if trainjob_of(pod) and is_live(pod) and "deletionTimestamp" not in (metadata := pod["metadata"]):
                 index = metadata["labels"]["batch.kubernetes.io/job-completion-index"]
-                found["launcher" if "-launcher-" in metadata["name"] else f"worker-{index}"] = metadata
+                found["launcher" if "-launcher-" in metadata["name"] else f"worker-{index}"] = metadata | {
+                    "node": pod["spec"].get("nodeName")
+                }
         return found
 
     def is_settled(self):

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
+from cluster.harness.gpu_nodes import GpuNodes, Pool
 from cluster.harness.machine import restart
 from cluster.harness.spaces import Space
 from mpiflow import MPIJob, NoController
@@ -16,7 +17,7 @@ from mpiflow.errors import Unavailable
 from mpiflow.model.record import run_name
 from soak import processes, submitters, webhooks
 from soak.admin import Admin
-from soak.faults import ENDING, IN_TRAINING, REQUESTS
+from soak.faults import ENDING, IN_TRAINING, OF_NODES, REQUESTS
 from soak.promises import Promises
 from soak.replicas import Replicas
 from soak.training import Training
@@ -39,6 +40,9 @@ class Setting(NamedTuple):
     admin: Admin
     replicas: Replicas
     failed: threading.Event
+    nodes: GpuNodes | None
+    placement: Pool | None
+    """The nodes that no fault strikes."""
 
 
 class Abandoned(Exception):
@@ -47,7 +51,7 @@ class Abandoned(Exception):
 
 class RunTrial:
     def __init__(self, setting, name, folder, chance):
-        self.space, self.admin, self.replicas, self.failed = setting
+        self.space, self.admin, self.replicas, self.failed, self.nodes, self.placement = setting
         self.name, self.folder, self.chance = name, folder, chance
         self.id = run_name(name, submitters.KEY)
         self.promises = Promises(self.space, self.admin, name, self.id, chance)
@@ -59,12 +63,15 @@ class RunTrial:
     def play(self, hand):
         """Gives the faults that struck."""
         with webhooks.receiving(self._on_post) as url, self.pool, ExitStack() as stack:
+            if any(fault.kind in OF_NODES for fault in hand):
+                self.placement = stack.enter_context(self.nodes.pool("aaa"))
+            placed = {"scheduling": {"node_selector": self.placement.selector}} if self.placement else {}
             stack.callback(self._disarm)
             for fault in hand:
                 if fault.moment in REQUESTS:
                     self._arm(fault, random.Random(self.chance.random()))
             stager = [self._hunt(fault, self._has_trained) for fault in hand if fault.kind == "kill-stager-pod"]
-            self._submit(MPIJob.from_dict(self.promises.job() | {"webhook": url}), hand)
+            self._submit(MPIJob.from_dict(self.promises.job() | placed | {"webhook": url}), hand)
             self.wait(lambda: all(hunt.done() for hunt in stager) or self.ended.is_set(), "its staging")
             if not any(fault.kind in ENDING and fault.moment in REQUESTS for fault in hand):
                 self._train(hand)

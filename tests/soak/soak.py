@@ -13,12 +13,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import pytest
 
 from cluster.conftest import cluster, space  # noqa: F401
+from cluster.harness.gpu_nodes import GpuNodes
+from cluster.harness.host import GPU_NODES
 from soak import faults, transfers
 from soak.admin import Admin
 from soak.replicas import Replicas
@@ -93,12 +95,16 @@ def test_every_promise_holds_after_every_fault(space, tmp_path, capsys):  # noqa
     weights = {kind: weight for kind, weight in WEIGHTS.items() if re.search(KINDS, kind)}
     if not (FAULTS or KINDS):
         del weights["crash-loop"]  # The ladder's waits would double the short soak's time.
+    if not GPU_NODES:
+        weights = {kind: weight for kind, weight in weights.items() if kind not in faults.OF_NODES}
     assert weights, f"MPIFLOW_SOAK_KINDS matches none of {', '.join(WEIGHTS)}."
     dealt, failed = faults.deal(weights, FAULTS, random.Random(SEED)), threading.Event()
     of_runs, of_transfers = (
         [fault for fault in dealt if fault.kind in kinds] for kinds in (faults.KINDS, transfers.WEIGHTS)
     )
+    nodes = GpuNodes(space.cluster, needed=6) if GPU_NODES else None
     with (
+        nodes.pool("aaa", gpus=RUNS_AT_ONCE) if nodes else nullcontext() as pool,
         space.cluster.controller.stopped(),
         Admin(space) as admin,
         Replicas(space, tmp_path / "controller") as replicas,
@@ -106,17 +112,21 @@ def test_every_promise_holds_after_every_fault(space, tmp_path, capsys):  # noqa
     ):
         until(lambda: replicas.check() or replicas.having("leader"), "a leader", PATIENCE)
         print(f"\nSoak: {len(dealt)} faults, seed {SEED}")
-        soak, run_trial = Soak(tmp_path, failed), partial(RunTrial, Setting(space, admin, replicas, failed))
+        soak, run_trial = (
+            Soak(tmp_path, failed),
+            partial(RunTrial, Setting(space, admin, replicas, failed, nodes, pool)),
+        )
         runs = partial(soak.play, "run", run_trial, partial(faults.choose_hand, lanes=RUNS_AT_ONCE), of_runs)
         transfer_trial = partial(transfers.TransferTrial, space)
         lanes = [runs] * RUNS_AT_ONCE
         lanes.append(partial(soak.play, "transfer", transfer_trial, transfers.choose_hand, of_transfers))
-        with ThreadPoolExecutor(len(lanes)) as pool:
+        with ThreadPoolExecutor(len(lanes)) as threads:
             try:
-                for lane in [pool.submit(lane) for lane in lanes]:
+                for lane in [threads.submit(lane) for lane in lanes]:
                     lane.result()
             finally:
                 failed.set()  # After Ctrl-C or a timeout, the lanes must end before the controller is put back.
         replicas.check()
         soak.report()
+        print(f"{admin.spread_runs():5}  runs had their workers on several nodes")
     assert len(soak.struck) >= len(dealt)

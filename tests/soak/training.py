@@ -45,6 +45,8 @@ class Training:
                 with self._restart() as lost:
                     pod = "launcher" if "launcher" in fault.kind else _WORKERS[rank]
                     lost.add(self._delete(pod, force=fault.kind.startswith("force")))
+            case "kill-node" | "cut-off-node":
+                self._lose_node(trial.nodes.kill if fault.kind == "kill-node" else trial.nodes.cut_off, rank)
             case "crash-loop":
                 self._climb_the_ladder(rank)
             case kind:
@@ -80,6 +82,17 @@ class Training:
                 self._promises.let_save(replaced is _EVERYTHING)
                 self._kill(processes.rank, rank)
                 lost.update(replaced)
+
+    def _lose_node(self, lose, rank):
+        """It has a worker and perhaps the launcher. Once it is back, it ends what is left of them."""
+        parts, nodes = self._promises.parts(), self._trial.nodes
+        node = parts[_WORKERS[rank]]["node"]
+        with self._restart() as lost:
+            lose(node)
+            lost.update(name for name, part in parts.items() if part.get("node") == node)
+        nodes.mend(node)
+        nodes.count_gpus(node, 1)
+        self._trial.wait(lambda: len(processes.agents(self._run, "worker")) == 2, "the node to end its old pods")
 
     def _strike_twice(self, kind, rank):
         """A worker is lost, and a second fault comes before its successor. Together they cost one restart.
