@@ -86,12 +86,11 @@ def test_a_store_that_a_default_deny_hides_is_named_with_the_policy(cluster):
     space = cluster.new_space()
     space.apply(DENY_ALL)
 
-    run = space.client().submit(staged_job(space, "pass"))
+    diagnosis = failure_of(space.client().submit(job := staged_job(space, "pass")))
 
-    diagnosis = failure_of(run)
-    assert diagnosis.kind == "staging-failed"
-    assert store()[0] in " ".join([diagnosis.summary, *diagnosis.evidence])
-    assert any("default-deny" in warning for warning in run.status().warnings)
+    assert (diagnosis.kind, store()[0] in diagnosis.summary) == ("staging-failed", True)
+    assert "in a NetworkPolicy" in diagnosis.next_step
+    assert any("default-deny" in check.summary for check in space.client().doctor(job) if check.state == "warning")
 
 
 @side_by_side
