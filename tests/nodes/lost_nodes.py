@@ -84,6 +84,7 @@ def test_a_lost_node_costs_one_restart_under_the_same_quota_and_its_return_none(
         status = training.finish()
     assert (status.attempt, status.restarts, [each.kind for each in status.recent_restarts]) == (1, 1, [kind])
     assert {worker.node for worker in status.workers} == set(pool.nodes) - {lost}
+    assert [f"The node {lost} stopped answering" in warning for warning in status.warnings] == [True]
     assert (training.folder / "logs/attempt-1.log").read_text().count("[mpiflow] end ") == 1
 
 

@@ -48,6 +48,7 @@ class Observation:
     detail: str = ""
     workers: tuple[WorkerState, ...] = ()
     facts: tuple[Fact, ...] = ()
+    warnings: tuple[str, ...] = ()
     placed: bool = True
     """False while a pod is still without a node."""
     last_output: float | None = None

@@ -38,7 +38,8 @@ def cancel_or_expire(record: Record, now: datetime) -> Record | None:
 
 def apply_observation(record: Record, seen: Observation, now: datetime) -> Record:
     attempt = record.attempt
-    record = record.with_facts(*seen.facts).with_attempt(
+    record = record.with_facts(*seen.facts).with_warning(*seen.warnings)
+    record = record.with_attempt(
         workers=seen.workers or attempt.workers,
         image_digest=seen.image_digest or attempt.image_digest,
         image_from_registry=seen.image_from_registry if seen.image_digest else attempt.image_from_registry,

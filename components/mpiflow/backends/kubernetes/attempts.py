@@ -30,7 +30,14 @@ from mpiflow.backends.kubernetes.logs import saved_log
 from mpiflow.backends.kubernetes.logs.attempt_log import CLIENT_MEMORY, AttemptLog, Position
 from mpiflow.backends.kubernetes.observe.attempt import Snapshot, is_over, is_suspended, observe
 from mpiflow.backends.kubernetes.observe.informers import Informers
-from mpiflow.backends.kubernetes.observe.pod_facts import KILLED_EXIT_CODES, exit_code, is_running, role, unreachable
+from mpiflow.backends.kubernetes.observe.pod_facts import (
+    KILLED_EXIT_CODES,
+    exit_code,
+    is_running,
+    node_of,
+    role,
+    unreachable,
+)
 from mpiflow.backends.kubernetes.render.common import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
 from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
@@ -76,7 +83,7 @@ class Attempts:
             seen = self._snapshot(record, fresh=True)
             observation = self._observe(record, seen)
         if observation.state in ("running", "starting") and not record.job.manifest:
-            self._replace_unreachable(seen)
+            observation = replace(observation, warnings=tuple(self._replace_unreachable(seen)))
         log = self._log(record, record.attempt.number)
         log.read(self._log_pods(seen.pods))
         log.save(now=log.complete)
@@ -114,12 +121,16 @@ class Attempts:
         for log in list(self._logs.values()):
             log.close()
 
-    def _replace_unreachable(self, seen: Snapshot) -> None:
-        """Kubernetes would wait five minutes more. The launcher's Job would wait for ever, so it goes too."""
+    def _replace_unreachable(self, seen: Snapshot) -> Iterator[str]:
+        """Kubernetes would wait five minutes more. The launcher's Job would wait for ever, so it goes too.
+
+        Gives a warning for each pod.
+        """
         for pod in (pod for pod in seen.pods if unreachable(pod, seen.now)):
             for job in (job for job in seen.jobs if role(job) == LAUNCHER and is_owned_by(pod, uid_of(job))):
                 actions.delete_exactly(self._api, JOB, job)
             actions.delete_exactly(self._api, POD, pod, gracePeriodSeconds=0)
+            yield f"The node {node_of(pod)} stopped answering, so its pods were replaced. Tell the cluster's admin."
 
     def _members_of(self, number: int) -> tuple[Informer, Informer]:
         """The informers for an attempt's Jobs and pods. They may hold other objects too."""

@@ -206,6 +206,7 @@ def test_a_replacement_that_finds_no_node_ends_the_attempt_after_the_start_timeo
 
 def test_an_unreachable_node_ends_the_attempt_only_if_no_job_replaces_its_pod():
     assert with_worker_1(on_a_silent_node(90)).state != "failed"
+    assert with_worker_1(on_a_silent_node(90), jobs=REPLACING[:1]).state != "failed"  # The launcher's is made again.
     stranded = with_worker_1(on_a_silent_node(90), jobs=NOT_REPLACING)
     assert (stranded.state, [fact.reason for fact in stranded.facts]) == ("failed", ["node-unreachable"])
 

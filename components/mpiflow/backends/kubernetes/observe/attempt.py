@@ -125,7 +125,7 @@ def _ended(job: MPIJob, trainjob: Object, seen: Snapshot) -> Observation | None:
     failing = [(item, found) for item in jobs if (found := condition(item, "FailureTarget", "Failed"))]
     unreachable = [fact for pod in seen.pods if (fact := pod_facts.unreachable(pod, seen.now))]
     failure = failure_of(trainjob)
-    stranded = unreachable and not all(replacement.is_replaceable(pod, seen.jobs) for pod in seen.pods)
+    stranded = unreachable and not replacement.replaces_pods(seen.jobs)
     if not (failing or stranded or failure or any(map(replacement.is_beyond_repair, seen.all_pods))):
         return None
     facts = [*unreachable, *(fact for pod in seen.all_pods for fact in pod_facts.terminations(pod))]

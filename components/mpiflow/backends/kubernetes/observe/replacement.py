@@ -21,9 +21,9 @@ def is_live(pod: Object) -> bool:
     return not (is_terminating(pod) or has_ended(pod))
 
 
-def is_replaceable(pod: Object, jobs: Sequence[Object]) -> bool:
-    specs = (job["spec"] for job in jobs if role(job) == role(pod))
-    return any(spec.get("backoffLimitPerIndex") or spec.get("podFailurePolicy") for spec in specs)
+def replaces_pods(jobs: Sequence[Object]) -> bool:
+    """Both Jobs do, or neither. The launcher's is missing for a moment after its node is lost."""
+    return any(job["spec"].get("backoffLimitPerIndex") or job["spec"].get("podFailurePolicy") for job in jobs)
 
 
 def is_beyond_repair(pod: Object) -> bool:
