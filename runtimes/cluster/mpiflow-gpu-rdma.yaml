@@ -80,7 +80,7 @@ spec:
                   - name: UCX_TLS
                     value: ^tcp
                   - name: FI_PROVIDER
-                    value: ^tcp,sockets
+                    value: ^tcp,sockets,udp,net
                 restartPolicy: Never
                 automountServiceAccountToken: false
                 enableServiceLinks: false

@@ -206,6 +206,26 @@ def test_doctor_lists_every_problem_and_probes_only_a_job_with_none(job_file, cl
     assert client.list() == []
 
 
+def test_a_probe_whose_mpi_cannot_use_rdma_fails_and_still_reports_the_hosts(job_file, client, tmp_path):
+    (tmp_path / "mpi4py").mkdir()
+    (tmp_path / "mpi4py/__init__.py").touch()
+    (tmp_path / "mpi4py/MPI.py").write_text(
+        "import os\n"
+        "if os.environ['RANK'] == '0' and not os.path.exists(__file__ + '.tried'):\n"
+        "    open(__file__ + '.tried', 'w')\n"
+        "    raise SystemExit('find_provider(2968): OFI fi_getinfo() failed')\n"
+        "raise SystemExit\n"
+    )
+    file = job_file("pass", rdma="rdma/ib", env={"PYTHONPATH": str(tmp_path)})
+
+    found = json.loads(mpiflow("doctor", file, "--local", "--probe", "-o", "json", code=1).stdout)
+
+    [failed] = [check["summary"] for check in found["checks"] if check["state"] == "failed"]
+    assert "found no transport" in failed
+    assert found["probe"]["hosts"]
+    assert client.list() == []
+
+
 def test_retry_resumes_a_failed_run_in_its_own_folder_with_ranks_that_follow_the_gpus(job_file, tmp_path, monkeypatch):
     program = "import os; print('world', os.environ['WORLD_SIZE']); exit(not os.path.exists('fixed'))"
     file = job_file(program, workers=1, resources={"gpus": 1})

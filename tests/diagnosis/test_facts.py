@@ -170,6 +170,12 @@ def test_a_mesh_sidecar_is_blamed_only_when_ssh_fails(record, log):
     assert diagnose(meshed, log((0, RAISED), "[mpiflow] exit rank=0 code=1")).kind == "application-error"
 
 
+def test_a_link_that_is_down_is_told_from_a_missing_device(record, log):
+    found = diagnose(record(), log("[mpiflow] fault kind=rdma-missing worker=1 -- no port is active: a port 1 is DOWN"))
+
+    assert (found.kind, found.summary) == ("rdma-missing", "worker 1 has an RDMA device whose link is down")
+
+
 def test_a_wrappers_fault_comes_before_the_exit_that_it_causes(record, log):
     lines = log("[mpiflow] fault kind=rdma-missing worker=1 -- no device", "[mpiflow] exit rank=2 code=1")
 

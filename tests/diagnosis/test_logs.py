@@ -25,6 +25,10 @@ PEER_GONE = raised("RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection
 COMPLETION = nccl("WARN", "NET/IB : Got completion from peer 10.0.0.7<4100> with status=12 opcode=0 len=0")
 WATCHDOG = "[E ProcessGroupNCCL.cpp:616] Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"
 OLD_DRIVER = "cuda/__init__.py:182: UserWarning: CUDA initialization: The NVIDIA driver on your system is too old"
+NO_TRANSPORT = "[1798.8] [node-0-1:17 :0] select.c:657 UCX ERROR no active messages transport to <no debug data>"
+NO_PROVIDER = "find_provider(2968)..........: OFI fi_getinfo() failed (ofi_init.c:2968:find_provider:No data available)"
+UD_TIMEOUT = "[node-0-1:19 :0:19] ud_ep.c:276 Fatal: UD endpoint 0x3434 to <no debug data>: unhandled timeout error"
+UCX_BACKTRACE = "\n".join(f"{frame:2}  python(PyEval_EvalCode+0xbb) [0x4f9f1b]" for frame in range(22))
 BANNER = "Primary job  terminated normally, but 1 process returned\na non-zero exit code."
 
 
@@ -51,6 +55,9 @@ BANNER = "Primary job  terminated normally, but 1 process returned\na non-zero e
         ("shm-full", nccl("WARN", "Error: failed to extend /dev/shm/nccl-a to 9637892 bytes"), VAGUE, False),
         ("locked-memory", nccl("WARN", "Call to ibv_reg_mr failed with error Cannot allocate memory"), VAGUE, False),
         ("rdma-missing", nccl("WARN", "Error: network IB not found."), VAGUE, False),
+        ("rdma-missing", NO_TRANSPORT, "MPIDI_UCX_comm_addr_exchange(159).....:  ucx function returned", False),
+        ("rdma-missing", NO_PROVIDER, "\n", False),
+        ("fabric-fault", UD_TIMEOUT, UCX_BACKTRACE, True),
         ("fabric-fault", COMPLETION, VAGUE, True),
         ("fabric-fault", nccl("WARN", "Call to ibv_modify_qp failed with error Network is unreachable"), VAGUE, True),
         ("wrong-interface", nccl("WARN", "Bootstrap : no socket interface found"), VAGUE, False),

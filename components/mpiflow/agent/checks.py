@@ -7,7 +7,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from mpiflow.agent.settings import LEAST_LOCKED_KIB
+from mpiflow.agent.settings import LEAST_LOCKED_KIB, NO_ACTIVE_PORT
 
 _IPC_LOCK = 14
 
@@ -25,8 +25,10 @@ def has_library(name: str, beside: str | None = None) -> bool:
 
 def rdma_problem() -> tuple[str, str] | None:
     """The kind of fault and its message."""
-    if not glob.glob("/dev/infiniband/uverbs*"):
+    if not (devices := sorted(Path("/dev/infiniband").glob("uverbs*"))):
         return "rdma-missing", "no device in /dev/infiniband"
+    if down := ports_down(Path("/sys/class"), [device.name for device in devices]):
+        return "rdma-missing", f"{NO_ACTIVE_PORT}: {', '.join(down)}"
     if not any(has_library("libibverbs.so", beside) for beside in ("mpirun", "python")):
         return "rdma-missing", "the image has no libibverbs"
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
@@ -34,6 +36,22 @@ def rdma_problem() -> tuple[str, str] | None:
     if 0 <= limit < LEAST_LOCKED_KIB << 10 and not capabilities >> _IPC_LOCK & 1:
         return "locked-memory", f"ulimit -l is {limit >> 10} KiB, and RDMA needs at least {LEAST_LOCKED_KIB}"
     return None
+
+
+def ports_down(classes: Path, devices: list[str]) -> list[str]:
+    """The state of each port of these devices, unless one is active. sysfs also lists those of other pods."""
+    down = []
+    for device in devices:
+        try:
+            name = (classes / "infiniband_verbs" / device / "ibdev").read_text().strip()
+            for port in sorted((classes / "infiniband" / name / "ports").iterdir()):
+                state = (port / "state").read_text().partition(":")[2].strip()
+                if state.startswith("ACTIVE"):
+                    return []
+                down.append(f"{name} port {port.name} is {state}")
+        except OSError:  # Not every runtime shows them.
+            return []
+    return down
 
 
 def expects_mpirun() -> bool:

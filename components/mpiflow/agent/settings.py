@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 FILE = "settings.json"
 LEAST_LOCKED_KIB = 1 << 20
 """The locked memory (ulimit -l) that a rank needs for RDMA."""
+NO_ACTIVE_PORT = "no port is active"
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,11 @@ RANK_PATTERNS: Patterns = (
     ),
     (r"libibverbs\.so[.\d]*: cannot open shared", failure_kinds.NO_VERBS),
     (NO_PML, failure_kinds.NO_UCX),
+    (r"UCX +ERROR +no active messages transport|OFI fi_getinfo\(\) failed", failure_kinds.NO_TRANSPORT),
     (r"network IB not found|Failed to initialize any NET plugin", failure_kinds.RDMA_MISSING),
     (
         r"^(?!.*NCCL INFO).*(?:Got completion (?:with error|from peer .* with (?:status=|error))"
-        r"|Call to ibv_modify_qp failed|Transport retry count exceeded)",
+        r"|Call to ibv_modify_qp failed|Transport retry count exceeded|UD endpoint .* unhandled timeout error)",
         failure_kinds.FABRIC_FAULT,
     ),
     (
@@ -130,7 +131,7 @@ LIBRARY_WARNING = re.compile(r"NCCL WARN|UCX +ERROR|UserWarning: CUDA initializa
 
 HARMLESS = re.compile(
     r"(?i)\b(?:retrying|will retry|trying again|falling back|recover(?:ed|ing)|ignor(?:ed|ing)|skipping|continuing"
-    r"|caught|handled|hint|tip|note|info|debug|if you)\b|warning\b"
+    r"|caught|handled|hint|tip|note|info|(?<!<no )debug|if you)\b|warning\b"
 )
 """Marks a line, outside a traceback, that mentions a failure without being one."""
 

@@ -281,6 +281,18 @@ RDMA_MISSING = Cause(
     "Check `rdma.resource`, `rdma.networks` and NCCL_IB_HCA, and that the image has the verbs libraries.",
     "Check NCCL_NET and NCCL_IB_HCA against `ibv_devices`, or take `rdma` out of the job.",
 )
+PORT_DOWN = Cause(
+    "rdma-missing",
+    "{who} has an RDMA device whose link is down",
+    "Have an admin check that node's cable, switch port and, for InfiniBand, the subnet manager.",
+)
+NO_TRANSPORT = Cause(
+    "rdma-missing",
+    "the MPI of {who} found no transport to the other ranks",
+    "`rdma` forbids TCP. Check UCX_TLS, UCX_NET_DEVICES and FI_PROVIDER in `rdma.env`, that the image has the device's "
+    "verbs provider, and that `rdma.networks` gives the pod an address on the fabric.",
+    "Correct or unset UCX_TLS, UCX_NET_DEVICES and FI_PROVIDER.",
+)
 NO_VERBS = Cause(
     "rdma-missing",
     "the image lacks the RDMA libraries",
@@ -384,7 +396,8 @@ BAD_CHECKPOINT = Cause(
 FABRIC_FAULT = Cause(
     "fabric-fault",
     "{who} met a fault in the RDMA fabric",
-    "If it happens again, have the links between these machines tested, and unset NCCL_IB_GID_INDEX if you set it.",
+    "If it happens again, have the links between these machines tested, and check NCCL_IB_GID_INDEX and "
+    "UCX_IB_GID_INDEX, which are mostly best left unset.",
     retry=True,
     blames_node=True,
 )

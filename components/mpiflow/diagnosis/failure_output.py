@@ -16,6 +16,7 @@ _FRAME = re.compile(r'^\s+File "(?P<file>.+)", line (?P<line>\d+)(?:, in (?P<fun
 _DUMPED_FRAME = re.compile(r'^\s+File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)$')  # By faulthandler.
 _NATIVE_FRAME = re.compile(
     r"^\s+(?!what\(\))\S|^frame #\d|^\[\S+\] (?:\[ ?\d+\]|\*\*\* End of)|^Extension modules:|^[-=]{20}"
+    r"|^\d+ .* \[0x[0-9a-f]+\]$"
 )
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
 _SIGNAL_MESSAGE = re.compile(  # What the wrapper's shell prints when its child dies of a signal.

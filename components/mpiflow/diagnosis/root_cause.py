@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from mpiflow.agent.settings import NO_ACTIVE_PORT
 from mpiflow.diagnosis import cluster, error_patterns, failure_kinds, manifest_failure, ranks
 from mpiflow.diagnosis.failure_kinds import Finding, recognise
 from mpiflow.diagnosis.log_scan import LogScan, scan_log
@@ -173,6 +174,8 @@ def _wrapper_fault(facts: list[Fact], scan: LogScan) -> Finding | None:
         return replace(finding, cause=failure_kinds.COMMAND_MISSING, values=missing.groupdict())
     if kind == "rdma-missing" and "libibverbs" in event.message:
         return replace(finding, cause=failure_kinds.NO_VERBS)
+    if kind == "rdma-missing" and event.message.startswith(NO_ACTIVE_PORT):
+        return replace(finding, cause=failure_kinds.PORT_DOWN)
     if kind == "ssh-failed" and (specific := _ssh_failure(facts, scan, event.message)):
         return replace(specific, evidence=(*specific.evidence, event.message), worker=finding.worker)
     return finding

@@ -21,6 +21,7 @@ from mpiflow_initializers.locations import redacted
 from mpiflow_initializers.tasks.spec import Task
 
 _STORE_SECONDS = 120
+_NO_RDMA = (failure_kinds.RDMA_MISSING.kind, failure_kinds.LOCKED_MEMORY.kind)
 _KERNEL = """
 import os, torch
 try:
@@ -83,11 +84,20 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
     """Runs on the job's image, queue and resources, with at most this many workers. A run that fails is kept."""
     if job.manifest:
         raise BadInput("A probe needs a job file. Make one of an MPIJob with `mpiflow convert`.")
-    run = client.submit(_probe_job(job, workers))
+    run, refusal = client.submit(probe_job(job, workers)), []
     try:
-        run.wait(on_log)
+        try:
+            run.wait(on_log)
+        except JobFailed as error:
+            if not job.rdma or job.rdma.allow_tcp or error.diagnosis.kind not in _NO_RDMA:
+                raise
+            # The job would fail in the same way. With TCP allowed, the ranks can still say what they see.
+            refusal.append(failed_check("probe", error))
+            run.delete()
+            run = client.submit(probe_job(job, workers).merged({"rdma.allow_tcp": True}))
+            run.wait(on_log)
     except JobFailed as error:
-        return Probe(run=run.id, checks=(failed_check("probe", error),))
+        return Probe(run=run.id, checks=(*refusal, failed_check("probe", error)))
     hosts = _hosts(reported(run, "probe"))
     link = {name: float(text) for name, text in reported(run, "link").get(0, {}).items()}
     kernels = {
@@ -98,7 +108,8 @@ def probe(client: Client, job: MPIJob, workers: int = 2, on_log: OnLog | None = 
     result = Probe(run=run.id, hosts=hosts, latency_us=link.get("latency"), bandwidth_mb_s=link.get("bandwidth"))
     wanted = job.merged({"resources.gpus": 0, "rdma": None}) if local else job
     on_gpus = [_kernel_check(kernels)] if wanted.resources.gpus else []
-    return result.model_copy(update={"checks": (*_host_checks(hosts, wanted), *on_gpus, _link_check(result))})
+    checks = (*refusal, *_host_checks(hosts, wanted), *on_gpus, _link_check(result))
+    return result.model_copy(update={"checks": checks})
 
 
 def reach_stores(client: Client, job: MPIJob) -> Iterator[Check]:
@@ -141,11 +152,10 @@ def _reach_server(client: Client, job: MPIJob, check: str, field: str, server: R
     return Check.failed(check, f"{field}: {problem}", f"Correct `{field}`, or its Secret.")
 
 
-def _probe_job(job: MPIJob, workers: int) -> MPIJob:
+def probe_job(job: MPIJob, workers: int) -> MPIJob:
     script = (files("mpiflow.launch") / "probe.sh").read_text()
     command = ["sh", "-c", script, "probe", _PING_PONG, *([_KERNEL] if job.resources.gpus else [])]
-    fallback = {"rdma.allow_tcp": True} if job.rdma else {}  # Or it would fail before it could report.
-    return short_job(job, "mpiflow-probe", command, min(job.workers, workers)).merged(fallback)
+    return short_job(job, "mpiflow-probe", command, min(job.workers, workers))
 
 
 def _hosts(ranks: dict[int, dict[str, str]]) -> tuple[Host, ...]:

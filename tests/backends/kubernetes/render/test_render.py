@@ -210,6 +210,15 @@ def test_rdma_goes_to_the_workers_and_forbids_tcp():
     assert not re.search("openshift.io/mlx|cni.cncf.io", json.dumps(rendered.launcher))
 
 
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_allow_tcp_forbids_nothing_and_still_has_open_mpi_try_ucx(gpus):
+    rendered = Rendered(resources={"gpus": gpus}, rdma={"resource": "rdma/ib", "allow_tcp": True})
+
+    assert not environment(rendered.worker).keys() & {"NCCL_NET", "UCX_TLS", "FI_PROVIDER"}
+    assert environment(rendered.worker).items() >= {"OMPI_MCA_pml": "^v", "OMPI_MCA_opal_common_ucx_tls": "any"}.items()
+    assert "OMPI_MCA_pml" not in environment(rendered.launcher)
+
+
 @pytest.mark.parametrize(("asked", "added"), [(False, None), (True, ["IPC_LOCK"])])
 def test_ipc_lock_is_added_only_on_request(asked, added):
     worker = main(Rendered(rdma={"resource": "rdma/ib", "ipc_lock": asked}).worker)

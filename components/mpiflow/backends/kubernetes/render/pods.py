@@ -14,6 +14,7 @@ from mpiflow.backends.kubernetes.render.common import put, section
 from mpiflow.backends.kubernetes.render.runtimes import (
     NO_TCP_FALLBACK,
     POD_FOLDER,
+    RDMA_IF_POSSIBLE,
     SSH_FOLDER,
     add_ssh,
     main_container,
@@ -85,7 +86,7 @@ class Pods:
         main.get("resources", {}).pop("claims", None)
         _set_size(main, job.launcher.cpu, job.launcher.memory)
         # mpirun would pass our defaults on, and they would outrank what the workers' base sets.
-        fabric = _fabric_variables(job.rdma.model_copy(update={"allow_tcp": True})) if job.rdma else {}
+        fabric = _fabric_variables(job.rdma) if job.rdma else {}
         no_gpus = {"NVIDIA_VISIBLE_DEVICES": "void"}  # CUDA images otherwise ask for every GPU of the node.
         put(main, "env", [*common.variables(fabric | plain_env(job) | no_gpus), pod_address()])
 
@@ -244,9 +245,7 @@ def _add_other_resources(template: Object, resources: Resources) -> None:
 def _fabric_variables(rdma: Rdma) -> dict[str, str]:
     """With several interfaces, start-up traffic keeps to the pod network, which the launcher is on too."""
     pinned = ("NCCL_SOCKET_IFNAME", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include")
-    return (
-        ({} if rdma.allow_tcp else NO_TCP_FALLBACK) | dict.fromkeys(pinned if rdma.networks else (), "eth0") | rdma.env
-    )
+    return dict.fromkeys(pinned if rdma.networks else (), "eth0") | rdma.env
 
 
 def _add_rdma(template: Object, rdma: Rdma) -> None:
@@ -261,7 +260,8 @@ def _add_rdma(template: Object, rdma: Rdma) -> None:
     kept = [item for item in main.get("env", ()) if not rdma.allow_tcp or item not in common.variables(NO_TCP_FALLBACK)]
     named = {item["name"] for item in kept} - set(rdma.env)  # The base's own settings outrank our defaults.
     main["env"] = kept
-    put(main, "env", (item for item in common.variables(_fabric_variables(rdma)) if item["name"] not in named))
+    wanted = (RDMA_IF_POSSIBLE if rdma.allow_tcp else NO_TCP_FALLBACK) | _fabric_variables(rdma)
+    put(main, "env", (item for item in common.variables(wanted) if item["name"] not in named))
 
 
 def _add_volume(pod: Object, main: Object, name: str, volume: Volume) -> None:

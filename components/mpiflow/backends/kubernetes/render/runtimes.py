@@ -16,8 +16,18 @@ PACKAGED = (CPU, GPU, GPU_RDMA, "mpiflow-mpich", "mpiflow-intel")
 POD_FOLDER = str(layout.FOLDER)
 SSH_FOLDER = str(layout.SSH_FOLDER)
 
-NO_TCP_FALLBACK = {"NCCL_NET": "IB", "OMPI_MCA_pml": "ucx", "UCX_TLS": "^tcp", "FI_PROVIDER": "^tcp,sockets"}
-"""With these, NCCL and the MPIs fail instead of silently falling back to TCP."""
+NO_TCP_FALLBACK = {"NCCL_NET": "IB", "OMPI_MCA_pml": "ucx", "UCX_TLS": "^tcp", "FI_PROVIDER": "^tcp,sockets,udp,net"}
+"""With these, NCCL and the MPIs fail instead of silently falling back to TCP or UDP."""
+RDMA_IF_POSSIBLE = {
+    "OMPI_MCA_pml": "^v",
+    "OMPI_MCA_opal_common_ucx_tls": "any",
+    "OMPI_MCA_opal_common_ucx_devices": "any",
+}
+"""With these an Open MPI that has UCX uses it on every worker, and UCX picks RDMA or TCP for each pair of ranks.
+
+Left alone, it uses UCX only with Mellanox's devices, and Debian's and Ubuntu's never does. `^v` replaces their `^ucx`:
+it excludes only a message logger, and unlike a list it suits an Open MPI that has no UCX.
+"""
 
 ANCESTOR_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 AFTER_THE_WORKERS = {"name": WORKERS, "status": "Ready"}
