@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,11 +15,17 @@ OURS = ".mpiflow"
 CHUNK = 256 * 1024
 FILE_MODE = 0o664
 PROGRAM_MODE = 0o775
+_DELETED = re.compile(r"\.nfs[0-9a-f]{24}")
 
 
 def is_ours(path: str) -> bool:
     """Whether a relative path lies in a `.mpiflow` folder, at any depth."""
     return OURS in path and OURS in path.split("/")
+
+
+def is_deleted(name: str) -> bool:
+    """Whether it is the name under which NFS keeps a deleted file for as long as a process has it open."""
+    return _DELETED.fullmatch(name) is not None
 
 
 def is_plain(path: str) -> bool:
@@ -35,6 +42,29 @@ def set_mode(target: int | str | Path, mode: int) -> None:
     """Best effort: another UID may own the file, and some volumes have no modes."""
     with suppress(OSError):
         os.chmod(target, mode)
+
+
+def refresh(folder: Path) -> None:
+    """See what other machines have made, renamed or deleted in a folder, and on the way to it.
+
+    An NFS client trusts its cache of names and sizes for up to a minute, but checks it for whatever is opened.
+    """
+    for each in (*reversed(folder.parents), folder):
+        _reopen(each)
+
+
+def refresh_all(folder: Path) -> None:
+    """`refresh`, and also see the present size and time of every file below."""
+    refresh(folder)
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if os.path.isfile(path):
+                _reopen(path)
+
+
+def _reopen(path: str | Path) -> None:
+    with suppress(OSError):
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
 
 
 def make_folder(path: Path) -> None:
@@ -94,7 +124,10 @@ def write_atomic(path: Path, data: bytes | Iterator[bytes]) -> None:
 
 @contextmanager
 def locked(path: Path, wait: bool = True, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
-    """Hold a lock that ends with its process. Without `wait`, raises `BlockingIOError` if another holds it."""
+    """Hold a lock that ends with its process. Without `wait`, raises `BlockingIOError` if another holds it.
+
+    The holder sees the lock's folder as the last holder left it.
+    """
     while True:
         make_folder(path.parent)
         with opened(path) as descriptor:
@@ -111,6 +144,7 @@ def locked(path: Path, wait: bool = True, on_wait: Callable[[], None] | None = N
                     f"Cannot lock {path}: {error.strerror}. Mount the volume with file locks (Lustre: -o flock; "
                     "NFS: without nolock)."
                 ) from error
+            refresh(path.parent)
             if _is_same_file(descriptor, path):
                 yield
                 return
@@ -130,7 +164,7 @@ def walk(root: Path, enter: Callable[[str], bool] = lambda _: True) -> Iterator[
     def visit(folder: str, prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[tuple[str, os.stat_result]]:
         try:
             with os.scandir(folder) as scan:
-                entries = sorted(scan, key=lambda entry: entry.name)
+                entries = sorted((entry for entry in scan if not is_deleted(entry.name)), key=lambda entry: entry.name)
         except FileNotFoundError:
             return
         for entry in entries:

@@ -36,6 +36,7 @@ class AttemptFiles:
         self._state = self._outcome.with_name("state.json")
 
     def state(self) -> State:
+        refresh(self._state.parent)
         try:
             return State.of(json.loads(self._state.read_bytes()))
         except (OSError, ValueError):
@@ -49,6 +50,7 @@ class AttemptFiles:
                 self.end(outcome)
 
     def outcome(self) -> str | None:
+        refresh(self._outcome.parent)
         try:
             return self._outcome.read_text().strip()
         except OSError:
@@ -66,6 +68,19 @@ class AttemptFiles:
             if any(name.isdecimal() and int(name) > int(attempt.name) for name in os.listdir(attempt.parent)):
                 return True
         return self.outcome() is not None or self.state().starts > start
+
+
+def refresh(folder: Path) -> None:
+    """An NFS client trusts its cache of a folder's names for up to a minute, unless the folder is opened."""
+    with suppress(OSError):
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def refresh_below(*folders: str) -> None:
+    """`refresh` for these and every folder in them, each of which the walk opens."""
+    for folder in folders:
+        for _ in os.walk(folder):
+            pass
 
 
 def _write(path: Path, text: str) -> None:

@@ -16,7 +16,7 @@ from mpiflow.agent.hangs import sampling
 from mpiflow.agent.link import Link, Message
 from mpiflow.agent.ranks import Ranks
 from mpiflow.agent.settings import Settings
-from mpiflow.agent.state import State
+from mpiflow.agent.state import State, refresh_below
 from mpiflow.agent.tasks import essential
 
 KILL_SECONDS = 45
@@ -59,6 +59,8 @@ class Worker:
         match message["kind"]:
             case "prepare":
                 self.state = State.of(message["state"])
+                # Or over NFS, ranks would save into a folder that the launcher's node has just set aside.
+                await asyncio.to_thread(refresh_below, self.settings.checkpoints, self.settings.output)
                 self.ranks = Ranks(self.folder, self._numbers, await self.prepare(message, link), link, self.oom_kills)
                 self._copier = Copier(self.settings, self.folder, link) if self.settings.log_file else None
                 link.send("ready")

@@ -31,6 +31,7 @@ class Inputs:
         state = self._root / workspace.STAGING / key
         with staging_lock(str(location), state.with_suffix(".lock")):
             work = state / "work"
+            files.refresh(work)  # Or the name could still lead to the input that another machine has made of it.
             files.make_folder(work / files.OURS)
             destination = Destination(work, self._copy_finder(read_ledger(state / _LEDGER)))
             result = request.fetch_all(destination, avoid=self._root)

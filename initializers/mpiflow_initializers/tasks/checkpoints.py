@@ -19,6 +19,7 @@ def run_task(task: Task) -> dict[str, Any]:
 
 
 def _run(task: Task, volume: Volume) -> dict[str, Any]:
+    files.refresh_all(volume.folder.parent)
     if task.kind == "resume":
         return {"checkpoint": resume_task.resume(task, volume)}
 
@@ -32,7 +33,9 @@ def _run(task: Task, volume: Volume) -> dict[str, Any]:
         damaged = {"damaged": task_result.shorten(restored.damaged)} if restored.damaged else {}
         return {"checkpoint": restored.save.path if restored.save else None} | damaged
     if task.kind == "upload":
-        return collect_task.collect(watch.watch(task, volume), volume)
+        ended = watch.watch(task, volume)
+        files.refresh_all(volume.folder.parent)
+        return collect_task.collect(ended, volume)
     if task.kind == "collect":
         return collect_task.collect(task, volume)
     raise BadInput(f"{task.kind} is not a checkpoint task.")

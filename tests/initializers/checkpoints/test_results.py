@@ -47,6 +47,15 @@ def test_a_final_model_beside_the_checkpoints_is_the_runs_model(run, written, mo
     assert model_of(run.do("collect", succeeded=True)) == (model and set(model.split()))
 
 
+def test_a_deleted_file_that_nfs_still_keeps_is_not_stored(run, store):
+    kept = ".nfs000000000002001a00000001"
+    run.save(f"step-1/model.pt step-1/{kept} {kept}")
+    run.save(f"model.pt .nfs-notes {kept}", into=run.output)
+
+    assert model_of(run.do("collect", succeeded=True)) == {"model.pt", ".nfs-notes"}
+    assert not list(store.rglob(kept))
+
+
 def test_the_output_wins_over_a_model_beside_the_checkpoints_unless_it_holds_no_weights(run):
     run.save("final.pt")
     run.save("metrics.json config.yaml history.pkl", into=run.output)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpiflow_initializers import workspace
+from mpiflow_initializers import files, workspace
 from mpiflow_initializers.__main__ import parse_task
 from mpiflow_initializers.checkpoints.saves import selection
 from mpiflow_initializers.checkpoints.saves.series import series_of
@@ -48,6 +48,7 @@ def _resume(task: Task) -> dict[str, Any]:
 
 def _newest_checkpoint(task: Task) -> str:
     """Changes only when the ranks finish a save. It changes nothing itself, since the attempt may end here."""
+    files.refresh_all(_volume(task).folder)
     with suppress(OSError):
         for save in selection.resumable(series_of(_volume(task).scan().parts)):
             return f"{save.path} {save.written}"

@@ -44,7 +44,8 @@ def list_folder(root: Path, wanted: Callable[[Path], bool] = lambda _: True) -> 
 def _children(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
-            return sorted((entry for entry in scan if entry.name != files.OURS), key=lambda entry: entry.name)
+            found = (entry for entry in scan if entry.name != files.OURS and not files.is_deleted(entry.name))
+            return sorted(found, key=lambda entry: entry.name)
     except (FileNotFoundError, NotADirectoryError):
         return []
 

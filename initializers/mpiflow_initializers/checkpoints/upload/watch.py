@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from mpiflow_initializers import workspace
+from mpiflow_initializers import files, workspace
 from mpiflow_initializers.checkpoints.checkpoint_store import CHECKPOINTS, run_store
 from mpiflow_initializers.checkpoints.journal import Entry
 from mpiflow_initializers.checkpoints.saves import selection
@@ -57,6 +57,7 @@ def watch(task: Task, volume: Volume) -> Task:
 
 def _has_succeeded(outcome_file: Path) -> bool | None:
     """None until the file holds an outcome."""
+    files.refresh(outcome_file.parent)
     try:
         return {b"succeeded": True, b"failed": False}.get(outcome_file.read_bytes().strip())
     except OSError:
