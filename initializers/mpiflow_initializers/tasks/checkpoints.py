@@ -20,6 +20,7 @@ def run_task(task: Task) -> dict[str, Any]:
 
 
 def _run(task: Task, volume: Volume) -> dict[str, Any]:
+    files.refresh_all(volume.folder.parent)
     if task.kind == "resume":
         return {"checkpoint": resume_task.resume(task, volume)}
 
@@ -36,5 +37,6 @@ def _run(task: Task, volume: Volume) -> dict[str, Any]:
     if task.kind in ("upload", "collect"):
         task = watch.watch(task, volume) if task.kind == "upload" else task
         fence(task, task.attempt)
+        files.refresh_all(volume.folder.parent)
         return collect_task.collect(task, volume)
     raise BadInput(f"{task.kind} is not a checkpoint task.")
