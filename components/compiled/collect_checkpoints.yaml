@@ -8,7 +8,7 @@
 #    namespace: str [Default: '']
 #    run: str
 #    secret: str [Default: '']
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    to: str [Default: '']
 # Outputs:
 #    checkpoint: str
@@ -207,7 +207,7 @@ root:
         isOptional: true
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

@@ -4,7 +4,7 @@
 # Inputs:
 #    backend: str [Default: 'auto']
 #    namespace: str [Default: '']
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    trained_model: system.Model
 # Outputs:
 #    model: system.Model
@@ -114,7 +114,7 @@ root:
         isOptional: true
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

@@ -6,7 +6,7 @@
 #    job: str [Default: '']
 #    namespace: str [Default: '']
 #    source: str [Default: '']
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    workspace: str [Default: '']
 # Outputs:
 #    digest: str
@@ -159,7 +159,7 @@ root:
         isOptional: true
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

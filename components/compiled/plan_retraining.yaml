@@ -34,7 +34,7 @@
 #    secret: str [Default: '']
 #    secrets: str [Default: '']
 #    slots_per_worker: int [Default: 0.0]
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    timeout: str [Default: '']
 #    warm_start: bool [Default: True]
 #    workers: int [Default: 0.0]
@@ -566,7 +566,7 @@ root:
         isOptional: true
         parameterType: NUMBER_INTEGER
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

@@ -7,7 +7,7 @@
 #    plan: str
 #    run: str
 #    scores: str
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 # Outputs:
 #    Output: bool
 #    current_model: system.Model
@@ -156,7 +156,7 @@ root:
           and `current`.
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

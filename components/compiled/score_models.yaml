@@ -7,7 +7,7 @@
 #    namespace: str [Default: '']
 #    plan: str
 #    run: str
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 # Outputs:
 #    metrics: system.Metrics
 #    scores: str
@@ -142,7 +142,7 @@ root:
         description: The run that trained the candidate.
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

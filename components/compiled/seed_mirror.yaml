@@ -8,7 +8,7 @@
 #    namespace: str [Default: '']
 #    secret: str [Default: '']
 #    sources: str
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    to: str
 #    workspace: str [Default: '']
 # Outputs:
@@ -163,7 +163,7 @@ root:
         description: URIs, separated by spaces or as a JSON list.
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: The image that the step runs in.
         isOptional: true
         parameterType: STRING

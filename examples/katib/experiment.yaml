@@ -31,7 +31,7 @@ spec:
       spec:
         job:
           name: digits
-          image: mpiflow-cpu:0.1.0
+          image: mpiflow-cpu:0.2.0
           command: python train.py && python report.py
           workers: 2
           requirements: [kubeflow-katib==0.19.0]

@@ -25,7 +25,7 @@
 #    resume_from: str [Default: '']
 #    secret: str [Default: '']
 #    secrets: str [Default: '']
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    timeout: str [Default: '']
 #    workers: int [Default: 0.0]
 #    workspace: str [Default: '']
@@ -1211,7 +1211,7 @@ root:
         isOptional: true
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: 'Site: the image that the pipeline''s steps run in.'
         isOptional: true
         parameterType: STRING

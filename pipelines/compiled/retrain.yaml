@@ -13,7 +13,7 @@
 #    overrides: str [Default: '']
 #    pointer: str
 #    score_command: str [Default: 'python score.py']
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    warm_start: bool [Default: True]
 components:
   comp-collect-checkpoints:
@@ -1695,7 +1695,7 @@ root:
         isOptional: true
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: 'Site: the image that the pipeline''s steps run in.'
         isOptional: true
         parameterType: STRING

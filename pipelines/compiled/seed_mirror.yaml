@@ -8,7 +8,7 @@
 #    namespace: str [Default: '']
 #    secret: str [Default: '']
 #    sources: str
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 #    to: str
 #    workspace: str [Default: '']
 # Outputs:
@@ -162,7 +162,7 @@ root:
         description: 'Data: hf://, s3:// or https:// URIs, separated by spaces.'
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: 'Site: the image that the pipeline''s step runs in.'
         isOptional: true
         parameterType: STRING

@@ -13,7 +13,7 @@
 #    registry: str
 #    registry_kind: str [Default: 'mlflow']
 #    registry_secret: str [Default: '']
-#    step_image: str [Default: 'localhost/mpiflow-kfp:0.1.0']
+#    step_image: str [Default: 'localhost/mpiflow-kfp:0.2.0']
 # Outputs:
 #    digest: str
 #    reference: str
@@ -553,7 +553,7 @@ root:
         isOptional: true
         parameterType: STRING
       step_image:
-        defaultValue: localhost/mpiflow-kfp:0.1.0
+        defaultValue: localhost/mpiflow-kfp:0.2.0
         description: 'Site: the image that the pipeline''s steps run in.'
         isOptional: true
         parameterType: STRING

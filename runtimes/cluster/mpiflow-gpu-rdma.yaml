@@ -41,7 +41,7 @@ spec:
                     type: RuntimeDefault
                 containers:
                 - name: node
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-gpu:0.2.0
                   command:
                   - /bin/sh
                   - /run/mpiflow/sshd.sh
@@ -86,7 +86,7 @@ spec:
                 enableServiceLinks: false
                 initContainers:
                 - name: prepare
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-gpu:0.2.0
                   command:
                   - /bin/sh
                   - -c
@@ -205,7 +205,7 @@ spec:
                     type: RuntimeDefault
                 containers:
                 - name: node
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-gpu:0.2.0
                   command:
                   - /bin/sh
                   - /run/mpiflow/mpirun.sh
@@ -239,7 +239,7 @@ spec:
                 enableServiceLinks: false
                 initContainers:
                 - name: prepare
-                  image: mpiflow-gpu:0.1.0
+                  image: mpiflow-gpu:0.2.0
                   command:
                   - /bin/sh
                   - -c
@@ -348,6 +348,10 @@ spec:
                         ;;
                       *)
                         case " $$* " in *"-bind-to"[\ =]* | *:[Pp][Ee]=*) ;; *) set -- --bind-to none "$$@" ;; esac
+                        # Open MPI 5 names its session folders by PID, and does not start where a killed daemon has left one.
+                        if [ -n "$$mpiflow_hosts" ] && read -r mpiflow_start < /proc/sys/kernel/random/uuid; then
+                          export PRTE_MCA_prte_tmpdir_base="$${PRTE_MCA_prte_tmpdir_base:-$${TMPDIR:-/tmp}/mpi-$$mpiflow_start}"
+                        fi
                         exec "$$mpiflow_mpirun" $${mpiflow_hosts:+--hostfile "$$mpiflow_hosts"} "$$@"
                         ;;
                     esac

@@ -41,7 +41,7 @@ spec:
                     type: RuntimeDefault
                 containers:
                 - name: node
-                  image: mpiflow-intel:0.1.0
+                  image: mpiflow-intel:0.2.0
                   command:
                   - /bin/sh
                   - /run/mpiflow/sshd.sh
@@ -73,7 +73,7 @@ spec:
                 enableServiceLinks: false
                 initContainers:
                 - name: prepare
-                  image: mpiflow-intel:0.1.0
+                  image: mpiflow-intel:0.2.0
                   command:
                   - /bin/sh
                   - -c
@@ -188,7 +188,7 @@ spec:
                     type: RuntimeDefault
                 containers:
                 - name: node
-                  image: mpiflow-intel:0.1.0
+                  image: mpiflow-intel:0.2.0
                   command:
                   - /bin/sh
                   - /run/mpiflow/mpirun.sh
@@ -222,7 +222,7 @@ spec:
                 enableServiceLinks: false
                 initContainers:
                 - name: prepare
-                  image: mpiflow-intel:0.1.0
+                  image: mpiflow-intel:0.2.0
                   command:
                   - /bin/sh
                   - -c
@@ -331,6 +331,10 @@ spec:
                         ;;
                       *)
                         case " $$* " in *"-bind-to"[\ =]* | *:[Pp][Ee]=*) ;; *) set -- --bind-to none "$$@" ;; esac
+                        # Open MPI 5 names its session folders by PID, and does not start where a killed daemon has left one.
+                        if [ -n "$$mpiflow_hosts" ] && read -r mpiflow_start < /proc/sys/kernel/random/uuid; then
+                          export PRTE_MCA_prte_tmpdir_base="$${PRTE_MCA_prte_tmpdir_base:-$${TMPDIR:-/tmp}/mpi-$$mpiflow_start}"
+                        fi
                         exec "$$mpiflow_mpirun" $${mpiflow_hosts:+--hostfile "$$mpiflow_hosts"} "$$@"
                         ;;
                     esac

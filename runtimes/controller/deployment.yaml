@@ -31,13 +31,13 @@ spec:
           matchLabelKeys: [pod-template-hash]
       containers:
         - name: controller
-          image: mpiflow-kfp:0.1.0
+          image: mpiflow-kfp:0.2.0
           command: [mpiflow, controller]
           args: [--host=0.0.0.0, --port=9464]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             # It brings the agent to the runs of a namespace with no helper image.
-            - {name: MPIFLOW_CONTROLLER_IMAGE, value: "mpiflow-kfp:0.1.0"}
+            - {name: MPIFLOW_CONTROLLER_IMAGE, value: "mpiflow-kfp:0.2.0"}
             # There is a thread for each live run, and glibc would give each of them memory of its own.
             - {name: MALLOC_ARENA_MAX, value: "2"}
           ports:

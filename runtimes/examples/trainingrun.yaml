@@ -6,7 +6,7 @@ metadata:
 spec:
   job:
     name: hello
-    image: mpiflow-cpu:0.1.0
+    image: mpiflow-cpu:0.2.0
     command: [python, -m, mpi4py.bench, helloworld]
     workers: 2
     timeout: 10m

@@ -4,6 +4,6 @@ kind: ConfigMap
 metadata:
   name: mpiflow-config
 data:
-  helper_image: mpiflow-initializer:0.1.0
+  helper_image: mpiflow-initializer:0.2.0
   workspace: pvc://training/mpiflow # A ReadWriteMany claim, which you create.
   queue: training # The LocalQueue of runtimes/queues. Remove it if you have no Kueue.

@@ -27,7 +27,7 @@ spec:
       containers:
         # It listens on loopback, so only the proxy reaches it.
         - name: dashboard
-          image: mpiflow-kfp:0.1.0
+          image: mpiflow-kfp:0.2.0
           command: [mpiflow, dashboard, "--url=https://$(HOST)"]
           envFrom:
             - configMapRef: {name: mpiflow-ui}

@@ -11,7 +11,7 @@ from mpiflow.backends.kubernetes.site import Site
 from mpiflow.model.record import Record
 from mpiflow_initializers.tasks.spec import Task
 
-CONTROLLER_IMAGE = "mpiflow-kfp:0.1.0"
+CONTROLLER_IMAGE = "mpiflow-kfp:0.2.0"
 """It has the agent too, for a namespace with no helper image. Only the controller knows its real name."""
 _IN_OUR_IMAGES = "/opt/mpiflow-agent"
 

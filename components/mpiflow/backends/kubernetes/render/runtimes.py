@@ -43,7 +43,7 @@ def base_runtime_name(job: MPIJob) -> str:
 
 def packaged_runtime(name: str) -> Object:
     """Usable without mpiflow too: a plain TrainJob passes mpirun's arguments as `trainer.args`."""
-    image = f"{GPU if name == GPU_RDMA else name}:0.1.0"
+    image = f"{GPU if name == GPU_RDMA else name}:0.2.0"
     worker = _template(image, ["/bin/sh", f"{POD_FOLDER}/sshd.sh"])
     launcher = _template(image, ["/bin/sh", f"{POD_FOLDER}/mpirun.sh", "mpirun", "/etc/mpi/hostfile"])
     add_ssh(worker, {})
