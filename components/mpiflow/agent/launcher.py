@@ -26,6 +26,7 @@ from mpiflow.agent.recovery import Recovery
 from mpiflow.agent.settings import Settings
 from mpiflow.agent.start import Start
 from mpiflow.agent.state import AttemptFiles, State
+from mpiflow.agent.tasks import essential
 from mpiflow.agent.worker import KILL_SECONDS
 
 Outcome = Literal["succeeded", "failed", "terminated"]
@@ -89,11 +90,13 @@ class Launcher:
         self._fence((await asyncio.to_thread(self._files.previous().state)).fence)
         await self._connect(self.settings.connect_timeout)
         held = [State.of(state) for peer in self._gang.live if (state := peer.replies["hello"]["state"])]
-        if (held or self._state.fence) and not self._interrupted():
+        if (held or (self._state.fence and not self._state.terminated)) and not self._interrupted():
             await self._take_over(max(held, key=lambda state: state.starts, default=self._state))
             self.note("fault kind=launcher-lost -- the launcher's pod was replaced")
             if not await self._restart():
                 return "terminated" if self._terminated else "failed"
+        elif self._state.fence and not self._interrupted():
+            await self._supersede()
         while True:
             clean = await self._run_ranks()
             start = self.start
@@ -112,8 +115,6 @@ class Launcher:
         ending = outcome if outcome == "terminated" else f"{outcome} code={code}"
         self.note(f"end outcome={ending}" + (f" saved={saved:.3f}" if saved else ""))
         await self.log.flush()
-        if outcome == "terminated" and self._state.fence:  # Or the next launcher would take this one for lost.
-            self._state.starts, self._state.fence = self._state.starts + 1, 0
         await asyncio.to_thread(self._files.save, self._state, None if outcome == "terminated" else outcome)
 
     def is_replaced(self) -> bool:
@@ -122,6 +123,9 @@ class Launcher:
 
     def terminate(self, grace_period: float | None = None) -> None:
         self._terminated = True
+        if self._state.fence and not self._state.terminated:
+            self._state.terminated = True
+            essential(asyncio.to_thread(self._files.save, self._state))  # It may be killed before its end.
         self._stop(grace_period)
 
     def give_up(self, kind: str, message: str) -> None:
@@ -141,10 +145,16 @@ class Launcher:
         return Start(self.settings.world_size, direct=not self.host.has_mpirun)
 
     async def _take_over(self, known: State) -> None:
-        began = self._state.launcher or time.time()
+        began = self._state.launcher or max(time.time(), known.launcher + 1e-3)  # Nodes' clocks may differ.
         self._state = known if known.starts > self._state.starts else self._state
         self._state.launcher = began
         await asyncio.to_thread(self._files.save, self._state)
+
+    async def _supersede(self) -> None:
+        """Tells the workers of the last start, if any are left, to kill their ranks."""
+        self._state.starts += 1
+        await asyncio.to_thread(self._files.save, self._state)
+        self._fence(self._state.fence)
 
     def _fence(self, seconds: float) -> None:
         self._fenced_at = max(self._fenced_at, time.monotonic() + seconds)
@@ -226,7 +236,7 @@ class Launcher:
         name, saved = resumed["checkpoint"], resumed["saved"]
         self._state.starts += 1
         self._state.restarts += self.start.is_restart
-        self._state.fence = self.host.fence_seconds
+        self._state.fence, self._state.terminated = self.host.fence_seconds, self._terminated
         self.start.launched = time.monotonic()
         self.log.forget()
         self.note(f"launch restarts={self._state.restarts}")
@@ -334,9 +344,7 @@ class Launcher:
         self.start = self._new_start()
         self.start.is_restart = True
         state.checkpoint, state.repeats = answer["checkpoint"], answer["repeats"]
-        state.starts += 1
-        await asyncio.to_thread(self._files.save, state)
-        self._fence(state.fence)
+        await self._supersede()
         cause = "".join(f" {key}={answer[key]}" for key in ("kind", "rank", "worker") if answer[key] is not None)
         self.note(f"restart number={state.restarts + 1}{cause} wait={answer['wait']:.0f} -- {answer['summary']}")
         if answer["replace"] and (peer := self._gang.peers.get(answer["worker"])) and not peer.closed:

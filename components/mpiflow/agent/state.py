@@ -23,6 +23,8 @@ class State:
     """When the launcher that wrote this began."""
     fence: float = 0
     """While ranks may be running on a node that is cut off: the seconds that they take to stop once superseded."""
+    terminated: bool = False
+    """The launcher was told to stop during the last start, so it was not lost with its node."""
     version: int = 1
 
     @classmethod

@@ -14,8 +14,12 @@ def fence(task: Task, attempt: int) -> None:
     """Their agent stops them once it sees an outcome. The launcher's state says if any may be left, and how long."""
     outcome = Path(task.workspace, workspace.outcome_file(task.run, attempt, task.incarnation))
     refresh(outcome.parent)
-    with suppress(OSError, ValueError):
-        if seconds := json.loads(outcome.with_name("state.json").read_bytes()).get("fence"):
+    try:
+        seconds = json.loads(outcome.with_name("state.json").read_bytes()).get("fence")
+    except (OSError, ValueError):
+        return
+    if seconds:
+        with suppress(OSError):  # On a full volume, what is there must still be collected.
             if not outcome.exists():
                 write_atomic(outcome, b"failed\n")
-            time.sleep(seconds)
+        time.sleep(seconds)

@@ -20,7 +20,7 @@ def run_task(task: Task) -> dict[str, Any]:
 
 
 def _run(task: Task, volume: Volume) -> dict[str, Any]:
-    files.refresh_all(volume.folder.parent)
+    files.refresh_all(volume.folder)
     if task.kind == "resume":
         return {"checkpoint": resume_task.resume(task, volume)}
 

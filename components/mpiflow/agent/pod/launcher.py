@@ -114,6 +114,7 @@ async def _exit_once_replaced(launcher: Launcher) -> None:
     """With no word in the saved log, which is now its successor's."""
     while not await asyncio.to_thread(launcher.is_replaced):
         await asyncio.sleep(layout.GUARD_SECONDS)
+    time.sleep(layout.FENCE_SECONDS)  # Its workers go first: its exit would have their ranks save once more.
     print(f"{PREFIX}fault kind=launcher-lost -- the run has gone on without this launcher", flush=True)
     os._exit(1)
 

@@ -116,6 +116,7 @@ class PodWorker(Worker):
             await asyncio.sleep(layout.GUARD_SECONDS)
             # Fencing: after a network partition, these ranks must not write beside newer ones.
             if (ranks := self.ranks) and self.state:
+                known = None
                 if await asyncio.to_thread(self._files.superseded, self.state.starts) and self.ranks is ranks:
                     return self._give_up("the run has gone on without this worker")
             elif self._serving.locked():
