@@ -14,7 +14,7 @@ DASHBOARD := components/mpiflow/web/static/index.html
 CHOSEN := $(if $(QUICK),-m 'not thorough')
 SOURCE := components/mpiflow initializers/mpiflow_initializers distribution
 
-.PHONY: test-install test-nodes soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-registry test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
+.PHONY: test-vm test-install test-nodes soak bench bench-cluster bench-local bench-transfers bundle images mlflow prometheus compiled demo demo-airflow test test-airflows test-newest-airflow test-oldest-airflow test-cluster test-frameworks test-launchers test-sweeps test-registry test-tracking test-torch lint setup minio install test-tutorial ui dashboard bench-dashboard test-dashboard
 
 demo: .venvs/kfp/ready
 	@$(KFP)/python pipelines/demo.py
@@ -50,6 +50,10 @@ test-cluster: setup $(if $(QUICK),,dashboard)
 # Not in CI: it builds the dashboard twice.
 test-install: .venvs/kfp/ready
 	$(KFP)/pytest tests/release/with_the_dashboard.py
+
+# Not in CI: it emulates a machine whose kernel has Soft-RoCE and NFS.
+test-vm: .venvs/kfp/ready
+	$(KFP)/pytest tests/vm/rdma.py tests/vm/nfs.py
 
 # Not in CI: seven nodes, with NetworkPolicies enforced.
 test-nodes: .venvs/kfp/ready
