@@ -5,7 +5,12 @@ import json
 import pytest
 
 from cluster.harness.ranks import once_trainer_sees_the_runtime, python_job, reports
-from mpiflow import InvalidJob, MPIJob
+from mpiflow import InvalidJob, MPIJob, Phase
+from support import cluster_faults
+from support.cluster_runs import pods_of, shell_job, success_of, watch_until, watch_until_printed
+from support.waiting import until
+
+NO_HELPERS = {"helper_image": None, "workspace": None}
 
 EVERYTHING = {
     "name": "everything",
@@ -31,13 +36,49 @@ PLACEMENT = {"node_selector": {"pool": "gpu"}, "tolerations": [{"key": "pool", "
 @pytest.mark.thorough
 @pytest.mark.parametrize("image", ["openmpi4", "openmpi5"])
 def test_a_job_needs_nothing_but_its_image(cluster, image):
-    space = cluster.new_space(config={"helper_image": None, "workspace": None, "queue": None})
+    space = cluster.new_space(config=NO_HELPERS | {"queue": None})
     program = "from mpi4py import MPI; report(host=socket.gethostname(), total=MPI.COMM_WORLD.allreduce(1))"
 
     run = space.client().submit(python_job(cluster.images[image], program, workers=2))
     run.wait()
 
     assert reports(run) == [{"host": f"{run.id}-1-node-0-{worker}", "total": 2} for worker in (0, 1)]
+
+
+@pytest.mark.thorough
+def test_ranks_restart_in_place_and_a_lost_worker_is_replaced(cluster):
+    cluster_faults.assert_survives_a_killed_rank_and_a_lost_worker(cluster.new_space(config=NO_HELPERS))
+
+
+@pytest.mark.thorough
+def test_a_cancel_leaves_only_the_record(cluster):
+    space = cluster.new_space(config=NO_HELPERS)
+
+    cluster_faults.assert_a_cancel_leaves_only_the_record(space, cluster_faults.start_pair(space, "cancelled"))
+
+
+@pytest.mark.thorough
+def test_a_job_waits_for_quota_and_a_preempted_one_goes_on_at_no_cost_in_restarts(cluster):
+    if not cluster.has_kueue:
+        pytest.skip("This cluster has no Kueue.")
+    space = cluster.new_space(gpus=2, config=NO_HELPERS)
+    low = {"resources": {"gpus": 1}, "scheduling": {"priority": "low"}, "max_restarts": 0}
+    first = cluster_faults.start_pair(space, "first", **low)
+    before = cluster_faults.workers_of(first)
+    equal = space.client().submit(shell_job(space, "equal", "true", **low))
+    waiting = watch_until(equal, lambda status: "insufficient unused quota" in status.detail, "the queue's reason")
+    assert (waiting.phase, pods_of(space, equal)) == (Phase.QUEUED, [])
+    equal.cancel()
+
+    high = {"resources": {"gpus": 1}, "scheduling": {"priority": "high"}}
+    urgent = space.client().submit(shell_job(space, "urgent", "true", **high))
+
+    assert "preempted" in watch_until(first, lambda status: status.phase == Phase.QUEUED, "the preemption").detail
+    success_of(urgent)
+    watch_until_printed(first, "total 2", times=4)
+    until(lambda: not set(before) & set(cluster_faults.workers_of(first)), "the new workers' names")
+    status = cluster_faults.release(space, first)
+    assert (status.attempt, status.restarts) == (1, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Jobs for the test cluster, and ways to look at what became of them."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -20,7 +21,7 @@ NO_NODE = {"node_selector": {"pool": "none"}}
 
 _KINDS = (
     "trainingruns,trainingrunlogs,trainjobs,mpijobs,trainingruntimes,jobsets,workloads,jobs,pods,services,secrets,"
-    "networkpolicies,configmaps"
+    "networkpolicies,configmaps,podgroups"
 )
 
 
@@ -113,7 +114,13 @@ def assert_pods_have_ended_and_go(space, run):
     until(lambda: not pods_of(space, run), "the pods to go")
 
 
+@functools.cache
+def _served_kinds(cluster):
+    served = {name.partition(".")[0] for name in cluster.kubectl("api-resources", "--output=name").split()}
+    return ",".join(kind for kind in _KINDS.split(",") if kind in served)
+
+
 def objects_of(space, run_id):
     """Everything in the namespace that bears the run's name, as KIND/NAME."""
-    names = (f"{item['kind']}/{item['metadata']['name']}" for item in space.get(_KINDS))
+    names = (f"{item['kind']}/{item['metadata']['name']}" for item in space.get(_served_kinds(space.cluster)))
     return sorted(name for name in names if run_id in name)
