@@ -16,6 +16,8 @@ PATIENCE = 420
 FOR_EVER = "echo ready; while :; do sleep 1; done"
 NO_WORKSPACE = {"workspace": ""}
 """Site settings for a space whose jobs need no staging or collecting, which makes them much cheaper."""
+NO_HELPERS = NO_WORKSPACE | {"helper_image": ""}
+"""The same with no helper image either, which the clusters of older releases do not load."""
 NO_NODE = {"node_selector": {"pool": "none"}}
 """Scheduling for a job whose pods need never start."""
 

@@ -1,6 +1,7 @@
-"""Kubeflow Trainer, JobSet, Kueue and the MPI Operator, run as plain processes with their own CRDs and webhooks."""
+"""Kubeflow Trainer, JobSet, Kueue, the MPI Operator and Volcano, run as processes with their own CRDs and webhooks."""
 
 import base64
+import os
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,8 @@ class Controller:
     flags: tuple[str, ...] = ()
     guards: tuple[str, ...] | None = None
     """The resources whose webhooks it serves, if not all that its manifests list."""
+    files: str | None = None
+    """A folder of its source that its flags refer to."""
 
     @property
     def folder(self):
@@ -31,7 +34,7 @@ class Controller:
 
     @property
     def manifests(self):
-        paths = {"crds": self.crds, "webhooks": self.webhooks}
+        paths = {"crds": self.crds, "webhooks": self.webhooks, "files": self.files}
         return {f"{self.program}-{kind}": (self.package, path) for kind, path in paths.items() if path}
 
     def crd_files(self):
@@ -83,8 +86,33 @@ MPI_OPERATOR = Controller(
     flags=("--lock-namespace=kube-system", "--kube-api-qps=50"),
 )
 
+
+def _volcano(program, crds, port, *flags, **more):
+    flags += (
+        "--kubeconfig={kubeconfig}",
+        "--leader-elect=false",
+        "--enable-healthz",
+        f"--healthz-address=127.0.0.1:{port}",
+    )
+    return Controller(program, "volcano", "volcano.sh/volcano", crds, None, port, flags=flags, **more)
+
+
+# With the settings of its Helm chart, and without its admission webhooks.
+VOLCANO = (
+    _volcano(
+        "scheduler",
+        "config/crd/volcano/bases",
+        9444,
+        "--scheduler-conf={folder}/scheduler-files/volcano-scheduler.conf",
+        files="installer/helm/chart/volcano/config",
+    ),
+    _volcano("controller-manager", "config/crd/jobflow/bases", 9445),
+)
+
 # The first is the default. This Kueue writes a field that Trainer 2.0 does not have.
 RELEASES = {"2.4": (TRAINER, JOBSET, KUEUE, MPI_OPERATOR), "2.0": (OLD_TRAINER, JOBSET)}
+if os.environ.get("MPIFLOW_TEST_VOLCANO"):
+    RELEASES["2.4"] += VOLCANO
 
 
 def build(releases=RELEASES):
@@ -110,7 +138,10 @@ def start(node):
     for folder in (temporary / "k8s-webhook-server/serving-certs", Path("/etc/kueue/metrics/certs")):
         shutil.copytree(node.certificate.parent, folder)
     for controller in RELEASES[node.trainer]:
-        command = [controller.folder / controller.program, *controller.flags]
+        command = [
+            controller.folder / controller.program,
+            *(flag.format(kubeconfig=node.config, folder=controller.folder) for flag in controller.flags),
+        ]
         if controller.settings:
             command.append(f"--config={node.write(f'{controller.program}.json', _configuration(controller, node))}")
         elif controller.webhooks:
