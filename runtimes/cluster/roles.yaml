@@ -83,7 +83,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
 ---
-# Every job builds on a ClusterTrainingRuntime, so everyone may read those, and check the name of a priority.
+# Every job builds on a ClusterTrainingRuntime, so everyone may read those, and check the name of a priority
+# or of a Volcano queue.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -91,6 +92,7 @@ metadata:
 rules:
   - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes], verbs: [get, list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [get, list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get]}
   # Trainer 2.1 to 2.3 watch these for a Volcano job that has a priority, and their own role does not allow it.
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 ---

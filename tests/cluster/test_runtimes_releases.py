@@ -5,12 +5,12 @@ import json
 import pytest
 
 from cluster.harness.ranks import once_trainer_sees_the_runtime, python_job, reports
-from mpiflow import InvalidJob, MPIJob, Phase
+from mpiflow import Client, InvalidJob, MPIJob, Phase
+from mpiflow.backends.kubernetes.offline import Offline
 from support import cluster_faults
-from support.cluster_runs import pods_of, shell_job, success_of, watch_until, watch_until_printed
+from support.cluster_runs import NO_HELPERS, pods_of, shell_job, success_of, watch_until, watch_until_printed
+from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
-
-NO_HELPERS = {"helper_image": None, "workspace": None}
 
 EVERYTHING = {
     "name": "everything",
@@ -35,6 +35,7 @@ PLACEMENT = {"node_selector": {"pool": "gpu"}, "tolerations": [{"key": "pool", "
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("image", ["openmpi4", "openmpi5"])
+@side_by_side
 def test_a_job_needs_nothing_but_its_image(cluster, image):
     space = cluster.new_space(config=NO_HELPERS | {"queue": None})
     program = "from mpi4py import MPI; report(host=socket.gethostname(), total=MPI.COMM_WORLD.allreduce(1))"
@@ -46,11 +47,13 @@ def test_a_job_needs_nothing_but_its_image(cluster, image):
 
 
 @pytest.mark.thorough
+@side_by_side
 def test_ranks_restart_in_place_and_a_lost_worker_is_replaced(cluster):
     cluster_faults.assert_survives_a_killed_rank_and_a_lost_worker(cluster.new_space(config=NO_HELPERS))
 
 
 @pytest.mark.thorough
+@side_by_side
 def test_a_cancel_leaves_only_the_record(cluster):
     space = cluster.new_space(config=NO_HELPERS)
 
@@ -58,6 +61,7 @@ def test_a_cancel_leaves_only_the_record(cluster):
 
 
 @pytest.mark.thorough
+@side_by_side
 def test_a_job_waits_for_quota_and_a_preempted_one_goes_on_at_no_cost_in_restarts(cluster):
     if not cluster.has_kueue:
         pytest.skip("This cluster has no Kueue.")
@@ -92,7 +96,12 @@ def test_the_server_knows_every_field_that_is_sent(space, scheduling):
         with pytest.raises(InvalidJob, match="needs Kueue, which is not installed"):
             space.client().dry_run(job)
         return
-    policy, runtime, trainjob = space.client().dry_run(job)[-3:]
+    client = space.client()
+    if scheduling.get("gang") == "volcano" and "scheduling.volcano.sh" not in space.kubectl("api-versions"):
+        with pytest.raises(InvalidJob, match="Volcano is not installed"):
+            client.dry_run(job)
+        client, job = Client(Offline(space.namespace)), job.merged({"workspace": space.workspace})
+    policy, runtime, trainjob = client.dry_run(job)[-3:]
 
     def create(*documents, options=()):
         text = "\n".join(json.dumps(document) for document in documents)

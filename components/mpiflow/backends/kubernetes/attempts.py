@@ -31,6 +31,7 @@ from mpiflow.backends.kubernetes.logs.attempt_log import CLIENT_MEMORY, AttemptL
 from mpiflow.backends.kubernetes.observe.attempt import Snapshot, is_over, is_suspended, observe
 from mpiflow.backends.kubernetes.observe.informers import Informers
 from mpiflow.backends.kubernetes.observe.pod_facts import KILLED_EXIT_CODES, exit_code, is_running, role, unreachable
+from mpiflow.backends.kubernetes.observe.scheduling import in_volcano_group
 from mpiflow.backends.kubernetes.render.common import ATTEMPT_LABEL, LAUNCHER, RUN_LABEL
 from mpiflow.backends.kubernetes.renderer import Renderer
 from mpiflow.backends.kubernetes.user_manifests.render import kind_of
@@ -167,7 +168,8 @@ class Attempts:
         launchers, log = self._log_pods(pods), self._log(record, number)
         log.read(launchers)
         log.save(now=log.complete)
-        if owner and not is_terminating(owner) and not self._ends_by_itself(record, owner, launchers):
+        may_stay = owner and not self._holds_a_volcano_queue(jobs) and self._ends_by_itself(record, owner, launchers)
+        if owner and not is_terminating(owner) and not may_stay:
             if log.complete or not all(map(has_ended, launchers)):  # Deleting an ended pod loses its log at once.
                 log.save(now=True)
                 remove_attempt(self._api, self._kind, owner, record.uid)
@@ -176,6 +178,10 @@ class Attempts:
         if owner and not is_over(owner):
             return False
         return log.complete and all(map(has_ended, pods)) and (owner is not None or not jobs)
+
+    def _holds_a_volcano_queue(self, jobs: list[Object]) -> bool:
+        """Before 2.4, Trainer keeps a finished TrainJob's PodGroup, for which Volcano goes on reserving resources."""
+        return self._kind == TRAIN_JOB and any(in_volcano_group(job["spec"]["template"]) for job in jobs)
 
     def _ends_by_itself(self, record: Record, owner: Object, launchers: list[Object]) -> bool:
         """A finished TrainJob holds no quota, so it stays for inspection until it is garbage collected."""

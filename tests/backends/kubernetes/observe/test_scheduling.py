@@ -104,6 +104,30 @@ def test_a_gang_that_waits_its_turn_is_queued_and_only_its_queue_timeout_ends_th
     assert endings(impatient) == ["queue-timeout"]
 
 
+NOT_READY = "pod group is not ready, 3 Pending, 3 minAvailable; Pending: 3 Unschedulable"
+QUEUE_FULL = "queue resource quota insufficient: insufficient nvidia.com/gpu"
+
+
+def refusal(message, age, group="job"):
+    made = event(thing(group), "Unschedulable", message, age)
+    return made | {"type": "Normal", "involvedObject": made["involvedObject"] | {"kind": "PodGroup"}}
+
+
+@pytest.mark.parametrize(
+    ("messages", "events", "reason"),
+    [
+        ([NOT_READY], [refusal("resource in cluster is overused", 60), refusal(QUEUE_FULL, 5)], QUEUE_FULL),
+        ([NOT_READY, FULL], [refusal(QUEUE_FULL, 60)], FULL),
+        ([NOT_READY], [refusal(QUEUE_FULL, 5, group="job-2"), refusal(QUEUE_FULL, 7200)], NOT_READY),
+    ],
+    ids=["the queue is full", "it has left the queue", "another group's, and an earlier namesake's"],
+)
+def test_a_waiting_gang_gives_the_reason_that_names_what_it_lacks(messages, events, reason):
+    pods = [unplaced(message, index) for index, message in enumerate(messages)]
+
+    assert seen(VOLCANO, pods=pods, events=events).detail == f"waiting for room for all its pods: {reason}"
+
+
 @pytest.mark.parametrize(("workload", "preemptions"), [("Admitted", 0), ("Evicted", 1)])
 def test_a_suspension_that_trainer_reports_after_the_admission_is_no_preemption(workload, preemptions):
     owner = thing("job", spec={"suspend": False}, status=conditions("Suspended", 1))

@@ -189,7 +189,8 @@ def starting(job: MPIJob, owner: Object, seen: Snapshot, facts: list[Fact], *, p
         fatal += facts[-1:] if pod_facts.last_seen(event) - created(event) >= NO_JOBS_AFTER else []
     if fatal:
         return Observation("failed", fatal[0].message, facts=tuple(fatal))
-    if gang := scheduling.waiting_for_gang(owner, seen.pods, asked=job.scheduling.gang in ("coscheduling", "volcano")):
+    asked = job.scheduling.gang in ("coscheduling", "volcano")
+    if gang := scheduling.waiting_for_gang(owner, seen.pods, seen.events, asked=asked):
         return Observation("queued", f"waiting for room for all its pods: {gang.message}", facts=(gang,))
     progress = scheduling.latest_progress(seen.pods, seen.events)
     room = scheduling.making_room(seen.pods, seen.terminating)

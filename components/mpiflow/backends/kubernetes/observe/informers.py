@@ -59,6 +59,7 @@ class Informers:
         self._warnings = self._events(is_about_run, "type=Warning")
         self._evictions = self._events(is_about_run, stopped)
         self._scaling = self._events(from_an_autoscaler, "involvedObject.kind=Pod,type=Normal")
+        self._pod_groups = self._events(is_about_run, "involvedObject.kind=PodGroup,type=Normal")
         self._terminating = Informer(api, POD, scheduling.is_in_grace_period, shared.get(POD) if shared else None)
         self._workload_kinds = [WORKLOAD, WORKLOAD_V1BETA1]
         self._may_read_events = True
@@ -83,9 +84,11 @@ class Informers:
         return Informer(self._api, EVENT, predicate, watch, self._on_change, fieldSelector=fields)
 
     def events(self, pods: Sequence[Object] = (), *, fresh: bool = False) -> list[Object]:
-        """Warnings, Kueue's evictions if its Workloads cannot be read, and an autoscaler's if a pod fits no node."""
+        """Warnings; Kueue's evictions if Workloads cannot be read; an autoscaler's and Volcano's if a pod waits."""
         informers = [self._warnings] if self._workload_kinds else [self._warnings, self._evictions]
-        informers += [self._scaling] if any(map(unschedulable, pods)) else []
+        unplaced = list(filter(unschedulable, pods))
+        informers += [self._scaling] if unplaced else []
+        informers += [self._pod_groups] if any(map(scheduling.in_volcano_group, unplaced)) else []
         try:
             return [event for informer in informers if self._may_read_events for event in informer.items(fresh=fresh)]
         except Forbidden:
@@ -114,6 +117,6 @@ class Informers:
         return None
 
     def close(self) -> None:
-        others = (self._warnings, self._evictions, self._scaling, self._terminating)
+        others = (self._warnings, self._evictions, self._scaling, self._pod_groups, self._terminating)
         for informer in (*others, *self._by_label.values()):
             informer.close()

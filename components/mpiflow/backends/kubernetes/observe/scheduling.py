@@ -95,20 +95,34 @@ def _grace_period_end(pod: Object) -> datetime:
     return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])
 
 
-def waiting_for_gang(owner: Object, pods: Sequence[Object], *, asked: bool) -> Fact | None:
+def in_volcano_group(pod: Object) -> bool:
+    """`pod` may be a template."""
+    return bool(dig(pod, "metadata", "annotations", "scheduling.k8s.io/group-name"))
+
+
+def waiting_for_gang(owner: Object, pods: Sequence[Object], events: Sequence[Object], *, asked: bool) -> Fact | None:
     """Volcano and coscheduling queue a job by leaving its pods unscheduled. One that fits no node is not queued."""
-    grouped = asked or any(
-        label(pod, "scheduling.x-k8s.io/pod-group")
-        or dig(pod, "metadata", "annotations", "scheduling.k8s.io/group-name")
-        for pod in pods
-    )
+    grouped = asked or any(label(pod, "scheduling.x-k8s.io/pod-group") or in_volcano_group(pod) for pod in pods)
     if not grouped or label(owner, QUEUE_LABEL) or any(node_of(pod) or has_ended(pod) for pod in pods):
         return None
     messages = [text for pod in pods if (text := _scheduler_message(pod))]
     if any(_MISFIT.search(text) and not _NO_ROOM.search(text) for text in messages):
         return None
-    message = truncate(messages[0]) if messages else "its scheduler has not answered yet"
+    reasons = [*filter(_NO_ROOM.search, messages), *_enqueue_refusals(owner, events), *messages]
+    message = truncate(reasons[0]) if reasons else "its scheduler has not answered yet"
     return Fact(source="workload", reason=WAITING_FOR_GANG, message=message, subject=name_of(owner))
+
+
+def _enqueue_refusals(owner: Object, events: Sequence[Object]) -> list[str]:
+    """Newest first. Volcano gives a full queue or cluster as the reason only in the PodGroup's Normal events."""
+    refusals = [
+        event
+        for event in events
+        if (event["involvedObject"].get("kind"), event["involvedObject"]["name"]) == ("PodGroup", name_of(owner))
+        and (event["type"], event["reason"]) == ("Normal", "Unschedulable")
+        and last_seen(event) >= created(owner)
+    ]
+    return [event.get("message", "") for event in sorted(refusals, key=last_seen, reverse=True)]
 
 
 def _progress_of(pod: Object, events: Sequence[Object]) -> Iterator[Progress]:

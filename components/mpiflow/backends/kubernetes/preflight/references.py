@@ -17,6 +17,7 @@ from mpiflow.backends.kubernetes.api.objects import (
     RUNTIME,
     SECRET,
     SERVICE_ACCOUNT,
+    VOLCANO_QUEUE,
     Kind,
     dig,
     name_of,
@@ -47,6 +48,8 @@ def runtime(context: CheckContext) -> Iterator[Check]:
 def queue(context: CheckContext) -> Iterator[Check]:
     name = kueue_queue(context.job)
     field = "metadata.labels" if context.job.manifest else "scheduling.queue"
+    if context.job.scheduling.gang == "volcano":
+        yield _volcano_queue(context)
     if not name:
         return
     if not (kind := context.reader.kueue("LocalQueue", namespaced=True)):
@@ -58,6 +61,16 @@ def queue(context: CheckContext) -> Iterator[Check]:
         if check.state == "failed" and (others := context.reader.all(kind)):
             check = Check.failed("queue", check.summary, f"Use one of {', '.join(map(name_of, others))}.")
     yield check
+
+
+def _volcano_queue(context: CheckContext) -> Check:
+    """Volcano's scheduler passes over a pod group whose queue does not exist, and says nothing."""
+    if not context.reader.serves(VOLCANO_QUEUE):
+        summary = "scheduling.gang: Volcano is not installed on this cluster."
+        return Check.failed("queue", summary, "Ask an admin to install it, or leave the gang out.")
+    if name := context.job.scheduling.queue:
+        return _exists(context, "queue", VOLCANO_QUEUE, name, "scheduling.queue")
+    return Check.ok("queue", "Volcano is installed.")
 
 
 def priority(context: CheckContext) -> Iterator[Check]:
