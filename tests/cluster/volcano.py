@@ -15,7 +15,7 @@ from support.cluster_runs import (
 from support.side_by_side import side_by_side, started  # noqa: F401
 from support.waiting import until
 
-AT_ONCE = 3
+AT_ONCE = 4
 
 
 @pytest.fixture(scope="module")
