@@ -81,7 +81,7 @@ def test_a_run_that_has_ended_holds_nothing_of_its_queue(spaces, script):
 
 
 @side_by_side
-def test_a_gang_that_the_nodes_cannot_hold_starts_no_pod_and_its_timeout_says_why(spaces):
+def test_a_gang_that_the_nodes_cannot_hold_starts_no_pod_and_says_why(spaces):
     """Either worker fits, and Volcano's 20% of overcommitment lets the pair past the queue."""
     space = spaces(gpus=1000)
     run = space.client().submit(shell_job(space, "large", "true", workers=2, **gang(space, gpus=130)))
