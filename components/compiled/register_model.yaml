@@ -158,7 +158,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 31536000s
           maxRetryCount: 2
-          policy: POLICY_ALWAYS
         taskInfo:
           name: register-model
   inputDefinitions:

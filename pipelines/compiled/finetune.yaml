@@ -820,7 +820,6 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 31536000s
             maxRetryCount: 2
-            policy: POLICY_ALWAYS
           taskInfo:
             name: run-mpi-job
     inputDefinitions:

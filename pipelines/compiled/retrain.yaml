@@ -1312,7 +1312,6 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 31536000s
             maxRetryCount: 2
-            policy: POLICY_ALWAYS
           taskInfo:
             name: run-mpi-job
     inputDefinitions:

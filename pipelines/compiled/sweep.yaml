@@ -387,7 +387,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 31536000s
           maxRetryCount: 2
-          policy: POLICY_ALWAYS
         taskInfo:
           name: register-model
       run-sweep:
@@ -495,7 +494,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 31536000s
           maxRetryCount: 2
-          policy: POLICY_ALWAYS
         taskInfo:
           name: run-sweep
   inputDefinitions:

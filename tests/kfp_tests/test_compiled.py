@@ -88,7 +88,7 @@ def test_collecting_is_an_exit_hook_of_training_alone(name):
 
 
 @pytest.mark.parametrize("retries", [None, 5])
-def test_a_step_used_alone_is_not_cached_and_its_retries_outlast_a_long_job_and_a_lost_pod(tmp_path, retries):
+def test_a_step_used_alone_is_not_cached_and_its_retries_outlast_a_long_job(tmp_path, retries):
     @dsl.pipeline
     def alone():
         task = run_mpi_job(name="a", command="true")
@@ -99,9 +99,23 @@ def test_a_step_used_alone_is_not_cached_and_its_retries_outlast_a_long_job_and_
     [task], [executor] = steps(spec), spec["deploymentSpec"]["executors"].values()
 
     assert not task["cachingOptions"].get("enableCache")
-    assert (task["retryPolicy"]["maxRetryCount"], task["retryPolicy"]["policy"]) == (retries or 2, "POLICY_ALWAYS")
+    assert task["retryPolicy"]["maxRetryCount"] == (retries or 2)
     assert executor["container"]["env"] == [{"name": "MPIFLOW_KFP_RETRIES", "value": str(retries or 2)}]
     assert int(task["retryPolicy"]["backoffMaxDuration"].removesuffix("s")) > 90 * 24 * 3600
+
+
+def test_shipped_files_have_only_the_retry_fields_that_a_server_of_2_17_accepts():
+    fields = {field for path in FILES for task in steps(read(path)) for field in task.get("retryPolicy", ())}
+
+    assert fields == {"maxRetryCount", "backoffDuration", "backoffFactor", "backoffMaxDuration"}
+
+
+def test_a_retry_policy_can_be_compiled_in_for_a_newer_server(tmp_path):
+    env = os.environ | {"MPIFLOW_KFP_RETRY_POLICY": "Always"}
+    subprocess.run([sys.executable, REPOSITORY / "pipelines/compile.py", tmp_path], env=env, check=True)
+
+    [retried] = [task for task in steps(read(tmp_path / "finetune.yaml")) if "retryPolicy" in task]
+    assert retried["retryPolicy"]["policy"] == "POLICY_ALWAYS"
 
 
 def test_no_placeholder_is_left_inside_a_longer_value(tmp_path):

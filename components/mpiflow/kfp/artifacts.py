@@ -8,8 +8,9 @@ from typing import Any
 
 from kfp import dsl
 
-from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source
+from mpiflow.job import MPIJob, Source, input_names, parse_source
 from mpiflow.kfp.parameter_substitution import sent_artifacts
+from mpiflow.kfp.run_form import read_job
 from mpiflow.kfp.runtime import on_server
 from mpiflow.model.record import Record
 from mpiflow.model.status import Registration
@@ -63,7 +64,7 @@ def build_job(form: Mapping[str, Any], **given: dsl.Artifact | None) -> MPIJob:
         given |= {input_names.of_entry(key): sent[it] for key, it in inputs.items() if str(it) in sent}
         form = {**form, "inputs": {key: it for key, it in inputs.items() if str(it) not in sent}}
     uris = {name: uri for name, artifact in given.items() if (uri := data_uri(artifact))}
-    job = from_form(**form, **{f"{input_names.field(name)}.uri": uri for name, uri in uris.items()})
+    job = read_job({**form, **{f"{input_names.field(name)}.uri": uri for name, uri in uris.items()}})
     wanted = job.merged({input_names.field(name): uri for name, uri in uris.items()}).sources
     return job.merged({input_names.field(name): as_input(given[name], wanted[name]) for name in uris})
 

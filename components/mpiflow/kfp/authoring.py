@@ -26,8 +26,8 @@ STEP_IMAGE = os.environ.get("MPIFLOW_KFP_IMAGE") or f"localhost/mpiflow-kfp:{ver
 
 # Argo counts this from the start of a task's first try, and ends later tries when it is up. KFP's default is an hour.
 RETRY_WINDOW = "8760h"
-# With no policy, Argo retries either a failed step or a lost pod, depending on the server's settings, but not both.
-RETRY_POLICY = os.environ.get("MPIFLOW_KFP_RETRY_POLICY", "Always")
+# `Always` suits a long job best, but servers up to 2.17 refuse a pipeline that has any policy. With none, Argo's holds.
+RETRY_POLICY = os.environ.get("MPIFLOW_KFP_RETRY_POLICY", "")
 
 # A server resolves these only as an input's whole value. In a longer key, every pipeline run would share one job.
 _PLACEHOLDERS = (
