@@ -11,7 +11,7 @@ import yaml
 from kfp import compiler, components, dsl, kubernetes
 
 from mpiflow import MPIJob
-from mpiflow.kfp import STEP_IMAGE, run_mpi_job, training_steps
+from mpiflow.kfp import STEP_IMAGE, prepare_job, run_mpi_job, training_steps
 from support.kfp_runs import REPOSITORY
 
 COMPONENTS = REPOSITORY / "components" / "compiled"
@@ -127,6 +127,24 @@ def test_no_placeholder_is_left_inside_a_longer_value(tmp_path):
 
     constants = [str(each.get("runtimeValue", {}).get("constant")) for each in task["inputs"]["parameters"].values()]
     assert {text for text in constants if "{{" in text} == {dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+
+
+def test_doubled_dollar_signs_outlast_the_pods_of_two_steps(tmp_path, start):
+    def through_a_pod(text):
+        return text.replace("$$", "$")  # As the kubelet does in a container's command.
+
+    job = MPIJob(name="a", command="mkdir /tmp/work.$$", env={"LITERAL": "$$HOME $$$$ $$$"})
+
+    @dsl.pipeline
+    def dollars():
+        prepare_job(job={"name": "a", "env": job.env}, command="mkdir /tmp/work.$$")
+
+    [task] = steps(compiled(dollars, tmp_path))
+    sent = {name: task["inputs"]["parameters"][name]["runtimeValue"]["constant"] for name in ("job", "command")}
+    prepare = start(prepare_job, **{name: through_a_pod(text) for name, text in sent.items()})
+
+    assert prepare.end()[0] == 0
+    assert MPIJob.from_text(through_a_pod(prepare.result()["job"])) == job
 
 
 def test_a_job_file_is_read_when_the_pipeline_is_built_and_every_step_can_be_configured(tmp_path):

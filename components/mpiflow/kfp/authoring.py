@@ -172,7 +172,7 @@ def _serialize(value: Any, extra_inputs: dict[str, Any]) -> Any:
     for placeholder in _PLACEHOLDERS:
         if placeholder in text and placeholder != text:
             text = text.replace(placeholder, _add_input(placeholder, extra_inputs, in_json=in_json))
-    return text
+    return parameter_substitution.mark_dollars(text)
 
 
 def _marked_if_artifact(value: Any, extra_inputs: dict[str, Any]) -> Any:

@@ -2,6 +2,8 @@
 
 KFP pastes such values in as raw text: a quote breaks the step, and kfp.local turns 2 into "2.0". So each one is passed
 as a separate input, and the running step replaces its marker with it.
+
+A server passes a step's inputs in its pod's command, where Kubernetes turns `$$` into `$`. So that has a marker too.
 """
 
 import json
@@ -12,7 +14,25 @@ from typing import Any
 
 from kfp.dsl import executor
 
+from mpiflow.job import MPIJob
+
 _MARKER = re.compile(r"<<(spliced_\d+)( in JSON)?>>")
+_DOLLARS = "<<two dollar signs>>"
+
+
+def mark_dollars(text: str) -> str:
+    return text.replace("$$", _DOLLARS)
+
+
+def escape_dollars(json_text: str) -> str:
+    """The same JSON with no `$$`. For an output, whose reader may know no markers."""
+    return json_text.replace("$$", r"$\u0024")
+
+
+def job_output(job: MPIJob) -> str:
+    """The job as text that reaches the next step unchanged."""
+    text = job.to_yaml()
+    return escape_dollars(json.dumps(job.to_dict(), ensure_ascii=False)) if "$$" in text else text
 
 
 def input_name(index: int) -> str:
@@ -34,7 +54,10 @@ def substitute(inputs: Mapping[str, Any]) -> dict[str, Any]:
         plain = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return json.dumps(plain, ensure_ascii=False)[1:-1] if match[2] else plain
 
-    return {name: _MARKER.sub(replacement, it) if isinstance(it, str) else it for name, it in inputs.items()}
+    return {
+        name: _MARKER.sub(replacement, it).replace(_DOLLARS, "$$") if isinstance(it, str) else it
+        for name, it in inputs.items()
+    }
 
 
 def sent_artifacts() -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow.kfp import artifacts, run_identity
+from mpiflow.kfp.parameter_substitution import escape_dollars, job_output
 from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.kfp.steps import FORM
 from mpiflow.model.status import Data
@@ -82,7 +83,9 @@ def plan_retraining(
         **options,
     )
     log(f"{'Training' if plan.train else 'Skipping'}: {plan.reason}")
-    return PlanOutputs(plan.train, plan.train, plan.reason, plan.job.to_yaml(), plan.model_dump_json())
+    return PlanOutputs(
+        plan.train, plan.train, plan.reason, job_output(plan.job), escape_dollars(plan.model_dump_json())
+    )
 
 
 @step(run_identity.LEASE, run_identity.ORIGIN)

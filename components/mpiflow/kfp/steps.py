@@ -7,6 +7,7 @@ from kfp.dsl import HTML, Artifact, Dataset, Input, Markdown, Metrics, Model, Ou
 from mpiflow.client import Client
 from mpiflow.errors import BadInput, RunNotFound
 from mpiflow.kfp import artifacts, run_identity
+from mpiflow.kfp.parameter_substitution import job_output
 from mpiflow.kfp.runtime import SharedInput, log, step
 from mpiflow.model.record import run_name
 from mpiflow.model.status import Collection
@@ -88,9 +89,8 @@ def prepare_job(
     job = artifacts.build_job(form, dataset=staged_dataset, model=staged_model)
     key = key or run_identity.task_key(job_file)
     client.dry_run(job, key)
-    text = job.to_yaml()
-    artifacts.write(job_file, text)
-    return PrepareOutputs(text, key, run_name(job.name, key))
+    artifacts.write(job_file, job.to_yaml())
+    return PrepareOutputs(job_output(job), key, run_name(job.name, key))
 
 
 @step(SOURCE)
