@@ -221,6 +221,7 @@ def test_a_failed_job_prints_its_diagnosis_is_not_repeated_and_is_still_collecte
     [collected] = tmp_path.glob("kfp/*/collect-checkpoints")
     assert json.loads((collected / "trained_model").read_text())["checkpoint"].endswith("step-7")
     assert "no labels" in (collected / "report").read_text()
+    assert 'href="#' not in (collected / "report").read_text()  # In KFP's frame, such a link leaves the report.
     assert "no labels" in (collected / "summary").read_text()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from mpiflow.workflows.step_inputs import Reference
 VERSION = 1
 STORE_SECRET = "mpiflow-kfp-store"
 """Holds the address and credentials of KFP's own store."""
+_SECTION_LINKS = re.compile(r'<nav\b.*?</nav>|<a href="#.*?</a>', re.DOTALL)
 
 
 def set_reference(artifact: dsl.Artifact, uri: str | None, **details: Any) -> None:
@@ -91,8 +93,13 @@ def log_metrics(artifact: dsl.Metrics, metrics: Mapping[str, float | None]) -> N
             artifact.log_metric(name, value)
 
 
+def write_report(run: Run, report: dsl.HTML) -> None:
+    # KFP's UI shows this as a frame's `srcdoc`, where a link to a section loads the UI's own page over the report.
+    write(report, _SECTION_LINKS.sub("", run.report_html()))
+
+
 def write_reports(run: Run, report: dsl.HTML, summary: dsl.Markdown) -> None:
-    write(report, run.report_html())
+    write_report(run, report)
     link = f"\n[Open the run in the dashboard]({url})\n" if (url := run.dashboard_url()) else ""
     write(summary, run.report_markdown() + link)
 

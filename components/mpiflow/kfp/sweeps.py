@@ -75,6 +75,6 @@ def run_sweep(
         raise Terminated from None
     log(result.reason)
     run = client.get(str(result.best))
-    artifacts.write(report, run.report_html())
+    artifacts.write_report(run, report)
     artifacts.write(summary, result.markdown())
     return run_outputs(run, run.record().collection, trained_model, metrics)
