@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from kfp import dsl
 
-from mpiflow.job import MPIJob, Source, from_form, input_names, parse_source
+from mpiflow.job import MPIJob, Source, input_names, parse_source
 from mpiflow.kfp.parameter_substitution import sent_artifacts
+from mpiflow.kfp.run_form import read_job
 from mpiflow.kfp.runtime import on_server
 from mpiflow.model.record import Record
 from mpiflow.model.status import Registration
@@ -19,6 +21,7 @@ from mpiflow.workflows.step_inputs import Reference
 VERSION = 1
 STORE_SECRET = "mpiflow-kfp-store"
 """Holds the address and credentials of KFP's own store."""
+_SECTION_LINKS = re.compile(r'<nav\b.*?</nav>|<a href="#.*?</a>', re.DOTALL)
 
 
 def set_reference(artifact: dsl.Artifact, uri: str | None, **details: Any) -> None:
@@ -63,7 +66,7 @@ def build_job(form: Mapping[str, Any], **given: dsl.Artifact | None) -> MPIJob:
         given |= {input_names.of_entry(key): sent[it] for key, it in inputs.items() if str(it) in sent}
         form = {**form, "inputs": {key: it for key, it in inputs.items() if str(it) not in sent}}
     uris = {name: uri for name, artifact in given.items() if (uri := data_uri(artifact))}
-    job = from_form(**form, **{f"{input_names.field(name)}.uri": uri for name, uri in uris.items()})
+    job = read_job({**form, **{f"{input_names.field(name)}.uri": uri for name, uri in uris.items()}})
     wanted = job.merged({input_names.field(name): uri for name, uri in uris.items()}).sources
     return job.merged({input_names.field(name): as_input(given[name], wanted[name]) for name in uris})
 
@@ -90,8 +93,13 @@ def log_metrics(artifact: dsl.Metrics, metrics: Mapping[str, float | None]) -> N
             artifact.log_metric(name, value)
 
 
+def write_report(run: Run, report: dsl.HTML) -> None:
+    # KFP's UI shows this as a frame's `srcdoc`, where a link to a section loads the UI's own page over the report.
+    write(report, _SECTION_LINKS.sub("", run.report_html()))
+
+
 def write_reports(run: Run, report: dsl.HTML, summary: dsl.Markdown) -> None:
-    write(report, run.report_html())
+    write_report(run, report)
     link = f"\n[Open the run in the dashboard]({url})\n" if (url := run.dashboard_url()) else ""
     write(summary, run.report_markdown() + link)
 
