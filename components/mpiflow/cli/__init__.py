@@ -1,33 +1,49 @@
 """The command line. Commands import the core only when they run, so that `--help` is quick."""
 
+import gc
 import sys
+from importlib import import_module
 from itertools import pairwise, takewhile
 from typing import Annotated
 
 import typer
 
-from mpiflow.cli import (
-    checkpoints,
-    common,
-    compare,
-    controller,
-    convert,
-    debugging,
-    doctor,
-    download,
-    ending,
-    listing,
-    metrics,
-    models,
-    register,
-    showing,
-    starting,
-    storage,
-    sweep,
-    ui,
-    usage,
-)
+from mpiflow.cli import common
 from mpiflow.errors import BadInput, MpiflowError
+
+_COMMANDS = {
+    "demo": "starting.demo",
+    "run": "starting.run",
+    "sweep": "sweep.sweep",
+    "list": "listing.list_runs",
+    "status": "showing.status",
+    "compare": "compare.compare",
+    "logs": "showing.logs",
+    "report": "showing.report",
+    "cancel": "ending.cancel",
+    "retry": "starting.retry",
+    "collect": "ending.collect",
+    "delete": "ending.delete",
+    "download": "download.download",
+    "register": "register.register",
+    "usage": "usage.usage",
+    "ui": "ui.ui",
+    "stacks": "debugging.stacks",
+    "exec": "debugging.exec_command",
+    "doctor": "doctor.doctor",
+    "acceptance": "doctor.acceptance",
+    "stage": "storage.stage",
+    "mirror": "storage.mirror",
+    "verify": "storage.verify",
+    "prune": "checkpoints.prune",
+    "convert": "convert.convert",
+    "metrics": "metrics.metrics",
+    "controller": "controller.controller",
+    "dashboard": "ui.dashboard",
+    "checkpoints": "checkpoints.group",
+    "models": "models.group",
+}
+"""In the order of `--help`."""
 
 
 def _print_version(asked: bool) -> None:
@@ -46,7 +62,8 @@ def _options(
     """Stage data, run MPI training and collect checkpoints, on Kubernetes or on this machine."""
 
 
-def build() -> typer.Typer:
+def build(only: str = "") -> typer.Typer:
+    """With every command, unless `only` names one. Typer inspects each command that it has at every start."""
     app = typer.Typer(
         name="mpiflow",
         callback=_options,
@@ -56,41 +73,19 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    app.command()(starting.demo)
-    app.command()(starting.run)
-    app.command()(sweep.sweep)
-    app.command("list")(listing.list_runs)
-    app.command()(showing.status)
-    app.command()(compare.compare)
-    app.command()(showing.logs)
-    app.command()(showing.report)
-    app.command()(ending.cancel)
-    app.command()(starting.retry)
-    app.command()(ending.collect)
-    app.command()(ending.delete)
-    app.command()(download.download)
-    app.command()(register.register)
-    app.command()(usage.usage)
-    app.command()(ui.ui)
-    app.command()(debugging.stacks)
-    app.command("exec")(debugging.exec_command)
-    app.command()(doctor.doctor)
-    app.command()(doctor.acceptance)
-    app.command()(storage.stage)
-    app.command()(storage.mirror)
-    app.command()(storage.verify)
-    checkpoints.register(app)
-    models.register(app)
-    app.command()(convert.convert)
-    app.command()(metrics.metrics)
-    app.command()(controller.controller)
-    app.command()(ui.dashboard)
+    for name in [only] if only in _COMMANDS else _COMMANDS:
+        module, _, attribute = _COMMANDS[name].partition(".")
+        command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     return app
 
 
 def main() -> None:
     try:
-        build()(prog_name="mpiflow")
+        build(*sys.argv[1:2])(prog_name="mpiflow")
     except MpiflowError as error:
         print(f"mpiflow: {error}", file=sys.stderr)
         _show_error(error)
@@ -99,6 +94,8 @@ def main() -> None:
         if explain := getattr(stop.__context__, "format_message", None):  # Typer has reported a wrong argument.
             _show_error(BadInput(explain()))
         raise
+    finally:
+        gc.freeze()  # Or the interpreter would search all objects for garbage as it exits.
 
 
 def _show_error(error: MpiflowError) -> None:

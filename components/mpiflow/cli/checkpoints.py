@@ -25,15 +25,6 @@ class Mode(StrEnum):
     MAX = "max"
 
 
-def register(app: typer.Typer) -> None:
-    checkpoints = typer.Typer(no_args_is_help=True, help="Copy checkpoints to a store, list them, or fetch one back.")
-    checkpoints.command()(collect)
-    checkpoints.command("list")(list_checkpoints)
-    checkpoints.command()(restore)
-    app.add_typer(checkpoints, name="checkpoints")
-    app.command()(prune)
-
-
 @contextmanager
 def _explain_os_errors() -> Iterator[None]:
     from mpiflow_initializers.files import explain
@@ -165,3 +156,9 @@ def prune(
     show(output, asdict(done), f"{'Would remove' if dry_run else 'Removed'} {done.summary()}.")
     if done.failed:
         raise MpiflowError("\n".join(done.failed))
+
+
+group = typer.Typer(no_args_is_help=True, help="Copy checkpoints to a store, list them, or fetch one back.")
+group.command()(collect)
+group.command("list")(list_checkpoints)
+group.command()(restore)

@@ -20,14 +20,6 @@ Secret = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    models = typer.Typer(no_args_is_help=True, help="Show a model pointer and its history, or roll it back.")
-    models.command("show")(show_current)
-    models.command()(history)
-    models.command()(rollback)
-    app.add_typer(models, name="models")
-
-
 def show_current(
     pointer: PointerUri,
     secret: Secret = None,
@@ -140,3 +132,9 @@ def _describe(state: dict[str, Any]) -> str:
 
 def _no_pointer(pointer: str) -> BadInput:
     return BadInput(f"There is no model pointer at {pointer}. Check the address; the first retraining run makes it.")
+
+
+group = typer.Typer(no_args_is_help=True, help="Show a model pointer and its history, or roll it back.")
+group.command("show")(show_current)
+group.command()(history)
+group.command()(rollback)
