@@ -11,7 +11,10 @@ from pathlib import Path
 from mpiflow_initializers.errors import MpiflowError
 
 OURS = ".mpiflow"
-CHUNK = 256 * 1024
+CHUNK = 1024 * 1024
+"""Each read and write gives up the GIL, so smaller ones cost more CPU."""
+SMALL = 256 * 1024
+"""A file up to this size is transferred whole, and many such files at once."""
 FILE_MODE = 0o664
 PROGRAM_MODE = 0o775
 

@@ -90,9 +90,10 @@ class Volume:
 
     def unchanged(self, part: Part) -> bool:
         """Opens each file first, so that NFS revalidates attributes that it may have cached for a minute."""
+        root = self.folder / part.root
         for name in part.stats or ():
             with suppress(OSError):
-                os.close(os.open(self.folder / part.root / name, os.O_RDONLY))
+                os.close(os.open(f"{root}/{name}", os.O_RDONLY))
         return stats_of(self.folder / part.path) == part.stats
 
     def damage(self, part: Part) -> str | None:

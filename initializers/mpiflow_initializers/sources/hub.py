@@ -20,7 +20,7 @@ from huggingface_hub.hf_api import RepoFile
 from mpiflow_initializers.checksums import Checksum
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.errors import BadInput, MpiflowError, NotFound
-from mpiflow_initializers.files import CHUNK
+from mpiflow_initializers.files import SMALL
 from mpiflow_initializers.http import client
 from mpiflow_initializers.locations import COMMIT, PUBLIC_HUB, HubLocation, host_of, hub_endpoint, redacted
 from mpiflow_initializers.progress import note
@@ -146,7 +146,7 @@ class HubSource(Source):
 
     @contextmanager
     def read(self, file: RemoteFile, span: Span | None) -> Iterator[Body]:
-        if self._xet and file.size > CHUNK and (xet_hash := self._xet_hashes.get(file.key)):
+        if self._xet and file.size > SMALL and (xet_hash := self._xet_hashes.get(file.key)):
             with self._xet.read(file, xet_hash, span or (0, file.size)) as chunks:
                 if chunks is not None:
                     yield Body(chunks)

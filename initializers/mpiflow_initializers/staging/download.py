@@ -47,7 +47,7 @@ class Download:
         raise Corrupt(_mismatch(file, verifier.check))
 
     def _fetch(self, descriptor: int) -> Verifier:
-        if self._file.size > files.CHUNK and self._file.version:
+        if self._file.size > files.SMALL and self._file.version:
             with suppress(RangesIgnored):
                 return self._fetch_parts(descriptor)
         return retrying(lambda: self._fetch_whole(descriptor))

@@ -255,7 +255,7 @@ def download_files(source: Source, missing: list[RemoteFile], destination: Desti
             if arrived := save(file, data, check, scratch := destination.scratch(file)):
                 report(file, scratch, arrived)
         missing = [file for file in missing if file.path not in destination.held]
-        small = [file for file in missing if file.size <= files.CHUNK]
+        small = [file for file in missing if file.size <= files.SMALL]
         pool.each(fetch, small, SMALL_FILE_THREADS)
-        large = sorted((file for file in missing if file.size > files.CHUNK), key=lambda file: -file.size)
+        large = sorted((file for file in missing if file.size > files.SMALL), key=lambda file: -file.size)
         pool.each(fetch, large, STREAMS)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mpiflow_initializers import manifest
 from mpiflow_initializers.errors import BadInput, Corrupt, MpiflowError, SourceChanged
-from mpiflow_initializers.files import CHUNK, is_ours, is_plain
+from mpiflow_initializers.files import SMALL, is_ours, is_plain
 from mpiflow_initializers.manifest import Entry, Manifest
 from mpiflow_initializers.progress import Progress
 from mpiflow_initializers.stores import ABSENT, Changed, Store
@@ -165,8 +165,8 @@ def _send_all(uploads: list[Upload], store: Store, progress: Progress) -> dict[s
 
     sent = store.upload_many(uploads, progress)
     left = [upload for upload in uploads if upload.name not in sent]
-    sent.update(pool.each(send, [upload for upload in left if upload.size <= CHUNK], threads=32))
-    sent.update(pool.each(send, [upload for upload in left if upload.size > CHUNK], threads=8))
+    sent.update(pool.each(send, [upload for upload in left if upload.size <= SMALL], threads=32))
+    sent.update(pool.each(send, [upload for upload in left if upload.size > SMALL], threads=8))
     return sent
 
 

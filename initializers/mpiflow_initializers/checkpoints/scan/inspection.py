@@ -71,12 +71,13 @@ def _files_to_check(part: Part) -> list[str]:
 
 
 def find_damage(part: Part, folder: Path, *, deep: bool) -> str | None:
+    root = folder / part.root
     for name in sorted(_files_to_check(part)):
         if not part.is_folder and not part.sizes[name]:
             return "it is empty"
         if part.is_folder and not part.facts.commit and names.parse(name).temporary:
             return f"{name} still has a temporary name"
-        if found := file_formats.find_damage(folder / part.root / name, deep=deep):
+        if found := file_formats.find_damage(root / name, deep=deep):
             return f"{name if part.is_folder else 'it'} {found}"
     return None
 
