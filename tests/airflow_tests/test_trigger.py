@@ -134,6 +134,25 @@ def test_a_database_that_fails_as_the_trigger_starts_does_not_end_it(gate, run, 
     assert run.status().phase == "Succeeded"
 
 
+LOADING = """
+import asyncio, gc, sys
+from mpiflow.airflow.trigger import MPIJobTrigger
+
+async def fire():
+    await anext(MPIJobTrigger(connection={"backend": "local"}, mpi_run=sys.argv[1], waiter="try-1").run())
+
+assert "mpiflow.client" not in sys.modules, "the loop would have imported it"
+asyncio.run(fire())
+assert gc.isenabled()
+assert not any(each is sys.modules["mpiflow.client"] for each in gc.get_objects()), "a collection would search it"
+"""
+
+
+def test_neither_imports_nor_their_garbage_collection_block_the_loop(gate, run):
+    gate.open()
+    subprocess.run([sys.executable, "-c", LOADING, run.id], check=True)
+
+
 FIRST_READS = """
 import sys, time
 from concurrent.futures import ThreadPoolExecutor

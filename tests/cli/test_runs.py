@@ -173,6 +173,7 @@ def test_with_json_output_an_error_is_the_one_document(job_file, arguments, code
             {"asyncio", "mpiflow.lifecycle.reconcile", "mpiflow_initializers.staging.stage"},
         ),
         ("import mpiflow.cli; mpiflow.cli.build()", {"pydantic", "yaml", "kubernetes", "boto3"}),
+        ("import mpiflow.cli; mpiflow.cli.build('status')", {"mpiflow.cli.storage", "mpiflow.cli.starting"}),
     ],
 )
 def test_nothing_heavy_is_loaded_before_it_is_needed(statement, unwanted):

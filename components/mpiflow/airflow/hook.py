@@ -1,14 +1,16 @@
 """Builds a `Client` from Airflow's connections."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from mpiflow.airflow.aws import aws_environment
 from mpiflow.airflow.compat import BaseHook, Connection, exceptions
-from mpiflow.client import Client
 from mpiflow.errors import BadInput
 from mpiflow_initializers.credentials import Credentials
 from mpiflow_initializers.locations import host_of, hub_endpoint
+
+if TYPE_CHECKING:
+    from mpiflow.client import Client
 
 DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
 HOOK_ARGUMENTS = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
@@ -45,7 +47,9 @@ class MPIFlowHook(BaseHook):
         """The arguments that rebuild this hook in another process. They hold no secret."""
         return {name: getattr(self, name) for name in HOOK_ARGUMENTS}
 
-    def get_conn(self) -> Client:
+    def get_conn(self) -> "Client":
+        from mpiflow.client import Client  # Not at the top: a triggerer imports this module on its event loop.
+
         if self.backend not in ("kubernetes", "local"):
             raise BadInput(f"backend is {self.backend!r}. Set it to 'kubernetes' or 'local'.")
         try:
@@ -63,11 +67,13 @@ class MPIFlowHook(BaseHook):
             env |= _hub_environment(self.get_connection(self.hub_conn_id))
         return env
 
-    def _kubernetes_client(self, env: dict[str, str]) -> Client:
+    def _kubernetes_client(self, env: dict[str, str]) -> "Client":
         # These take seconds to import, which would slow down DAG parsing.
         from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
         from kubernetes.client import ApiClient, Configuration
         from kubernetes.config import ConfigException
+
+        from mpiflow.client import Client
 
         hook = KubernetesHook(conn_id=self.kubernetes_conn_id)
         self.namespace = self.namespace or hook.get_namespace()

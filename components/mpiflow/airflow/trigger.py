@@ -1,12 +1,16 @@
 """The trigger that waits for a run in the triggerer. Everything that can block runs in a thread."""
 
 import asyncio
+import gc
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
@@ -15,13 +19,20 @@ from mpiflow.airflow.compat import HAS_TRIGGER_ON_KILL, BaseXCom, own_xcom
 from mpiflow.airflow.hook import MPIFlowHook
 from mpiflow.airflow.task_instance import address, current_state
 from mpiflow.errors import RunNotFound, Unavailable
-from mpiflow.run import Run
+
+if TYPE_CHECKING:
+    from mpiflow.run import Run
 
 CURSOR_KEY = "_mpiflow_log_cursor"
 TIMED_OUT = "the Airflow task's execution_timeout passed"
 # A scheduler that resumes a task before it has seen the deferring worker exit takes that exit for the end of the try,
 # and fails it with "the task instance's state attribute is queued".
 _MIN_DEFERRAL_SECONDS = 20
+_MODULES = {
+    "local": ("mpiflow.backends.local.backend",),
+    "kubernetes": ("mpiflow.backends.kubernetes.backend", "airflow.providers.cncf.kubernetes.hooks.kubernetes"),
+}
+_LOADING = threading.Lock()
 T = TypeVar("T")
 
 
@@ -30,6 +41,23 @@ async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
     cancelled halfway breaks it for every trigger.
     """
     return await asyncio.shield(sync_to_async(function, thread_sensitive=False)(*arguments))
+
+
+@cache
+def _load(backend: str) -> None:
+    """Imports what a client needs, and exempts all that the process has loaded from garbage collection.
+
+    A full collection stops every thread, and in a triggerer it spends a fifth of a second on modules and classes.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        for module in ("mpiflow.client", *_MODULES.get(backend, ())):
+            import_module(module)
+    finally:
+        gc.freeze()
+        if was_on:
+            gc.enable()
 
 
 def dump_cursor(try_id: str, cursor: str = "") -> dict[str, Any]:
@@ -113,7 +141,7 @@ class MPIJobTrigger(BaseTrigger):
             if update.lines:
                 await in_thread(self._log_lines, update.lines, update.cursor)
 
-    async def _find(self) -> Run:
+    async def _find(self) -> "Run":
         last_error = ""
         while True:
             try:
@@ -125,8 +153,10 @@ class MPIJobTrigger(BaseTrigger):
                     self.log.info("Still waiting: %s", last_error := str(error))
             await asyncio.sleep(self.retry_interval)
 
-    def _open(self) -> Run:
+    def _open(self) -> "Run":
         if self._run is None:
+            with _LOADING:
+                _load(self.connection.get("backend", "kubernetes"))
             lease = None if self.lease is None else timedelta(seconds=self.lease)
             self._run = MPIFlowHook(**self.connection).get_conn().get(self.mpi_run, lease=lease)
         return self._run
