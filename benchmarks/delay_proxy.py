@@ -1,6 +1,7 @@
-"""A TCP proxy on loopback that adds a delay to each round trip, caps nothing, and counts the bytes that pass."""
+"""A TCP proxy on loopback that adds a delay to each round trip, caps nothing, and counts what passes."""
 
 import asyncio
+import ctypes
 import multiprocessing
 import socket
 from collections import deque
@@ -9,15 +10,24 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 
+class _Counter(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_int64), ("connections", ctypes.c_int64)]
+
+
 @dataclass
 class Proxy:
     endpoint: str
-    counter: object
+    counter: _Counter
+
+    @property
+    def connections(self):
+        """How many clients have connected."""
+        return self.counter.connections
 
     @property
     def bytes(self):
         """In both directions, headers included."""
-        return self.counter.value
+        return self.counter.bytes
 
 
 class _Side(asyncio.Protocol):
@@ -30,7 +40,7 @@ class _Side(asyncio.Protocol):
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def data_received(self, data):
-        self.counter.value += len(data)
+        self.counter.bytes += len(data)
         if self.delay:
             self.queue.append(data)
             asyncio.get_running_loop().call_later(self.delay, self.deliver)
@@ -59,6 +69,7 @@ async def _serve(listener, upstream, delay, counter):
     class Client(_Side):
         def connection_made(self, transport):
             super().connection_made(transport)
+            counter.connections += 1
             transport.pause_reading()
             connecting.add(task := loop.create_task(self.connect()))
             task.add_done_callback(connecting.discard)
@@ -78,7 +89,7 @@ def _run(*arguments):
 @contextmanager
 def delayed(endpoint, seconds):
     target, context = urlsplit(endpoint), multiprocessing.get_context("spawn")
-    counter = context.RawValue("q", 0)
+    counter = context.RawValue(_Counter)
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         process = context.Process(target=_run, args=(listener, (target.hostname, target.port), seconds, counter))
         process.start()

@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import hashlib
 import os
 import shutil
 import statistics
@@ -15,11 +16,16 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
 from delay_proxy import delayed  # noqa: E402
-from tables import machine, row, table  # noqa: E402
+from tables import machine, row, table, verdict  # noqa: E402
+
+from mpiflow_initializers.s3.multipart import part_size  # noqa: E402
+from mpiflow_initializers.staging.download import PART  # noqa: E402
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 MPIFLOW = str(Path(sys.executable).with_name("mpiflow"))
@@ -68,6 +74,8 @@ class Cost(NamedTuple):
     wall: float
     cpu: float
     memory: float
+    servers: float
+    """The CPU seconds of MinIO and the proxy."""
 
     def __str__(self):
         return f"{self.wall:.2f} / {self.cpu:.1f} / {self.memory / MIB:.0f}"
@@ -75,14 +83,37 @@ class Cost(NamedTuple):
 
 LARGE, SMALL = Data(4, 512 * MIB), Data(5000, 16 * KIB)
 SPEED = {
-    "download-large": Case("download", LARGE, False, 1.5),
-    "download-small": Case("download", SMALL, True, 1.0),
-    "upload-large": Case("upload", LARGE, False, 0.9),
-    "upload-small": Case("upload", SMALL, True, 1.0),
+    "download-large": Case("download", LARGE, False, 1.2),
+    "download-small": Case("download", SMALL, True, 0.75),
+    "upload-large": Case("upload", LARGE, False, 0.8),
+    "upload-small": Case("upload", SMALL, True, 0.75),
     "unchanged": Case("nothing changed", SMALL, True, 1.5),
 }
 GROWTH = {"one-file": Data(1, 10 * GIB), "many-files": Data(100_000, KIB)}
 CASES = (*SPEED, "kill", "damage", *GROWTH)
+
+
+def servers_cpu():
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+
+
+def hashing_cpu(data):
+    """The CPU seconds of SHA-256 alone for so many files of that size, from memory."""
+    chunk = os.urandom(min(data.size, MIB))
+    began = time.thread_time()
+    for _ in range(data.count):
+        digest = hashlib.sha256()
+        for _ in range(data.size // len(chunk)):
+            digest.update(chunk)
+        digest.digest()
+    return time.thread_time() - began
+
+
+def floors(data, ours, s5cmd):
+    """The cells of a row: what hashing and the servers cost, and the wall times that follow if every core is busy."""
+    hashing, cores = hashing_cpu(data), os.cpu_count()
+    walls = hashing / cores, (hashing + ours.servers) / cores, s5cmd.wall + hashing / cores
+    return f"{hashing:.2f}", f"{ours.servers:.2f}", *(f"{wall:.2f} ({wall / s5cmd.wall:.2f})" for wall in walls)
 
 
 class Bench:
@@ -92,7 +123,7 @@ class Bench:
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), **minio.env}
         self.local, self.stored = cache(self._local), cache(self._stored)
         self.baselines = {revision: self._check_out(revision) for revision in options.baseline}
-        self.tools = [*options.tools, *self.baselines]
+        self.tools, self.floors = [*options.tools, *self.baselines], []
         minio.client.create_bucket(Bucket=BUCKET)
 
     def _check_out(self, revision):
@@ -144,11 +175,12 @@ class Bench:
 
     def run(self, command, endpoint):
         measured = [sys.executable, "-S", "-c", MEASURE, *map(str, command)]
+        before = servers_cpu()
         done = subprocess.run(measured, env=self.environment(endpoint), capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr}")
         wall, cpu, memory = map(float, done.stdout.split())
-        return Cost(wall, cpu, memory * (1 if sys.platform == "darwin" else KIB))
+        return Cost(wall, cpu, memory * (1 if sys.platform == "darwin" else KIB), servers_cpu() - before)
 
     def once(self, tool, work, data, endpoint):
         """One fresh process. What it transfers is checked and then removed."""
@@ -192,28 +224,42 @@ class Bench:
             for tool in tools[turn % len(tools) :] + tools[: turn % len(tools)]:
                 costs[tool].append(self.once(tool, case.work, data, endpoint))
         median = {tool: Cost(*map(statistics.median, zip(*runs, strict=True))) for tool, runs in costs.items()}
-        ratio = f"{median['mpiflow'].wall / median['s5cmd'].wall:.2f}" if {"mpiflow", "s5cmd"} <= set(tools) else "-"
-        title = f"{case.work} {data}{', +20 ms' if case.delayed else ''}"
-        row(title, *(median.get(tool, "-") for tool in self.tools), ratio, case.target, f"{os.getloadavg()[0]:.1f}")
+        title, ratio, target = f"{case.work} {data}{', +20 ms' if case.delayed else ''}", "-", case.target
+        if {"mpiflow", "s5cmd"} <= set(tools):
+            times = round(median["mpiflow"].wall / median["s5cmd"].wall, 2)
+            ratio, target = f"{times:.2f}", verdict(times <= target, target)
+            if case.work != "nothing changed":
+                self.floors.append((title, *floors(data, median["mpiflow"], median["s5cmd"])))
+        row(title, *(median.get(tool, "-") for tool in self.tools), ratio, target, f"{os.getloadavg()[0]:.1f}")
 
     def kill(self, tool, work, data):
-        """SIGKILL once half of the bytes have passed the proxy, then count what a second run sends through it."""
+        """SIGKILL once half of the bytes have passed the proxy, then run again. Returns the bytes moved twice, and
+        the connections that the first run had opened.
+        """
         total = data.count * data.size
         source = self.local(data) if work == "upload" else self.stored(data)
         destination = self.new_prefix() if work == "upload" else self.out
         command = self.command(tool, work, source, destination)
-        with delayed(self.minio.endpoint, 0) as proxy:
-            env = self.environment(proxy.endpoint)
+        with delayed(self.minio.endpoint, 0) as first:
+            env = self.environment(first.endpoint)
             process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            while proxy.bytes < total / 2 and process.poll() is None:
+            while first.bytes < total / 2 and process.poll() is None:
                 time.sleep(0.002)
             process.kill()
             process.wait()
-        with delayed(self.minio.endpoint, 0) as proxy:
-            self.run(command, proxy.endpoint)
-            share = proxy.bytes / total
+        with delayed(self.minio.endpoint, 0) as second:
+            self.run(command, second.endpoint)
         self.check_and_remove(destination, data)
-        return f"{share:.0%}"
+        return first.bytes + second.bytes - total, first.connections
+
+    def kills(self, tools, work, data):
+        results = {tool: self.kill(tool, work, data) for tool in tools}
+        cells = [f"{twice / MIB:.0f}" for twice, _ in results.values()]
+        if "mpiflow" in results:
+            (twice, streams), part = results["mpiflow"], part_size(data.size) if work == "upload" else PART
+            parts = twice / part / streams
+            cells += [streams, part // MIB, f"{parts:.2f}", verdict(parts <= 1, 1)]
+        row(f"{work} {data}", *cells)
 
     def damage(self, tool):
         """Download small files through a proxy that flips one bit of one of them, once."""
@@ -307,12 +353,24 @@ def main():
             table(caption, "Work", *bench.tools, "Times s5cmd", "Target", "Load")
             for name in names:
                 bench.speed(SPEED[name], slow)
+        if bench.floors:
+            columns = (
+                "SHA-256, CPU s",
+                "MinIO and proxy, CPU s",
+                "SHA-256 alone",
+                "With the servers",
+                "s5cmd plus SHA-256",
+            )
+            table("Floors with every core busy, in wall s (and times s5cmd):", "Work", *columns)
+            for cells in bench.floors:
+                row(*cells)
         libraries = [tool for tool in ("mpiflow", "awscrt", "obstore") if tool in options.tools]
         if "kill" in options.cases:
             data = LARGE.scaled(options.scale)
-            table("Share of the data that a second run moves after a kill half-way:", "Work", *libraries, "Target")
+            ours = ("mpiflow's streams", "Part, MiB", "Parts for each stream", "Target") * ("mpiflow" in libraries)
+            table("MiB that are moved twice after a kill half-way:", "Work", *libraries, *ours)
             for work in ("download", "upload"):
-                row(f"{work} {data}", *(bench.kill(tool, work, data) for tool in libraries), "60%")
+                bench.kills(libraries, work, data)
         if "damage" in options.cases:
             table("A download in which one bit is flipped:", *libraries)
             row(*map(bench.damage, libraries))

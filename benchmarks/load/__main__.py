@@ -8,7 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path[:0] = [str(HERE.parent), str(HERE.parents[1] / "tests")]
 
-from cases import agent, controller, dashboard, latency, listing, quiet, restart, start, submit  # noqa: E402
+from cases import agent, controller, dashboard, latency, listing, quiet, restart, start, status, submit, trigger  # noqa: E402
 from stand_in import NAME, stand_in_node  # noqa: E402
 from tables import machine  # noqa: E402
 
@@ -19,6 +19,8 @@ from cluster.harness.spaces import Cluster  # noqa: E402
 CASES = {
     "submit": submit,
     "latency": latency,
+    "trigger": trigger,
+    "status": status,
     "quiet": quiet,
     "start": start,
     "restart": restart,
@@ -32,8 +34,8 @@ CASES = {
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(CASES)}")
-    parser.add_argument("--jobs", type=int, default=100, help="live runs, for submit, latency and controller")
-    parser.add_argument("--ends", type=int, default=40, help="launchers that end, for latency")
+    parser.add_argument("--jobs", type=int, default=100, help="live runs, for submit, latency, trigger and controller")
+    parser.add_argument("--ends", type=int, default=40, help="launchers that end, for latency and trigger")
     parser.add_argument("--seconds", type=int, default=60, help="to count over, for quiet, agent and controller")
     parser.add_argument("--workers", type=int, nargs="+", default=[2, 100], help="of each job, for quiet")
     parser.add_argument("--repeat", type=int, default=3, help="turns, for start, restart and list")

@@ -10,9 +10,10 @@ sys.path[:0] = [str(HERE.parent), str(HERE.parents[1] / "tests")]
 import flood  # noqa: E402
 import overhead  # noqa: E402
 import restart  # noqa: E402
+import startup  # noqa: E402
 from tables import machine  # noqa: E402
 
-CASES = {"overhead": overhead, "restart": restart, "flood": flood}
+CASES = {"overhead": overhead, "restart": restart, "flood": flood, "startup": startup}
 
 
 def main():
