@@ -18,6 +18,9 @@ SMALL = 256 * 1024
 FILE_MODE = 0o664
 PROGRAM_MODE = 0o775
 
+_WRITE = 256 * 1024
+"""A larger write takes larger blocks of the page cache, which a virtual machine may first have to get from its host."""
+
 
 def is_ours(path: str) -> bool:
     """Whether a relative path lies in a `.mpiflow` folder, at any depth."""
@@ -66,9 +69,9 @@ def opened(path: str | Path, flags: int = 0, mode: int = FILE_MODE) -> Iterator[
 
 
 def write_at(descriptor: int, data: bytes, offset: int) -> None:
-    written = os.pwrite(descriptor, data, offset)
-    while written < len(data):
-        written += os.pwrite(descriptor, data[written:], offset + written)
+    view, written = memoryview(data), 0
+    while written < len(view):
+        written += os.pwrite(descriptor, view[written : written + _WRITE], offset + written)
 
 
 def read_span(descriptor: int, start: int, end: int) -> Iterator[bytes]:
