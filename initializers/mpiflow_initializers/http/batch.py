@@ -18,7 +18,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-CONNECTIONS = 64
+CONNECTIONS = 128
 MAX_BODY = 64 * 1024
 """A socket's buffer holds this much, so sending never waits for the server."""
 MIN_REQUESTS = 16
