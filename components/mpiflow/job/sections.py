@@ -1,10 +1,15 @@
 """The sections of a job."""
 
+import ast
+import inspect
+import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, JsonValue, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, GetJsonSchemaHandler, JsonValue, ValidationError, field_validator, model_validator
 
 from mpiflow.job import field_types as v
 from mpiflow.job.launchers.line import Untranslatable
@@ -15,7 +20,7 @@ MAIN_CONTAINER = "node"
 """Trainer fixes this name, in the workers and in the launcher."""
 
 
-class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True):
+class Section(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     shorthand: ClassVar[str | None] = None
     """The field that is set when a string is given in place of the section."""
     one_of: ClassVar[tuple[str, ...]] = ()
@@ -60,6 +65,26 @@ class Section(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=T
         if self.one_of and sum(getattr(self, name) is not None for name in self.one_of) != 1:
             raise ValueError(f"Give exactly one of {', '.join(self.one_of[:-1])} and {self.one_of[-1]}.")
         return self
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Describes fields by their docstrings. `use_attribute_docstrings` would parse the source at every import."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for model in cls.__mro__[: cls.__mro__.index(Section)]:
+            for name, text in _docstrings(model):
+                if name in properties and handler.resolve_ref_schema(properties[name]).get("description") != text:
+                    properties[name].setdefault("description", text)
+        return schema
+
+
+def _docstrings(model: type) -> Iterator[tuple[str, str]]:
+    with suppress(OSError, TypeError):  # It has no source file.
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(model))).body[0]
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    yield name, inspect.cleandoc(text)
 
 
 class Source(Section, frozen=True):
