@@ -12,10 +12,16 @@ from pathlib import Path
 from mpiflow_initializers.errors import MpiflowError
 
 OURS = ".mpiflow"
-CHUNK = 256 * 1024
+CHUNK = 1024 * 1024
+"""Each read and write gives up the GIL, so smaller ones cost more CPU."""
+SMALL = 256 * 1024
+"""A file up to this size is transferred whole, and many such files at once."""
 FILE_MODE = 0o664
 PROGRAM_MODE = 0o775
 _DELETED = re.compile(r"\.nfs[0-9a-f]{24}")
+
+_WRITE = 256 * 1024
+"""A larger write takes larger blocks of the page cache, which a virtual machine may first have to get from its host."""
 
 
 def is_ours(path: str) -> bool:
@@ -93,9 +99,9 @@ def opened(path: str | Path, flags: int = 0, mode: int = FILE_MODE) -> Iterator[
 
 
 def write_at(descriptor: int, data: bytes, offset: int) -> None:
-    written = os.pwrite(descriptor, data, offset)
-    while written < len(data):
-        written += os.pwrite(descriptor, data[written:], offset + written)
+    view, written = memoryview(data), 0
+    while written < len(view):
+        written += os.pwrite(descriptor, view[written : written + _WRITE], offset + written)
 
 
 def read_span(descriptor: int, start: int, end: int) -> Iterator[bytes]:
