@@ -16,7 +16,7 @@ from mpiflow.agent.events import PREFIX
 from mpiflow.agent.link import Link, Message
 from mpiflow.agent.pod import layout, ssh
 from mpiflow.agent.settings import Settings
-from mpiflow.agent.state import AttemptFiles
+from mpiflow.agent.state import AttemptFiles, State
 from mpiflow.agent.tasks import essential
 from mpiflow.agent.worker import Worker
 
@@ -111,7 +111,7 @@ class PodWorker(Worker):
     async def _guard(self) -> None:
         if await asyncio.to_thread(self._files.outcome) == "failed":
             return self._give_up("the attempt has already failed")
-        known = None
+        known: State | None = None
         while True:
             await asyncio.sleep(layout.GUARD_SECONDS)
             # Fencing: after a network partition, these ranks must not write beside newer ones.
