@@ -156,7 +156,7 @@ bench-dashboard: .venvs/kfp/ready dashboard
 	@$(KFP)/python benchmarks/dashboard.py $(BENCH)
 	@$(KFP)/python benchmarks/dashboard_log.py $(BENCH)
 
-bench-cluster: .venvs/kfp/ready
+bench-cluster: .venvs/kfp/ready .venvs/airflow/ready
 	@[ -d .venvs/sdk ] || $(UV) venv --quiet --python $(PYTHON) .venvs/sdk
 	@$(UV) pip install --quiet --python .venvs/sdk kubeflow==0.5.0
 	@tests/cluster/cluster once $(KFP)/python benchmarks/load $(BENCH)
