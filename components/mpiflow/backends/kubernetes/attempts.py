@@ -86,7 +86,7 @@ class Attempts:
         if observation.state in ("running", "starting") and not record.job.manifest:
             observation = replace(observation, warnings=tuple(self._replace_unreachable(seen)))
         log = self._log(record, record.attempt.number)
-        log.read(self._log_pods(seen.pods))
+        log.read(self._log_pods(seen.pods), lambda: self._log_pods(self.pods(record)))
         log.save(now=log.complete)
         return replace(observation, last_output=log.last_output)
 
@@ -177,7 +177,7 @@ class Attempts:
         owner = self._owner(record, fresh=fresh)
         jobs, pods = (self._of_attempt(informer.items(fresh=fresh), number) for informer in self._members_of(number))
         launchers, log = self._log_pods(pods), self._log(record, number)
-        log.read(launchers)
+        log.read(launchers, lambda: self._log_pods(self.pods(record)))
         log.save(now=log.complete)
         may_stay = owner and not self._holds_a_volcano_queue(jobs) and self._ends_by_itself(record, owner, launchers)
         if owner and not is_terminating(owner) and not may_stay:

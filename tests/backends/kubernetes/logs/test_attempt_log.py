@@ -48,7 +48,7 @@ def control(log, server):
     """What one reconcile does, repeated until every launcher that has ended or gone is read."""
 
     def reconcile():
-        log.read(server.pods())
+        log.read(server.pods(), server.pods)
         log.save(now=log.complete)
         return log.complete or any(launcher.phase == "Running" for launcher in server.launchers.values())
 
@@ -104,13 +104,27 @@ def test_after_a_preemption_a_client_waits_for_the_lines_that_only_the_controlle
     client.poll()
     first.print("[rank 0] two")
     first.phase = "Failed"
-    controller.read(server.pods())
+    controller.read(server.pods(), server.pods)
     server.delete(first)
     server.launch().print("[rank 0] three")
 
     assert client.poll() == ["one"]
     control(controller, server)
     assert until(lambda: client.poll()[1:], "the saved lines") == ["two", "three"]
+
+
+def test_a_new_controller_whose_cache_lacks_the_launcher_still_reads_it_to_its_end(server, open_log):
+    launcher, first, second = server.launch(), open_log(CONTROLLER_MEMORY), open_log(CONTROLLER_MEMORY)
+    launcher.print("[rank 0] one")
+    control(first, server)
+    first.close()
+
+    second.read([], server.pods)
+    launcher.print("[rank 0] two")
+    launcher.phase = "Succeeded"
+    control(second, server)
+
+    assert [line.text for line, _ in second.lines(Position())] == ["one", "two"]
 
 
 def test_a_new_controller_goes_on_from_the_saved_log_and_its_series(server, open_log):

@@ -8,7 +8,7 @@ import copy
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -89,12 +89,18 @@ class AttemptLog:
         """
         return time.time() if any(tail.behind for tail in self._tails()) else self._last_output
 
-    def read(self, launchers: list[Object]) -> None:
-        """Follow these launcher pods, and finish with those that have ended or gone."""
+    def read(self, cached: list[Object], list_now: Callable[[], list[Object]]) -> None:
+        """Follow the launcher pods, and finish with those that have ended or gone.
+
+        A start that has ended is never read again, so a cache that may be behind cannot show that its pod has gone.
+        """
         with self._lock:
             if self._launchers is None:
                 self._load()
-            self._read(_by_start(launchers), patient=False)
+            pods = _by_start(cached)
+            if any(key not in pods and not start.ended for key, start in self._starts.items()):
+                pods = _by_start(list_now())
+            self._read(pods, patient=False)
 
     def follow(self, launchers: list[Object]) -> None:
         """As `read`, and take from the saved log what a pod printed that went before it was read to its end."""
