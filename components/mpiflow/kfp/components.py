@@ -47,7 +47,7 @@ def training_steps(
 ) -> dsl.PipelineTask:
     """Adds a job's steps to the pipeline being built: check it, stage its inputs side by side, train, and collect.
 
-    Collecting also follows a failure or a terminated pipeline, and then cancels the job if it is still running.
+    Collecting also follows a failure, and then cancels the job if it is still running. It may not follow a termination.
 
     Args:
         job: An `MPIJob`, a dict, or YAML. Like each of `form`, it may be a pipeline parameter or a task's output.
