@@ -83,8 +83,10 @@ def test_the_sites_egress_is_all_that_a_run_needs_and_all_that_it_gets(cluster):
 
 @side_by_side
 def test_a_store_that_a_default_deny_hides_is_named_with_the_policy(cluster):
+    """The helpers are slowed down: no policy holds for a pod until its status has its address."""
     space = cluster.new_space()
-    space.apply(DENY_ALL)
+    slow = {"limits": [{"type": "Container", "default": {"cpu": "100m"}}]}
+    space.apply(DENY_ALL, {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "slow"}, "spec": slow})
 
     diagnosis = failure_of(space.client().submit(job := staged_job(space, "pass")))
 

@@ -63,7 +63,7 @@ def test_a_pools_own_taint_is_named_to_a_job_that_does_not_tolerate_it(cluster, 
             refused = space.client().submit(job)
             watch_until(refused, lambda status: "untolerated taint" in status.detail, "the scheduler's reason")
             refused.cancel()
-            [check] = [check for check in space.client(cluster.admin_kubeconfig).doctor(job) if check.state == "failed"]
+            check = next(check for check in space.client(cluster.admin_kubeconfig).doctor(job) if check.name == "nodes")
             tolerant = job.merged({"scheduling.tolerations": [{"key": "team", "value": "vision"}]})
 
             assert nodes_of(success_of(space.client().submit(tolerant))) == pool.nodes
