@@ -56,7 +56,7 @@ def refresh(folder: Path) -> None:
     An NFS client trusts its cache of names and sizes for up to a minute, but checks it for whatever is opened.
     """
     for each in (*reversed(folder.parents), folder):
-        _reopen(each)
+        reopen(each)
 
 
 def refresh_all(folder: Path) -> None:
@@ -65,10 +65,11 @@ def refresh_all(folder: Path) -> None:
     for parent, _, names in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if os.path.isfile(path):
-                _reopen(path)
+                reopen(path)
 
 
-def _reopen(path: str | Path) -> None:
+def reopen(path: str | Path) -> None:
+    """Has an NFS client check what it has cached of this one path."""
     with suppress(OSError):
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
 

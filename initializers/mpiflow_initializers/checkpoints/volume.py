@@ -92,8 +92,7 @@ class Volume:
         """Opens each file first, so that NFS revalidates attributes that it may have cached for a minute."""
         root = self.folder / part.root
         for name in part.stats or ():
-            with suppress(OSError):
-                os.close(os.open(f"{root}/{name}", os.O_RDONLY))
+            files.reopen(f"{root}/{name}")
         return stats_of(self.folder / part.path) == part.stats
 
     def damage(self, part: Part) -> str | None:

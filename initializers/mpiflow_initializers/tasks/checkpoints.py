@@ -20,7 +20,8 @@ def run_task(task: Task) -> dict[str, Any]:
 
 
 def _run(task: Task, volume: Volume) -> dict[str, Any]:
-    files.refresh_all(volume.folder)
+    if task.kind != "collect":  # It refreshes the run's whole folder below.
+        files.refresh_all(volume.folder)
     if task.kind == "resume":
         return {"checkpoint": resume_task.resume(task, volume)}
 
