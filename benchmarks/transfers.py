@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import hashlib
+import mmap
 import os
 import shutil
 import statistics
@@ -97,6 +98,13 @@ def servers_cpu():
     return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
 
 
+def touch_memory(size):
+    """A virtual machine may hand free memory to its host, and the next process to need it then pays seconds for it."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS) as memory:
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
+
+
 def hashing_cpu(data):
     """The CPU seconds of SHA-256 alone for so many files of that size, from memory."""
     chunk = os.urandom(min(data.size, MIB))
@@ -189,6 +197,7 @@ class Bench:
         if work == "nothing changed" and not (destination := self.folder / f"unchanged-{tool}").exists():
             self.run(self.command(tool, "download", source, destination), self.minio.endpoint)
         os.sync()
+        touch_memory(data.count * data.size + 512 * MIB)
         cost = self.run(self.command(tool, work, source, destination), endpoint)
         if work != "nothing changed":
             self.check_and_remove(destination, data)

@@ -5,6 +5,7 @@
 #    backend: str [Default: 'auto']
 #    clean_up: bool [Default: False]
 #    keep: int [Default: 0.0]
+#    lease: str [Default: '10m']
 #    namespace: str [Default: '']
 #    run: str
 #    secret: str [Default: '']
@@ -31,8 +32,8 @@ components:
           parameterType: STRING
         clean_up:
           defaultValue: false
-          description: Cancel the run if it is still running, and ignore a run that
-            never started.
+          description: Wait for a live run, or cancel it if the pipeline was stopped.
+            Ignore a run that never started.
           isOptional: true
           parameterType: BOOLEAN
         keep:
@@ -41,6 +42,12 @@ components:
             job says.'
           isOptional: true
           parameterType: NUMBER_INTEGER
+        lease:
+          defaultValue: 10m
+          description: How long the job keeps running once no step is waiting for
+            it.
+          isOptional: true
+          parameterType: STRING
         namespace:
           defaultValue: ''
           description: 'The namespace for the work. Default: the step''s own, or the
@@ -157,6 +164,8 @@ root:
               componentInputParameter: clean_up
             keep:
               componentInputParameter: keep
+            lease:
+              componentInputParameter: lease
             namespace:
               componentInputParameter: namespace
             pipeline_run:
@@ -182,8 +191,8 @@ root:
         parameterType: STRING
       clean_up:
         defaultValue: false
-        description: Cancel the run if it is still running, and ignore a run that
-          never started.
+        description: Wait for a live run, or cancel it if the pipeline was stopped.
+          Ignore a run that never started.
         isOptional: true
         parameterType: BOOLEAN
       keep:
@@ -192,6 +201,11 @@ root:
           job says.'
         isOptional: true
         parameterType: NUMBER_INTEGER
+      lease:
+        defaultValue: 10m
+        description: How long the job keeps running once no step is waiting for it.
+        isOptional: true
+        parameterType: STRING
       namespace:
         defaultValue: ''
         description: 'The namespace for the work. Default: the step''s own, or the

@@ -50,8 +50,8 @@ components:
           parameterType: STRING
         clean_up:
           defaultValue: false
-          description: Cancel the run if it is still running, and ignore a run that
-            never started.
+          description: Wait for a live run, or cancel it if the pipeline was stopped.
+            Ignore a run that never started.
           isOptional: true
           parameterType: BOOLEAN
         keep:
@@ -60,6 +60,12 @@ components:
             job says.'
           isOptional: true
           parameterType: NUMBER_INTEGER
+        lease:
+          defaultValue: 10m
+          description: How long the job keeps running once no step is waiting for
+            it.
+          isOptional: true
+          parameterType: STRING
         namespace:
           defaultValue: ''
           description: 'The namespace for the work. Default: the step''s own, or the
@@ -635,6 +641,8 @@ components:
               keep:
                 runtimeValue:
                   constant: 0.0
+              lease:
+                componentInputParameter: lease
               namespace:
                 componentInputParameter: namespace
               pipeline_run:

@@ -84,6 +84,7 @@ def build(only: str = "") -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(30_000, 2, 2)  # By default the imports alone cause hundreds of collections, which find nothing.
     try:
         build(*sys.argv[1:2])(prog_name="mpiflow")
     except MpiflowError as error:

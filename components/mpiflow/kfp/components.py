@@ -47,7 +47,7 @@ def training_steps(
 ) -> dsl.PipelineTask:
     """Adds a job's steps to the pipeline being built: check it, stage its inputs side by side, train, and collect.
 
-    Collecting also follows a failure, and then cancels the job if it is still running. It may not follow a termination.
+    Collecting also follows a failure, and waits for the job if only its step failed. It may not follow a termination.
 
     Args:
         job: An `MPIJob`, a dict, or YAML. Like each of `form`, it may be a pipeline parameter or a task's output.
@@ -78,7 +78,8 @@ def _training_group(configure: Configure) -> Any:
         train = run_mpi_job(
             job=job, key=key, lease=lease, dataset=dataset.outputs["dataset"], model=model.outputs["model"], **common
         )
-        collect = collect_checkpoints(run=run, clean_up=True, **common).after(train).ignore_upstream_failure()
+        collect = collect_checkpoints(run=run, clean_up=True, lease=lease, **common)
+        collect.after(train).ignore_upstream_failure()
         for task in (dataset, model, train, collect):
             configure(task)
         return Training(*(train.outputs[name] for name in Training._fields))

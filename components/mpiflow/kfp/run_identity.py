@@ -2,6 +2,7 @@
 
 import posixpath
 import uuid
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from mpiflow.run import Run
 
 LEASE = {"lease": SharedInput("10m", "How long the job keeps running once no step is waiting for it.")}
 ORIGIN = {"pipeline_run": SharedInput("", "The job's label mpiflow.dev/pipeline-run. Default: this pipeline run's id.")}
+TERMINATED = "Its KFP step was terminated."
 
 
 def task_key(output: dsl.Artifact) -> str:
@@ -53,10 +55,28 @@ def run_to_end(
     except (Terminated, BrokenPipeError):  # Stdout is a pipe to KFP's launcher, which the same signal kills.
         # An evicted step gets this signal too, and leaves its job to the next try.
         if not pod.will_be_retried() and (started := client.find(job.name, key)):
-            started.cancel("Its KFP step was terminated.", owner=owner, wait=False)
+            started.cancel(TERMINATED, owner=owner, wait=False)
         raise Terminated from None
     artifacts.write_reports(run, report, summary)
     return run
+
+
+def take_over(run: Run) -> None:
+    """Sees a live run to its end, after its own step has ended without it.
+
+    Argo's default policy does not retry a step that was evicted or killed, and that is no reason to stop training.
+    """
+    pod = StepPod()
+    try:
+        if pod.pipeline_goes_on():
+            log(f"The step that waited for run {run.id} has ended, so this one waits in its place.")
+            with pod.watch_for_termination(), suppress(JobFailed):
+                run.wait(on_log=log, cancel_on_interrupt=False)
+            return
+    except (Terminated, BrokenPipeError):
+        run.cancel(TERMINATED, wait=False)
+        raise Terminated from None
+    run.cancel("Its KFP step ended without it.")
 
 
 def parse_lease(text: str) -> timedelta:

@@ -39,6 +39,10 @@ class StepPod:
             return False
         return not (self._is_terminated() or self._is_terminated(fresh=True))
 
+    def pipeline_goes_on(self) -> bool:
+        """False also if there is no telling, as under kfp.local."""
+        return self._workflow is not None and not self._is_terminated()
+
     @contextmanager
     def watch_for_termination(self) -> Iterator[None]:
         """Sends this process SIGTERM as soon as the Workflow is terminated. Argo's own leaves under a second to act."""

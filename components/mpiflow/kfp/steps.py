@@ -146,7 +146,7 @@ def run_mpi_job(
     return run_outputs(run, run.record().collection, trained_model, metrics)
 
 
-@step()
+@step(run_identity.LEASE)
 def collect_checkpoints(
     client: Client,
     run: str,
@@ -158,6 +158,8 @@ def collect_checkpoints(
     keep: int = 0,
     secret: str = "",
     clean_up: bool = False,
+    *,
+    lease: str,
 ) -> RunOutputs:
     """Collects a run's checkpoints, model and report, also when it failed.
 
@@ -166,7 +168,7 @@ def collect_checkpoints(
         to: The store, an s3:// URI or a folder. Default: the job's.
         keep: How many of the newest checkpoints to keep. Default: as the job says.
         secret: The Secret that holds the store's credentials.
-        clean_up: Cancel the run if it is still running, and ignore a run that never started.
+        clean_up: Wait for a live run, or cancel it if the pipeline was stopped. Ignore a run that never started.
     """
     try:
         found = client.get(run)
@@ -176,7 +178,7 @@ def collect_checkpoints(
         log(f"Nothing to collect: an earlier step failed before {run} was started.")
         return RunOutputs(run, "", "")
     if clean_up and not found.status().phase.final:
-        found.cancel("Its KFP step ended without it.")
+        run_identity.take_over(client.get(run, lease=run_identity.parse_lease(lease)))
     collection = found.collect(to or None, keep=keep or None, secret=secret or None)
     outputs = run_outputs(found, collection, trained_model, metrics, secret)
     artifacts.write_reports(found, report, summary)

@@ -71,7 +71,7 @@ def run_sweep(
         raise
     except (Terminated, BrokenPipeError):
         if not pod.will_be_retried():
-            submission.cancel(client, run_name(job.name, key), "Its KFP step was terminated.", owner=owner, wait=False)
+            submission.cancel(client, run_name(job.name, key), run_identity.TERMINATED, owner=owner, wait=False)
         raise Terminated from None
     log(result.reason)
     run = client.get(str(result.best))

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from urllib.parse import urlsplit
 
 import pytest
@@ -17,6 +18,7 @@ from support.side_by_side import side_by_side, started  # noqa: F401
 from support.user_manifests import ALL_REDUCE, train_job
 from support.waiting import until
 
+DEFINING = threading.Lock()
 # A process for each pipeline, since kfp.local keeps its state in globals.
 RUN_PIPELINE = """
 import json, pathlib, sys
@@ -155,10 +157,11 @@ def as_kfp_sets_it_up(space):
         "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
     }
     name = "workflows.argoproj.io"
-    if name not in space.kubectl("get", "crds", "--output=name"):
-        kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        space.apply(kind | {"metadata": {"name": name}, "spec": definition})
-        space.kubectl("wait", f"crd/{name}", "--for=condition=Established")
+    with DEFINING:
+        if name not in space.kubectl("get", "crds", "--output=name"):
+            kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+            space.apply(kind | {"metadata": {"name": name}, "spec": definition})
+            space.kubectl("wait", f"crd/{name}", "--for=condition=Established")
     space.apply(
         {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": "pipeline"}, "spec": {}}
     )
@@ -238,3 +241,26 @@ def test_steps_in_pods_adopt_the_job_after_an_eviction_and_free_its_gpus_after_a
     wait_for_log(space, "exit-hook", f"Collected {status.run}")
     assert space.client().get(status.run).record().cancel == "Its KFP step was terminated."
     assert space.client().get(status.run).status().phase == "Cancelled"
+
+
+@pytest.mark.parametrize("terminated", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@side_by_side
+def test_the_collecting_step_waits_in_place_of_a_step_that_is_not_retried(cluster, terminated):
+    space = cluster.new_space()
+    as_kfp_sets_it_up(space)
+    command = 'echo training; until [ -e "$MPIFLOW_CHECKPOINTS/../finish" ]; do sleep 0.2; done'
+    step_pod(space, "only-try", run_mpi_job, name="kfp-evicted", image=space.image, command=command, lease="5m")
+    wait_for_log(space, "only-try", "[rank 0] training")
+    space.kubectl("delete", "pod", "only-try")
+    run = space.client().get(runs_of(space, "kfp-evicted")[0].run)
+
+    step_pod(space, "exit-hook", collect_checkpoints, run=run.id, clean_up=True)
+    wait_for_log(space, "exit-hook", "waits in its place")
+
+    if terminated:
+        space.kubectl("patch", "workflow", "pipeline", "--type=merge", '--patch={"spec": {"activeDeadlineSeconds": 0}}')
+        assert failure_of(run).kind == "cancelled"
+    else:
+        (space.volume / "runs" / run.id / "finish").touch()
+        wait_for_log(space, "exit-hook", f"Collected {run.id}")
+        assert (run.status().phase, run.status().attempt) == ("Succeeded", 1)

@@ -85,10 +85,7 @@ class Attempts:
             observation = self._observe(record, seen)
         if observation.state in ("running", "starting") and not record.job.manifest:
             observation = replace(observation, warnings=tuple(self._replace_unreachable(seen)))
-        log = self._log(record, record.attempt.number)
-        log.read(self._log_pods(seen.pods), lambda: self._log_pods(self.pods(record)))
-        log.save(now=log.complete)
-        return replace(observation, last_output=log.last_output)
+        return replace(observation, last_output=self._save_log(record, seen.pods).last_output)
 
     def stop(self, record: Record) -> bool:
         if not (self._shut_down(record, fresh=False) and self._shut_down(record, fresh=True)):
@@ -176,9 +173,7 @@ class Attempts:
         number = record.attempt.number
         owner = self._owner(record, fresh=fresh)
         jobs, pods = (self._of_attempt(informer.items(fresh=fresh), number) for informer in self._members_of(number))
-        launchers, log = self._log_pods(pods), self._log(record, number)
-        log.read(launchers, lambda: self._log_pods(self.pods(record)))
-        log.save(now=log.complete)
+        launchers, log = self._log_pods(pods), self._save_log(record, pods)
         may_stay = owner and not self._holds_a_volcano_queue(jobs) and self._ends_by_itself(record, owner, launchers)
         if owner and not is_terminating(owner) and not may_stay:
             if log.complete or not all(map(has_ended, launchers)):  # Deleting an ended pod loses its log at once.
@@ -221,6 +216,13 @@ class Attempts:
                     self._logs.clear()
                 self._logs[attempt] = log
             return self._logs[attempt]
+
+    def _save_log(self, record: Record, pods: Iterable[Object]) -> AttemptLog:
+        """Reads the newest attempt's new lines, and saves them when that is due."""
+        log = self._log(record, record.attempt.number)
+        log.read(self._log_pods(pods), lambda: self._log_pods(self.pods(record)))
+        log.save(now=log.complete)
+        return log
 
     def _log_so_far(self, record: Record, attempt: int) -> AttemptLog:
         log = self._log(record, attempt)

@@ -108,6 +108,13 @@ def test_a_missing_workload_ends_the_wait_only_if_workloads_can_be_read(workload
     assert seen(trainjob=thing("job", spec={"suspend": True}), workloads=workloads).state == state
 
 
+def test_a_job_outlasts_a_slow_kueue_and_says_why_it_waits():
+    waiting = seen(trainjob=thing("job", 600, spec={"suspend": True}), workloads=[])
+
+    assert waiting.state == "queued"
+    assert "Kueue may be down or behind" in waiting.detail
+
+
 def test_a_long_image_pull_does_not_use_up_the_launchers_time_to_be_placed():
     workers, waiting = [pod("node", 0), pod("node", 1)], {"waiting": {"reason": "ContainerCreating"}}
 

@@ -10,8 +10,9 @@ from mpiflow.backends.kubernetes.observe.pod_facts import SETTLE_TIME, event_fac
 from mpiflow.diagnosis import is_unrecoverable
 from mpiflow.model.status import Fact
 
-NO_WORKLOAD_AFTER = timedelta(minutes=2)
-"""Long enough for Kueue to restart."""
+WORKLOAD_DUE = timedelta(minutes=1)
+NO_WORKLOAD_AFTER = timedelta(minutes=30)
+"""Long enough for Kueue to be upgraded, or to work off a backlog. The job holds no quota meanwhile."""
 NEWLY_QUEUED = timedelta(minutes=2)
 """A job sent to a stopped queue fails. One that was already waiting when the queue was stopped keeps its place."""
 MAX_REQUEUES = 3
@@ -37,11 +38,13 @@ def observe_queue(
     if deactivated:
         fact = eviction or Fact(source="workload", reason="Deactivated", message="The Workload was deactivated.")
         return Observation("failed", fact.message, facts=(fact,))
-    if workloads is not None and not workloads and now - suspended_since(owner) > NO_WORKLOAD_AFTER:
+    if workloads is not None and not workloads and now - suspended_since(owner) > WORKLOAD_DUE:
         message = (
-            f"The {owner['kind']} is suspended, but Kueue has made no Workload for it: its priority class may not "
-            f"exist, or Kueue may not manage {owner['kind']}s in this namespace."
+            f"The {owner['kind']} is suspended, but Kueue has made no Workload for it: Kueue may be down or behind, "
+            f"the priority class may not exist, or Kueue may not manage {owner['kind']}s in this namespace."
         )
+        if now - suspended_since(owner) < NO_WORKLOAD_AFTER:
+            return Observation("queued", message)
         return Observation("failed", message, facts=(Fact(source="workload", reason="NoWorkload", message=message),))
     held = wait and re.search("is (inactive|stopped)", wait.message) and now - created(owner) > NEWLY_QUEUED
     if wait and wait.time and is_unrecoverable(wait) and not held and now - wait.time >= SETTLE_TIME:
