@@ -136,10 +136,15 @@ def test_a_database_that_fails_as_the_trigger_starts_does_not_end_it(gate, run, 
 
 LOADING = """
 import asyncio, gc, sys
+from mpiflow.airflow.sweep_trigger import SweepTrigger
 from mpiflow.airflow.trigger import MPIJobTrigger
 
 async def fire():
-    await anext(MPIJobTrigger(connection={"backend": "local"}, mpi_run=sys.argv[1], waiter="try-1").run())
+    name, shared = sys.argv[1], {"connection": {"backend": "local"}, "waiter": "try-1"}
+    if sys.argv[2] == "sweep":
+        await anext(SweepTrigger(mpi_run="sweep", trials=[name], grid=[{}], **shared).run())
+    else:
+        await anext(MPIJobTrigger(mpi_run=name, **shared).run())
 
 assert "mpiflow.client" not in sys.modules, "the loop would have imported it"
 asyncio.run(fire())
@@ -148,9 +153,10 @@ assert not any(each is sys.modules["mpiflow.client"] for each in gc.get_objects(
 """
 
 
-def test_neither_imports_nor_their_garbage_collection_block_the_loop(gate, run):
+@pytest.mark.parametrize("kind", ["job", "sweep"])
+def test_neither_imports_nor_their_garbage_collection_block_the_loop(gate, run, kind):
     gate.open()
-    subprocess.run([sys.executable, "-c", LOADING, run.id], check=True)
+    subprocess.run([sys.executable, "-c", LOADING, run.id, kind], check=True)
 
 
 FIRST_READS = """

@@ -1,26 +1,20 @@
-"""The operator that runs a sweep, and its trigger."""
+"""The operator that runs a sweep."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from datetime import timedelta
 from typing import Any
 
 from mpiflow.airflow.compat import Context, XComArg, exceptions
-from mpiflow.airflow.hook import MPIFlowHook
 from mpiflow.airflow.run_identity import TaskTry
+from mpiflow.airflow.sweep_trigger import SweepTrigger
 from mpiflow.airflow.training import MPIJobOperator
-from mpiflow.airflow.trigger import MPIJobTrigger, in_thread
-from mpiflow.client import Client
 from mpiflow.errors import KeyConflict, MpiflowError
 from mpiflow.job import MPIJob
 from mpiflow.model.record import run_name
 from mpiflow.workflows.sweeps import submission
-from mpiflow.workflows.sweeps.grid import Over, Values
+from mpiflow.workflows.sweeps.grid import Over
 from mpiflow.workflows.sweeps.ranking import Objective
 from mpiflow.workflows.sweeps.sweep import Sweep, SweepFailed
-from mpiflow.workflows.sweeps.trials import Trials
 
 
 class SweepOperator(MPIJobOperator):
@@ -110,37 +104,3 @@ class SweepOperator(MPIJobOperator):
             submission.cancel(self.client, name, reason, owner=self._try.owner, wait=False)
         except MpiflowError as error:
             self.log.warning("Could not cancel the sweep: %s", error)
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class SweepTrigger(MPIJobTrigger):
-    """Follows a sweep's `trials` to their end. `mpi_run` is the sweep's name."""
-
-    trials: list[str]
-    grid: list[Values]
-    """Each trial's values. The operator's `over` may have changed by the time that it resumes."""
-
-    def serialize(self) -> tuple[str, dict[str, Any]]:
-        return "mpiflow.airflow.sweeps.SweepTrigger", asdict(self)
-
-    def _more_for_the_operator(self) -> dict[str, Any]:
-        return {"trials": self.trials, "grid": self.grid}
-
-    async def _follow(self) -> None:
-        lease = None if self.lease is None else timedelta(seconds=self.lease)
-        trials = Trials(await in_thread(self._connect), self.trials, lease)
-        while True:
-            for line in await in_thread(trials.poll):
-                self.log.info("%s", line)
-            if trials.over:
-                return
-            await asyncio.sleep(trials.pause)
-
-    def _cancel(self, reason: str) -> None:
-        try:
-            submission.cancel(self._connect(), self.mpi_run, reason, owner=self.waiter, wait=False)
-        except MpiflowError as error:
-            self.log.warning("Could not cancel the sweep %s: %s", self.mpi_run, error)
-
-    def _connect(self) -> Client:
-        return MPIFlowHook(**self.connection).get_conn()

@@ -21,6 +21,7 @@ from mpiflow.airflow.task_instance import address, current_state
 from mpiflow.errors import RunNotFound, Unavailable
 
 if TYPE_CHECKING:
+    from mpiflow.client import Client
     from mpiflow.run import Run
 
 CURSOR_KEY = "_mpiflow_log_cursor"
@@ -95,6 +96,7 @@ class MPIJobTrigger(BaseTrigger):
     def __post_init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._run: Run | None = None
+        self._lease = None if self.lease is None else timedelta(seconds=self.lease)
         self._cursor = ""
         self._fired = False
 
@@ -155,11 +157,13 @@ class MPIJobTrigger(BaseTrigger):
 
     def _open(self) -> "Run":
         if self._run is None:
-            with _LOADING:
-                _load(self.connection.get("backend", "kubernetes"))
-            lease = None if self.lease is None else timedelta(seconds=self.lease)
-            self._run = MPIFlowHook(**self.connection).get_conn().get(self.mpi_run, lease=lease)
+            self._run = self._connect().get(self.mpi_run, lease=self._lease)
         return self._run
+
+    def _connect(self) -> "Client":
+        with _LOADING:
+            _load(self.connection.get("backend", "kubernetes"))
+        return MPIFlowHook(**self.connection).get_conn()
 
     def _cancel_unless_deferred(self, *, if_unknown: bool) -> None:
         """A task that is still deferred has only lost this triggerer, and another takes the trigger over."""
