@@ -177,7 +177,7 @@ class Attempts:
         may_stay = owner and not self._holds_a_volcano_queue(jobs) and self._ends_by_itself(record, owner, launchers)
         if owner and not is_terminating(owner) and not may_stay:
             if log.complete or not all(map(has_ended, launchers)):  # Deleting an ended pod loses its log at once.
-                log.save(now=True)
+                log.save_before_deletion()
                 remove_attempt(self._api, self._kind, owner, record.uid)
             return False
         actions.fence(self._api, pods)

@@ -154,6 +154,12 @@ class AttemptLog:
                     return
                 self._load()
 
+    def save_before_deletion(self) -> None:
+        """A new controller reads its backlog in the background, and may die before the pods do."""
+        for tail in self._tails():
+            tail.wait_for_backlog()
+        self.save(now=True)
+
     def close(self) -> None:
         for tail in self._tails():
             tail.close()

@@ -16,6 +16,8 @@ SILENCE_SECONDS = 60
 """A log has no heartbeat, so a stream that is idle for this long is reopened in case it is dead."""
 LAST_READ_SECONDS = 60
 """How long to retry reading the last lines of a terminated container."""
+BACKLOG_SECONDS = 10
+"""How long a flood, or a node that does not answer, may hold up the deletion of a running pod."""
 LONGEST_TEXT = 1 << 16
 MICROSECONDS = 1_000_000
 _GAP = "... lines may be missing here: the node rotated the log, or restarted the container, before they were read"
@@ -67,6 +69,8 @@ class Tail:
         self._deadline: float | None = None
         self._closed = threading.Event()
         self._abandoned = threading.Event()
+        self._caught_up = threading.Event()
+        self._backlog_due = time.monotonic() + BACKLOG_SECONDS
         self._thread: threading.Thread | None = None
         self._stream: Stream | None = None
 
@@ -84,6 +88,11 @@ class Tail:
             self._catch_up()
         self._thread = threading.Thread(target=self._follow, name="mpiflow-log", daemon=True)
         self._thread.start()
+
+    def wait_for_backlog(self) -> None:
+        """Until it has read what was printed before it began."""
+        if not self.done:
+            self._caught_up.wait(self._backlog_due - time.monotonic())
 
     def finish(self) -> None:
         """Read the last lines of a container that has ended. Repeat until `done`."""
@@ -119,6 +128,7 @@ class Tail:
         except ApiError as error:
             return error
         self._disconnected = False
+        self._caught_up.set()
         return None
 
     def _follow(self) -> None:
