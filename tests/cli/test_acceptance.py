@@ -1,6 +1,8 @@
 """`mpiflow acceptance` on this machine."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,38 @@ def test_a_failure_is_reported_with_its_run_and_stops_the_suite(client):
     [kept] = client.list()
     assert re.search(rf"FAILED +gang +{kept.run}", text)
     assert "Not accepted" in Path("bad.md").read_text()
+
+
+def test_a_store_that_cannot_be_written_fails_the_checkpoint_and_not_the_restarts(client):
+    Path("a-file").touch()
+
+    text = mpiflow("acceptance", "--local", "--set", "checkpoints.to=a-file/store", code=1).stdout
+
+    assert re.findall(r"(?m)^(ok|FAILED|not checked) +(\w+)", text) == [
+        *(("ok", name) for name in ("gang", "restart", "hang")),
+        ("FAILED", "checkpoint"),
+        *(("not checked", name) for name in ("fabric", "scaling")),
+    ]
+    assert "Not accepted: 3 ok, 1 failed, 2 not checked." in Path("acceptance.md").read_text()
+    assert " `mpiflow collect " in Path("acceptance.md").read_text()
+
+
+def test_a_terminated_suite_cancels_its_run_and_leaves_no_report(client):
+    command = [sys.executable, "-m", "mpiflow", "acceptance", "--local"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as suite:
+        next(line for line in suite.stderr if "Running" in line)
+        suite.terminate()
+        suite.communicate()
+
+    assert [status.phase for status in client.list()] == ["Cancelled"]
+    assert not Path("acceptance.md").exists()
+
+
+def test_the_report_never_replaces_the_job_file(client):
+    Path("job.yaml").write_text(job := "{name: mine, image: mine, command: train}")
+
+    assert "overwrite" in mpiflow("acceptance", "job.yaml", "--local", "--to", "./job.yaml", code=2).stderr
+    assert Path("job.yaml").read_text() == job
 
 
 def test_a_report_that_cannot_be_written_starts_nothing(client):

@@ -45,6 +45,12 @@ class Gang:
     def missing(self) -> list[int]:
         return [index for index in range(self.size) if index not in self.peers or self.peers[index].closed]
 
+    @property
+    def has_mixed_fabric(self) -> bool:
+        """Whether only some of the workers could use RDMA, when each connected or last finished."""
+        reports = (peer.replies.get("finished") or peer.replies.get("hello", {}) for peer in self.live)
+        return {True, False} <= {report.get("rdma") for report in reports}
+
     def add(self, index: int, link: Link, hello: Message) -> None:
         if index in self.peers:
             self.moved[index] = link.address

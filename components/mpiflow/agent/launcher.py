@@ -37,6 +37,8 @@ _PREEMPTION_SECONDS = 3, 12
 worker lost, and then before it fails, which would fail the whole TrainJob."""
 _LAST_READ_SECONDS = 8
 """For event files, in a pod that is about to be killed."""
+_ALL_OVER_TCP = {"FI_PROVIDER": "tcp", "NCCL_IB_DISABLE": "1"}
+"""In libfabric and NCCL each rank picks its own transport, and ranks that pick different ones never connect."""
 
 
 class Host(Protocol):
@@ -243,10 +245,12 @@ class Launcher:
         for reason in resumed["skipped"]:
             self.note(f"skipped -- {reason}")
         self.note(f"resume checkpoint={name}" + (f" saved={saved:.3f}" if saved else ""))
+        fabric = _ALL_OVER_TCP if self.settings.rdma == "optional" and self._gang.has_mixed_fabric else {}
         for peer in self._gang.live:
             peer.replies.clear()
         await asyncio.to_thread(self._files.save, self._state)
         message = self.host.prepare(self._gang.moved)
+        message["env"] |= fabric
         message["env"]["MPIFLOW_RESUME_FROM"] = os.path.join(self.settings.checkpoints, name) if name else ""
         self._gang.send("prepare", state=vars(self._state), direct=self.start.direct, **message)
         await self._gang.until(lambda: self._gang.have_sent("ready") or self._interrupted())

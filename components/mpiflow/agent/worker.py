@@ -39,7 +39,7 @@ class Worker:
 
     async def serve(self, link: Link) -> None:
         """Returns once the launcher and the ranks are gone."""
-        link.send("hello", state=self.state and vars(self.state))
+        link.send("hello", state=self.state and vars(self.state), rdma=self.has_rdma())
         while message := await link.receive():
             try:
                 await self.handle(message, link)
@@ -73,7 +73,7 @@ class Worker:
             case "gpus":
                 essential(self._read_gpus(link))
             case "finish":
-                link.send("finished", clean=await self.finish())
+                link.send("finished", clean=await self.finish(), rdma=self.has_rdma())
 
     async def finish(self) -> bool:
         """End the ranks and all that they started. False if something would not go."""
@@ -93,6 +93,9 @@ class Worker:
 
     async def clear(self) -> bool:
         return await processes.kill_descendants(KILL_SECONDS)
+
+    def has_rdma(self) -> bool:
+        return False
 
     def oom_kills(self) -> int:
         return 0

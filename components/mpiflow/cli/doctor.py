@@ -1,6 +1,6 @@
 """`mpiflow doctor` and `mpiflow acceptance`, which both print checks."""
 
-from collections import Counter
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -68,10 +68,9 @@ def acceptance(
     from mpiflow.workflows.acceptance import accept
 
     job, client = _job_and_client(file, overrides or [], local, namespace, needs_image=True)
-    try:
-        to.open("a").close()  # Before any GPU is held.
-    except OSError as error:
-        raise BadInput(f"Cannot write {to}: {error.strerror}. Choose another file with --to.") from None
+    _check_report_file(to, file)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # So that the live run is cancelled, as by Ctrl-C.
     note("The first run loses a rank and then hangs, on purpose.")
     result = accept(client, job, on_log=_note_progress)
     to.write_text(result.markdown(), encoding="utf-8")
@@ -79,6 +78,19 @@ def acceptance(
     show(output, document, f"{_text(result.checks, result.verdict)}\nWrote {to}")
     if not result.ok:
         raise typer.Exit(1)
+
+
+def _check_report_file(path: Path, job_file: str | None) -> None:
+    """Before any GPU is held."""
+    if job_file and Path(job_file).resolve() == path.resolve():
+        raise BadInput(f"The report would overwrite the job file {path}. Choose another file with --to.")
+    try:
+        existed = path.exists()
+        path.open("a").close()
+        if not existed:
+            path.resolve().unlink()
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}. Choose another file with --to.") from None
 
 
 def _job_and_client(
@@ -101,12 +113,10 @@ def _note_progress(line: str) -> None:
 
 
 def _text(checks: Sequence["Check"], verdict: str) -> str:
-    from mpiflow.model.check import MARKS
+    from mpiflow.model.check import MARKS, totals
 
     width, lines = max(len(check.name) for check in checks), []
     for check in checks:
         lines.append(f"{MARKS[check.state]:<11}  {check.name:<{width}}  {check.summary}")
         lines += [f"{'':<{width + 13}}  Fix: {check.fix}"] if check.fix else []
-    counts = Counter[str](check.state for check in checks)
-    totals = ", ".join(f"{counts[state]} {mark.lower()}" for state, mark in MARKS.items() if counts[state])
-    return "\n".join([*lines, "", f"{verdict}: {totals}."])
+    return "\n".join([*lines, "", f"{verdict}: {totals(checks)}."])

@@ -1,5 +1,6 @@
 """The result of one check made before a job starts."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, Self
 
@@ -38,3 +39,8 @@ class Check(Data, frozen=True):
 
 def all_passed(checks: Iterable[Check]) -> bool:
     return all(check.state != "failed" for check in checks)
+
+
+def totals(checks: Iterable[Check]) -> str:
+    counts = Counter[str](check.state for check in checks)
+    return ", ".join(f"{counts[state]} {mark.lower()}" for state, mark in MARKS.items() if counts[state])

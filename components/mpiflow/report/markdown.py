@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from mpiflow.diagnosis.text import count, printable
 from mpiflow.model.series import Series
@@ -39,7 +39,7 @@ def render_markdown(run: RunView, lines: Iterable[LogLine], series: Iterable[Ser
 
 def render_table(title: str, text: str, table: Table) -> str:
     """A page with one table."""
-    return f"# {_escape(title)}\n\n{_with_code(text)}\n\n{_table(table)}\n"
+    return f"# {_escape(title)}\n\n{_with_code(text)}\n\n{_table(table, _with_code)}\n"
 
 
 def _result(content: Content) -> Iterator[str]:
@@ -115,6 +115,6 @@ def _list(rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- **{label}:** {_escape(text)}" for label, text in rows)
 
 
-def _table(table: Table) -> str:
-    rows = [table.columns, ["---"] * len(table.columns), *([_escape(cell) for cell in row] for row in table.rows)]
+def _table(table: Table, render: Callable[[str], str] = _escape) -> str:
+    rows = [table.columns, ["---"] * len(table.columns), *([render(cell) for cell in row] for row in table.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.rows else ""

@@ -80,6 +80,9 @@ class PodWorker(Worker):
                 path.unlink()
         return clean
 
+    def has_rdma(self) -> bool:
+        return self.settings.rdma != "none" and not checks.rdma_problem()
+
     def oom_kills(self) -> int:
         return checks.oom_kills()
 

@@ -7,16 +7,17 @@ from mpiflow.client import Client
 from mpiflow.diagnosis.text import count
 from mpiflow.errors import BadInput
 from mpiflow.job import MPIJob
-from mpiflow.model.check import MARKS, Check, all_passed
+from mpiflow.model.check import MARKS, Check, all_passed, totals
 from mpiflow.model.status import Data
 from mpiflow.report.content import Table
 from mpiflow.report.markdown import render_table
 from mpiflow.run import OnLog
 from mpiflow.workflows.acceptance import faults
 from mpiflow.workflows.acceptance.scaling import Step, measure_scaling, scaling_section
-from mpiflow.workflows.probe import Probe, probe
+from mpiflow.workflows.probe import Probe, probe, reach_stores
 
 _LATENCY_TARGET_US = 2
+_CHECKS = ("gang", "restart", "hang", "checkpoint", "fabric", "scaling")
 
 
 class Acceptance(Data, frozen=True):
@@ -32,10 +33,16 @@ class Acceptance(Data, frozen=True):
 
     @property
     def verdict(self) -> str:
-        return "All that was tested works" if self.ok else "Not accepted"
+        if not self.ok:
+            return "Not accepted"
+        warned = any(check.state == "warning" for check in self.checks)
+        return "It works, with warnings" if warned else "All that was tested works"
 
     def markdown(self) -> str:
-        text = f"{self.verdict}. {self.subject}, with mpiflow {version('mpiflow')} on {self.time:%Y-%m-%d %H:%M} UTC."
+        text = (
+            f"{self.verdict}: {totals(self.checks)}. "
+            f"{self.subject}, with mpiflow {version('mpiflow')} on {self.time:%Y-%m-%d %H:%M} UTC."
+        )
         rows = [(check.name, MARKS[check.state], str(check)) for check in self.checks]
         report = render_table("Acceptance report", text, Table(("Check", "Result", "Finding"), rows))
         return f"{report}\n{scaling_section(self.scaling)}" if self.scaling else report
@@ -49,14 +56,20 @@ def accept(client: Client, job: MPIJob, on_log: OnLog | None = None) -> Acceptan
     place = f"The namespace {namespace}" if namespace else "This machine"
     subject = f"{place}, on {count(job.workers, 'worker')}" + (f" of {job.image}" if namespace else "")
     began = datetime.now(UTC)
-    checks = [check for check in client.doctor(faults.faulty_job(job)) if check.state in ("failed", "warning")]
+    checks = client.doctor(first := faults.faulty_job(job))
+    if namespace and all_passed(checks):
+        checks += reach_stores(client, first)
+    checks = [check for check in checks if check.state in ("failed", "warning")]
     if all_passed(checks):
         checks += faults.check(client, job, on_log)
     if not all_passed(checks):
-        checks.append(Check.not_checked("scaling", "The fabric and scaling: the failure above comes first."))
+        done = {check.name for check in checks}
+        checks += [Check.not_checked(name, "The failure above comes first.") for name in _CHECKS if name not in done]
         return Acceptance(time=began, subject=subject, checks=tuple(checks))
     probed = probe(client, job, on_log=on_log)
     steps, scaled = measure_scaling(client, job, on_log)
+    if not namespace and (job.resources.gpus or job.rdma):
+        checks.append(Check.not_checked("fabric", "The job's GPUs and RDMA: a local run does not ask for them."))
     checks += [*_fabric_checks(probed, job), scaled]
     return Acceptance(time=began, subject=subject, checks=tuple(checks), probe=probed, scaling=steps)
 

@@ -26,11 +26,13 @@ def faulty_job(job: MPIJob) -> MPIJob:
 def check(client: Client, job: MPIJob, on_log: OnLog | None) -> list[Check]:
     run = client.submit(faulty_job(job))
     try:
-        status = run.wait(on_log)
+        status, stored = run.wait(on_log), _checkpoint(run)
     except JobFailed as error:
-        return [failed_check("restart" if _lines(run.logs(), "fault") else "gang", error)]
+        if error.diagnosis.kind != "collect-failed":
+            return [failed_check("restart" if _lines(run.logs(), "fault") else "gang", error)]
+        status, stored = error.status, failed_check("checkpoint", error)
     log = list(run.logs())
-    checks = [_gang(run, status, log), *_restarts(run, status, log), _checkpoint(run)]
+    checks = [_gang(run, status, log), *_restarts(run, status, log), stored]
     if all_passed(checks):
         run.delete()
     return checks
@@ -43,7 +45,9 @@ def _lines(log: Iterable[LogLine], start: str) -> list[LogLine]:
 def _gang(run: Run, status: RunStatus, log: list[LogLine]) -> Check:
     record, view = run.record(), run.view()
     times = [line.time for line in _lines(log, "up resumed=0")]
-    summary = f"{count(len(times), 'rank')} started within {duration(max(times) - min(times))} of each other"
+    if len(times) == 1:
+        return Check.not_checked("gang", "Starting together: it takes two ranks.")
+    summary = f"{count(len(times), 'rank')} started within {duration(max(max(times) - min(times), 0.1))} of each other"
     if record.context["backend"] == "local":
         return Check.ok("gang", f"{summary}.")
     nodes = {worker.node for worker in view.attempts[-1].workers}

@@ -19,6 +19,7 @@ _METHOD = (
     "one worker's times the workers. The bandwidth is that of a bare all-reduce, counted as nccl-tests counts it."
 )
 _TARGET = 0.9
+_WITHOUT_PYTORCH = "Use an image that has it or, locally, install it."
 _WITH_PYTORCH = """
 for python in python3 python; do
   if $python -c 'import importlib.util as u; exit(not u.find_spec("torch"))' 2> /dev/null; then exec $python -c "$1"; fi
@@ -53,7 +54,7 @@ def measure_scaling(client: Client, job: MPIJob, on_log: OnLog | None) -> tuple[
         measured = reported(run, "scaling")
         run.delete()
         if not measured:
-            return (), Check.not_checked("scaling", "Scaling: the image's Python has no PyTorch.")
+            return (), Check.not_checked("scaling", "Scaling: the ranks' Python has no PyTorch.", _WITHOUT_PYTORCH)
         slowest = min(measured.values(), key=lambda fields: float(fields["tokens_per_s"]))
         step = Step.model_validate(slowest | {"workers": workers})
         alone = steps[0] if steps else step

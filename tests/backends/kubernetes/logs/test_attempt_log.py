@@ -127,6 +127,21 @@ def test_a_new_controller_whose_cache_lacks_the_launcher_still_reads_it_to_its_e
     assert [line.text for line, _ in second.lines(Position())] == ["one", "two"]
 
 
+def test_a_new_controller_saves_its_backlog_before_it_deletes_a_running_launcher(server, open_log):
+    launcher, first, second = server.launch(), open_log(CONTROLLER_MEMORY), open_log(CONTROLLER_MEMORY)
+    launcher.print("[rank 0] one")
+    control(first, server)
+    first.close()
+    launcher.print("[rank 0] two")
+
+    second.read(server.pods(), server.pods)
+    second.save_before_deletion()
+    second.close()
+    server.delete(launcher)
+
+    assert Reader(open_log(), server).poll(over=True) == ["one", "two"]
+
+
 def test_a_new_controller_goes_on_from_the_saved_log_and_its_series(server, open_log):
     launcher, first = server.launch(), open_log(CONTROLLER_MEMORY)
     launcher.print(*metric_lines(range(15_000), spike=777))
