@@ -15,10 +15,12 @@ from pathlib import Path
 from cluster.harness.host import REPOSITORY, run
 from cluster.harness.spaces import Cluster
 from mpiflow import Client, MPIJob
+from mpiflow.backends.kubernetes.training_runs.status import is_settled
 from mpiflow_initializers.models.pointer import Pointer
 from mpiflow_initializers.models.promotion import Candidate
 from support.cluster_runs import watch_until
 from support.folders import write
+from support.waiting import until
 
 SCRATCH = Path("/run/sample")
 """The test cluster has a /run of its own."""
@@ -49,6 +51,7 @@ def on_the_cluster(space, job, into):
         return status.phase.final
 
     watch_until(training, over, "the end")
+    until(lambda: is_settled(space.get("trainingrun", training.id)), "the controller to be done with it")
     for kind in ("trainingruns", "trainingrunlogs"):
         for item in space.get(kind):
             save(into / kind / f"{item['metadata']['name']}.json", item)

@@ -23,6 +23,7 @@ TRAINING_RUNS = [
     Path(__file__).parents[1] / "backends/kubernetes/samples/training-run-v1alpha1.json",
     *(path for release in RELEASES for path in release.glob("trainingruns/*.json")),
 ]
+SAVED_LOGS = [path for release in RELEASES for path in release.glob("trainingrunlogs/*.json")]
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -68,6 +69,13 @@ def test_a_record_and_a_log_as_config_maps():
 
     assert_holds(migration.parse(record).model_dump(mode="json"), json.loads(record["data"]["record"]))
     [start] = saved_log.decode(log["binaryData"]["log.json.gz"], 2).starts.values()
+    assert (0, "weights 2") in [(rank, text) for block in start.blocks for _, rank, text in block.rows()]
+
+
+@pytest.mark.parametrize("path", SAVED_LOGS, ids=lambda path: path.parents[1].name)
+def test_a_saved_log(path):
+    [start] = saved_log.decode(json.loads(path.read_text())["data"], 1).starts.values()
+
     assert (0, "weights 2") in [(rank, text) for block in start.blocks for _, rank, text in block.rows()]
 
 
