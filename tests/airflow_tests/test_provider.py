@@ -104,3 +104,20 @@ def test_a_kubernetes_connection_gives_its_namespace_and_leaves_no_global_behind
 
     assert hook.namespace == "ml"
     assert Configuration.get_default_copy().host != "https://cluster.invalid"
+
+
+def test_hooks_share_a_clusters_client_until_its_connection_is_edited(monkeypatch):
+    def client_with(token):
+        kubeconfig = {
+            "current-context": "it",
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"server": "https://cluster.invalid"}}],
+            "users": [{"name": "it", "user": {"token": token}}],
+        }
+        connect(monkeypatch, "cluster", conn_type="kubernetes", extra={"kube_config": kubeconfig})
+        return MPIFlowHook(kubernetes_conn_id="cluster").get_conn()
+
+    first = client_with("old")
+
+    assert client_with("old") is first
+    assert client_with("new") is not first

@@ -1,7 +1,10 @@
 """Builds a `Client` from Airflow's connections."""
 
+import json
+import threading
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 from mpiflow.airflow.aws import aws_environment
 from mpiflow.airflow.compat import BaseHook, Connection, exceptions
@@ -14,6 +17,11 @@ if TYPE_CHECKING:
 
 DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
 HOOK_ARGUMENTS = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
+_CLIENTS: WeakValueDictionary[str, "Client"] = WeakValueDictionary()
+"""Those in use, by all that went into them. A triggerer's triggers share one, until the connection is edited."""
+_CONNECTING = threading.Lock()
+_POOL_SIZE = 4000
+"""A few watches for each of a triggerer's 1,000 triggers. urllib3 logs each one that its pool has no room for."""
 
 
 class MPIFlowHook(BaseHook):
@@ -91,9 +99,15 @@ class MPIFlowHook(BaseHook):
                     "Give it a kubeconfig, or set backend to 'local'."
                 ) from None
             # Older releases of the provider fill in `own`, but make their client from the global.
-            return client if own is None or client.configuration is own else ApiClient(own)
+            client = client if own is None or client.configuration is own else ApiClient(own)
+            client.rest_client.pool_manager.connection_pool_kw["maxsize"] = _POOL_SIZE
+            return client
 
-        return Client.kubernetes(self.namespace, api_client=connect, env=env)
+        settings = json.dumps([self.kubernetes_conn_id, self.namespace, hook.conn_extras, env], sort_keys=True)
+        with _CONNECTING:
+            client = _CLIENTS.get(settings) or Client.kubernetes(self.namespace, api_client=connect, env=env)
+            _CLIENTS[settings] = client
+        return client
 
 
 def _hub_environment(connection: Connection) -> dict[str, str]:

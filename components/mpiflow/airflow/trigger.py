@@ -97,6 +97,7 @@ class MPIJobTrigger(BaseTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self._run: Run | None = None
         self._lease = None if self.lease is None else timedelta(seconds=self.lease)
+        self._client: Client | None = None
         self._cursor = ""
         self._fired = False
 
@@ -163,7 +164,8 @@ class MPIJobTrigger(BaseTrigger):
     def _connect(self) -> "Client":
         with _LOADING:
             _load(self.connection.get("backend", "kubernetes"))
-        return MPIFlowHook(**self.connection).get_conn()
+        self._client = MPIFlowHook(**self.connection).get_conn()  # Others share it for as long as it is held.
+        return self._client
 
     def _cancel_unless_deferred(self, *, if_unknown: bool) -> None:
         """A task that is still deferred has only lost this triggerer, and another takes the trigger over."""
