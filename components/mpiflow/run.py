@@ -120,10 +120,14 @@ class Run:
     async def follow_async(self, cursor: str = "") -> AsyncIterator[Update]:
         import asyncio  # Slow to import, and no command needs it.
 
+        def poll() -> Update:
+            with self._backend.hold(self.id):  # The thread may outlast a cancelled task's own hold.
+                return self.poll(cursor)
+
         (held := ExitStack()).enter_context(self._backend.hold(self.id))
         try:
             while True:
-                yield (update := await asyncio.to_thread(self.poll, cursor))
+                yield (update := await asyncio.to_thread(poll))
                 if update.status.phase.final:
                     return
                 cursor = update.cursor
@@ -147,6 +151,7 @@ class Run:
                 self._show(update, on_log, began, timeout)
         except KeyboardInterrupt:
             if cancel_on_interrupt:
+                self.cancel("Interrupted by Ctrl-C.", wait=False)  # First, since the terminal may be gone.
                 if on_log:
                     on_log(f"{self.id}: cancelling; the ranks get their grace period to save")
                 self.cancel("Interrupted by Ctrl-C.")

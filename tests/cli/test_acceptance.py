@@ -1,6 +1,7 @@
 """`mpiflow acceptance` on this machine."""
 
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from mpiflow.workflows.acceptance.scaling import sizes
 from support.local_runs import mpiflow, mpiflow_json
+from support.waiting import until
 
 
 @pytest.fixture(autouse=True)
@@ -51,13 +53,16 @@ def test_a_store_that_cannot_be_written_fails_the_checkpoint_and_not_the_restart
     assert " `mpiflow collect " in Path("acceptance.md").read_text()
 
 
-def test_a_terminated_suite_cancels_its_run_and_leaves_no_report(client):
-    command = [sys.executable, "-m", "mpiflow", "acceptance", "--local"]
+def test_a_suite_whose_terminal_hangs_up_cancels_its_run_and_leaves_no_report(client):
+    command = ["env", "--default-signal=HUP", sys.executable, "-m", "mpiflow", "acceptance", "--local"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as suite:
         next(line for line in suite.stderr if "Running" in line)
-        suite.terminate()
-        suite.communicate()
+        suite.send_signal(signal.SIGSTOP)  # So that the two come at once.
+        suite.stderr.close()
+        suite.send_signal(signal.SIGHUP)
+        suite.send_signal(signal.SIGCONT)
 
+    until(lambda: client.list()[0].phase.final, "its end")
     assert [status.phase for status in client.list()] == ["Cancelled"]
     assert not Path("acceptance.md").exists()
 

@@ -1,7 +1,6 @@
 """Builds a `Client` from Airflow's connections."""
 
 import json
-import threading
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
@@ -19,7 +18,6 @@ DEFAULT_KUBERNETES_CONNECTION = "kubernetes_default"
 HOOK_ARGUMENTS = ("backend", "kubernetes_conn_id", "namespace", "aws_conn_id", "hub_conn_id")
 _CLIENTS: WeakValueDictionary[str, "Client"] = WeakValueDictionary()
 """Those in use, by all that went into them. A triggerer's triggers share one, until the connection is edited."""
-_CONNECTING = threading.Lock()
 _POOL_SIZE = 4000
 """A few watches for each of a triggerer's 1,000 triggers. urllib3 logs each one that its pool has no room for."""
 
@@ -104,10 +102,8 @@ class MPIFlowHook(BaseHook):
             return client
 
         settings = json.dumps([self.kubernetes_conn_id, self.namespace, hook.conn_extras, env], sort_keys=True)
-        with _CONNECTING:
-            client = _CLIENTS.get(settings) or Client.kubernetes(self.namespace, api_client=connect, env=env)
-            _CLIENTS[settings] = client
-        return client
+        client = _CLIENTS.get(settings) or Client.kubernetes(self.namespace, api_client=connect, env=env)
+        return _CLIENTS.setdefault(settings, client)
 
 
 def _hub_environment(connection: Connection) -> dict[str, str]:

@@ -70,7 +70,8 @@ def acceptance(
     job, client = _job_and_client(file, overrides or [], local, namespace, needs_image=True)
     _check_report_file(to, file)
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # So that the live run is cancelled, as by Ctrl-C.
+        if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
+            signal.signal(number, signal.default_int_handler)  # So that the live run is cancelled, as by Ctrl-C.
     note("The first run loses a rank and then hangs, on purpose.")
     result = accept(client, job, on_log=_note_progress)
     to.write_text(result.markdown(), encoding="utf-8")

@@ -13,7 +13,7 @@ from mpiflow.errors import BadInput, JobFailed
 from mpiflow.job import MPIJob
 from mpiflow.job.units import parse_duration
 from mpiflow.kfp import artifacts
-from mpiflow.kfp.runtime import SharedInput, Terminated, log
+from mpiflow.kfp.runtime import SharedInput, Terminated, log, on_server
 from mpiflow.kfp.server import StepPod
 from mpiflow.run import Run
 
@@ -66,17 +66,18 @@ def take_over(run: Run) -> None:
 
     Argo's default policy does not retry a step that was evicted or killed, and that is no reason to stop training.
     """
-    pod = StepPod()
+    pod, owner = StepPod(), run.record().owner
+    if not on_server() or pod.is_terminated():
+        run.cancel("Its KFP step ended without it.")
+        return
     try:
-        if pod.pipeline_goes_on():
-            log(f"The step that waited for run {run.id} has ended, so this one waits in its place.")
-            with pod.watch_for_termination(), suppress(JobFailed):
-                run.wait(on_log=log, cancel_on_interrupt=False)
-            return
+        log(f"The step that waited for run {run.id} has ended, so this one waits in its place.")
+        with pod.watch_for_termination(), suppress(JobFailed):
+            run.wait(on_log=log, cancel_on_interrupt=False)
     except (Terminated, BrokenPipeError):
-        run.cancel(TERMINATED, wait=False)
+        if pod.is_terminated():  # If it is only evicted, it leaves the job to its own retry, or else to the lease.
+            run.cancel(TERMINATED, owner=owner, wait=False)
         raise Terminated from None
-    run.cancel("Its KFP step ended without it.")
 
 
 def parse_lease(text: str) -> timedelta:

@@ -37,11 +37,11 @@ class StepPod:
         retries = os.environ.get(RETRIES_VARIABLE, "")
         if self.try_number is None or (retries.isdecimal() and self.try_number >= int(retries)):
             return False
-        return not (self._is_terminated() or self._is_terminated(fresh=True))
+        return not self.is_terminated()
 
-    def pipeline_goes_on(self) -> bool:
-        """False also if there is no telling, as under kfp.local."""
-        return self._workflow is not None and not self._is_terminated()
+    def is_terminated(self) -> bool:
+        """Whether the pipeline run is known to be."""
+        return self._is_terminated() or self._is_terminated(fresh=True)
 
     @contextmanager
     def watch_for_termination(self) -> Iterator[None]:

@@ -254,8 +254,10 @@ def test_the_collecting_step_waits_in_place_of_a_step_that_is_not_retried(cluste
     space.kubectl("delete", "pod", "only-try")
     run = space.client().get(runs_of(space, "kfp-evicted")[0].run)
 
-    step_pod(space, "exit-hook", collect_checkpoints, run=run.id, clean_up=True)
-    wait_for_log(space, "exit-hook", "waits in its place")
+    for pod in ("evicted-hook", "exit-hook"):
+        step_pod(space, pod, collect_checkpoints, run=run.id, clean_up=True)
+        wait_for_log(space, pod, "[rank 0] training")
+        space.kubectl("delete", "pod", "evicted-hook", "--ignore-not-found")
 
     if terminated:
         space.kubectl("patch", "workflow", "pipeline", "--type=merge", '--patch={"spec": {"activeDeadlineSeconds": 0}}')
