@@ -118,6 +118,8 @@ def test_only_finite_scores_of_succeeded_trials_count_and_the_first_of_equals_wi
     assert "Only 3 of 6" in result.reason
     assert [row[-1] for row in result.rows()[2:]] == ["not reported", "not finite", "", "best", ""]
     assert r"| r4 | &lt;4\| | Succeeded | 0 | best |" in result.markdown()
+    quoted = [trial.model_copy(update={"values": dict.fromkeys(trial.values, "`date`")}) for trial in result.trials]
+    assert r"| r4 | \`date\` |" in result.model_copy(update={"trials": quoted}).markdown()
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,13 @@ import gc
 import json
 import os
 import re
+import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -91,6 +93,13 @@ def show(output: Format, document: Any, text: str) -> None:
         documents_shown += 1
     elif text:
         print(text)
+
+
+def on_termination(handler: Callable[[int, FrameType | None], object]) -> None:
+    """Handles SIGTERM and SIGHUP, unless they are ignored, as under nohup."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, handler)
 
 
 def note(text: str) -> None:

@@ -1,12 +1,11 @@
 """`mpiflow stacks` and `mpiflow exec`."""
 
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from mpiflow.cli.common import Format, Local, Namespace, Output, show
+from mpiflow.cli.common import Format, Local, Namespace, Output, on_termination, show
 from mpiflow.cli.runs import RunName, find_run
 
 
@@ -28,7 +27,6 @@ def exec_command(
     namespace: Namespace = None,
 ) -> None:
     """Run a command or a shell in a worker, with the ranks' environment. Exit with its code."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # Unwind, to restore the terminal and end a local command.
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    # Unwind, to restore the terminal and end a local command.
+    on_termination(lambda received, _: sys.exit(128 + received))
     raise typer.Exit(find_run(name, local, namespace).exec(command or (), worker=worker, attach=True).returncode)

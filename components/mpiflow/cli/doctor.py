@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mpiflow.cli.common import Format, Local, Namespace, Output, Overrides, client_for, local_path, note, show
+from mpiflow.cli.common import (
+    Format,
+    Local,
+    Namespace,
+    Output,
+    Overrides,
+    client_for,
+    local_path,
+    note,
+    on_termination,
+    show,
+)
 from mpiflow.cli.job_files import read_job, with_runs_resolved
 from mpiflow.errors import BadInput
 
@@ -69,9 +80,7 @@ def acceptance(
 
     job, client = _job_and_client(file, overrides or [], local, namespace, needs_image=True)
     _check_report_file(to, file)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
-            signal.signal(number, signal.default_int_handler)  # So that the live run is cancelled, as by Ctrl-C.
+    on_termination(signal.default_int_handler)  # So that the live run is cancelled, as by Ctrl-C.
     note("The first run loses a rank and then hangs, on purpose.")
     result = accept(client, job, on_log=_note_progress)
     to.write_text(result.markdown(), encoding="utf-8")

@@ -37,9 +37,9 @@ def render_markdown(run: RunView, lines: Iterable[LogLine], series: Iterable[Ser
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def render_table(title: str, text: str, table: Table) -> str:
-    """A page with one table."""
-    return f"# {_escape(title)}\n\n{_with_code(text)}\n\n{_table(table, _with_code)}\n"
+def render_table(title: str, text: str, table: Table, *, with_commands: bool = False) -> str:
+    """A page with one table. Backticks in its cells stay text, unless the cells are our own, `with_commands`."""
+    return f"# {_escape(title)}\n\n{_with_code(text)}\n\n{_table(table, _with_code if with_commands else _escape)}\n"
 
 
 def _result(content: Content) -> Iterator[str]:

@@ -44,7 +44,9 @@ class Acceptance(Data, frozen=True):
             f"{self.subject}, with mpiflow {version('mpiflow')} on {self.time:%Y-%m-%d %H:%M} UTC."
         )
         rows = [(check.name, MARKS[check.state], str(check)) for check in self.checks]
-        report = render_table("Acceptance report", text, Table(("Check", "Result", "Finding"), rows))
+        report = render_table(
+            "Acceptance report", text, Table(("Check", "Result", "Finding"), rows), with_commands=True
+        )
         return f"{report}\n{scaling_section(self.scaling)}" if self.scaling else report
 
 
